@@ -1,0 +1,1 @@
+"""Validated inputs and the plain records that every layer shares."""

@@ -1,0 +1,107 @@
+"""What the methods ask of a MIP solver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+
+
+class SolverUnavailableError(RuntimeError):
+    """The solver is not installed, or its licence refuses the model."""
+
+
+class Outcome(Enum):
+    SOLVED = auto()
+    """Finished, to within the gap that was asked for."""
+    INFEASIBLE = auto()
+    """Proved to have no solution."""
+    LIMIT = auto()
+    """Stopped by the time limit, or by another of the solver's limits."""
+    INTERRUPTED = auto()
+    FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One solve of a minimisation."""
+
+    outcome: Outcome
+    bound: float
+    """The solver's dual bound, never too high; −∞ where it is unknown."""
+    points: tuple[Floats, ...] = ()
+    """Values of the watched variables at integer-feasible solutions, best first. The first is also
+    loaded into the model's variables."""
+    nodes: int = 0
+    message: str = ""
+    """The solver's own account of a failure."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """The inequality ``Σ coefficients[k] · variables[index[k]] ≥ lower`` over the watched variables."""
+
+    index: Ints
+    coefficients: Floats
+    lower: float
+
+
+@dataclass(frozen=True)
+class NodeAdvice:
+    """What the oracle knows about one node. Positions refer to the watched variables."""
+
+    bound: float
+    """A lower bound on the objective in the node; ∞ prunes it."""
+    fix_to_one: Ints
+    fix_to_zero: Ints
+    branch: int | None
+    """A variable that is still free once the fixings are made."""
+
+
+class TreeHandler(Protocol):
+    """The method's side of a single search tree.
+
+    The solver never accepts a solution. The handler keeps the incumbent and cuts off every integer
+    point that it is shown, so a finished search ends as ``Outcome.INFEASIBLE``.
+    """
+
+    def separate(self, point: Floats) -> Sequence[Row]:
+        """Globally valid rows, at least one of them violated by this integer point of the model."""
+
+    def advise(self, ones: Mask, zeros: Mask) -> NodeAdvice | None:
+        """Bound the node in which these watched variables are fixed to one and to zero."""
+
+    def report(self, bound: float, nodes: int) -> bool:
+        """Take the tree's dual bound. True stops the search, as ``Outcome.INTERRUPTED``."""
+
+
+class Solver(ABC):
+    """One solver, bound to one Pyomo model. All of its quirks stay behind this interface."""
+
+    name: str
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        self.options = dict(options or {})
+        """The user's options, under the solver's own names. They override ours."""
+
+    @abstractmethod
+    def solve(
+        self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
+    ) -> Answer:
+        """Solve the model as it now stands.
+
+        Between calls the model may gain or lose rows, and its variables may change bounds. A
+        persistent solver is sent only those changes. Ctrl-C gives ``Outcome.INTERRUPTED``.
+        """
+
+
+class TreeSolver(Solver):
+    """A solver with working lazy-constraint callbacks."""
+
+    @abstractmethod
+    def search(
+        self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
+    ) -> Answer:
+        """Run one search tree. An exception in the handler ends the search and is raised here."""

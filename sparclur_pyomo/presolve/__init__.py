@@ -1,0 +1,1 @@
+"""What runs before, and inside, a search: heuristics, the relaxation, screening and node bounds."""

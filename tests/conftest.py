@@ -1,0 +1,58 @@
+"""Fixtures shared by every test."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def _kernel_cache():
+    # numba's cache does not notice that a callee in another file has changed.
+    sources = (path.read_bytes() for path in sorted((ROOT / "sparclur_pyomo").rglob("*.py")))
+    digest = hashlib.sha256(b"".join(source for source in sources if b"njit" in source))
+    return str(Path(tempfile.gettempdir()) / f"sparclur-numba-{digest.hexdigest()[:16]}")
+
+
+os.environ["NUMBA_CACHE_DIR"] = _kernel_cache()
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import pandas as pd  # noqa: E402
+import pytest  # noqa: E402
+
+REQUIRED_SOLVERS = os.environ.get("SPARCLUR_REQUIRE_SOLVERS", "").split()
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = Path(os.environ.get("SPARCLUR_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real data sets are absent: set SPARCLUR_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data(data_folder):
+    """Read a data set by name."""
+    return lambda name: pd.read_csv(data_folder / f"{name}.csv.gz")
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Skip a test whose solver is missing, or fail it if SPARCLUR_REQUIRE_SOLVERS names that solver."""
+    from sparclur_pyomo.master.solvers import available_solvers
+
+    installed = available_solvers()
+
+    def check(name):
+        if name not in installed:
+            (pytest.fail if name in REQUIRED_SOLVERS else pytest.skip)(f"{name} is not installed")
+        return name
+
+    return check
+
+
+@pytest.fixture(params=["highs", "glpk", "cbc", "scip", "gurobi", "cplex"])
+def solver(request, need):
+    return need(request.param)
