@@ -1,0 +1,85 @@
+"""A model as the text of an LP file, kept up to date a row at a time.
+
+Pyomo's writer walks every row again for each solve, which costs more than solving most masters.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.contrib.solver.common.util import get_objective
+from pyomo.repn import generate_standard_repn
+
+from sparclur_pyomo.master.solvers.reading import Ledger, active, limits, not_linear, read_linear_row
+
+
+class LpFile:
+    """Column k is named ``x{k}``. A last one, ``one``, carries the objective's constant."""
+
+    def __init__(self, model: Any, solver: str) -> None:
+        self.variables: list[Any] = []
+        self._solver = solver
+        self._names: dict[int, str] = {}
+        self._ledger = Ledger()
+        self._rows: dict[Any, list[str]] = {}
+        for special in active(model, pyo.SOSConstraint):
+            raise not_linear(special, solver)
+        objective = get_objective(model)
+        terms = generate_standard_repn(objective.expr, quadratic=False)
+        if terms.nonlinear_expr is not None:
+            raise not_linear(objective, solver)
+        self._costs = dict(zip(map(self._name, terms.linear_vars), terms.linear_coefs, strict=True))
+        self._constant = float(terms.constant)
+        self.update(model)
+
+    def update(self, model: Any) -> None:
+        went, came = self._ledger.changes(model)
+        for constraint in went:
+            del self._rows[constraint]
+        for constraint in came:
+            row = read_linear_row(constraint, self._solver)
+            body = _sum(row.coefficients.tolist(), map(self._name, row.variables)) or "+0 one\n"
+            sides = [("=", row.lower)] if row.lower == row.upper else [(">=", row.lower), ("<=", row.upper)]
+            self._rows[constraint] = [
+                f"{body}{sense} {side!r}\n" for sense, side in sides if _binds(sense, side)
+            ]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._names.values())
+
+    def text(self) -> Iterator[str]:
+        # Naming every column here declares those whose rows have gone.
+        costs = [float(self._costs.get(name, 0.0)) for name in self.names]
+        yield f"min\nobjective:\n{_sum([*costs, self._constant], [*self.names, 'one'])}s.t.\nunit:\n+1 one = 1\n"
+        for number, row in enumerate(row for rows in self._rows.values() for row in rows):
+            yield f"r{number}:\n"
+            yield row
+        yield "bounds\n0 <= one <= 1\n"
+        integers = []
+        for name, variable in zip(self.names, self.variables, strict=True):
+            lower, upper = limits(variable)
+            if variable.is_integer():
+                integers.append(name)
+                # GLPK refuses an integer variable with a fractional bound.
+                lower, upper = float(np.ceil(lower)), float(np.floor(upper))
+            yield f"{lower:+} <= {name} <= {upper:+}\n"
+        # With `one` as an integer the model is always a MIP, and the log always has a MIP's form.
+        yield "\n".join(["general", *integers, "one", "end\n"])
+
+    def _name(self, variable: Any) -> str:
+        name = self._names.get(id(variable))
+        if name is None:
+            name = self._names[id(variable)] = f"x{len(self.variables)}"
+            self.variables.append(variable)
+        return name
+
+
+def _sum(coefficients: Iterable[float], names: Iterable[str]) -> str:
+    return "".join([f"{value:+} {name}\n" for value, name in zip(coefficients, names, strict=True)])
+
+
+def _binds(sense: str, side: float) -> bool:
+    return side != (-math.inf if sense == ">=" else math.inf)

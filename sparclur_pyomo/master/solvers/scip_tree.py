@@ -1,0 +1,161 @@
+"""The constraint handlers that run a search tree inside SCIP."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyscipopt
+from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT
+from pyscipopt.scip import Term, Variable
+
+from sparclur_pyomo.core.arrays import Mask
+from sparclur_pyomo.master.solvers.base import NodeAdvice
+from sparclur_pyomo.master.solvers.referee import Referee
+
+SETTINGS = {
+    # SCIP cannot see the lazy rows, so it must not reason from the absence of a row.
+    "misc/allowstrongdualreds": False,
+    "misc/allowweakdualreds": False,
+    "presolving/maxrestarts": 0,
+    "estimation/restarts/restartpolicy": "n",
+    "conflict/enable": False,
+    # The advice bounds a node better than the LP does, and depth first makes moving between nodes cheap.
+    "lp/solvefreq": -1,
+    "nodeselection/dfs/stdpriority": 1_000_000,
+    "nodeselection/childsel": "u",
+}
+UNADVISED = {"lp/solvefreq": 1, "nodeselection/dfs/stdpriority": 0}
+"""What replaces those settings when the handler has no advice."""
+
+
+def linear_sum(columns: Iterable[Any], coefficients: Iterable[float]) -> Any:
+    return pyscipopt.Expr({Term(x): float(value) for x, value in zip(columns, coefficients, strict=True)})
+
+
+def install(scip: Any, columns: Sequence[Any], referee: Referee, options: Mapping[str, Any]) -> None:
+    """Make the next solve a search that the referee's handler directs."""
+    scip.setPresolve(SCIP_PARAMSETTING.OFF)
+    scip.setHeuristics(SCIP_PARAMSETTING.OFF)
+    unadvised = {name: value for name, value in UNADVISED.items() if name not in options}
+    # The guide goes before all of SCIP's own handlers. The lazy rows go after them, so that they
+    # are asked only about points that satisfy the model.
+    for name, handler, priority in (
+        ("guide", _Guide(columns, referee, unadvised), 9_000_000),
+        ("lazy", _LazyRows(columns, referee), -9_000_000),
+    ):
+        scip.includeConshdlr(
+            handler, name, name, enfopriority=priority, chckpriority=priority, needscons=False
+        )
+
+
+class _Handler(pyscipopt.Conshdlr):
+    def __init__(self, columns: Sequence[Any], referee: Referee) -> None:
+        self.originals = columns
+        self.referee = referee
+
+    def consinitsol(self, constraints: Any) -> None:
+        self.columns = [self.model.getTransformedVar(x) for x in self.originals]
+
+    def conslock(self, constraint: Any, locktype: int, nlockspos: int, nlocksneg: int) -> None:
+        # A lazy row may push any variable either way.
+        locks = nlockspos + nlocksneg
+        for x in self.originals:
+            self.model.addVarLocksType(self.model.getTransformedVar(x), locktype, locks, locks)
+
+    def conscheck(self, *arguments: Any) -> dict[str, int]:
+        return {"result": SCIP_RESULT.INFEASIBLE}
+
+    def enforce(self, work: Callable[[], int]) -> dict[str, int]:
+        result = self.referee.guard(work)
+        if self.referee.stopping:
+            self.model.interruptSolve()
+        return {"result": SCIP_RESULT.CUTOFF if result is None else result}
+
+
+class _LazyRows(_Handler):
+    """Cuts off every integer point."""
+
+    def consenfolp(self, constraints: Any, nusefulconss: int, solinfeasible: bool) -> dict[str, int]:
+        return {"result": SCIP_RESULT.INFEASIBLE} if solinfeasible else self.enforce(self._separate)
+
+    def consenfops(self, *arguments: Any) -> dict[str, int]:
+        return {"result": SCIP_RESULT.SOLVELP}
+
+    def _separate(self) -> int:
+        rows = self.referee.cut_off(np.array([x.getLPSol() for x in self.columns]))
+        for row in rows:
+            terms = linear_sum([self.columns[k] for k in row.index], row.coefficients.tolist())
+            self.model.addCons(terms >= float(row.lower), removable=True)
+        return SCIP_RESULT.CONSADDED if rows else SCIP_RESULT.CUTOFF
+
+
+class _Guide(_Handler):
+    """Bounds each node, fixes variables in it and branches, as the handler advises."""
+
+    def __init__(self, columns: Sequence[Any], referee: Referee, unadvised: Mapping[str, Any]) -> None:
+        super().__init__(columns, referee)
+        self._unadvised = unadvised
+        self._binary = np.array([x.vtype() != "CONTINUOUS" for x in columns], dtype=bool)
+        self._path: dict[int, tuple[int, Mask, Mask]] = {}
+        """For each depth, the last node seen there and what was fixed in it."""
+        self._advised = -1
+
+    def consenfolp(self, *arguments: Any) -> dict[str, int]:
+        return self.enforce(lambda: self._visit(SCIP_RESULT.FEASIBLE))
+
+    def consenfops(self, *arguments: Any) -> dict[str, int]:
+        return self.enforce(lambda: self._visit(SCIP_RESULT.SOLVELP))
+
+    def _visit(self, otherwise: int) -> int:
+        scip = self.model
+        self.referee.progress(lambda: (scip.getDualbound(), scip.getNTotalNodes()))
+        node = scip.getCurrentNode()
+        if node.getNumber() == self._advised:
+            return otherwise
+        self._advised = node.getNumber()
+        ones, zeros = self._fixed(node)
+        advice = self.referee.handler.advise(ones.copy(), zeros.copy())
+        if advice is None:
+            if node.getDepth() == 0:
+                scip.setParams(self._unadvised)
+            return otherwise
+        result = self._follow(advice, node, ones, zeros)
+        return otherwise if result is None else result
+
+    def _fixed(self, node: Any) -> tuple[Mask, Mask]:
+        """The variables fixed to one and to zero. Only those that were free in the parent are read."""
+        depth = node.getDepth()
+        above = self._path.get(depth - 1)
+        if above is not None and above[0] == node.getParent().getNumber():
+            ones, zeros = above[1].copy(), above[2].copy()
+        else:
+            ones, zeros = np.zeros_like(self._binary), np.zeros_like(self._binary)
+        free = np.flatnonzero(self._binary & ~(ones | zeros))
+        columns = [self.columns[k] for k in free.tolist()]
+        ones[free] = np.fromiter(map(Variable.getLbLocal, columns), float, len(free)) > 0.5
+        zeros[free] = np.fromiter(map(Variable.getUbLocal, columns), float, len(free)) < 0.5
+        self._path[depth] = node.getNumber(), ones, zeros
+        return ones, zeros
+
+    def _follow(self, advice: NodeAdvice, node: Any, ones: Mask, zeros: Mask) -> int | None:
+        scip = self.model
+        if advice.bound == math.inf:
+            return SCIP_RESULT.CUTOFF
+        to_one = advice.fix_to_one[~ones[advice.fix_to_one]]
+        to_zero = advice.fix_to_zero[~zeros[advice.fix_to_zero]]
+        ones[to_one] = zeros[to_zero] = True
+        if (ones & zeros).any():
+            return SCIP_RESULT.CUTOFF
+        if advice.bound > node.getLowerbound():
+            scip.updateNodeLowerbound(node, advice.bound)
+        for k in to_one.tolist():
+            scip.chgVarLb(self.columns[k], 1.0)
+        for k in to_zero.tolist():
+            scip.chgVarUb(self.columns[k], 0.0)
+        if advice.branch is not None:
+            x = self.columns[advice.branch]
+            if x.getLbLocal() < x.getUbLocal():
+                scip.branchVar(x)
+                return SCIP_RESULT.BRANCHED
+        return SCIP_RESULT.REDUCEDDOM if len(to_one) or len(to_zero) else None
