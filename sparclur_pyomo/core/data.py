@@ -1,0 +1,81 @@
+"""Validated inputs. Nothing here solves anything."""
+
+import copy
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.design import Design, Panel, as_matrix
+from sparclur_pyomo.core.features import Features
+from sparclur_pyomo.core.rows import arrange, encode
+
+
+class Data:
+    """X, y, clusters and weights. Problems that differ only in γ, q or μ share one, and its caches.
+
+    Attributes:
+        y: The response in working order; for classification, positions in ``classes``.
+        target: ``√ω (y − y_means)``, which squared loss fits with the design's columns.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        clusters: Any = None,
+        *,
+        fit_intercept: bool = False,
+        sample_weight: Any = None,
+        feature_groups: Any = None,
+        feature_names: Any = None,
+        categorical: bool = False,
+    ) -> None:
+        self.fit_intercept = checks.flag(fit_intercept, "fit_intercept")
+        matrix = as_matrix(X)
+        n_rows, n_columns = matrix.shape
+        if n_rows == 0 or n_columns == 0:
+            raise ValueError(f"X needs at least one row and one column, but has shape {matrix.shape}")
+        if feature_names is None and isinstance(X, pd.DataFrame):
+            feature_names = X.columns
+        self.features = Features(n_columns, feature_names, feature_groups)
+        self.rows, self.clusters = arrange(clusters, _weights(sample_weight, n_rows), n_rows)
+
+        self.classes: list[Hashable] | None = None
+        if categorical:
+            y, self.classes = encode(y, "y")
+        self.y = checks.vector(y, "y", n_rows)[self.rows.order]
+        target = self.y[:, None].copy()
+        self.y_means = self.rows.standardise(target, centre=self.fit_intercept)[:, 0]
+        self.target = target[:, 0]
+        if np.abs(self.target).max() > 1e140:
+            raise ValueError("y is too large to square in floating point: rescale it")
+        self.design = Design(matrix, self.rows, self.features, centred=self.fit_intercept, probe=self.target)
+
+    def standardised(self) -> "Data":
+        """The same data, each column divided by its pooled within-cluster deviation (``design.scale``)."""
+        deviations = self.design.deviations()
+        other = copy.copy(self)
+        vars(other).pop("compressed", None)
+        other.design = self.design.rescaled(np.where(deviations > 0, deviations, 1.0))
+        return other
+
+    @cached_property
+    def compressed(self) -> tuple[Panel, Floats]:
+        """All columns and the target, in at most p + 1 rows a cluster."""
+        return self.design.compress(np.arange(self.design.n_columns), self.target)
+
+
+def _weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    weights = checks.vector(sample_weight, "sample_weight", n_rows)
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight is negative at row {int(np.argmax(weights < 0))}")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row")
+    return weights

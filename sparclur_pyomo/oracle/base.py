@@ -1,0 +1,150 @@
+"""The one interface through which every method reaches the loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support, indicator
+from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.cut import Cut
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The best coefficients on one support."""
+
+    value: float
+    """c(s): loss plus ridge, at these coefficients."""
+    coef: Floats
+    """J × k over the support's columns in ascending order, or J × classes × k."""
+    intercept: Floats
+
+
+@dataclass(frozen=True)
+class Floor:
+    """What the fit on all allowed features says about their subsets."""
+
+    value: float
+    """A lower bound on c for every subset."""
+    drop_costs: Floats
+    """For each feature, a lower bound on how far above ``value`` the subsets without it lie."""
+    importance: Floats
+    """An estimate of the same, which only guides branching."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A cut at a point of the box, with the second derivatives of the function that it touches."""
+
+    cut: Cut
+    hessian: Callable[[Ints], Floats]
+
+
+class Oracle(ABC):
+    """The value of, and a cut on, c(s): the best loss plus ridge with the features that s switches on.
+
+    A subclass sets ``size``, the length of s, and gives `fit` and `tangent_cut`. Everything else has a
+    default built on those two, and is there to be overridden for speed.
+    """
+
+    size: int
+    has_cuts = True
+    """Whether `expand` works with ``strong=True``. Without a ridge it may not."""
+    tall = False
+    """Whether `floor` is cheap and strong enough to ask at every node."""
+    large = False
+    """Whether a cut costs so much that work should be done on a few features at a time."""
+
+    @abstractmethod
+    def fit(self, support: Support) -> Fit:
+        """Fit the model on one support."""
+
+    @abstractmethod
+    def tangent_cut(self, s: Floats) -> Cut:
+        """The tangent to c at a point of [0, 1]^size, with ``value`` set. It must hold however
+        inexactly the inner problem was solved."""
+
+    def value(self, support: Support) -> float:
+        """c at a support."""
+        return self.fit(support).value
+
+    def cuts(self, s: Floats) -> list[Cut]:
+        """Every kind of cut that this oracle has at s."""
+        return [self.tangent_cut(s)]
+
+    def expand(self, s: Floats, *, strong: bool) -> Expansion:
+        """Expand a convex function that equals c at binary points: c itself, or the highest one known."""
+        cut = self.tangent_cut(s)
+
+        def hessian(features: Ints) -> Floats:
+            columns = []
+            for feature in features:
+                checkpoint()
+                moved = s.copy()
+                moved[feature] += 1e-5 if s[feature] < 0.5 else -1e-5
+                change = cut.delta - self.tangent_cut(moved).delta
+                columns.append(change[features] / (moved[feature] - s[feature]))
+            matrix = np.array(columns)
+            return (matrix + matrix.T) / 2
+
+        return Expansion(cut, hessian)
+
+    def floor(self, allowed: Mask) -> Floor:
+        """Bound every subset of the allowed features: c only falls as features are added."""
+        cut = self.tangent_cut(allowed.astype(float))
+        value = cut.a - cut.delta[allowed].sum()
+        return Floor(value, cut.delta, cut.delta)
+
+    def gains(self, support: Support) -> tuple[float, Floats]:
+        """c at a support, and an estimate of how far each other feature would lower it.
+
+        Only heuristics read the estimates, and only to choose what to evaluate.
+        """
+        cut = self.tangent_cut(indicator(support, self.size))
+        return cut.value, cut.delta
+
+    def restrict(self, features: Ints) -> "Oracle":
+        """The oracle over some sorted features, renumbered from zero."""
+        return self if len(features) == self.size else _Restricted(self, features)
+
+
+class _Restricted(Oracle):
+    """Holds the other features of a wider oracle at zero."""
+
+    def __init__(self, whole: Oracle, features: Ints) -> None:
+        self.whole, self.features, self.size = whole, features, len(features)
+        self.has_cuts, self.tall, self.large = whole.has_cuts, whole.tall, whole.large
+
+    def fit(self, support: Support) -> Fit:
+        return self.whole.fit(self._outer(support))
+
+    def tangent_cut(self, s: Floats) -> Cut:
+        return self._narrow(self.whole.tangent_cut(self._widen(s)))
+
+    def expand(self, s: Floats, *, strong: bool) -> Expansion:
+        wide = self.whole.expand(self._widen(s), strong=strong)
+        return Expansion(self._narrow(wide.cut), lambda features: wide.hessian(self.features[features]))
+
+    def floor(self, allowed: Mask) -> Floor:
+        wide = self.whole.floor(self._widen(allowed) > 0)
+        return Floor(wide.value, wide.drop_costs[self.features], wide.importance[self.features])
+
+    def gains(self, support: Support) -> tuple[float, Floats]:
+        value, gains = self.whole.gains(self._outer(support))
+        return value, gains[self.features]
+
+    def restrict(self, features: Ints) -> Oracle:
+        return self.whole.restrict(self.features[features])
+
+    def _outer(self, support: Support) -> Support:
+        return tuple(self.features[list(support)].tolist())
+
+    def _widen(self, s: Floats | Mask) -> Floats:
+        point = np.zeros(self.whole.size)
+        point[self.features] = s
+        return point
+
+    def _narrow(self, cut: Cut) -> Cut:
+        return Cut(cut.a, cut.delta[self.features], value=cut.value)

@@ -1,0 +1,211 @@
+"""The oracle for squared loss, which never forms more than the chosen columns' capacitance matrix."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Mask, Support
+from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.core.design import Design, Panel
+from sparclur_pyomo.core.features import Grouping
+from sparclur_pyomo.oracle import ridge
+from sparclur_pyomo.oracle.base import Expansion, Fit, Floor, Oracle
+
+_MAX_FLOOR_WORK = 2e9
+_TINY = 1e-100
+"""Entries of s below this count as zero, so that 1 / s stays finite."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The ridge regressions on some columns."""
+
+    columns: Ints
+    w: Floats
+    residual: Floats
+    value: float
+    noise: float
+    """A bound on the norm of the rounding error in the residual."""
+    inverse: Floats | None
+    """Of the capacitance matrices, where all are well conditioned."""
+    inflation: float
+
+
+class CapacitanceOracle(Oracle):
+    """``c(s) = Σ_j min_w ½‖y_j − X_j w‖² + Σ_i w_i² / (2γ s_i)``.
+
+    Intercepts are left to the caller, who has centred X and y.
+    """
+
+    def __init__(self, design: Design | Panel, y: Floats, grouping: Grouping, gamma: float) -> None:
+        self.design, self.y, self.grouping, self.gamma = design, y, grouping, gamma
+        self.rows = design.rows
+        self.size = grouping.size
+        self._y_norm = float(np.linalg.norm(y))
+
+    @property
+    def has_cuts(self) -> bool:  # type: ignore[override]
+        return math.isfinite(self.gamma)
+
+    def fit(self, support: Support) -> Fit:
+        solution = self._solve_support(support)
+        return Fit(solution.value, solution.w, np.zeros(self.rows.n_clusters))
+
+    def tangent_cut(self, s: Floats) -> Cut:
+        if math.isinf(self.gamma):
+            raise ValueError("gamma=inf has no tangent cut, as c(s) jumps at s = 0: use a finite gamma")
+        return self._expand(s, None).cut
+
+    def diagonal_cut(self, s: Floats) -> Cut:
+        if not self.has_cuts:
+            raise ValueError(
+                "gamma=inf has no diagonal cut where a cluster's columns are linearly dependent or too "
+                "many: use a finite gamma"
+            )
+        return self.expand(s, strong=True).cut
+
+    def cuts(self, s: Floats) -> list[Cut]:
+        tangent = [self.tangent_cut(s)] if math.isfinite(self.gamma) else []
+        return tangent + ([self.diagonal_cut(s)] if self.has_cuts and self.diagonal is not None else [])
+
+    def expand(self, s: Floats, *, strong: bool) -> Expansion:
+        return self._expand(s, self.diagonal if strong else None)
+
+    @property
+    def diagonal(self) -> Floats | None:
+        """D for the diagonal cut, J × columns; None where nothing beats I/γ."""
+        return None
+
+    def floor(self, allowed: Mask) -> Floor:
+        columns = self.grouping.columns(np.flatnonzero(allowed))
+        k, sizes, costs = len(columns), self.rows.sizes, np.zeros(self.size)
+        if float(k) * (sizes @ np.minimum(sizes, k)) > _MAX_FLOOR_WORK or float(k) * len(self.y) > 2e7:
+            return Floor(0.0, costs, costs)
+        solution = self._solve(columns, np.full((1, k), 1 / self.gamma))
+        value = max(solution.value - self._margin(solution), 0.0)
+        if solution.inverse is None:
+            importance = np.zeros(self.design.n_columns)
+            importance[columns] = (solution.w**2).sum(axis=0)
+            return Floor(value, costs, self.grouping.total(importance))
+        # Dropping a group costs each cluster at least what dropping its dearest column does.
+        singly = solution.w**2 / (2 * solution.inverse.diagonal(axis1=1, axis2=2))
+        if self.grouping.trivial:
+            costs[columns] = singly.sum(axis=0)
+        else:
+            dearest = np.zeros((self.size, self.rows.n_clusters))
+            np.maximum.at(dearest, self.grouping.owner[columns], singly.T)
+            costs = dearest.sum(axis=1)
+        slack = 16 * k * EPS * solution.inflation * self._y_norm**2
+        return Floor(value, np.maximum(costs - slack, 0.0), costs)
+
+    def gains(self, support: Support) -> tuple[float, Floats]:
+        solution = self._solve_support(support)
+        correlations = self.design.correlate(solution.residual)
+        if not isinstance(self.design, Panel):
+            return solution.value, self.grouping.total((correlations**2).sum(axis=0))
+        spread = self._squared_norms
+        if solution.inverse is not None and len(solution.columns):
+            cross = self._gram(solution.columns, None)
+            spread = np.maximum(spread - (cross * (solution.inverse @ cross)).sum(axis=1), 1e-12 * spread)
+        gains = correlations**2 / (2 * (spread + max(1 / self.gamma, 1e-300)))
+        return solution.value, self.grouping.total(gains.sum(axis=0))
+
+    def restrict(self, features: Ints) -> Oracle:
+        from sparclur_pyomo.oracle.squared import narrowed  # It builds subclasses of this class.
+
+        return narrowed(self, features) or super().restrict(features)
+
+    @cached_property
+    def _squared_norms(self) -> Floats:
+        assert isinstance(self.design, Panel)
+        return self.rows.sums(self.design.matrix**2)
+
+    def _gram(self, left: Ints, right: Ints | None) -> Floats:
+        """``X_jᵀX_j`` between two sets of columns; None stands for all."""
+        if right is None:
+            return self.design.correlate(self.design.columns(left)).transpose(0, 2, 1)
+        return self.rows.products(self.design.columns(left), self.design.columns(right))
+
+    def _normal_equations(self, columns: Ints, X: Floats) -> tuple[Floats, Floats]:
+        return self.rows.products(X, X), self.rows.products(X, self.y)
+
+    def _solve_support(self, support: Support) -> Solution:
+        columns = self.grouping.columns(support)
+        return self._solve(columns, np.full((1, len(columns)), 1 / self.gamma))
+
+    def _solve(self, columns: Ints, penalty: Floats) -> Solution:
+        """Minimise ``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` in each cluster. ``penalty`` broadcasts to J × k."""
+        n_clusters, k = self.rows.n_clusters, len(columns)
+        if k == 0:
+            empty = np.zeros((n_clusters, 0))
+            return Solution(columns, empty, self.y, self.y @ self.y / 2, 0.0, empty[:, :, None], 1.0)
+        X = self.design.columns(columns)
+        inverse = None
+        if k > max(self.rows.sizes.max(), 64):
+            w, inflation = np.zeros((n_clusters, k)), np.full(n_clusters, np.inf)
+            careful, norms = ridge.solve_wide, np.sqrt(self.rows.sums(X * X))
+        else:
+            gram, moments = self._normal_equations(columns, X)
+            w, inverse, inflation = ridge.solve_normal(gram, penalty, moments)
+            careful, norms = ridge.solve_orthogonal, np.sqrt(gram.diagonal(axis1=1, axis2=2))
+        for j in np.flatnonzero(~(inflation < ridge.MAX_INFLATION)):
+            rows, inverse = self.rows.slices[j], None
+            w[j] = careful(X[rows], self.y[rows], penalty[j % len(penalty)])
+        residual = self.y - (X @ w[0] if n_clusters == 1 else np.einsum("nk,nk->n", X, self.rows.repeat(w)))
+        value = (residual @ residual + (penalty * w * w).sum()) / 2
+        reach = (np.abs(w) * norms).sum(axis=1)
+        noise = 16 * EPS * (self._y_norm + math.sqrt(reach @ reach))
+        return Solution(columns, w, residual, float(value), noise, inverse, float(inflation.max()))
+
+    @staticmethod
+    def _margin(solution: Solution) -> float:
+        return solution.noise * (math.sqrt(2 * solution.value) + solution.noise)
+
+    def _expand(self, s: Floats, diagonal: Floats | None) -> Expansion:
+        """The cut for ``D = I/γ + E``, written in residuals so that nothing large cancels.
+
+        For any v, with ``α = y − Xv``: ``a = yᵀα − ½‖α‖² + ½vᵀEv`` and ``δ = (Xᵀα + Ev)² / (2D)``.
+        """
+        level = s if self.grouping.trivial else s[self.grouping.owner]
+        columns = np.flatnonzero(level > _TINY)
+        D = np.full((1, len(level)), 1 / self.gamma) if diagonal is None else diagonal
+        solution = self._solve(columns, 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1))
+        alpha, v = solution.residual, solution.w
+        u = self.design.correlate(alpha)
+        a = self.y @ alpha - alpha @ alpha / 2
+        if diagonal is not None:
+            pull = (D[:, columns] - 1 / self.gamma) * v
+            u[:, columns] += pull
+            a += (pull * v).sum() / 2
+        slopes = u / D
+        delta = self.grouping.total((u * slopes).sum(axis=0) / 2)
+        a -= self._margin(solution) + 16 * EPS * abs(a)
+
+        def hessian(features: Ints) -> Floats:
+            index = self.grouping.columns(features)
+            inner, cross = self._gram(index, index), self._gram(columns, index)
+            if diagonal is not None:
+                spare = D[:, index] - 1 / self.gamma
+                inner = inner - spare[:, :, None] * np.eye(len(index))
+                cross = cross - spare[:, None, :] * (columns[:, None] == index)
+            if len(columns):
+                inner = inner - cross.transpose(0, 2, 1) @ self._apply_inverse(solution, D, level, cross)
+            matrix = (inner * slopes[:, index, None] * slopes[:, None, index]).sum(axis=0)
+            if self.grouping.trivial:
+                return matrix
+            members = (self.grouping.owner[index, None] == features).astype(float)
+            return members.T @ matrix @ members
+
+        return Expansion(Cut(a, delta, value=solution.value), hessian)
+
+    def _apply_inverse(self, solution: Solution, D: Floats, level: Floats, sides: Floats) -> Floats:
+        if solution.inverse is not None:
+            return solution.inverse @ sides
+        columns = solution.columns
+        gram = self._gram(columns, columns)
+        penalty = 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1)
+        # Only Newton's direction depends on this, so a little damping is harmless.
+        penalty = penalty + 1e-12 * gram.diagonal(axis1=1, axis2=2) + 1e-300
+        return np.linalg.solve(gram + penalty[:, :, None] * np.eye(len(columns)), sides)

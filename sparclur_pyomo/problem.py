@@ -1,0 +1,210 @@
+"""The problem that every method solves."""
+
+import copy
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.arrays import Floats, Support
+from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.design import stack_blocks
+from sparclur_pyomo.oracle import is_categorical, make_oracle
+from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
+
+
+class Problem:
+    """Sparse regression in which every cluster has its own coefficients, on one shared support S::
+
+        minimise   Σ_j Σ_{i in cluster j} ω_i · loss(y_i, x_iᵀw_j + b_j)  +  Σ_j ‖w_j‖² / (2γ)  +  μ·|S|
+        subject to |S| ≤ q,  w_j = 0 outside S
+
+    X is read where it lies, not copied, so leave it unchanged while the problem is in use.
+
+    Args:
+        X: n × p numbers.
+        y: n responses, or class labels.
+        clusters: A hashable label for each row. None means one cluster.
+        gamma: The ridge's γ; ``math.inf`` for plain best-subset regression.
+        q: The most features, or groups, that may be chosen. Forced ones count.
+        mu: The price of each feature, or group.
+        loss: ``"squared"`` is ½(y − ŷ)².
+        fit_intercept: Give each cluster an unpenalised b_j that does not count in q.
+        sample_weight: ω. A weight counts as repeated rows, so a row of weight zero is absent.
+        feature_groups: A label for each column. Columns with one label enter together and count once.
+        force_in, force_out: Column positions or names. Naming a column names its group.
+        feature_names: Taken from a DataFrame's columns, else ``x0``, ``x1``, ….
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        clusters: Any = None,
+        *,
+        gamma: float,
+        q: int | None = None,
+        mu: float = 0.0,
+        loss: Any = "squared",
+        fit_intercept: bool = False,
+        sample_weight: Any = None,
+        feature_groups: Any = None,
+        force_in: Any = (),
+        force_out: Any = (),
+        feature_names: Any = None,
+    ) -> None:
+        data = Data(
+            X,
+            y,
+            clusters,
+            fit_intercept=fit_intercept,
+            sample_weight=sample_weight,
+            feature_groups=feature_groups,
+            feature_names=feature_names,
+            categorical=is_categorical(loss),
+        )
+        self._pose(data, gamma=gamma, q=q, mu=mu, loss=loss, force_in=force_in, force_out=force_out)
+
+    @classmethod
+    def from_blocks(cls, Xs: Sequence[Any], ys: Sequence[Any], **options: Any) -> "Problem":
+        """One matrix and one vector a cluster, labelled 0, 1, …. Weights may come in blocks too."""
+        Xs, ys = list(Xs), list(ys)
+        if len(Xs) != len(ys) or not Xs:
+            raise ValueError(f"Xs and ys need one block a cluster, but hold {len(Xs)} and {len(ys)}")
+        shapes = [np.shape(X) for X in Xs]
+        for j, (shape, y) in enumerate(zip(shapes, ys, strict=True)):
+            if len(shape) != 2 or shape[1:] != shapes[0][1:] or shape[0] == 0:
+                raise ValueError(f"Xs[{j}] has shape {shape}: each block needs rows, and the same columns")
+            if np.shape(y)[:1] != shape[:1]:
+                raise ValueError(f"ys[{j}] has shape {np.shape(y)}, but Xs[{j}] has {shape[0]} rows")
+        if all(isinstance(X, pd.DataFrame) for X in Xs):
+            for j, X in enumerate(Xs):
+                if not X.columns.equals(Xs[0].columns):
+                    raise ValueError(f"Xs[{j}] has other column names, or another order, than Xs[0]")
+            options.setdefault("feature_names", Xs[0].columns)
+        weights = options.get("sample_weight")
+        if isinstance(weights, list | tuple) and weights and np.ndim(weights[0]) > 0:
+            options["sample_weight"] = np.concatenate(weights)
+        clusters = np.repeat(np.arange(len(Xs)), [shape[0] for shape in shapes])
+        return cls(stack_blocks(Xs), np.concatenate([np.ravel(y) for y in ys]), clusters, **options)
+
+    @classmethod
+    def _from_data(cls, data: Data, **options: Any) -> "Problem":
+        """Pose a problem on data that is already validated, sharing its caches."""
+        problem = cls.__new__(cls)
+        problem._pose(data, **options)
+        return problem
+
+    def _replace(self, **changes: Any) -> "Problem":
+        """The same problem with another q, mu or gamma. It keeps the oracle unless gamma changes."""
+        other = copy.copy(self)
+        other._set_sizes(**({"gamma": self.gamma, "q": self.q, "mu": self.mu} | changes))
+        if other.gamma != self.gamma:
+            other._oracle = make_oracle(self.loss, self._data, other.gamma)
+        return other
+
+    @property
+    def gamma(self) -> float:
+        return self._gamma
+
+    @property
+    def q(self) -> int | None:
+        return self._q
+
+    @property
+    def mu(self) -> float:
+        return self._mu
+
+    @property
+    def n_features(self) -> int:
+        """p, the number of columns."""
+        return self._data.features.n_columns
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._data.features.names)
+
+    @property
+    def groups(self) -> list[Hashable]:
+        """A label for each entry of s: the groups in order of appearance, else the columns' names."""
+        return list(self._data.features.labels)
+
+    @property
+    def clusters(self) -> list[Hashable]:
+        """The clusters' labels: sorted if they can be, else in order of appearance."""
+        return list(self._data.clusters)
+
+    def objective(self, support: Any) -> float:
+        """The objective at the best coefficients on some columns, whether or not q allows them."""
+        chosen = self._data.features.resolve(support, "support", unique=True)
+        return self._oracle.value(chosen) + self.mu * len(chosen)
+
+    def __repr__(self) -> str:
+        data = self._data
+        return (
+            f"Problem(n={len(data.y)}, p={self.n_features}, clusters={len(data.clusters)}, "
+            f"gamma={self.gamma:g}, q={self.q}, mu={self.mu:g}, loss={self.loss!r})"
+        )
+
+    def _pose(
+        self,
+        data: Data,
+        *,
+        gamma: float,
+        q: int | None = None,
+        mu: float = 0.0,
+        loss: Any = "squared",
+        force_in: Any = (),
+        force_out: Any = (),
+    ) -> None:
+        self._data, self.loss = data, loss
+        self._forced_in: Support = data.features.resolve(force_in, "force_in")
+        self._forced_out: Support = data.features.resolve(force_out, "force_out")
+        for both in set(self._forced_in) & set(self._forced_out):
+            raise ValueError(f"{data.features.labels[both]!r} is in both force_in and force_out")
+        self._set_sizes(gamma, q, mu)
+        self._oracle = make_oracle(loss, data, self.gamma)
+
+    def _set_sizes(self, gamma: float, q: int | None, mu: float) -> None:
+        self._gamma = checks.number(gamma, "gamma", positive=True, finite=False)
+        self._q = None if q is None else checks.count(q, "q")
+        self._mu = checks.number(mu, "mu")
+        if self._q is not None and len(self._forced_in) > self._q:
+            raise ValueError(f"force_in names {len(self._forced_in)} features, but q is only {q}")
+        if math.isinf(self._gamma):
+            self._check_determined()
+
+    def _check_determined(self) -> None:
+        data = self._data
+        allowed = data.features.grouping.size - len(self._forced_out)
+        needed = min(allowed, allowed if self.q is None else self.q) + data.fit_intercept
+        smallest = int(data.rows.sizes.argmin())
+        if data.rows.sizes[smallest] < needed:
+            raise ValueError(
+                f"gamma=inf is not well posed: cluster {data.clusters[smallest]!r} has "
+                f"{data.rows.sizes[smallest]} rows for up to {needed} coefficients. Use a finite gamma"
+            )
+
+
+def tangent_cut(problem: Problem, s: Any) -> Cut:
+    """The tangent to c at s in [0, 1]^p: ``cut.value`` is c(s), and ``cut.gradient`` is ∇c(s)."""
+    return problem._oracle.tangent_cut(_point(problem, s))
+
+
+def diagonal_cut(problem: Problem, s: Any) -> Cut:
+    """A cut that equals c at a binary s, and is far stronger than the tangent where the ridge is weak."""
+    if not isinstance(problem._oracle, CapacitanceOracle):
+        raise ValueError("diagonal_cut needs loss='squared': use tangent_cut")
+    return problem._oracle.diagonal_cut(_point(problem, s))
+
+
+def _point(problem: Problem, s: Any) -> Floats:
+    point = checks.vector(s, "s", problem._oracle.size, entry="feature")
+    outside = (point < -1e-6) | (point > 1 + 1e-6)
+    if outside.any():
+        raise ValueError(f"s must lie in [0, 1], but s[{outside.argmax()}] is {point[outside.argmax()]}")
+    return point.clip(0.0, 1.0)
