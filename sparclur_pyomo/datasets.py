@@ -54,9 +54,9 @@ def make_clustered(
     Parameters
     ----------
     snr
-        ``‖X_j w_j‖ / ‖ξ_j‖`` in every cluster: a ratio of norms, not of variances. ``math.inf`` gives no noise.
+        ``‖X_j w_j‖ / ‖ξ_j‖`` in every cluster: a ratio of norms, not variances. Infinity means no noise.
     n_shared
-        How many of a cluster's q features all clusters use; no other cluster uses the rest. By default, all q.
+        How many of a cluster's q features all clusters use, by default all q. The rest are its own.
     correlation
         Columns i and k have the correlation ``correlation ** |i − k|``.
     shuffle
