@@ -19,7 +19,7 @@ from sparclur_pyomo.master.solvers.adapter import Adapter, Watch, conclude, infe
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, SolverUnavailableError
 from sparclur_pyomo.master.solvers.reading import Columns, Ledger, read_row
 from sparclur_pyomo.master.solvers.settings import SAFE
-from sparclur_pyomo.master.solvers.shell import pyomo_turn
+from sparclur_pyomo.master.solvers.shell import SHARED, pyomo_turn
 
 _GAP_OPTION = {
     "highs": "mip_rel_gap",
@@ -136,7 +136,7 @@ class GenericSolver(Adapter):
         own = own.value() if isinstance(solver, LegacySolverWrapper) else own
         gap = {_GAP_OPTION[self.name]: rel_gap} if self.name in _GAP_OPTION else {}
         options = {**SAFE.get(self.name, {}), **gap, **own, **self.options}
-        with pyomo_turn(watch) as granted, LoggingIntercept(module="pyomo"):
+        with pyomo_turn(SHARED, watch) as granted, LoggingIntercept(module="pyomo"):
             if not granted:
                 return "maxTimeLimit", None
             seconds = None if watch.remaining == math.inf else max(watch.remaining, 0.01)

@@ -10,6 +10,10 @@ SAFE: dict[str, dict[str, Any]] = {
     "glpk": {},
     # SCIP hangs, past its time limit, once its log fills a pipe.
     "scip": {"display/verblevel": 0},
-    "gurobi": {"MIPGapAbs": 0.0},
-    "cplex": {"mip_tolerances_absmipgap": 0.0},
+    "gurobi": {"MIPGapAbs": 0.0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9},
+    "cplex": {
+        "mip_tolerances_absmipgap": 0.0,
+        "simplex_tolerances_feasibility": 1e-9,
+        "simplex_tolerances_optimality": 1e-9,
+    },
 }

@@ -1,6 +1,7 @@
 """Solvers that are programs, through Pyomo's shell interface."""
 
 import math
+import os
 import re
 import subprocess
 import threading
@@ -24,16 +25,17 @@ GRACE = 0.6
 POLL = 0.05
 NUMBER = r"[-+]?\d+\.?\d*(?:e[-+]?\d+)?"
 
-_PYOMO = threading.RLock()
+SHARED = threading.RLock()
+"""Guards what threads may share: the user's solver object, and Pyomo's capture of the console."""
 
 
 @contextmanager
-def pyomo_turn(watch: Watch) -> Iterator[bool]:
-    """Sole use of Pyomo's temporary files and output capture, which all threads share.
+def pyomo_turn(lock: Any, watch: Watch) -> Iterator[bool]:
+    """Hold the lock for one of Pyomo's own solves.
 
     Gives False if the time ran out, or Ctrl-C came, while waiting. No temporary file outlives the turn.
     """
-    while not _PYOMO.acquire(timeout=POLL):
+    while not lock.acquire(timeout=POLL):
         if watch.interrupted or watch.remaining <= 0:
             yield False
             return
@@ -45,7 +47,7 @@ def pyomo_turn(watch: Watch) -> Iterator[bool]:
         while TempfileManager.context() is not ours:
             TempfileManager.pop()
         TempfileManager.pop()
-        _PYOMO.release()
+        lock.release()
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class _NoSolutionFile(Exception):
 class ShellSolver(Adapter):
     def __init__(self, options: Mapping[str, Any] | None = None, interface: Any = None) -> None:
         self._interface = pyo.SolverFactory(self.name) if interface is None else interface
+        self._lock = threading.RLock() if interface is None else SHARED
         super().__init__({**self._interface.options, **(options or {})})
 
     @abstractmethod
@@ -88,7 +91,7 @@ class ShellSolver(Adapter):
         self._file.update(model)
 
     def _run(self, model: Any, watched: Sequence[Any], watch: Watch, rel_gap: float) -> Answer:
-        with pyomo_turn(watch) as granted:
+        with pyomo_turn(self._lock, watch) as granted:
             if not granted:
                 return Answer(Outcome.LIMIT, -math.inf)
             log, solutions = self._call(watch, rel_gap)
@@ -99,7 +102,8 @@ class ShellSolver(Adapter):
         return conclude(outcome, verdict.bound, points, verdict.nodes, " / ".join(log.splitlines()[-6:]))
 
     def _call(self, watch: Watch, rel_gap: float) -> tuple[str, list[list[float]]]:
-        path = TempfileManager.create_tempfile(suffix=".lp")
+        # A folder of its own, since CBC writes its solution beside the model.
+        path = os.path.join(TempfileManager.create_tempdir(), "master.lp")
         with open(path, "w") as file:
             file.writelines(self._file.text())
         log = ""
