@@ -1,0 +1,1 @@
+"""Benchmarks and the papers' experiments. Run ``python -m benchmarks --list``."""
