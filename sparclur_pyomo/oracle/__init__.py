@@ -1,20 +1,60 @@
 """The losses: value, coefficients and a cut at any s."""
 
+import math
 from typing import Any
 
-from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.oracle.base import Oracle
+from sparclur_pyomo.oracle.base import Fit, Oracle
+from sparclur_pyomo.oracle.custom import CustomTerms, Loss
+from sparclur_pyomo.oracle.likelihood import Logistic, Multinomial
+from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared import SquaredOracle
+from sparclur_pyomo.oracle.terms import Terms
 
-__all__ = ["Oracle", "is_categorical", "make_oracle"]
+__all__ = ["Fit", "Loss", "Oracle", "is_categorical", "make_oracle"]
 
 
 def is_categorical(loss: Any) -> bool:
     """Whether this loss reads y as class labels."""
-    checks.choice(loss, "loss", ["squared"])
-    return False
+    if isinstance(loss, Loss | Oracle):
+        return False
+    if not isinstance(loss, str) or loss not in ("squared", "logistic", "multinomial"):
+        raise ValueError(
+            "loss must be one of 'squared', 'logistic', 'multinomial', or an instance of Loss or Oracle, "
+            f"not {loss!r}"
+        )
+    return loss != "squared"
 
 
 def make_oracle(loss: Any, data: Data, gamma: float) -> Oracle:
-    return SquaredOracle(data, gamma)
+    if isinstance(loss, Oracle):
+        return _matching(loss, data, gamma)
+    if loss == "squared":
+        return SquaredOracle(data, gamma)
+    if math.isinf(gamma):
+        raise ValueError(
+            "gamma=inf is well posed only for squared loss: otherwise the best coefficients can be infinite, "
+            "as when features separate the classes. Use a finite gamma; 1e6 is a very weak ridge"
+        )
+    terms = CustomTerms(data, loss) if isinstance(loss, Loss) else _likelihood(loss, data)
+    return SmoothOracle(terms, data, gamma)
+
+
+def _likelihood(loss: str, data: Data) -> Terms:
+    classes = data.classes or []
+    if len(classes) < 2:
+        raise ValueError(f"y holds only one class, {classes[0]!r}: loss={loss!r} needs at least two")
+    if loss == "multinomial":
+        return Multinomial(data, len(classes))
+    if len(classes) > 2:
+        raise ValueError(f"y holds {len(classes)} classes, but loss='logistic' takes two: use 'multinomial'")
+    return Logistic(data)
+
+
+def _matching(oracle: Oracle, data: Data, gamma: float) -> Oracle:
+    """A user's oracle holds its own data and ridge, which must be the problem's."""
+    for name, expected in (("size", data.features.grouping.size), ("gamma", gamma)):
+        found = getattr(oracle, name, None)
+        if found != expected:
+            raise ValueError(f"loss is an Oracle whose {name} is {found}, but the problem's is {expected}")
+    return oracle

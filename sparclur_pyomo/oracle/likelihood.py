@@ -1,0 +1,156 @@
+"""The logistic and multinomial losses.
+
+For any probabilities P, a row's loss is at least ``entropy(P) − (Y − P)ᵀz``, with Y its one-hot label.
+
+A class that a cluster lacks has its best intercept at −∞. It is given probability zero there, which is that
+limit exactly, and is reported with an intercept so low that the difference is lost in rounding.
+"""
+
+import numpy as np
+from scipy.linalg import helmert
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.oracle.terms import Local, Terms
+
+NEVER = 36.0
+"""The log odds against a class that a cluster lacks."""
+_TINY = 1e-300
+
+
+class _Likelihood(Terms):
+    def __init__(self, data: Data, n_classes: int) -> None:
+        super().__init__(data)
+        self.labels = data.y.astype(np.intp)
+        self.one_hot = (self.labels == np.arange(n_classes)[:, None]).astype(float)
+        self.counts = self.rows.sums((self.one_hot * self.weights).T)
+        self.absent = (self.counts == 0) & self.has_intercept
+        self.pure = (~self.absent).sum(axis=1) == 1
+        self.weights = self.weights * ~self.rows.repeat(self.pure)
+        self.log_counts = np.log(np.where(self.counts > 0, self.counts, 1.0)) * self.has_intercept
+
+
+class Logistic(_Likelihood):
+    """The score is the log odds of the second class. The state is the probability of the wrong label."""
+
+    def __init__(self, data: Data) -> None:
+        super().__init__(data, 2)
+        self.sign = 2.0 * self.labels - 1
+        self.signed_weights = self.sign * self.weights
+        self.start = np.diff(self.log_counts, axis=1)
+        self.flat = {j: np.ones((1, 1)) for j in np.flatnonzero(self.pure).tolist()}
+        self._cell = 2 * self.rows.repeat(np.arange(self.rows.n_clusters)) + self.labels
+
+    def at(self, scores: Floats) -> Local:
+        against = -self.sign * scores[0]
+        odds = np.exp(np.minimum(against, 700.0))
+        right = 1 / (1 + odds)
+        wrong = odds * right
+        losses = self.weights * np.maximum(np.log1p(odds), against)
+        curvature = self.weights * wrong * right
+        return Local(losses, (self.signed_weights * wrong)[None], curvature[None, None], wrong)
+
+    def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
+        wrong = local.state
+        wrong = np.minimum(np.maximum(wrong - wrong * (1 - wrong) * self.sign * step[0], 0.0), 1.0)
+        if self.has_intercept:
+            # Scale the heavier class's errors down until the two classes balance.
+            errors = np.bincount(self._cell, self.weights * wrong, self.counts.size).reshape(-1, 2)
+            wrong *= np.minimum(errors[:, ::-1] / (errors + _TINY), 1.0).ravel()[self._cell]
+        entropy = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
+        return float(self.weights @ entropy), (self.signed_weights * wrong)[None]
+
+    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+        wrong, sign, weights = local.state[rows], self.sign[rows], self.weights[rows]
+        rate = -sign * wrong * (1 - wrong)
+        base, change = wrong + rate * step[0], rate * moves[:, 0]
+        if base.min() < 0 or base.max() > 1:
+            return None
+        rest = 1 - base
+        use = np.maximum((change / (rest + 1e-150)).max(axis=1), (change / (-1e-150 - base)).max(axis=1))
+        t = 1 / np.maximum(use, 1.0)
+        change *= t[:, None]
+        return t, _entropy(base + change, weights) + _entropy(rest - change, weights)
+
+    def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+        certain = np.where(self.absent[:, 0], NEVER, -NEVER)
+        return coef[:, 0], np.where(self.pure, certain, intercept[:, 0])
+
+
+class Multinomial(_Likelihood):
+    """The state is P, classes × n.
+
+    The loss ignores a shift of all the classes' scores, so the ridge makes their coefficients sum to zero.
+    They are held as m = classes − 1 orthonormal contrasts, which keep their norm.
+    """
+
+    def __init__(self, data: Data, n_classes: int) -> None:
+        self.m = n_classes - 1
+        super().__init__(data, n_classes)
+        self.contrasts = helmert(n_classes)
+        self.start = self.log_counts @ self.contrasts.T
+        self.flat = {
+            j: (self.contrasts * lacks) @ self.contrasts.T
+            for j, lacks in enumerate(self.absent)
+            if lacks.any()
+        }
+        self._barred = self.rows.repeat(np.where(self.absent, -np.inf, 0.0)).T.copy()
+        self._own = self.labels, np.arange(len(self.labels))
+
+    def at(self, scores: Floats) -> Local:
+        logits = self.contrasts.T @ scores + self._barred
+        logits -= logits.max(axis=0)
+        P = np.exp(logits)
+        total = P.sum(axis=0)
+        P /= total
+        # As a covariance, the curvature stays positive semidefinite however near P is to a vertex.
+        spread = self.contrasts[:, :, None] - (self.contrasts @ P)[:, None]
+        curvature = np.einsum("akn,bkn->abn", spread * (P * self.weights), spread)
+        return Local(self.weights * (np.log(total) - logits[self._own]), self._alpha(P), curvature, P)
+
+    def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
+        P = np.maximum(local.state + self._change(local.state, step), 0.0)
+        P /= P.sum(axis=0)
+        if self.has_intercept:
+            P = self._balanced(P)
+        return float(_entropy(P, self.weights).sum()), self._alpha(P)
+
+    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+        P = local.state[:, rows]
+        base, change = P + self._change(P, step), self._change(P, moves)
+        if base.min() < 0:
+            return None
+        t = 1 / (change / (-1e-150 - base)).max(axis=(1, 2), initial=1.0)
+        return t, _entropy(base + t[:, None, None] * change, self.weights[rows]).sum(axis=1)
+
+    def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+        present = ~self.absent
+        coef, levels = self.contrasts.T @ coef * present[:, :, None], intercept @ self.contrasts
+        levels -= levels.mean(axis=1, keepdims=True, where=present)
+        # The present classes' scores average zero on every row, so one of them is at least zero.
+        return coef, np.where(present, levels, -NEVER)
+
+    def _alpha(self, P: Floats) -> Floats:
+        return self.contrasts @ (self.one_hot - P) * self.weights
+
+    def _change(self, P: Floats, moves: Floats) -> Floats:
+        """How P changes, to first order, when the scores move."""
+        logits = self.contrasts.T @ moves
+        return P * (logits - (P * logits).sum(axis=-2, keepdims=True))
+
+    def _balanced(self, P: Floats) -> Floats:
+        """Scale the over-predicted classes down; share what each row loses by the others' shortfalls."""
+        predicted = self.rows.sums((P * self.weights).T)
+        keep = np.minimum(self.counts, predicted) / (predicted + _TINY)
+        shortfall = np.maximum(self.counts - predicted, 0.0)
+        total = shortfall.sum(axis=1, keepdims=True)
+        kept = P * self.rows.repeat(np.where(total > 0, keep, 1.0)).T
+        return kept + (P - kept).sum(axis=0) * self.rows.repeat(shortfall / (total + _TINY)).T
+
+
+def _entropy(P: Floats, weights: Floats) -> Floats:
+    """``−Σ_i ω_i P_i log P_i`` along the last axis. Rounding may have left P just below zero."""
+    terms = np.maximum(P, _TINY)
+    np.log(terms, out=terms)
+    terms *= P
+    return -(terms @ weights)
