@@ -35,6 +35,18 @@ class Instance:
     def but(self, **changes: Any) -> "Instance":
         return replace(self, **({"optimum": None} | changes))
 
+    def warm_up(self, **options: Any) -> None:
+        """Load the solver and the compiled code that a solve with these options uses, once a process."""
+        _warm_up(self.loss, **options)
+
+
+@cache
+def _warm_up(loss: str, **options: Any) -> None:
+    # Tall and wide clusters take different code.
+    for small in (medical(120, 14, 2).but(q=4), wide(0.3, 1, n=15, p=30, q=3)):
+        y = small.y if loss == "squared" else small.y > 0
+        sp.solve(small.but(y=y, loss=loss).problem(), **options)
+
 
 def read(name: str) -> pd.DataFrame:
     """A real data set. Where it is absent, the case is skipped."""
@@ -51,7 +63,7 @@ HOUSING_OPTIMA = {(0, 1): 1639.0109, (5, 0.03): 906.4839, (5, 1): 712.4876, (5, 
 
 
 def housing(depth: int, gamma: float, *, split: int = 1, train: bool = True) -> Instance:
-    """The paper's Table 4.4: z-scored columns after a penalised column of ones; its tree leaves as clusters."""
+    """The paper's Table 4.4: z-scored columns after a penalised column of ones; tree leaves as clusters."""
     table = read("kc_house_data").drop(columns=["id", "date", "zipcode"])
     table = (table - table.mean()) / table.std(ddof=1)
     leaves = read("kc_house_paper_leaves")

@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -34,7 +35,8 @@ def _commit() -> str:
 def _versions() -> str:
     found = {"Python": platform.python_version(), "sparclur_pyomo": sp.__version__}
     for name in sorted(PACKAGES):
-        found |= {name: package.version for package in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     if glpk := _output("glpsol", "--version"):
         found["GLPK"] = glpk.splitlines()[0].split()[-1]
     if cbc := _output("cbc", "-quit").partition("Version:")[2]:
