@@ -1,3 +1,50 @@
 """Certified sparse regression over clusters."""
 
+from importlib import import_module
+from typing import Any
+
 __version__ = "0.1.0"
+
+# Names load on first use: importing Pyomo, scikit-learn, numba and matplotlib together takes seconds.
+_EXPORTS = {
+    "api": ("algorithm1", "best_supports", "outer_approximation", "solve", "solve_relaxation"),
+    "core.cut": ("Cut",),
+    "core.result": ("Result", "Status"),
+    "estimators": (
+        "SparClurClassifier",
+        "SparClurClassifierCV",
+        "SparClurRegressor",
+        "SparClurRegressorCV",
+        "SparClurTreeClassifier",
+        "SparClurTreeClassifierCV",
+        "SparClurTreeRegressor",
+        "SparClurTreeRegressorCV",
+        "load",
+        "save",
+        "stability",
+    ),
+    "master.miqp": ("build_miqp",),
+    "master.model": ("build_master",),
+    "master.solvers": ("SolverUnavailableError", "available_solvers"),
+    "oracle": ("Fit", "Loss", "Oracle"),
+    "problem": ("Problem", "diagonal_cut", "tangent_cut"),
+    "rules": ("logic_rules",),
+    "sweeps": ("compare", "solve_path"),
+}
+_MODULES = ("datasets", "metrics", "plot")
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = sorted([*_HOME, *_MODULES])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOME[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import uuid
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -32,7 +33,8 @@ class Problem:
         gamma: The ridge's γ; ``math.inf`` for plain best-subset regression.
         q: The most features, or groups, that may be chosen. Forced ones count.
         mu: The price of each feature, or group.
-        loss: ``"squared"`` is ½(y − ŷ)².
+        loss: ``"squared"`` is ½(y − ŷ)². ``"logistic"`` (two classes) and ``"multinomial"`` are the
+            negative log-likelihood. An instance of `Loss` or `Oracle` is your own convex loss.
         fit_intercept: Give each cluster an unpenalised b_j that does not count in q.
         sample_weight: ω. A weight counts as repeated rows, so a row of weight zero is absent.
         feature_groups: A label for each column. Columns with one label enter together and count once.
@@ -170,6 +172,7 @@ class Problem:
         self._oracle = make_oracle(loss, data, self.gamma)
 
     def _set_sizes(self, gamma: float, q: int | None, mu: float) -> None:
+        self._identity = uuid.uuid4().hex
         self._gamma = checks.number(gamma, "gamma", positive=True, finite=False)
         self._q = None if q is None else checks.count(q, "q")
         self._mu = checks.number(mu, "mu")

@@ -32,10 +32,15 @@ class Clock:
     def remaining(self) -> float | None:
         return None if math.isinf(self.limit) else max(self.limit - self.elapsed, 0.0)
 
+    @property
+    def nearly_out(self) -> bool:
+        """Whether a solver that stopped at a limit stopped at this one: some count whole seconds."""
+        return self.limit - self.elapsed < 1
+
     @contextmanager
-    def running(self, grace: float = 0.0) -> Iterator[None]:
-        """Arm `checkpoint` with this clock's limit, plus some seconds of grace."""
-        token = _deadline.set(self.start + self.limit + grace)
+    def running(self) -> Iterator[None]:
+        """Arm `checkpoint` with this clock's limit."""
+        token = _deadline.set(self.start + self.limit)
         try:
             yield
         finally:

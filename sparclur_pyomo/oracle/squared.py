@@ -67,7 +67,9 @@ def _hold(oracle: CapacitanceOracle, features: Ints) -> CapacitanceOracle | None
         return GramOracle(*oracle.design.compress(columns, oracle.y), grouping, oracle.gamma)
     if float(len(columns)) * len(oracle.y) > MAX_PANEL_ENTRIES:
         return None
-    return CapacitanceOracle(Panel(oracle.design.columns(columns), oracle.rows), oracle.y, grouping, oracle.gamma)
+    return CapacitanceOracle(
+        Panel(oracle.design.columns(columns), oracle.rows), oracle.y, grouping, oracle.gamma
+    )
 
 
 def _gram_pays(rows: Rows, p: int) -> bool:

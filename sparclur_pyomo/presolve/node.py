@@ -43,7 +43,9 @@ class Node:
     def contains(self, support: Support) -> bool:
         index = list(support)
         chosen = np.count_nonzero(self.ones[index])
-        return len(index) <= self.q and chosen == self.n_ones == len(index) - np.count_nonzero(self.free[index])
+        return len(index) <= self.q and chosen == self.n_ones == len(index) - np.count_nonzero(
+            self.free[index]
+        )
 
     def fix(self, to_one: Ints | list[int], to_zero: Ints | list[int]) -> "Node":
         ones, free = self.ones.copy(), self.free.copy()

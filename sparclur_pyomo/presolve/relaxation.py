@@ -91,7 +91,9 @@ def _into(node: Node, start: Floats) -> Floats:
     return s + node.ones
 
 
-def _working_set_step(oracle: Oracle, node: Node, s: Floats, cut: Cut, strong: bool, accuracy: float) -> Floats:
+def _working_set_step(
+    oracle: Oracle, node: Node, s: Floats, cut: Cut, strong: bool, accuracy: float
+) -> Floats:
     held = (s > 0) | node.ones
     held[largest(cut.delta, node.free & ~held, max(40, int(held.sum())))] = True
     features = np.flatnonzero(held)
@@ -104,7 +106,9 @@ def _working_set_step(oracle: Oracle, node: Node, s: Floats, cut: Cut, strong: b
     return s
 
 
-def _newton_step(oracle: Oracle, node: Node, s: Floats, here: Expansion, strong: bool) -> tuple[Floats, Expansion]:
+def _newton_step(
+    oracle: Oracle, node: Node, s: Floats, here: Expansion, strong: bool
+) -> tuple[Floats, Expansion]:
     profit = here.cut.delta - node.mu
     moving = node.free & (s > 0)
     inside = moving & (s < 1)

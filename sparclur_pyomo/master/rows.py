@@ -1,0 +1,59 @@
+"""Cuts, covers, no-goods and the cutoff as the rows that a solver gets: over s, and then η."""
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Mask, Support
+from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.master.solvers.base import Row
+
+SOLVER_TOLERANCE = 1e-5
+"""In the master's units. Cutoffs are loosened and dual bounds lowered by this much."""
+
+_SMALLEST, _LARGEST = 1e-7, 1e6
+
+
+def cut_row(cut: Cut, scale: float, floor: float | None) -> Row:
+    """``η + Σ δ_i s_i ≥ a``, scaled. ``floor`` bounds c from below at every s; None leaves δ as it is.
+
+    No binary s needs a δ_i above ``a − floor``, since with it the row asks no more than the floor.
+    """
+    a, lowest = cut.a / scale, (floor or 0.0) / scale
+    cap = max(a - lowest, 0.0) if floor is not None else max(a, _LARGEST / 10)
+    delta = np.minimum(cut.delta / scale, cap)
+    if a - lowest > _LARGEST:
+        # A blend of the cut and the floor is valid too, and keeps the coefficients in a solver's range.
+        delta, a = delta * (_LARGEST / (a - lowest)), lowest + _LARGEST
+    # Solvers drop tiny coefficients. Assuming that those features are all chosen keeps the row valid.
+    tiny = delta < _SMALLEST
+    index = np.flatnonzero(~tiny)
+    lower = max(a - delta[tiny].sum(), 0.0)
+    return Row(np.append(index, len(delta)), np.append(delta[index], 1.0), float(lower))
+
+
+def count_row(among: Mask, *, at_least: int) -> Row:
+    index = np.flatnonzero(among)
+    return Row(index, np.ones(len(index)), float(at_least))
+
+
+def cover_row(insufficient: Mask) -> Row:
+    """Choose some feature outside a set that is known not to be good enough."""
+    return count_row(~insufficient, at_least=1)
+
+
+def no_good_row(support: Support, size: int) -> Row:
+    """Exclude exactly one support."""
+    coefficients = np.ones(size)
+    coefficients[list(support)] = -1.0
+    return Row(np.arange(size), coefficients, 1.0 - len(support))
+
+
+def cutoff_row(cutoff: float, mu: float, scale: float, size: int) -> Row:
+    """``η + μ Σ s ≤ cutoff``, scaled. A price too small for a solver is left out, which only loosens it."""
+    price = mu / scale
+    index = np.arange(0 if price >= _SMALLEST else size, size + 1)
+    return Row(index, np.where(index == size, -1.0, -price), -cutoff / scale - SOLVER_TOLERANCE)
+
+
+def fixing_row(ones: Mask, zeros: Mask) -> Row:
+    index = np.flatnonzero(ones | zeros)
+    return Row(index, np.where(ones[index], 1.0, -1.0), float(np.count_nonzero(ones)))

@@ -1,0 +1,82 @@
+"""The options of a solve, checked."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.result import Step
+
+METHODS = ("oa", "lazy", "bnb", "relaxation", "auto")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    method: str = "oa"
+    solver: Any = None
+    master: Any = None
+    rel_gap: float = 1e-4
+    time_limit: float | None = None
+    cuts: Any = "strong"
+    screening: bool = True
+    logic_rules: bool = True
+    warm_start: Any = None
+    solver_options: Mapping[str, Any] | None = None
+    callback: Callable[[Step], Any] | None = None
+    write_masters: str | os.PathLike[str] | None = None
+    verbose: bool = False
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(cls)]
+        for name in keywords.keys() - set(known):
+            raise TypeError(f"{name!r} is not an option of solve; they are {', '.join(known)}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        checks.choice(self.method, "method", METHODS)
+        if checks.number(self.rel_gap, "rel_gap") >= 1:
+            raise ValueError(f"rel_gap is a fraction and must be below 1, not {self.rel_gap}")
+        if self.time_limit is not None:
+            checks.number(self.time_limit, "time_limit", finite=False)
+        if not callable(self.cuts):
+            checks.choice(self.cuts, "cuts", ("strong", "tangent"))
+        checks.flag(self.screening, "screening")
+        checks.flag(self.logic_rules, "logic_rules")
+        if self.solver_options is not None and not isinstance(self.solver_options, Mapping):
+            raise TypeError("solver_options must be a dict of the solver's own option names")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError("callback must be a function that takes a step")
+        if self.write_masters is not None:
+            self._check_pattern()
+        self._check_method()
+
+    @property
+    def needs_pyomo(self) -> list[str]:
+        """The options given that only a Pyomo method can honour."""
+        names = ("master", "solver", "solver_options", "write_masters")
+        given = [name for name in names if getattr(self, name) is not None]
+        return given + ["cuts"] * (self.cuts != "strong")
+
+    def master_path(self, iteration: int) -> str:
+        assert self.write_masters is not None
+        return os.fspath(self.write_masters).format(iteration=iteration)
+
+    def _check_pattern(self) -> None:
+        try:
+            path = self.master_path(1)
+        except (KeyError, IndexError, ValueError, TypeError):
+            raise ValueError("write_masters must be a path whose only field is {iteration}") from None
+        if path == self.master_path(2):
+            raise ValueError("write_masters needs {iteration} in it, or each master would replace the last")
+        if not path.endswith((".lp", ".mps", ".nl")):
+            raise ValueError(f"write_masters must end in .lp, .mps or .nl, not {path!r}")
+        if not os.path.isdir(os.path.dirname(path) or "."):
+            raise ValueError(f"write_masters: the folder {os.path.dirname(path)!r} does not exist")
+
+    def _check_method(self) -> None:
+        if self.method in ("bnb", "relaxation") and self.needs_pyomo:
+            given = self.needs_pyomo[0]
+            what = "side constraints or a master" if given == "master" else given
+            raise ValueError(f"method={self.method!r} cannot use {what}: choose method='oa' or 'lazy'")

@@ -1,0 +1,108 @@
+"""Bounds, fixings and a branching choice for one node, from the oracle alone.
+
+The Pyomo tree and the built-in tree for general losses both run on this.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Support
+from sparclur_pyomo.oracle.base import Floor
+from sparclur_pyomo.presolve import heuristics
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.relaxation import Relaxed, relax, rounded
+from sparclur_pyomo.presolve.search import Search, Subproblem
+
+_TRIAL_NODES = 20
+"""A kind of bound that has been the weaker one this many times running is tried only this often."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """``bound`` covers the node's supports that were neither offered nor fixed away; ∞ closes it."""
+
+    bound: float
+    node: Node
+    """The node after its fixings."""
+    branch: int | None = None
+    s: Floats | None = None
+    """A starting point for the children."""
+
+
+class NodeBounder:
+    def __init__(
+        self, search: Search, sub: Subproblem, *, screening: bool = True, strong: bool = True
+    ) -> None:
+        self.search, self.sub, self.screening, self.strong = search, sub, screening, strong
+        self._losses = {"floor": 0, "relaxation": 0}
+        self._tried: set[Support] = set()
+
+    def examine(self, node: Node, start: Floats) -> Verdict:
+        search, oracle = self.search, self.sub.oracle
+        if search.settle(self.sub, node):
+            return Verdict(math.inf, node)
+        floor, relaxed = None, None
+        by_floor = by_relaxation = node.mu * node.n_ones
+        if (oracle.tall and self._worth("floor")) or not oracle.has_cuts:
+            floor = oracle.floor(node.allowed)
+            by_floor = _floor_bound(floor, node)
+        if by_floor < search.cutoff and oracle.has_cuts and (floor is None or self._worth("relaxation")):
+            relaxed = relax(
+                oracle, node, start, strong=self.strong, enough=search.cutoff, hopeless=0.3, max_steps=8
+            )
+            by_relaxation, start = relaxed.costs.bound, relaxed.s
+            self._round(relaxed, node)
+        if floor is not None and (relaxed is not None or by_floor >= search.cutoff):
+            winner, loser = ("floor", "relaxation") if by_floor > by_relaxation else ("relaxation", "floor")
+            self._losses[winner], self._losses[loser] = 0, self._losses[loser] + 1
+        bound = max(by_floor, by_relaxation)
+        if bound >= search.cutoff:
+            return Verdict(math.inf, node)
+        if self.screening:
+            fixed = self._screen(node, floor, relaxed)
+            if fixed is None or search.settle(self.sub, fixed):
+                return Verdict(math.inf, node)
+            node = fixed
+        if floor is not None and (relaxed is None or by_floor > by_relaxation):
+            scores = floor.importance
+        else:
+            assert relaxed is not None
+            # s²δ is proportional to the squared weight, and the largest weight splits a node best.
+            scores = relaxed.s**2 * relaxed.cut.delta
+        return Verdict(bound, node, int(np.where(node.free, scores, -1.0).argmax()), start)
+
+    def _worth(self, kind: str) -> bool:
+        losses = self._losses[kind]
+        if losses < _TRIAL_NODES or losses % _TRIAL_NODES == 0:
+            return True
+        self._losses[kind] += 1
+        return False
+
+    def _round(self, relaxed: Relaxed, node: Node) -> None:
+        if not heuristics.ENABLED or relaxed.costs.bound >= self.search.cutoff:
+            return
+        support = rounded(relaxed.s, node)
+        if support not in self._tried:
+            if len(self._tried) > 100_000:
+                self._tried.clear()
+            self._tried.add(support)
+            self.search.evaluate(self.sub, support)
+
+    def _screen(self, node: Node, floor: Floor | None, relaxed: Relaxed | None) -> Node | None:
+        """The node after its fixings; None if they contradict each other."""
+        cutoff = self.search.cutoff
+        to_one, to_zero = np.zeros_like(node.free), np.zeros_like(node.free)
+        if floor is not None:
+            to_one = node.free & (floor.value + node.mu * node.n_ones + floor.drop_costs >= cutoff)
+        if relaxed is not None:
+            fixed_in, fixed_out = relaxed.costs.screen(cutoff)
+            to_one[fixed_in] = to_zero[fixed_out] = True
+        return None if (to_one & to_zero).any() else node.fix(np.flatnonzero(to_one), np.flatnonzero(to_zero))
+
+
+def _floor_bound(floor: Floor, node: Node) -> float:
+    """A support with k of the free features drops the others, one of them at least the (k+1)-th dearest."""
+    dearest = np.append(np.sort(floor.drop_costs[node.free])[::-1], 0.0)[: node.places + 1]
+    return floor.value + node.mu * node.n_ones + float((dearest + node.mu * np.arange(len(dearest))).min())

@@ -1,0 +1,184 @@
+"""Presolve: an incumbent, the root relaxation, and screening, repeated while it helps."""
+
+import math
+import time
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Support, indicator
+from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.core.result import Presolve
+from sparclur_pyomo.presolve import heuristics
+from sparclur_pyomo.presolve.cliques import NO_CLIQUES, Cliques, maximal_cliques
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.relaxation import relax, rounded
+from sparclur_pyomo.presolve.screening import reduced_costs
+from sparclur_pyomo.presolve.search import Search
+
+_WORKING_SET_ROUNDS = 4
+_SHRINK = 0.7
+"""A narrower oracle has a stronger diagonal but costs a factorisation, so it waits for this much."""
+
+
+class Reduction:
+    """A subproblem ``sub`` that holds every support still able to beat the search's cutoff.
+
+    Attributes:
+        s, cut: The best point and cut of the relaxation, over ``sub.features``.
+    """
+
+    def __init__(self, search: Search, report: Presolve, *, screening: bool, strong: bool = True) -> None:
+        self.search, self.report, self.screening, self.strong = search, report, screening, strong
+        self.sub = search.whole
+        self.s: Floats = self.sub.node.ones.astype(float)
+        self.cut: Cut | None = None
+        self._discarded = False
+
+    @property
+    def node(self) -> Node:
+        """What is left, over all of the problem's features."""
+        root, sub = self.search.whole.node, self.sub
+        ones, free = np.zeros_like(root.ones), np.zeros_like(root.free)
+        ones[sub.features], free[sub.features] = sub.node.ones, sub.node.free
+        return Node(ones, free, root.q, root.mu)
+
+    def run(self, warm_start: Support | None = None) -> None:
+        """The whole presolve. It stops as soon as the incumbent is proved."""
+        self.begin(warm_start)
+        if not self.search.done:
+            self.improve(restarts=3)
+            self.relax()
+        if not self.search.done:
+            if self.sub.oracle.large:
+                heuristics.on_working_set(self.search, self.sub, self.s)
+            else:
+                heuristics.descend(self.search, self.sub, rounded(self.s, self.sub.node))
+            self.note_root()
+            self.tighten()
+
+    def begin(self, warm_start: Support | None = None) -> None:
+        """The cheap part: a first incumbent, the cut at it, and the fastest oracle for what is left."""
+        search = self.search
+        if search.done or self.settle():
+            return
+        if self.sub.oracle.large:
+            self._begin_large()
+            if search.done:
+                return
+        self._narrow()
+        sub = self.sub
+        if not sub.oracle.large:
+            # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
+            start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
+            heuristics.forward(search, sub, tuple(start[: sub.node.places]))
+
+    def improve(self, restarts: int) -> None:
+        search, sub = self.search, self.sub
+        if not sub.oracle.large and heuristics.ENABLED:
+            start = sub.inner(search.support)
+            heuristics.descend(search, sub, start if sub.node.contains(start) else sub.node.smallest)
+            if not (sub.oracle.has_cuts and self._cut_at_incumbent() and search.done):
+                heuristics.restart(search, sub, restarts)
+
+    def relax(self) -> None:
+        search, sub = self.search, self.sub
+        if search.done:
+            return
+        if sub.oracle.has_cuts:
+            relaxed = relax(
+                sub.oracle, sub.node, self.s, strong=self.strong, enough=search.cutoff, max_steps=40
+            )
+            self.s = relaxed.s
+            self._adopt(relaxed.cut)
+        if self.strong and sub.oracle.tall:
+            self._prove(sub.oracle.floor(sub.node.allowed).value + sub.node.mu * sub.node.n_ones)
+
+    def tighten(self) -> bool:
+        """Screen with the present cutoff, and relax what is left, until nothing changes."""
+        started, changed = time.perf_counter(), False
+        while self._screen():
+            changed = True
+            if self.search.done or self.settle():
+                break
+            if np.count_nonzero(self.sub.node.allowed) < _SHRINK * len(self.sub.features):
+                self._narrow()
+            self.relax()
+        self.report.screening_time += time.perf_counter() - started
+        return changed
+
+    def cliques(self) -> Cliques:
+        """The logic rules at the present cutoff, in the problem's numbering."""
+        node, cutoff = self.sub.node, self.search.cutoff
+        if self.cut is None or math.isinf(cutoff) or self.search.done or node.places <= 0:
+            return NO_CLIQUES
+        started = time.perf_counter()
+        costs = reduced_costs(self.cut, node)
+        cliques = maximal_cliques(self.sub.features[costs.features], costs.r, cutoff - costs.bound)
+        self.report.cliques, self.report.largest_clique = len(cliques), cliques.largest
+        self.report.rules_time += time.perf_counter() - started
+        return cliques
+
+    def note_root(self) -> None:
+        """Record the gap that stands before any search."""
+        if math.isnan(self.report.root_gap):
+            self.report.root_bound = self.search.bound
+            self.report.root_gap = self.search.gap(self.search.incumbent, self.search.bound)
+
+    def settle(self) -> bool:
+        """Finish a subproblem that has at most one support worth having."""
+        settled = self.search.settle(self.sub, self.sub.node)
+        if settled:
+            self._prove(math.inf)
+        return settled
+
+    def _begin_large(self) -> None:
+        """Alternate between a few columns in memory and one pass over all of them."""
+        search, sub = self.search, self.sub
+        scores = sub.oracle.gains(sub.node.smallest)[1]
+        for _ in range(_WORKING_SET_ROUNDS if heuristics.ENABLED else 0):
+            before = search.incumbent
+            heuristics.on_working_set(search, sub, scores)
+            if search.incumbent >= before and self.cut is not None:
+                break
+            cut = self._cut_at_incumbent() if sub.oracle.has_cuts else None
+            if cut is None or search.done:
+                break
+            scores = cut.delta
+        if self._screen():
+            self.settle()
+
+    def _cut_at_incumbent(self) -> Cut | None:
+        if not self.search.best:
+            return None
+        s = indicator(self.sub.inner(self.search.support), len(self.s))
+        cut = self.sub.oracle.expand(s, strong=self.strong).cut
+        self.s = s
+        self._adopt(cut)
+        return cut
+
+    def _adopt(self, cut: Cut) -> None:
+        bound = reduced_costs(cut, self.sub.node).bound
+        if self.cut is None or bound >= reduced_costs(self.cut, self.sub.node).bound:
+            self.cut = cut
+        self._prove(bound)
+
+    def _prove(self, bound: float) -> None:
+        (self.search.prove if self._discarded else self.search.prove_for_all)(bound)
+
+    def _screen(self) -> bool:
+        search, node = self.search, self.sub.node
+        if not self.screening or self.cut is None or search.done or math.isinf(search.cutoff):
+            return False
+        self.note_root()
+        to_one, to_zero = reduced_costs(self.cut, node).screen(search.cutoff)
+        if not len(to_one) and not len(to_zero):
+            return False
+        self.sub, self._discarded = self.sub.with_node(node.fix(to_one, to_zero)), True
+        self.report.fixed_in = sorted(self.report.fixed_in + self.sub.features[to_one].tolist())
+        self.report.fixed_out = sorted(self.report.fixed_out + self.sub.features[to_zero].tolist())
+        return True
+
+    def _narrow(self) -> None:
+        keep = np.flatnonzero(self.sub.node.allowed)
+        cut = None if self.cut is None else Cut(self.cut.a, self.cut.delta[keep])
+        self.sub, self.s, self.cut = self.sub.restrict(keep), self.s[keep], cut

@@ -1,0 +1,96 @@
+"""Safe screening and logic rules on their own, for people who bring their own model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.arrays import Support
+from sparclur_pyomo.core.result import Presolve
+from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.reduction import Reduction
+from sparclur_pyomo.presolve.search import PERFECT_FIT, Search
+from sparclur_pyomo.problem import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogicRules:
+    """Statements that hold for every support whose objective is at most ``upper_bound``.
+
+    Attributes:
+        fixed_in, fixed_out: Positions in s, the problem's forced features among them.
+        cliques: Each iterates as ``(feature, value)`` pairs, of which at most one holds.
+        bound: The relaxation's lower bound, before any fixing.
+    """
+
+    fixed_in: list[int]
+    fixed_out: list[int]
+    cliques: Cliques
+    bound: float
+    upper_bound: float
+    problem: Problem = field(repr=False)
+    _incumbent: Support | None = field(repr=False)
+
+    def add_to(self, model: Any, variables: Any = None) -> None:
+        """Fill ``model.logic_rules``. The model must have the problem's objective.
+
+        ``variables`` holds a binary for each feature, by position or by name; the default is ``model.s``.
+        Unless an ``upper_bound`` was given, the model's rows must allow the support that gave the rules theirs.
+        """
+        from sparclur_pyomo.master.foreign import find_binaries, require_feasible  # Pyomo is slow to import.
+        from sparclur_pyomo.master.rules_block import write_rules
+
+        binaries = find_binaries(model, variables, self.problem.groups)
+        if self._incumbent is not None:
+            require_feasible(model, binaries, self._incumbent)
+        write_rules(model, binaries, self.fixed_in, self.fixed_out, self.cliques)
+
+
+class _KeepingTies(Search):
+    """Discards only what is strictly worse than the upper bound, so that every optimum survives."""
+
+    given: float | None = None
+
+    @property
+    def upper_bound(self) -> float:
+        return self.incumbent if self.given is None else self.given
+
+    @property
+    def cutoff(self) -> float:
+        return self.upper_bound * (1 + 1e-9) + PERFECT_FIT * self.null_value + 1e-300
+
+    @property
+    def monotone(self) -> bool:
+        return False
+
+
+def logic_rules(problem: Problem, upper_bound: float | None = None, *, screening: bool = True) -> LogicRules:
+    """Derive the fixings and the conflict graph's maximal cliques.
+
+    Args:
+        upper_bound: The objective of a solution of your model. By default a heuristic finds one.
+        screening: False leaves out the fixings, so that the cliques span every feature.
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+    root = Node.root(problem._oracle.size, problem._forced_in, problem._forced_out, problem.q, problem.mu)
+    search = _KeepingTies(problem._oracle, root, rel_gap=0.0)
+    search.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
+    search.evaluate(search.whole, root.smallest)
+    reduction = Reduction(search, Presolve(), screening=checks.flag(screening, "screening"))
+    reduction.run()
+    reduction.note_root()
+    if search.done and search.incumbent > search.cutoff:
+        raise ValueError(f"upper_bound is {upper_bound:.8g}, but no support has an objective that low")
+    node = reduction.node
+    return LogicRules(
+        fixed_in=np.flatnonzero(node.ones).tolist(),
+        fixed_out=np.flatnonzero(~(node.allowed if node.places > 0 else node.ones)).tolist(),
+        cliques=reduction.cliques(),
+        bound=reduction.report.root_bound,
+        upper_bound=search.upper_bound,
+        problem=problem,
+        _incumbent=search.support if upper_bound is None else None,
+    )
