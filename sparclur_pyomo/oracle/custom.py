@@ -61,7 +61,7 @@ class CustomTerms(Terms):
         excess = self.rows.sums(alpha)
         shift = 2 * excess / (self.rows.sums(local.curvature[0, 0]) + 1e-300)
         for _ in range(40):
-            other_a, other_alpha = self._tangent(z + self.rows.repeat(shift))
+            other_a, other_alpha = self._tangent(z + shift[self.owner])
             opposite = self.rows.sums(other_alpha)
             crossed = np.sign(opposite) * np.sign(excess) <= 0
             if crossed.all():
@@ -69,9 +69,7 @@ class CustomTerms(Terms):
             shift[~crossed] *= 4
         share = np.divide(excess, excess - opposite, out=np.zeros_like(excess), where=crossed & (excess != 0))
         # Where the sign never changes, zero is a plane below the loss.
-        mixed = np.where(
-            self.rows.repeat(crossed), alpha + self.rows.repeat(share) * (other_alpha - alpha), 0
-        )
+        mixed = np.where(crossed[self.owner], alpha + share[self.owner] * (other_alpha - alpha), 0)
         return float((a + share * (other_a - a))[crossed].sum()), mixed[None]
 
     def _tangent(self, z: Floats) -> tuple[Floats, Floats]:

@@ -1,9 +1,9 @@
-"""What dropping each column from a fit must cost, without fitting again."""
+"""What dropping columns from a fit does, without fitting again."""
 
 import numpy as np
 from scipy.linalg.lapack import dpotri
 
-from sparclur_pyomo.core.arrays import EPS, Floats
+from sparclur_pyomo.core.arrays import EPS, Floats, Ints
 from sparclur_pyomo.oracle.newton import Point
 from sparclur_pyomo.oracle.terms import Terms
 
@@ -11,45 +11,70 @@ _BATCH_ENTRIES = 30_000
 """Moves are followed a few at a time, so that the work stays in the processor's cache."""
 
 
-def drop_costs(terms: Terms, point: Point, k: int) -> tuple[Floats, Floats]:
-    """Lower bounds on, and estimates of, the cost to each cluster of dropping each of k columns: J × k.
+class Quadratic:
+    """The objective's quadratic model around a fit.
 
-    Let d be the step that zeroes column i's coefficients at least cost in the quadratic model; that cost is
-    the estimate. ``H d`` is zero outside column i, so ``α' = α − curvature · (t d A)`` still balances the
-    intercepts, and has ``Aα' = penalty · (θ + t d)`` in every other column. Without column i the dual
-    objective at α' is therefore ``a(α') − ½ Σ_{l≠i} penalty_l ‖θ_l + t d_l‖²``, which bounds the refit.
+    Attributes:
+        moves: For each cluster and column, the step in θ that zeroes the column at least cost to the model.
+        estimates: Those costs, J × columns.
     """
-    n_clusters, m, width = point.theta.shape
-    bounds, estimates, own = np.zeros((n_clusters, k)), np.zeros((n_clusters, k)), np.arange(k)
-    for j, rows in enumerate(terms.rows.slices):
-        theta, upper = point.theta[j], np.triu(dpotri(point.factors[j])[0])
-        inverse = upper + upper.T
-        np.fill_diagonal(inverse, upper.diagonal())
-        responses = inverse.reshape(m, width, m, width).transpose(1, 0, 2, 3)[:k]
-        blocks, held = responses[own, :, :, own], theta.T[:k, :, None]
+
+    def __init__(self, point: Point, columns: Ints) -> None:
+        self.columns, self._members, self.theta = columns, set(columns.tolist()), point.theta
+        n_clusters, m, width = point.theta.shape
+        upper = np.triu([dpotri(factor)[0] for factor in point.factors])
+        self.inverse = (upper + np.triu(upper, 1).transpose(0, 2, 1)).reshape(n_clusters, m, width, m, width)
+        own = np.arange(len(columns))
+        responses = self.inverse.transpose(0, 2, 1, 3, 4)[:, : len(columns)]
+        blocks = responses[:, own, :, :, own].transpose(1, 0, 2, 3)
+        held = self.theta.transpose(0, 2, 1)[:, : len(columns), :, None]
         pulls = held / blocks if m == 1 else np.linalg.solve(blocks, held)
-        estimates[j] = (pulls * held).sum(axis=(1, 2)) / 2
+        self.estimates = (pulls * held).sum(axis=(2, 3)) / 2
+        self.moves = -(pulls[..., None] * responses).sum(axis=2)
+
+    def covers(self, columns: Ints, *, strictly: bool = False) -> bool:
+        return len(columns) + strictly <= len(self.columns) and self._members.issuperset(columns.tolist())
+
+    def best_on(self, columns: Ints) -> Floats:
+        """The model's best θ on some of its columns."""
+        n_clusters, m, width = self.theta.shape
+        kept = np.arange(width) >= len(self.columns)
+        kept[np.searchsorted(self.columns, columns)] = True
+        gone = np.flatnonzero(np.tile(~kept, m))
+        theta = self.theta.reshape(n_clusters, -1, 1)
+        responses = self.inverse.reshape(n_clusters, m * width, -1)[:, :, gone]
+        best = theta - responses @ np.linalg.solve(responses[:, gone], theta[:, gone])
+        return best.reshape(self.theta.shape)[:, :, kept]
+
+    def drop_costs(self, terms: Terms, point: Point, wanted: Ints) -> Floats:
+        """Lower bounds on what dropping each column costs each cluster; zero but at the ``wanted`` places.
+
+        Let d be column i's move. ``H d`` is zero outside column i, so ``α' = α − curvature · (t d A)`` still
+        balances the intercepts, and has ``Aα' = penalty · (θ + t d)`` in every other column. Without column i
+        the dual objective at α' is therefore ``a(α') − ½ Σ_{l≠i} penalty_l ‖θ_l + t d_l‖²``, a bound on the refit.
+        """
+        costs, (n_clusters, m, width) = np.zeros_like(self.estimates), self.theta.shape
+        if not len(wanted):
+            return costs
         # The last move is none at all, and gives the dual objective that the others are measured from.
-        moves = np.zeros((k + 1, m, width))
-        moves[:k] = -(pulls[..., None] * responses).sum(axis=1)
-        duals = _duals(terms, point, j, rows, moves)
-        if duals is not None:
-            error = 64 * m * width * EPS * point.inflation * (abs(duals[k]) + estimates[j])
-            bounds[j] = np.maximum(duals[:k] - duals[k] - error, 0.0)
-    return bounds, estimates
+        moves = np.concatenate([self.moves[:, wanted], np.zeros((n_clusters, 1, m, width))], axis=1)
+        t, a = np.array(
+            [_slide(terms, point, *own) for own in zip(terms.rows.slices, moves, strict=True)]
+        ).swapaxes(0, 1)
+        squares = ((self.theta[:, None] + t[:, :, None, None] * moves) ** 2).sum(axis=2)
+        squares[:, np.arange(len(wanted)), wanted] = 0.0
+        duals = a - squares @ point.penalty / 2
+        error = 64 * m * width * EPS * point.inflation * (np.abs(duals[:, -1:]) + self.estimates[:, wanted])
+        costs[:, wanted] = np.fmax(duals[:, :-1] - duals[:, -1:] - error, 0.0)
+        return costs
 
 
-def _duals(terms: Terms, point: Point, j: int, rows: slice, moves: Floats) -> Floats | None:
+def _slide(terms: Terms, point: Point, rows: slice, moves: Floats) -> Floats:
+    """t and ``a(α')`` for each move in one cluster; NaN where the loss cannot tell."""
     block, (count, m, width) = point.A[:, rows], moves.shape
-    t, a = np.empty(count), np.empty(count)
+    found = np.full((2, count), np.nan)
     size = max(_BATCH_ENTRIES // (m * block.shape[1]), 1)
     for first in range(0, count, size):
-        batch = slice(first, first + size)
-        shifts = (moves[batch].reshape(-1, width) @ block).reshape(-1, m, block.shape[1])
-        found = terms.slide(point.local, rows, point.step[:, rows], shifts)
-        if found is None:
-            return None
-        t[batch], a[batch] = found
-    squares = ((point.theta[j] + t[:, None, None] * moves) ** 2).sum(axis=1)
-    np.fill_diagonal(squares[:-1], 0.0)
-    return a - squares @ point.penalty / 2
+        shifts = (moves[first : first + size].reshape(-1, width) @ block).reshape(-1, m, block.shape[1])
+        found[:, first : first + size] = terms.slide(point.local, rows, point.step[:, rows], shifts) or np.nan
+    return found

@@ -26,7 +26,7 @@ class _Likelihood(Terms):
         self.counts = self.rows.sums((self.one_hot * self.weights).T)
         self.absent = (self.counts == 0) & self.has_intercept
         self.pure = (~self.absent).sum(axis=1) == 1
-        self.weights = self.weights * ~self.rows.repeat(self.pure)
+        self.weights = np.where(self.pure[self.owner], 0.0, self.weights)
         self.log_counts = np.log(np.where(self.counts > 0, self.counts, 1.0)) * self.has_intercept
 
 
@@ -39,7 +39,7 @@ class Logistic(_Likelihood):
         self.signed_weights = self.sign * self.weights
         self.start = np.diff(self.log_counts, axis=1)
         self.flat = {j: np.ones((1, 1)) for j in np.flatnonzero(self.pure).tolist()}
-        self._cell = 2 * self.rows.repeat(np.arange(self.rows.n_clusters)) + self.labels
+        self._cell = 2 * self.owner + self.labels
 
     def at(self, scores: Floats) -> Local:
         against = -self.sign * scores[0]

@@ -1,6 +1,7 @@
 """One ridge-penalised fit of a smooth loss for each cluster, by Newton's method."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -9,6 +10,18 @@ from sparclur_pyomo.core.arrays import EPS, Floats
 from sparclur_pyomo.oracle.terms import Local, Terms
 
 MAX_STEPS = 500
+
+
+class Tolerance(NamedTuple):
+    """Stop once the relative error after one more step, which is taken but not evaluated, is below ``error``.
+
+    The likelihoods' curvature changes by at most a factor of about ``exp |Δz|``. So that step leaves an error
+    of about ``Σ curvature · |Δz|^(2 + order)``, with order 1 in the value and order 2 in the dual bound.
+    Order 0 assumes nothing.
+    """
+
+    error: float
+    order: int
 
 
 @dataclass(frozen=True)
@@ -33,14 +46,15 @@ class Point:
 
 
 def minimise(
-    terms: Terms, A: Floats, penalty: Floats, theta: Floats, tolerance: float, null: Floats
+    terms: Terms, A: Floats, penalty: Floats, theta: Floats, tolerance: Tolerance, null: Floats
 ) -> Point:
     """Minimise ``losses(θ_j A_j) + ½ Σ penalty·θ_j²`` in each cluster j, starting from ``theta``.
 
     A is k × n, and its last row is the intercepts' if there are any. ``null`` holds each cluster's loss with
-    no feature. It stops once the squared Newton decrement is below ``tolerance`` times the value.
+    no feature.
     """
     starts, noise = terms.rows.starts[:-1], 8 * EPS * null
+    negligible = float(noise.sum()) / 64
 
     def evaluate(theta: Floats, scores: Floats) -> tuple[Local, Floats]:
         local = terms.at(scores)
@@ -59,7 +73,13 @@ def minimise(
         direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local)
         step = _scores(terms, A, direction)
         value, decrement = float(values.sum()), float(decrements.sum())
-        if settled := decrement <= tolerance * value + noise.sum() / 64:
+        allowed = tolerance.error * value + negligible
+        settled = decrement <= allowed or (
+            tolerance.order > 0
+            and decrement < 1e-2 * value
+            and _error(local, step, tolerance.order) <= allowed
+        )
+        if settled:
             theta, value = theta + direction, max(value - decrement / 2, 0.0)
             break
         if not remaining:
@@ -72,7 +92,7 @@ def minimise(
             if enough.all():
                 break
             t[~enough] *= 0.5 if attempt < 4 else 0.1
-            trial = theta + t[:, None, None] * direction, scores + terms.rows.repeat(t) * step
+            trial = theta + t[:, None, None] * direction, scores + t[terms.owner] * step
         else:
             break
         (theta, scores), local, values = trial, there, reached
@@ -80,6 +100,15 @@ def minimise(
     inflation = float((diagonals / pivots**2).max(initial=1.0))
     unsettled = None if settled else int(decrements.argmax())
     return Point(A, penalty, theta, value, local, step, factors, inflation, unsettled)
+
+
+def _error(local: Local, step: Floats, order: int) -> float:
+    if len(step) == 1:
+        squares = step[0] * step[0]
+        energy = local.curvature[0, 0] * squares
+    else:
+        squares, energy = (step * step).sum(axis=0), ((local.curvature * step).sum(axis=1) * step).sum(axis=0)
+    return float(energy @ np.minimum(squares if order == 2 else np.sqrt(squares), 1.0))
 
 
 def _scores(terms: Terms, A: Floats, theta: Floats) -> Floats:
@@ -95,7 +124,8 @@ def _direction(
     n_clusters, m, k = theta.shape
     if k == 0:
         return theta, np.zeros(n_clusters), [np.zeros((0, 0))] * n_clusters, np.zeros((n_clusters, 0))
-    hessians, downhill = np.empty((n_clusters, m, k, m, k)), -penalty * theta
+    hessians: Floats = np.empty((n_clusters, m, k, m, k))
+    downhill = -penalty * theta
     for j, rows in enumerate(terms.rows.slices):
         block = A[:, rows]
         downhill[j] += local.alpha[:, rows] @ block.T
@@ -119,18 +149,3 @@ def _direction(
             raise ValueError(f"the fit in cluster {terms.clusters[j]!r} overflows: rescale X, or lower gamma")
         factors.append(factor)
     return direction.reshape(theta.shape), (direction * downhill).sum(axis=1), factors, diagonals
-
-
-def orthogonalised(terms: Terms, X: Floats, penalty: Floats) -> tuple[Floats, Floats]:
-    """Rotate k × n columns so that each cluster's are orthogonal, with a penalty of one, and no more in
-    number than the largest cluster's rows.
-
-    Returns them, r × n, and the J × r × k maps from their coefficients to those of X.
-    """
-    scale, rank = 1 / np.sqrt(penalty), min(len(X), int(terms.rows.sizes.max()))
-    rotated, back = np.zeros((rank, X.shape[1])), np.zeros((terms.rows.n_clusters, rank, len(X)))
-    for j, rows in enumerate(terms.rows.slices):
-        left, values, right = np.linalg.svd(X[:, rows] * scale[:, None], full_matrices=False)
-        rotated[: len(values), rows] = values[:, None] * right
-        back[j, : len(values)] = left.T * scale
-    return rotated, back

@@ -1,41 +1,28 @@
 """The oracle for any smooth convex loss of a row's scores."""
 
 import copy
-import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
-from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Mask, Support
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.oracle import newton
 from sparclur_pyomo.oracle.base import Expansion, Fit, Floor, Oracle
-from sparclur_pyomo.oracle.drops import drop_costs
+from sparclur_pyomo.oracle.drops import Quadratic
+from sparclur_pyomo.oracle.fitter import EXACT, Coefficients, Fitter, Solution
+from sparclur_pyomo.oracle.newton import Point, Tolerance
 from sparclur_pyomo.oracle.terms import Terms
 
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FLOOR_WORK = 5e6, 3e7, 2e9
-_MAX_INFLATION = 1e10
-_EXACT, _CLOSE, _ROUGH = 1e-13, 1e-7, 1e-6
-"""Newton's tolerances for values, for the relaxation and for floors. The last step squares each again."""
-
-
-@dataclass(frozen=True)
-class _Solution:
-    columns: Ints
-    w: Floats
-    """J × m × columns."""
-    intercept: Floats
-    point: newton.Point
-    rotated: bool
+_FOR_RELAXING, _FOR_FLOORS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
 
 
 class SmoothOracle(Oracle):
     """``c(s) = Σ_j min_{w, b} losses(X_j w + b) + Σ_i ‖w_i‖² / (2γ s_i)``.
 
     A problem's own oracle starts every fit afresh, so that its answers never depend on what was asked before.
-    Each restriction belongs to one search, and starts from its previous fit.
+    Each restriction belongs to one search, and starts from the fits that it remembers.
     """
 
     def __init__(self, terms: Terms, data: Data, gamma: float) -> None:
@@ -44,8 +31,12 @@ class SmoothOracle(Oracle):
         self._root = 1.0 if self.rows.weights is None else np.sqrt(self.rows.weights)
         self._index = np.arange(self.design.n_columns)
         self._held: Floats | None = None
-        self._memory: dict[str, _Solution] | None = None
-        self._null = self.rows.sums(terms.at(self.rows.repeat(terms.start).T).losses)
+        self._fitter = Fitter(terms, gamma)
+        self._remembers = False
+        self._last: dict[str, Coefficients] = {}
+        self._nest: list[Quadratic] = []
+        """Models from floors on ever smaller sets of columns: in a tree, those of a node's ancestors."""
+        self._innermost: tuple[Point, float] | None = None
         self._classify()
 
     def fit(self, support: Support) -> Fit:
@@ -60,27 +51,39 @@ class SmoothOracle(Oracle):
         return self._solve_support(support).point.value
 
     def tangent_cut(self, s: Floats) -> Cut:
-        return self._expand(s, _EXACT).cut
+        return self._expand(s, EXACT).cut
 
     def expand(self, s: Floats, *, strong: bool) -> Expansion:
-        return self._expand(s, _CLOSE)
+        return self._expand(s, _FOR_RELAXING)
 
     def floor(self, allowed: Mask) -> Floor:
-        columns, costs = self.grouping.columns(np.flatnonzero(allowed)), np.zeros(self.size)
+        return self.floor_against(allowed, allowed, 0.0)
+
+    def floor_against(self, allowed: Mask, free: Mask, enough: float) -> Floor:
+        columns, nothing = self.grouping.columns(np.flatnonzero(allowed)), np.zeros(self.size)
         k, n, m = len(columns), len(self.rows.order), self.terms.m
         rank = min(k, int(self.rows.sizes.max()))
         if float(n) * rank * max(k, m * m * rank) > _MAX_FLOOR_WORK or float(k) * n > _MAX_HELD_ENTRIES:
-            return Floor(0.0, costs, costs)
-        solution = self._solve(columns, np.ones(k), _ROUGH if self.tall else _EXACT, "floor")
-        a, alpha = self._plane(solution.point)
-        X = self._columns(columns) if solution.rotated else solution.point.A[:k]
-        singly = estimates = self.gamma / 2 * (self.rows.products(X.T, alpha.T) ** 2).sum(axis=2)
-        value = a - singly.sum() * (1 + 16 * EPS)
-        if k and self.tall and not solution.rotated and solution.point.unsettled is None:
-            singly, estimates = drop_costs(self.terms, solution.point, k)
-        # A bound of zero is worth more than a negative one, but the costs are measured from the latter.
-        costs = np.maximum(self._dearest(columns, singly) + min(value, 0.0), 0.0)
-        return Floor(max(value, 0.0), costs, self._dearest(columns, estimates))
+            return Floor(0.0, nothing, nothing)
+        if self._innermost and np.array_equal(columns, self._nest[-1].columns):
+            model, (point, value) = self._nest[-1], self._innermost
+        else:
+            X, start = self._columns(columns), self._start(columns, "floor")
+            solution = self._fitter.solve(X, np.ones(k), start, _FOR_FLOORS if self.tall else EXACT)
+            self._remember("floor", solution)
+            point, (value, delta) = solution.point, self._fitter.bound(X, solution.point)
+            if not (k and self.tall) or solution.rotated or point.unsettled is not None:
+                costs = self._dearest(columns, delta)
+                return _floor(value, costs, costs)
+            model = Quadratic(point, columns)
+            if self._remembers:
+                self._nest = [*(outer for outer in self._nest if outer.covers(columns, strictly=True)), model]
+                self._innermost = point, value
+        importance = self._dearest(columns, model.estimates)
+        # A proof of a cost is dear, and seldom comes out above the estimate.
+        wanted = free & (value < enough or not enough) & (value + 1.1 * importance >= enough)
+        costs = model.drop_costs(self.terms, point, np.flatnonzero(wanted[self.grouping.owner[columns]]))
+        return _floor(value, self._dearest(columns, costs), importance)
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         solution = self._solve_support(support)
@@ -97,15 +100,15 @@ class SmoothOracle(Oracle):
 
     def restrict(self, features: Ints) -> Oracle:
         columns, part = self.grouping.columns(features), copy.copy(self)
-        part.grouping, part._index, part._memory = self.grouping.restrict(features), self._index[columns], {}
+        part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
+        part._remembers, part._last, part._nest, part._innermost = True, {}, [], None
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
             part._held = self._columns(columns)
-        for kind, last in (self._memory or {}).items():
-            kept = np.isin(last.columns, columns)
-            renumbered = np.searchsorted(columns, last.columns[kept])
-            part._memory[kind] = _Solution(renumbered, last.w[:, :, kept], last.intercept, last.point, False)
+        for kind, last in self._last.items():
+            kept = last.on(np.intersect1d(last.columns, columns))
+            part._last[kind] = Coefficients(columns.searchsorted(kept.columns), kept.w, kept.intercept)
         part._classify()
         return part
 
@@ -136,67 +139,33 @@ class SmoothOracle(Oracle):
             np.maximum.at(dearest, self.grouping.owner[columns], costs.T)
         return dearest.sum(axis=1)
 
-    def _solve_support(self, support: Support) -> _Solution:
+    def _start(self, columns: Ints, kind: str) -> Coefficients:
+        """The best guess from a floor on more columns; else the last fit of this kind."""
+        for model in reversed(self._nest if kind != "point" else ()):
+            if model.covers(columns):
+                theta = model.best_on(columns)
+                intercept = theta[:, :, -1] if self.terms.has_intercept else self.terms.start
+                return Coefficients(columns, theta[:, :, : len(columns)], intercept)
+        return self._last.get(kind, self._fitter.cold).on(columns)
+
+    def _remember(self, kind: str, solution: Solution) -> None:
+        if self._remembers and solution.point.unsettled is None:
+            self._last[kind] = Coefficients(solution.columns, solution.w, solution.intercept)
+
+    def _solve_support(self, support: Support) -> Solution:
         columns = self.grouping.columns(support)
-        solution = self._solve(columns, np.ones(len(columns)), _EXACT, "support")
-        # Searches discard a support on the strength of its value, so that must not be a guess.
-        point, unsettled = solution.point, solution.point.unsettled
-        if unsettled is None and not self.terms.trusted:
-            a, alpha = self._plane(point)
-            bound = a - self.gamma / 2 * (self.rows.products(self._columns(columns).T, alpha.T) ** 2).sum()
-            if abs(point.value - bound) > 1e-7 * point.value + 1e-12 * self._null.sum():
-                unsettled = int(self.rows.sums(np.abs(point.step[0])).argmax())
-        if unsettled is not None:
-            causes = (
-                "" if self.terms.trusted else "check that the loss is convex with a continuous derivative, "
-            )
-            raise ValueError(
-                f"the fit in cluster {self.terms.clusters[unsettled]!r} does not converge: "
-                f"{causes}rescale the data, or lower gamma"
-            )
+        solution = self._fitter.solve_exactly(self._columns(columns), self._start(columns, "support"))
+        self._remember("support", solution)
         return solution
 
-    def _solve(self, columns: Ints, level: Floats, tolerance: float, kind: str) -> _Solution:
-        X, penalty = self._columns(columns), 1 / (self.gamma * level)
-        tolerance = tolerance if self.terms.trusted else min(tolerance, _EXACT)
-        w, intercept = np.zeros((*self.terms.start.shape, len(columns))), self.terms.start
-        last = self._memory.get(kind) if self._memory else None
-        if last is not None and len(last.columns) and last.point.unsettled is None:
-            place = np.minimum(np.searchsorted(last.columns, columns), len(last.columns) - 1)
-            w, intercept = last.w[:, :, place] * (last.columns[place] == columns), last.intercept
-        rotated = len(columns) > max(1.5 * self.rows.sizes.max(), 32)
-        if not rotated:
-            point = self._minimise(X, penalty, w, intercept, tolerance)
-            w, rotated = point.theta[:, :, : len(X)], point.inflation > _MAX_INFLATION and len(X) > 1
-        if rotated:
-            X, back = newton.orthogonalised(self.terms, X, penalty)
-            start = (w * penalty) @ back.transpose(0, 2, 1)
-            point = self._minimise(X, np.ones(len(X)), start, intercept, tolerance)
-            w = point.theta[:, :, : len(X)] @ back
-        intercept = point.theta[:, :, -1] if self.terms.has_intercept else intercept
-        solution = _Solution(columns, w, intercept, point, rotated)
-        if self._memory is not None:
-            self._memory[kind] = solution
-        return solution
-
-    def _minimise(self, X: Floats, penalty: Floats, w: Floats, b: Floats, tolerance: float) -> newton.Point:
-        if self.terms.has_intercept:
-            X, penalty = np.concatenate([X, np.ones((1, X.shape[1]))]), np.concatenate([penalty, [0.0]])
-            w = np.concatenate([w, b[:, :, None]], axis=2)
-        return newton.minimise(self.terms, X, penalty, w, tolerance, self._null)
-
-    def _plane(self, point: newton.Point) -> tuple[float, Floats]:
-        """A plane below the losses, lowered by what rounding in α could be worth at these coefficients."""
-        a, alpha = self.terms.plane(point.local, point.step * (point.unsettled is None))
-        norms = np.sqrt(np.einsum("kn,kn->k", point.A, point.A))
-        reach = (np.abs(point.theta).sum(axis=1) @ norms).max() * math.sqrt(np.vdot(alpha, alpha))
-        return a - 16 * EPS * (abs(a) + reach + self._null.sum()), alpha
-
-    def _expand(self, s: Floats, tolerance: float) -> Expansion:
+    def _expand(self, s: Floats, tolerance: Tolerance) -> Expansion:
         level = s if self.grouping.trivial else s[self.grouping.owner]
         columns = np.flatnonzero(level > 1e-100)
-        point = self._solve(columns, level[columns], tolerance, "point").point
-        a, alpha = self._plane(point)
+        start = self._start(columns, "point")
+        solution = self._fitter.solve(self._columns(columns), level[columns], start, tolerance)
+        self._remember("point", solution)
+        point = solution.point
+        a, alpha = self._fitter.plane(point)
         u = self._correlate(alpha)
         delta = self.grouping.total(self.gamma / 2 * np.einsum("jkm,jkm->k", u, u))
 
@@ -213,7 +182,7 @@ class SmoothOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=point.value), hessian)
 
-    def _responses(self, point: newton.Point, j: int, X: Floats, slopes: Floats) -> tuple[Floats, ...]:
+    def _responses(self, point: Point, j: int, X: Floats, slopes: Floats) -> tuple[Floats, ...]:
         """Give each column of X the coefficients ``slopes`` in cluster j, one column at a time.
 
         Returns the moves of the scores, those times the curvature, and a root of the part of their product
@@ -227,3 +196,8 @@ class SmoothOracle(Oracle):
         absorbed = dtrtrs(point.factors[j], cross, trans=1)[0] if cross.size else cross
         width = m * moves.shape[2]
         return moves.reshape(k, width), pushes.reshape(k, width), absorbed
+
+
+def _floor(value: float, costs: Floats, importance: Floats) -> Floor:
+    """A bound of zero is worth more than a negative one, but the costs were measured from the latter."""
+    return Floor(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance)

@@ -31,6 +31,7 @@ class Terms(ABC):
     def __init__(self, data: Data) -> None:
         self.rows, self.clusters, self.has_intercept = data.rows, data.clusters, data.fit_intercept
         self.weights = np.ones(len(data.y)) if data.rows.weights is None else data.rows.weights
+        self.owner = np.repeat(np.arange(self.rows.n_clusters), self.rows.sizes)
         self.start = np.zeros((self.rows.n_clusters, self.m))
         """Intercepts from which to start a fit."""
         self.flat: dict[int, Floats] = {}
