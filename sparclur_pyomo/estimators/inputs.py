@@ -1,0 +1,44 @@
+"""scikit-learn's validation of X, without its copies."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import validate_data
+
+from sparclur_pyomo.estimators.schema import Schema, is_named
+
+
+def training_input(model: Any, X: Any, cluster_column: Any) -> tuple[Any, Schema]:
+    """X as a table or a numeric matrix, and its schema. Sets ``n_features_in_`` and ``feature_names_in_``."""
+    is_named(X)
+    checked = _checked(model, X, mixed=cluster_column is not None)
+    validate_data(model, X if hasattr(X, "columns") else checked, skip_check_array=True)
+    header = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
+    return checked, Schema.of(checked, header, cluster_column)
+
+
+def prediction_input(model: Any, X: Any, schema: Schema) -> Any:
+    """X in a form that the schema can read. A table with names needs only the columns in use."""
+    if is_named(X) and schema.header is not None:
+        return X
+    checked = _checked(model, X, mixed=bool(schema.levels or schema.cluster_columns))
+    validate_data(model, X if hasattr(X, "columns") else checked, reset=False, skip_check_array=True)
+    if type(checked) is np.ndarray:
+        assert_all_finite(checked, input_name="X")
+    return pd.DataFrame(checked) if schema.levels else checked
+
+
+def _checked(model: Any, X: Any, *, mixed: bool) -> Any:
+    if isinstance(X, pd.DataFrame):
+        if X.empty:
+            raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}")
+        return X
+    if hasattr(X, "__dask_graph__"):
+        return X
+    if mixed and (isinstance(X, list) or (isinstance(X, np.ndarray) and X.dtype.kind in "OUS")):
+        return pd.DataFrame(X).infer_objects()
+    checked = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=model, input_name="X")
+    # The core reads a memory map in blocks, so it must stay one.
+    return X if isinstance(X, np.memmap) else checked

@@ -1,0 +1,113 @@
+"""A greedy tree whose splits lower the loss of ridge models in the two children."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.design import Design, gather
+from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.splits import Split, SplitTree
+
+_MAX_REGRESSORS = 24
+_BINS = 32
+_BLOCK_ENTRIES = 4e6
+_RIDGE = 1.0
+
+
+def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:
+    """Split on any allowed feature, level by level, leaving a weight of at least ``least`` on each side."""
+    data = replace(sample, y=targets[:, 0]).clustered(None).data(fit_intercept=True).standardised()
+    order = data.rows.order
+    weights, Y = sample.row_weights[order], targets[order].astype(float)
+    data.rows.standardise(Y, centre=True)
+    regressors = allowed if len(allowed) <= _MAX_REGRESSORS else _pursue(data.design, Y, allowed)
+    Z = np.ascontiguousarray(np.column_stack([np.sqrt(weights), data.design.columns(regressors), Y]))
+    scan = _Scan(Z, weights, 1 + len(regressors), least)
+    blocks = np.array_split(
+        allowed, min(len(allowed), int(len(allowed) * len(sample.y) // _BLOCK_ENTRIES) + 1)
+    )
+
+    # Node k has the children 2k and 2k + 1.
+    chosen: dict[int, Split] = {}
+    level = {1: np.arange(len(order))}
+    for _ in range(depth):
+        level = {node: rows for node, rows in level.items() if weights[rows].sum() >= 2 * least}
+        to_beat = {node: scan.unsplit(rows) for node, rows in level.items()}
+        children = {}
+        for block in blocks if level else []:
+            values = gather(sample.matrix, block)[order]
+            for node, rows in level.items():
+                for feature, x in zip(block.tolist(), values[rows].T, strict=True):
+                    loss, threshold = scan.best(rows, x)
+                    if loss < to_beat[node] - scan.noise:
+                        to_beat[node], chosen[node] = loss, Split(feature, threshold)
+                        children[2 * node], children[2 * node + 1] = rows[x <= threshold], rows[x > threshold]
+        level = children
+
+    def assemble(node: int) -> Split | None:
+        if node not in chosen:
+            return None
+        return replace(chosen[node], left=assemble(2 * node), right=assemble(2 * node + 1))
+
+    return SplitTree(assemble(1))
+
+
+class _Scan:
+    """Scores splits from running Gram matrices of the weighted rows ``Z = [1, regressors, targets]``."""
+
+    def __init__(self, Z: Floats, weights: Floats, width: int, least: float) -> None:
+        self.Z, self.weights, self.width, self.least = Z, weights, width, least
+        self.noise = 1e-10 * float(np.square(Z[:, width:]).sum())
+
+    def unsplit(self, rows: Ints) -> float:
+        Z = self.Z[rows]
+        return float(self._losses((Z.T @ Z)[None])[0])
+
+    def best(self, rows: Ints, x: Floats) -> tuple[float, float]:
+        """The least loss over thresholds near the weighted quantiles of x, and its threshold."""
+        order = np.argsort(x)
+        x, rows = x[order], rows[order]
+        below = np.cumsum(self.weights[rows])
+        ends = np.flatnonzero((x[:-1] < x[1:]) & (np.minimum(below, below[-1] - below)[:-1] >= self.least))
+        if not len(ends):
+            return np.inf, 0.0
+        if len(ends) > _BINS:
+            quantiles = np.linspace(below[ends[0]], below[ends[-1]], _BINS)
+            ends = ends[np.unique(np.searchsorted(below[ends], quantiles))]
+        Z = self.Z.take(rows, axis=0)
+        bins = [Z[start:stop] for start, stop in pairwise([0, *(ends + 1).tolist(), len(x)])]
+        running = np.cumsum([part.T @ part for part in bins], axis=0)
+        losses = (
+            self._losses(np.concatenate([running[:-1], running[-1] - running[:-1]]))
+            .reshape(2, -1)
+            .sum(axis=0)
+        )
+        k = int(np.argmax(losses <= losses.min() + self.noise))
+        low, high = x[ends[k]], x[ends[k] + 1]
+        middle = low / 2 + high / 2
+        return float(losses[k]), float(middle if middle < high else low)
+
+    def _losses(self, grams: Floats) -> Floats:
+        """``min ‖Y − b − XW‖² + λ‖W‖²`` for each Gram matrix, which this overwrites."""
+        slopes, targets = np.arange(1, self.width), np.arange(self.width, grams.shape[1])
+        grams[:, slopes, slopes] += _RIDGE
+        # Cholesky leaves the residuals' Gram matrix in the last block. The shift keeps a perfect fit definite.
+        shift = self.noise * 1e8 + 1e-300
+        grams[:, targets, targets] += shift
+        tail = np.linalg.cholesky(grams)[:, self.width :, self.width :]
+        return np.square(tail).sum(axis=(1, 2)) - shift * len(targets)
+
+
+def _pursue(design: Design, Y: Floats, allowed: Ints) -> Ints:
+    """The regressors for a wide X, by orthogonal matching pursuit."""
+    chosen: list[int] = []
+    basis, residual = np.empty((len(Y), 0)), Y
+    for _ in range(_MAX_REGRESSORS):
+        fit = np.square(design.correlate(residual)[0]).sum(axis=1)
+        left = np.setdiff1d(allowed, chosen)
+        chosen.append(int(left[fit[left].argmax()]))
+        basis = np.column_stack([basis, design.columns(np.array(chosen[-1:]))])
+        residual = Y - basis @ np.linalg.solve(basis.T @ basis + _RIDGE * np.eye(len(chosen)), basis.T @ Y)
+    return np.sort(chosen)

@@ -1,0 +1,76 @@
+"""How much the choice of features owes to the particular sample."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import delayed
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.arrays import Ints
+from sparclur_pyomo.core.result import Status
+from sparclur_pyomo.estimators.base import Setting, SparClurBase, require_models
+from sparclur_pyomo.estimators.forms import Leaves
+from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.search import Searched, run, units_of, without_fit
+
+
+def stability(
+    model: Any,
+    X: Any,
+    y: Any,
+    clusters: Any = None,
+    groups: Any = None,
+    n_resamples: int = 100,
+    *,
+    sample_weight: Any = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> pd.Series:
+    """The share of bootstrap resamples in which each column of X is chosen, largest first.
+
+    Rows that share a label in ``groups``, such as one person's, are drawn together. A tree is grown again
+    for each resample. A cross-validated model keeps the settings that it chose on all rows. An uncoordinated
+    model counts a column that any cluster chooses. ``model`` itself is left as it is.
+    """
+    if not isinstance(model, SparClurBase):
+        raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
+    count = checks.count(n_resamples, "n_resamples", least=1)
+    if isinstance(model, Leaves) and clusters is not None:
+        raise ValueError("a tree finds each row's cluster itself: leave clusters out")
+    worker: Any = clone(model)
+    if isinstance(model, Searched) and not hasattr(model, "best_params_"):
+        given = {} if clusters is None else {"clusters": clusters}
+        model = clone(model).fit(X, y, sample_weight=sample_weight, groups=groups, **given)
+    sample = worker._read(X, y, clusters, sample_weight)
+    units = units_of(groups, len(sample.y))
+    seeds = check_random_state(random_state).randint(2**31 - 1, size=count)
+    worker, setting = without_fit(worker), model._setting()
+    tasks = (delayed(_choose)(worker, sample, setting, units, seed) for seed in seeds)
+    chosen, certified = zip(*run(tasks, count, n_jobs, "resamples" if progress else None), strict=True)
+    if not all(certified):
+        message = f"{certified.count(False)} of {count} resamples' fits are not certified optimal"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    schema = sample.schema
+    shares = np.bincount(np.concatenate(chosen), minlength=schema.n_columns) / count
+    table = pd.Series(shares, index=pd.Index(schema.column_names, name="feature"), name="frequency")
+    table = table.drop(table.index[schema.cluster_columns])
+    return table.sort_values(ascending=False, kind="stable")
+
+
+def _choose(
+    model: SparClurBase, sample: Sample, setting: Setting, units: Ints, seed: int
+) -> tuple[Ints, bool]:
+    """The columns chosen on one resample, and whether they are certified."""
+    live = np.unique(units[sample.row_weights > 0])
+    draws = np.bincount(np.random.default_rng(seed).choice(live, len(live)), minlength=len(units))
+    [(part, _)] = model._partitions(sample.repeated(draws[units]), [setting.depth])
+    results = model._solve(model._pose(part, setting.q, setting.gamma)[1])
+    require_models(results)
+    features = np.array([feature for result in results for feature in result.support], dtype=np.intp)
+    return np.unique(sample.schema.source[features]), all(r.status == Status.OPTIMAL for r in results)
