@@ -1,77 +1,164 @@
 """X as the oracles see it: centred, weighted and scaled implicitly."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+import math
+from functools import cached_property
 
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design.panel import Panel
+from sparclur_pyomo.core.design.cache import MAX_ENTRIES, ColumnCache
+from sparclur_pyomo.core.design.matrix import TILE, Matrix
+from sparclur_pyomo.core.design.panel import Panel, packed
+from sparclur_pyomo.core.design.sums import Flaw, Request, first_flaw
+from sparclur_pyomo.core.design.triangles import Rotation, triangle, upper
 from sparclur_pyomo.core.features import Features
 from sparclur_pyomo.core.rows import Rows
 
-
-def as_matrix(X: Any) -> Any:
-    """X as a two-dimensional numeric matrix with a ``shape``."""
-    matrix = np.asarray(X)
-    if matrix.dtype.kind not in "fiub":
-        matrix = matrix.astype(float)
-    if matrix.ndim != 2:
-        raise ValueError(f"X must be two-dimensional, but has shape {matrix.shape}")
-    return matrix
-
-
-def stack_blocks(blocks: Sequence[Any]) -> Any:
-    """One matrix whose rows are those of the blocks in turn."""
-    return np.vstack([as_matrix(block) for block in blocks])
-
-
-def gather(matrix: Any, index: Ints) -> Floats:
-    """A float64 copy of some columns of an `as_matrix` result, in the caller's row order."""
-    return np.array(matrix[:, index], dtype=float)
+SMALL = 2 * TILE
+"""An X of up to this many entries is no larger than a pass's own buffers, and is simply held."""
 
 
 class Design:
     """The matrix with entries ``√ω_i (x_ik − mean_jk) / scale_k``, rows in working order."""
 
-    def __init__(self, matrix: Any, rows: Rows, features: Features, *, centred: bool, probe: Floats) -> None:
+    def __init__(
+        self, matrix: Matrix, rows: Rows, features: Features, *, centred: bool, probe: Floats
+    ) -> None:
         """Check X. ``probe`` is the vector that `correlate` will be asked about first."""
         self.matrix, self.rows, self.centred = matrix, rows, centred
         self.n_columns = matrix.shape[1]
         self.scale = np.ones(self.n_columns)
-        for row, column in np.argwhere(~np.isfinite(matrix))[:1]:
-            kind = "NaN" if np.isnan(matrix[row, column]) else "an infinite value"
-            raise ValueError(f"X contains {kind} at row {row}, column {features.names[column]!r}")
-
-    def _gather(self, index: Ints) -> tuple[Floats, Floats]:
-        values = gather(self.matrix, index)[self.rows.order] / self.scale[index]
-        return values, self.rows.standardise(values, centre=self.centred)
+        self._scaled = False
+        self._cache = ColumnCache(matrix, rows, centred)
+        self._small = matrix.shape[0] * self.n_columns <= SMALL
+        self._known: list[tuple[Floats, Floats]] = []
+        """The probe and the latest other vector, each with its unscaled product."""
+        if self._small:
+            index = np.arange(self.n_columns)
+            raw = matrix.gather(index)
+            _refuse(first_flaw(raw), features)
+            self._cache.held = self._cache.prepare(index, raw)
+        else:
+            self._check_room(1)
+            sums = matrix.summarise(self._request(probe[:, None], check=True))
+            _refuse(sums.flaw, features)
+            self._known.append((probe.copy(), sums.products[: rows.n_clusters, 0]))
 
     def columns(self, index: Ints) -> Floats:
         """Some columns, n × k."""
-        return self._gather(index)[0]
+        values = self._cache.get(index).values
+        if self._scaled:
+            values /= self.scale[index]
+        return values
 
     def means(self, index: Ints) -> Floats:
         """What centring took from some columns, J × k, after scaling; zeros if there is no centring."""
-        return self._gather(index)[1]
+        return self._cache.get(index).means / self.scale[index]
 
     def correlate(self, alpha: Floats) -> Floats:
         """``X_jᵀ alpha_j`` for each cluster: J × p for a vector, J × p × K for an n × K matrix."""
-        return self.rows.products(self.columns(np.arange(self.n_columns)), alpha)
+        scale = self.scale if alpha.ndim == 1 else self.scale[:, None]
+        if self._small:
+            return self.rows.products(self._cache.held.values, alpha) / scale
+        for vector, product in tuple(self._known):
+            if np.array_equal(vector, alpha):
+                return product / scale
+        vectors = alpha.reshape(len(alpha), -1)
+        self._check_room(vectors.shape[1])
+        products = self.matrix.summarise(self._request(vectors)).products[: self.rows.n_clusters]
+        product = products[:, 0] if alpha.ndim == 1 else products.transpose(0, 2, 1)
+        self._known[1:] = [(alpha.copy(), product)]
+        return product / scale
 
     def deviations(self) -> Floats:
         """Each column's pooled, weighted within-cluster standard deviation; exactly 0 if it is constant."""
-        values = gather(self.matrix, np.arange(self.n_columns))[self.rows.order]
-        self.rows.standardise(values, centre=True)
-        return np.sqrt((values**2).sum(axis=0) / self.rows.totals.sum())
+        totals = self.rows.totals
+        if self._small:
+            values = self._cache.held.values
+            if not self.centred:
+                values = self.matrix.gather(np.arange(self.n_columns))[self.rows.order]
+                self.rows.standardise(values, centre=True)
+            return np.sqrt(np.einsum("nk,nk->k", values, values) / totals.sum())
+        weights = self._weights
+        sums = self.matrix.summarise(
+            Request(self._codes, weights, weights[None], anchored=True, squares=True)
+        )
+        assert sums.squares is not None
+        spread = np.zeros(self.n_columns)
+        for total, first, second in zip(totals, sums.products[:, 0], sums.squares, strict=False):
+            spread += np.maximum(second - first * (first / total), 0.0)
+        return np.sqrt(spread / totals.sum())
 
     def rescaled(self, scale: Floats) -> "Design":
         """The same X with its columns divided by ``scale``."""
         other = copy.copy(self)
-        other.scale = scale
+        other.scale, other._scaled = scale, True
         return other
 
     def compress(self, index: Ints, target: Floats) -> tuple[Panel, Floats]:
-        """Rotate each cluster's ``[columns, target]`` into at most k + 1 rows. Every residual keeps its norm."""
-        return Panel(self.columns(index), self.rows).compress(np.arange(len(index)), target)
+        """Rotate each cluster's ``[columns, target]`` into at most k + 1 rows. Residuals keep their norms."""
+        if len(index) <= self._cache.capacity:
+            return Panel(self.columns(index), self.rows).compress(np.arange(len(index)), target)
+        anchors = np.zeros((self.rows.n_clusters, len(index)))
+        if self.centred:
+            anchors = self.matrix.entries(self.rows.order[self.rows.starts[:-1]], index)
+        rotation = Rotation(self._codes, np.sqrt(self._weights), self._scatter(target), anchors)
+        factors = self.matrix.rotate(index, rotation)
+        return packed([self._finish(factors.pop(j), index) for j in range(self.rows.n_clusters)])
+
+    def _finish(self, factor: Floats, index: Ints) -> Floats:
+        """Turn a factor of ``[√ω, columns, target]`` into one of the design's ``[columns, target]``."""
+        if self.centred:
+            # Once it is triangular, the first row holds all that the columns have along √ω.
+            factor = upper(factor)
+            factor[0, 1:-1] = 0.0
+        factor[:, 1:-1] /= self.scale[index]
+        return triangle(factor[:, 1:])
+
+    def _request(self, alpha: Floats, *, check: bool = False) -> Request:
+        """Centring is a symmetric projection, so it can be applied to n × K vectors instead of to X."""
+        weights = self.rows.weights
+        if weights is not None:
+            alpha = alpha * np.sqrt(weights)[:, None]
+        if self.centred:
+            excess = self.rows.repeat(self.rows.sums(alpha) / self.rows.totals[:, None])
+            alpha = alpha - (excess if weights is None else excess * weights[:, None])
+        vectors = np.ascontiguousarray(self._scatter(alpha).T)
+        return Request(self._codes, self._weights, vectors, anchored=self.centred, check=check)
+
+    def _scatter(self, values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+        """Put working rows back in the caller's order."""
+        whole = np.full((self.matrix.shape[0], *values.shape[1:]), fill, dtype=values.dtype)
+        whole[self.rows.order] = values
+        return whole
+
+    @cached_property
+    def _codes(self) -> Ints:
+        """Rows of zero weight form a last cluster of their own, so that they too are checked."""
+        return self._scatter(
+            np.repeat(np.arange(self.rows.n_clusters), self.rows.sizes), self.rows.n_clusters
+        )
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return self._scatter(
+            np.ones(len(self.rows.order)) if self.rows.weights is None else self.rows.weights
+        )
+
+    def _check_room(self, n_vectors: int) -> None:
+        entries = float(self.rows.n_clusters) * self.n_columns * n_vectors
+        if entries > MAX_ENTRIES:
+            raise ValueError(
+                f"{self.rows.n_clusters:,} clusters of {self.n_columns:,} columns need {8e-9 * entries:.1f} GB "
+                "for each table of coefficients or correlations: merge clusters, or drop columns"
+            )
+
+
+def _refuse(flaw: Flaw | None, features: Features) -> None:
+    if flaw is None:
+        return
+    where = f"at row {flaw.row}, column {features.names[flaw.column]!r}"
+    if math.isfinite(flaw.value):
+        raise ValueError(f"X contains {flaw.value:g} {where}, which is too large to square: rescale it")
+    raise ValueError(f"X contains {'NaN' if math.isnan(flaw.value) else 'an infinite value'} {where}")

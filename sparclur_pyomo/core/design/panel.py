@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.design.triangles import triangle
 from sparclur_pyomo.core.rows import Rows
 
 
@@ -23,10 +23,12 @@ class Panel:
 
     def compress(self, index: Ints, target: Floats) -> tuple["Panel", Floats]:
         """Rotate each cluster's ``[columns, target]`` into at most k + 1 rows. Residuals keep their norms."""
-        blocks = []
-        for rows in self.rows.slices:
-            checkpoint()
-            block = np.column_stack([self.matrix[rows, index], target[rows]])
-            blocks.append(np.linalg.qr(block, mode="r") if len(block) > block.shape[1] else block)
-        packed = np.vstack(blocks)
-        return Panel(packed[:, :-1], Rows.of_sizes([len(block) for block in blocks])), packed[:, -1].copy()
+        return packed(
+            [triangle(np.column_stack([self.matrix[rows, index], target[rows]])) for rows in self.rows.slices]
+        )
+
+
+def packed(blocks: list[Floats]) -> tuple[Panel, Floats]:
+    """The panel and the target of one ``[columns, target]`` block a cluster."""
+    whole = np.vstack(blocks)
+    return Panel(whole[:, :-1], Rows.of_sizes([len(block) for block in blocks])), whole[:, -1].copy()

@@ -1,0 +1,74 @@
+"""The columns in use, kept so that X is not read again for each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.design.matrix import TILE, Matrix
+from sparclur_pyomo.core.rows import Rows
+
+MAX_ENTRIES = 2.5e8
+"""No single dense array is built beyond this size, 2 GB."""
+
+_CACHED_ENTRIES = 3e7
+_CACHED_SHARE = 0.02
+
+
+class Columns(NamedTuple):
+    """Sorted columns: centred, weighted and in working order, but not scaled."""
+
+    positions: Ints
+    values: Floats
+    means: Floats
+
+    def take(self, index: Ints) -> "Columns":
+        at = np.searchsorted(self.positions, index)
+        return Columns(index, self.values[:, at], self.means[:, at])
+
+
+class ColumnCache:
+    def __init__(self, matrix: Matrix, rows: Rows, centred: bool) -> None:
+        self.matrix, self.rows, self.centred = matrix, rows, centred
+        n_rows, n_columns = matrix.shape
+        share = _CACHED_ENTRIES if matrix.costly else min(_CACHED_SHARE * n_rows * n_columns, _CACHED_ENTRIES)
+        self.capacity = int(max(share, 2 * TILE) // n_rows)
+        """In columns."""
+        self.held = self.prepare(np.empty(0, np.intp), np.empty((n_rows, 0)))
+
+    def prepare(self, index: Ints, raw: Floats) -> Columns:
+        """Order, centre and weight gathered values."""
+        values = raw.T.take(self.rows.order, axis=1).T
+        return Columns(index, values, self.rows.standardise(values, centre=self.centred))
+
+    def get(self, index: Ints) -> Columns:
+        """A copy of some columns, in the order asked for."""
+        # Threads may share a cache, so what it holds is read once and replaced whole.
+        held = self.held
+        if len(held.positions) == self.matrix.shape[1]:
+            return held.take(index)
+        missing = np.setdiff1d(index, held.positions)
+        if len(missing):
+            if float(len(index)) * self.matrix.shape[0] > MAX_ENTRIES:
+                raise ValueError(
+                    f"{len(index):,} columns of X's {self.matrix.shape[0]:,} rows would take "
+                    f"{8e-9 * len(index) * self.matrix.shape[0]:.1f} GB at once: use fewer features or rows"
+                )
+            if len(held.positions) + len(missing) > self.capacity:
+                held = held.take(np.intersect1d(index, held.positions))
+            held = _joined(held, self.prepare(missing, self.matrix.gather(missing)))
+            if len(held.positions) <= self.capacity:
+                self.held = held
+        return held.take(index)
+
+
+def _joined(old: Columns, new: Columns) -> Columns:
+    if not len(old.positions):
+        return new
+    positions = np.union1d(old.positions, new.positions)
+    values = np.empty((len(old.values), len(positions)), order="F")
+    means = np.empty((len(old.means), len(positions)))
+    for part in old, new:
+        at = np.searchsorted(positions, part.positions)
+        values[:, at], means[:, at] = part.values, part.means
+    return Columns(positions, values, means)

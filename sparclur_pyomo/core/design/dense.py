@@ -1,0 +1,140 @@
+"""NumPy arrays of any order, stride and real type, in memory or mapped from a file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.design.matrix import EVERYTHING, TILE, Matrix, spans
+from sparclur_pyomo.core.design.sums import ALARM, Flaw, Request, Sums, first_flaw
+
+_MAX_MASKED = 16
+"""Up to this many clusters times vectors, multiplying by zeros costs less than sorting rows."""
+
+
+class Dense(Matrix):
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.shape = array.shape[0], array.shape[1]
+        self.by_columns = abs(array.strides[0]) < abs(array.strides[1])
+        self.native = (
+            array.dtype == np.float64 and array.flags.aligned and min(array.strides) == array.itemsize
+        )
+        """Whether BLAS can read rectangles of it in place."""
+
+    def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
+        array = self.array[rows]
+        values = np.empty((len(array), len(index)), order="F")
+        for slab in spans(len(array), TILE // 4 // max(len(index), 1)):
+            values[slab] = array[slab, index]
+        return values
+
+    def entries(self, rows: Ints, index: Ints) -> Floats:
+        return self.array[np.ix_(rows, index)].astype(float)
+
+    def summarise(self, request: Request) -> Sums:
+        # A flaw spoils the sums, and is reported in their place.
+        with np.errstate(all="ignore"):
+            sums, watch = Sums.zeros(request, self.shape[1]), np.zeros(self.shape[1])
+            if sums.anchors is None:
+                self._sum_raw(request, sums, watch)
+            else:
+                self._sum_anchored(request, sums, watch)
+            sums.flaw = self._search(np.flatnonzero(~(np.abs(watch) < ALARM)))
+        return sums
+
+    def _sum_anchored(self, request: Request, sums: Sums, watch: Floats) -> None:
+        assert sums.anchors is not None
+        anchors, sample = sums.anchors, request.sample
+        anchors[:] = self.array[request.firsts]
+        spread = np.zeros(self.shape[1])
+        for row in sample:
+            spread += request.weights[row] * (self.array[row] - anchors[request.local[row]]) ** 2
+        delicate = request.delicate(request.cluster_weights @ anchors**2, spread)
+        if request.squares or len(delicate) > self.shape[1] / 16:
+            self._sum_sorted(request, sums, watch, anchors)
+            return
+        self._sum_raw(request, sums, watch)
+        sums.products -= request.totals[:, :, None] * anchors[:, None, :]
+        sum_exactly(self, request, sums, delicate)
+
+    def _sum_raw(self, request: Request, sums: Sums, watch: Floats) -> None:
+        runs = np.count_nonzero(np.diff(request.codes)) + 1
+        if runs > len(request.clusters) and request.totals.size <= _MAX_MASKED:
+            self._sum_masked(request, sums, watch)
+        else:
+            self._sum_sorted(request, sums, watch, None)
+
+    def _sum_masked(self, request: Request, sums: Sums, watch: Floats) -> None:
+        """Read interleaved clusters in storage order, with one vector for each that is zero elsewhere."""
+        n_columns, size = self.shape[1], request.totals.size
+        entries = 64 * TILE if self.native else TILE
+        height = min(self.shape[0], TILE // 16, entries // (16 if self.by_columns else min(n_columns, 2**12)))
+        flat = sums.products.reshape(size, n_columns)
+        for rows in spans(self.shape[0], height):
+            members = request.local[rows] == np.arange(len(request.clusters))[:, None]
+            masked = (members[:, None, :] * request.vectors[:, rows]).reshape(size, -1)
+            if request.check:
+                masked = np.vstack([masked, request.sentinel[rows]])
+            for strip in spans(n_columns, entries // height):
+                product = masked @ self._tile(rows, strip)
+                flat[:, strip] += product[:size]
+                if request.check:
+                    watch[strip] += product[size]
+
+    def _sum_sorted(self, request: Request, sums: Sums, watch: Floats, anchors: Floats | None) -> None:
+        """Read cluster by cluster, in tiles that stay in the cache while every sum is taken."""
+        n_rows, n_columns = self.shape
+        width = min(n_columns, max(8 * TILE // n_rows, 8) if self.by_columns else TILE // 8)
+        # Tiles that are only viewed take no memory, and BLAS spreads larger ones over its threads.
+        viewed = (4 if request.check else 64) * TILE if self.native and anchors is None else TILE
+        pieces = list(_pieces(request, viewed // width, TILE // width))
+        for strip in spans(n_columns, width):
+            for span in spans(len(pieces), 1):
+                cluster, rows = pieces[span.start]
+                tile = self._tile(rows, strip)
+                if request.check:
+                    watch[strip] += request.sentinel[rows] @ tile
+                if anchors is not None:
+                    tile = tile - anchors[cluster, strip]
+                sums.products[cluster, :, strip] += request.vectors[:, rows] @ tile
+                if sums.squares is not None:
+                    sums.squares[cluster, strip] += request.weights[rows] @ np.square(tile, out=tile)
+
+    def _tile(self, rows: Any, strip: slice) -> Floats:
+        tile = self.array[rows, strip]
+        return tile.astype(float, copy=not self.native and isinstance(rows, slice))
+
+    def _search(self, suspects: Ints) -> Flaw | None:
+        if len(suspects):
+            for rows in spans(self.shape[0], TILE // len(suspects)):
+                if flaw := first_flaw(self.gather(suspects, rows)):
+                    return Flaw(rows.start + flaw.row, int(suspects[flaw.column]), flaw.value)
+        return None
+
+
+def sum_exactly(matrix: Matrix, request: Request, sums: Sums, columns: Ints) -> None:
+    """Sum some columns again, taking the anchor from every entry first."""
+    unchecked = replace(request, check=False)
+    for strip in spans(len(columns), TILE // matrix.shape[0]):
+        part = Dense(matrix.gather(columns[strip]))
+        exact = Sums.zeros(request, part.shape[1])
+        assert exact.anchors is not None
+        exact.anchors[:] = part.array[request.firsts]
+        part._sum_sorted(unchecked, exact, np.empty(0), exact.anchors)
+        sums.overwrite(columns[strip], exact)
+
+
+def _pieces(request: Request, run_height: int, height: int) -> Iterator[tuple[int, slice | Ints]]:
+    """Each cluster's rows a few at a time: as slices, which copy nothing, where they are consecutive."""
+    for cluster, members in enumerate(request.rows.slices):
+        rows = request.rows.order[members]
+        first, stop = int(rows[0]), int(rows[-1]) + 1
+        if stop - first == len(rows):
+            for start in range(first, stop, max(run_height, 1)):
+                yield cluster, slice(start, min(start + max(run_height, 1), stop))
+        else:
+            for start in range(0, len(rows), max(height, 1)):
+                yield cluster, rows[start : start + max(height, 1)]
