@@ -11,12 +11,16 @@ from sparclur_pyomo.master.solvers.shell import NUMBER, ShellSolver, Verdict, la
 PRUNING = 1e-7
 """GLPK prunes a node whose bound is this close to the incumbent, relative to 1 + |incumbent|."""
 
+# Scaling, which the presolvers imply, magnifies a cut's small coefficients until the primal simplex
+# calls a feasible master infeasible. The dual simplex starts from a feasible basis.
+STEADY = dict.fromkeys(["nointopt", "nopresol", "noscale", "dual"], "")
+
 
 class GlpkSolver(ShellSolver):
     name = "glpk"
 
     def _settings(self, seconds: float, rel_gap: float) -> dict[str, Any]:
-        settings: dict[str, Any] = {"mipgap": rel_gap}
+        settings: dict[str, Any] = {"mipgap": rel_gap, **STEADY}
         if seconds < 1e6:
             settings["tmlim"] = max(round(seconds), 1)  # Whole seconds only.
         return settings

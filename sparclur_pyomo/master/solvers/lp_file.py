@@ -14,6 +14,10 @@ from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.master.solvers.reading import Ledger, active, limits, not_linear, read_linear_row
 
+RESOLUTION = 1e-7
+"""GLPK and CBC cannot resolve less than this part of a row's largest coefficient. Asked to, they call
+feasible masters infeasible and prune optima, so the rows that bound the objective are relaxed by as much."""
+
 
 class LpFile:
     """Column k is named ``x{k}``. A last one, ``one``, carries the objective's constant."""
@@ -31,6 +35,7 @@ class LpFile:
         if terms.nonlinear_expr is not None:
             raise not_linear(objective, solver)
         self._costs = dict(zip(map(self._name, terms.linear_vars), terms.linear_coefs, strict=True))
+        self._continuous_costs = {id(v) for v in terms.linear_vars if v.is_continuous()}
         self._constant = float(terms.constant)
         self.update(model)
 
@@ -40,6 +45,9 @@ class LpFile:
             del self._rows[constraint]
         for constraint in came:
             row = read_linear_row(constraint, self._solver)
+            if not self._continuous_costs.isdisjoint(map(id, row.variables)):
+                blur = RESOLUTION * float(np.abs(row.coefficients).max())
+                row = row.relaxed(blur, blur)
             body = _sum(row.coefficients.tolist(), map(self._name, row.variables)) or "+0 one\n"
             sides = [("=", row.lower)] if row.lower == row.upper else [(">=", row.lower), ("<=", row.upper)]
             self._rows[constraint] = [

@@ -30,6 +30,22 @@ class LinearRow:
     lower: float
     upper: float
 
+    def relaxed(self, tiny: float, slack: float = 0.0) -> "LinearRow":
+        """Without the binaries' coefficients up to `tiny` in size, and with `slack` more on each side.
+
+        The sides widen by what the dropped terms could add, so no solution is lost.
+        """
+        variables, coefficients = self.variables, self.coefficients
+        small = [k for k in np.flatnonzero(np.abs(coefficients) <= tiny) if variables[k].is_binary()]
+        dropped = coefficients[small]
+        if small:
+            kept = np.delete(np.arange(len(variables)), small)
+            variables, coefficients = [variables[k] for k in kept], coefficients[kept]
+        lower = self.lower - float(dropped[dropped > 0].sum()) - slack
+        return LinearRow(
+            variables, coefficients, lower, self.upper - float(dropped[dropped < 0].sum()) + slack
+        )
+
 
 def read_row(constraint: Any) -> LinearRow | None:
     """A constraint in the form that is safe to give a solver, or None if it is not linear."""
@@ -49,14 +65,7 @@ def read_row(constraint: Any) -> LinearRow | None:
     if 0 < largest < 1e-2:
         # Feasibility tolerances are absolute: a row in tiny units would hold at any point.
         coefficients, sides = coefficients / largest, sides / largest
-    tiny = [k for k in np.flatnonzero(np.abs(coefficients) <= TINY) if variables[k].is_binary()]
-    if tiny:
-        # Widening the sides by what the dropped terms could add loses no solution.
-        dropped = coefficients[tiny]
-        sides -= dropped[dropped > 0].sum(), dropped[dropped < 0].sum()
-        kept = np.delete(np.arange(len(variables)), tiny)
-        variables, coefficients = [variables[k] for k in kept], coefficients[kept]
-    return LinearRow(variables, coefficients, *sides.tolist())
+    return LinearRow(variables, coefficients, *sides.tolist()).relaxed(TINY)
 
 
 def read_linear_row(constraint: Any, solver: str) -> LinearRow:

@@ -6,7 +6,14 @@ SAFE: dict[str, dict[str, Any]] = {
     # The absolute gaps and increments count as zero only beside a large objective. Beside a small
     # one they prune the optimum, and the bound comes out too high.
     "highs": {"mip_abs_gap": 0.0, "mip_feasibility_tolerance": 1e-9},
-    "cbc": {"increment": 0, "allowableGap": 0},
+    "cbc": {
+        "increment": 0,
+        "allowableGap": 0,
+        "integerTolerance": 1e-9,
+        "primalTolerance": 1e-9,
+        "dualTolerance": 1e-9,
+        "scaling": "off",
+    },
     "glpk": {},
     # SCIP hangs, past its time limit, once its log fills a pipe.
     "scip": {"display/verblevel": 0},
