@@ -81,7 +81,6 @@ def logic_rules(problem: Problem, upper_bound: float | None = None, *, screening
     search.evaluate(search.whole, root.smallest)
     reduction = Reduction(search, Presolve(), screening=checks.flag(screening, "screening"))
     reduction.run()
-    reduction.note_root()
     if search.done and search.incumbent > search.cutoff:
         raise ValueError(f"upper_bound is {upper_bound:.8g}, but no support has an objective that low")
     node = reduction.node

@@ -47,6 +47,9 @@ class Run:
         )
         self.warm_start = self._read_warm_start(options.warm_start)
         self.presolve = Presolve()
+        self.reduction = Reduction(
+            self.search, self.presolve, screening=options.screening, strong=options.cuts != "tangent"
+        )
         self.solver: str | None = None
         self.master: Any = None
         self.iterations = self.nodes = 0
@@ -65,13 +68,8 @@ class Run:
     @contextmanager
     def presolving(self) -> Iterator[Reduction]:
         started = time.perf_counter()
-        options = self.options
-        reduction = Reduction(
-            self.search, self.presolve, screening=options.screening, strong=options.cuts != "tangent"
-        )
         try:
-            yield reduction
-            reduction.note_root()
+            yield self.reduction
         finally:
             self.presolve.time += time.perf_counter() - started
         self.record()

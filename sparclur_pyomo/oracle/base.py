@@ -97,6 +97,10 @@ class Oracle(ABC):
         value = cut.a - cut.delta[allowed].sum()
         return Floor(value, cut.delta, cut.delta)
 
+    def floor_against(self, allowed: Mask, free: Mask, enough: float) -> Floor:
+        """`floor`, which may leave out all drop costs but those of free features that reach ``enough``."""
+        return self.floor(allowed)
+
     def gains(self, support: Support) -> tuple[float, Floats]:
         """c at a support, and an estimate of how far each other feature would lower it.
 

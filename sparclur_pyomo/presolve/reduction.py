@@ -45,6 +45,11 @@ class Reduction:
     def run(self, warm_start: Support | None = None) -> None:
         """The whole presolve. It stops as soon as the incumbent is proved."""
         self.begin(warm_start)
+        self.deepen()
+
+    def deepen(self) -> None:
+        """The dear part: restarts, the relaxation and screening."""
+        self.report.root_gap = math.nan
         if not self.search.done:
             self.improve(restarts=3)
             self.relax()
@@ -55,6 +60,7 @@ class Reduction:
                 heuristics.descend(self.search, self.sub, rounded(self.s, self.sub.node))
             self.note_root()
             self.tighten()
+        self.note_root()
 
     def begin(self, warm_start: Support | None = None) -> None:
         """The cheap part: a first incumbent, the cut at it, and the fastest oracle for what is left."""

@@ -1,14 +1,66 @@
-"""The built-in branch and bound."""
+"""The built-in branch and bound. It tries a cheap search first, and a full presolve only if that is not enough."""
 
+import threading
+from typing import TYPE_CHECKING
+
+from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.methods.branch_and_bound.generic import generic_tree
 from sparclur_pyomo.methods.run import Run
+from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
+from sparclur_pyomo.oracle.gram import GramOracle
+from sparclur_pyomo.presolve.reduction import Reduction
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.methods.branch_and_bound.lanes import Tree
+
+_FIRST_TRY = 40_000_000
+_FIRST_TRY_COLUMNS = 128
+"""With a Gram matrix wider than this, the root relaxation is cheaper than a first try."""
+_LOADING_SECONDS, _COMPILING_SECONDS = 1.5, 30.0
 
 
 def branch_and_bound(run: Run) -> None:
     with run.guarded():
         run.start()
         with run.presolving() as reduction:
-            reduction.run(run.warm_start)
+            reduction.begin(run.warm_start)
         run.report(force=True)
-        generic_tree(run, reduction)
+        oracle = reduction.sub.oracle
+        gram = oracle.gram if isinstance(oracle, GramOracle) else None
+        if not run.over and (gram is None or gram.shape[1] <= _FIRST_TRY_COLUMNS):
+            tree = _plant(run, reduction, with_diagonal=False)
+            if tree is not None:
+                tree.grow(_FIRST_TRY + (0 if gram is None else 3 * gram.size * gram.shape[1]))
+        if not run.over:
+            with run.presolving():
+                reduction.deepen()
+        if not run.over:
+            tree = _plant(run, reduction, with_diagonal=True)
+            generic_tree(run, reduction) if tree is None else tree.grow()
+    run.reduction.note_root()
     run.finish()
+
+
+def _plant(run: Run, reduction: Reduction, *, with_diagonal: bool) -> "Tree | None":
+    """A tree on a compiled kernel; None if there is no kernel for this problem, or no time to compile it."""
+    if not isinstance(reduction.sub.oracle, CapacitanceOracle):
+        return None
+    from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine  # numba is slow to import.
+    from sparclur_pyomo.methods.branch_and_bound.lanes import Tree
+
+    engine = choose_engine(reduction.sub, run.search.incumbent, with_diagonal=with_diagonal)
+    if engine is None:
+        return None
+    tree = Tree(run, engine)
+    if not engine.kernel.signatures:
+        # The compiler cannot be stopped, so it gets a thread, and the time limit and Ctrl-C keep this one.
+        compiler = threading.Thread(target=tree.lanes[0].step, args=(0.0, 0))
+        compiler.start()
+        hurried = run.clock.limit < _COMPILING_SECONDS
+        give_up_at = run.clock.elapsed + min(_LOADING_SECONDS, run.clock.limit / 4)
+        while compiler.is_alive():
+            if hurried and run.clock.elapsed > give_up_at:
+                return None
+            checkpoint()
+            compiler.join(0.02)
+    return tree

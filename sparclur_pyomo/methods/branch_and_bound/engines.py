@@ -1,0 +1,150 @@
+"""Lays a subproblem out for the kernel that suits it."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import EPS, Floats
+from sparclur_pyomo.core.design import Panel
+from sparclur_pyomo.methods.branch_and_bound import tall, updates, wide
+from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
+from sparclur_pyomo.oracle.gram import GramOracle
+from sparclur_pyomo.presolve.search import Subproblem
+
+_MAX_LANE_BYTES = 1e9
+_MAX_MARGIN = 1e-3
+"""The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
+_ENUMERABLE = 1e8
+
+
+class Engine(ABC):
+    """A kernel, with the read-only data that all lanes share."""
+
+    kernel: Any
+    data: Any
+    load_work: float
+    """What it costs to start on a node from scratch, in the kernel's units of about a nanosecond."""
+
+    def __init__(self, sub: Subproblem, depth: int) -> None:
+        self.sub, self.depth = sub, depth
+
+    @abstractmethod
+    def new_levels(self) -> Any:
+        """One lane's working memory."""
+
+    @abstractmethod
+    def reset(self, levels: Any) -> None:
+        """Put the root's matrices or weights on level 0."""
+
+
+def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> Engine | None:
+    """None where neither kernel applies: other losses, X too large to hold, or hopeless conditioning."""
+    oracle, node = sub.oracle, sub.node
+    if not isinstance(oracle, CapacitanceOracle) or not isinstance(oracle.design, Panel):
+        return None
+    depth = node.places + 2
+    if isinstance(oracle, GramOracle):
+        supports = math.comb(int(np.count_nonzero(node.free)), node.places) * oracle.rows.n_clusters
+        enumerable = not node.mu and supports < _ENUMERABLE
+        if (oracle.tall or enumerable) and 16 * depth * oracle.gram.size < _MAX_LANE_BYTES:
+            engine = TallEngine(sub, oracle, depth, with_diagonal)
+            return engine if engine.data.margin <= _MAX_MARGIN * incumbent else None
+    atoms = oracle.rows.n_clusters * oracle.design.n_columns
+    if math.isinf(oracle.gamma) or 17 * depth * atoms > 8 * _MAX_LANE_BYTES:
+        return None
+    return WideEngine(sub, oracle, oracle.design, depth)
+
+
+class TallEngine(Engine):
+    kernel = staticmethod(tall.search_tall)
+
+    def __init__(self, sub: Subproblem, oracle: GramOracle, depth: int, with_diagonal: bool) -> None:
+        super().__init__(sub, depth)
+        squares = oracle.ridged.diagonal(axis1=1, axis2=2)
+        unit = 1 / np.sqrt(squares)
+        Q, h = oracle.ridged * unit[:, :, None] * unit[:, None, :], oracle.moments * unit
+        totals, p = oracle.rows.sums(oracle.y**2), Q.shape[1]
+        try:
+            factor = np.linalg.inv(np.linalg.cholesky(Q))
+        except np.linalg.LinAlgError:
+            factor = np.full_like(Q, 1e30)
+        H, z = factor.transpose(0, 2, 1) @ factor, factor @ h[:, :, None]
+        w = (factor.transpose(0, 2, 1) @ z)[:, :, 0]
+        self._root = (Q, h, totals.sum() / 2), (H, w, (totals.sum() - (z * z).sum()) / 2)
+        # No node is more than p updates from the root, and each loses a share ε·κ at worst. The diagonal cut
+        # divides errors by √D, which costs √κ more.
+        condition = H.trace(axis1=1, axis2=2)
+        margin = EPS * float((condition * (8 * p + np.sqrt(condition))) @ totals)
+        D = oracle.diagonal if with_diagonal else None
+        if D is None and math.isfinite(oracle.gamma):
+            D = np.full_like(h, 1 / oracle.gamma)
+        D = np.zeros((0, p)) if D is None else np.ascontiguousarray(D / squares)
+        self.data = tall.Tall(oracle.grouping.owner.astype(np.int64), D, not oracle.grouping.trivial, margin)
+        self.load_work = Q.size * p / 4
+
+    def new_levels(self) -> updates.Levels:
+        shape = (self.depth, *self._root[0][0].shape)
+        chosen, allowed = (
+            updates.Side(np.empty(shape), np.empty(shape[:-1]), np.empty(self.depth)) for _ in "ab"
+        )
+        p = shape[-1]
+        columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
+        return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
+
+    def reset(self, levels: updates.Levels) -> None:
+        for side, root in zip((levels.chosen, levels.allowed), self._root, strict=True):
+            side.matrix[0], side.vector[0], side.value[0] = root
+        levels.count[0] = levels.columns.shape[1]
+        levels.columns[0] = np.arange(levels.count[0])
+
+
+class WideEngine(Engine):
+    kernel = staticmethod(wide.search_wide)
+
+    def __init__(self, sub: Subproblem, oracle: CapacitanceOracle, panel: Panel, depth: int) -> None:
+        super().__init__(sub, depth)
+        grouping, rows, y = oracle.grouping, oracle.rows, np.ascontiguousarray(oracle.y)
+        first_column = np.concatenate([[0], np.cumsum(np.bincount(grouping.owner))])
+        columns = panel.matrix.T
+        if not grouping.trivial:
+            columns = columns[np.argsort(grouping.owner, kind="stable")]
+            for feature in np.flatnonzero(np.diff(first_column) > 1):
+                for cluster in rows.slices:
+                    _orthogonalise(columns[first_column[feature] : first_column[feature + 1], cluster])
+        spans = np.empty((len(columns), rows.n_clusters, 3), np.int64)
+        spans[..., 0], spans[..., 1], spans[..., 2] = (
+            np.arange(len(columns))[:, None],
+            rows.starts[:-1],
+            rows.starts[1:],
+        )
+        norms = oracle.gamma * np.add.reduceat(columns * columns, rows.starts[:-1], axis=1).ravel()
+        # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
+        margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(depth * norms.max()))
+        first_atom = (first_column * rows.n_clusters).astype(np.int64)
+        self.data = wide.Wide(
+            np.ascontiguousarray(columns), y, first_atom, spans.reshape(-1, 3), norms, oracle.gamma, margin
+        )
+        self.load_work = 10.0 * columns.size
+
+    def new_levels(self) -> wide.Levels:
+        atoms, size, depth = len(self.data.norms), len(self.sub.features), self.depth
+        return wide.Levels(
+            w=np.empty((depth, atoms)),
+            s=np.empty((depth, size)),
+            residual=np.empty((depth, len(self.data.y))),
+            price=np.empty(depth),
+            active=np.zeros(size, np.int64),
+            z=np.zeros(atoms),
+        )
+
+    def reset(self, levels: wide.Levels) -> None:
+        levels.w[0], levels.s[0], levels.residual[0], levels.price[0] = 0.0, 0.0, self.data.y, 0.0
+
+
+def _orthogonalise(block: Floats) -> None:
+    """Rotate a group's columns in one cluster, here rows, to be orthogonal. The ridge does not notice."""
+    _, values, directions = np.linalg.svd(block, full_matrices=False)
+    block[:] = 0.0
+    block[: len(values)] = values[:, None] * directions

@@ -1,0 +1,154 @@
+"""The explicit stack that both kernels search, and what a cut says about its top node."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from sparclur_pyomo.core.arrays import Floats
+
+OUT, IN, FREE = 0, 1, 2
+
+# The kernels allocate nothing, so they can do without reference counts, which threads would fight over.
+kernel = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}, _nrt=False
+)
+
+
+class Rules(NamedTuple):
+    """What is being searched for."""
+
+    q: int
+    mu: float
+    screening: bool
+    pair_rules: bool
+
+
+class Stack(NamedTuple):
+    """Level d holds an open node. Branching turns it into its exclude child, under its include child."""
+
+    states: Any
+    """Levels × features, each OUT, IN or FREE."""
+    bounds: Floats
+    top: Any
+    """One integer: the highest open level, or −1."""
+    nodes: Any
+    """One integer."""
+    found: Any
+    """A mask of the support that a kernel wants evaluated."""
+    free: Any
+    """Scratch: the top node's free features."""
+    delta: Floats
+    """Scratch: a cut's δ, by feature."""
+    ranked: Floats
+    """Scratch: the largest of some values, falling."""
+
+
+def new_stack(levels: int, size: int) -> Stack:
+    return Stack(
+        states=np.empty((levels, size), np.int8),
+        bounds=np.zeros(levels),
+        top=np.full(1, -1, np.int64),
+        nodes=np.zeros(1, np.int64),
+        found=np.zeros(size, np.bool_),
+        free=np.zeros(size, np.int64),
+        delta=np.zeros(size),
+        ranked=np.zeros(size + 2),
+    )
+
+
+@kernel
+def survey(stack: Stack, state: Any, rules: Rules) -> tuple[int, int]:
+    """List the free features, and count them and the chosen ones. Decides the rest where no choice is left."""
+    n_free = n_ones = 0
+    for feature in range(len(state)):
+        if state[feature] == FREE:
+            stack.free[n_free] = feature
+            n_free += 1
+        n_ones += state[feature] == IN
+    take_all = rules.mu == 0 and n_ones + n_free <= rules.q
+    if take_all or n_ones >= rules.q:
+        for k in range(n_free):
+            state[stack.free[k]] = IN if take_all else OUT
+        return 0, n_ones + n_free * take_all
+    return n_free, n_ones
+
+
+@kernel
+def propose(stack: Stack, state: Any) -> None:
+    for feature in range(len(state)):
+        stack.found[feature] = state[feature] == IN
+
+
+@kernel
+def rank(values: Floats, features: Any, n: int, count: int, least: float, ranked: Floats) -> None:
+    """Put the ``count`` largest of ``values[features[:n]]`` in ``ranked``, falling, padded with ``least``."""
+    for k in range(count):
+        ranked[k] = least
+    for k in range(n):
+        value = values[features[k]]
+        if value > ranked[count - 1]:
+            place = count - 1
+            while place > 0 and ranked[place - 1] < value:
+                ranked[place] = ranked[place - 1]
+                place -= 1
+            ranked[place] = value
+
+
+@kernel
+def best_gain(stack: Stack, features: Any, n: int, places: int, mu: float) -> tuple[float, float, float]:
+    """The most that ``Σ (δ_i − μ) s_i`` can be, and the two ends of the range of the best ``λ + μ``."""
+    gain, paying = 0.0, 0
+    for k in range(n):
+        if stack.delta[features[k]] > mu:
+            gain += stack.delta[features[k]] - mu
+            paying += 1
+    if paying <= places:
+        return gain, mu, mu
+    rank(stack.delta, features, n, places + 1, mu, stack.ranked)
+    gain = 0.0
+    for k in range(places):
+        gain += stack.ranked[k] - mu
+    return gain, stack.ranked[places], stack.ranked[max(places - 1, 0)]
+
+
+@kernel
+def screen(stack: Stack, state: Any, n_free: int, low: float, high: float, gap: float) -> int:
+    """Fix the features whose reduced cost reaches the gap. Returns how many."""
+    fixed = 0
+    for k in range(n_free):
+        feature = stack.free[k]
+        if state[feature] == FREE and max(stack.delta[feature] - low, high - stack.delta[feature]) >= gap:
+            state[feature] = IN if stack.delta[feature] - low >= gap else OUT
+            fixed += 1
+    return fixed
+
+
+@kernel
+def branch(
+    stack: Stack,
+    feature: int,
+    n_free: int,
+    bound: float,
+    low: float,
+    high: float,
+    cutoff: float,
+    rules: Rules,
+) -> None:
+    """Split the top node. ``bound``, ``low`` and ``high`` are those of the cut in ``stack.delta``.
+
+    In a child where the feature departs from the cut's choice, the features that conflict with it may not.
+    """
+    level = stack.top[0]
+    for other in range(stack.states.shape[1]):
+        stack.states[level + 1, other] = stack.states[level, other]
+    inherited = stack.bounds[level]
+    for child in range(level, level + 2):
+        state, included = stack.states[child], child > level
+        state[feature] = IN if included else OUT
+        price = high if included else low
+        cost = max(price - stack.delta[feature] if included else stack.delta[feature] - price, 0.0)
+        stack.bounds[child] = max(inherited, bound + cost)
+        if rules.pair_rules and cost > 0 and bound + cost < cutoff:
+            screen(stack, state, n_free, price, price, cutoff - bound - cost)
+    stack.top[0] = level + 1

@@ -1,0 +1,220 @@
+"""The kernel for tall clusters: bounds from Gram matrices, kept by rank-one updates."""
+
+import math
+from typing import Any, NamedTuple
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.methods.branch_and_bound.stack import (
+    FREE,
+    Rules,
+    Stack,
+    best_gain,
+    branch,
+    kernel,
+    propose,
+    rank,
+    screen,
+    survey,
+)
+from sparclur_pyomo.methods.branch_and_bound.updates import Levels, synchronise
+
+_DROP_COST, _AT_ZERO, _CROSS, _AT_ONE, _PAIRS = 0, 1, 2, 3, 4
+"""Rows of the scratch space. The last of them starts a square."""
+
+
+class Tall(NamedTuple):
+    owner: Any
+    """Each column's feature."""
+    diagonal: Floats
+    """D, clusters × columns; with no rows if there is none."""
+    grouped: bool
+    margin: float
+    """More than rounding can add to any bound."""
+
+
+@kernel
+def _best_completion(levels: Levels, level: int, places: int, mu: float) -> tuple[float, int, int]:
+    """The best one or two further columns, by trying them all. Returns the objective's change, and them."""
+    count, single, pairs = levels.count[level], levels.scratch[_AT_ZERO], levels.scratch[_PAIRS:]
+    diagonal = levels.pivot
+    for i in range(count):
+        single[i] = 0.0
+        for c in range(i if places > 1 else 0):
+            pairs[i, c] = 0.0
+    for j in range(levels.chosen.matrix.shape[1]):
+        S, g = levels.chosen.matrix[level, j], levels.chosen.vector[level, j]
+        for i in range(count):
+            diagonal[i] = S[i, i]
+        for i in range(count):
+            row, total, inverse = S[i], pairs[i], 1 / diagonal[i]
+            weight = g[i] * inverse
+            single[i] += weight * g[i]
+            for c in range(i if places > 1 else 0):
+                left = g[c] - row[c] * weight
+                total[c] += left * left / (diagonal[c] - row[c] * row[c] * inverse)
+    best, first, second = 0.0, -1, -1
+    for i in range(count):
+        if mu - 0.5 * single[i] < best:
+            best, first, second = mu - 0.5 * single[i], i, -1
+        for c in range(i if places > 1 else 0):
+            if 2 * mu - 0.5 * (single[i] + pairs[i, c]) < best:
+                best, first, second = 2 * mu - 0.5 * (single[i] + pairs[i, c]), i, c
+    return best, first, second
+
+
+@kernel
+def _drop_costs(data: Tall, levels: Levels, stack: Stack, level: int, n_free: int) -> None:
+    """What leaving out each free feature adds to c(allowed), at least: ``Σ_j (zᵀw)² / (2 zᵀHz)``.
+
+    That holds for any z on the feature's columns. ``z = w / diag(H)`` makes it exact for a single column.
+    """
+    count, columns, costs = levels.count[level], levels.columns[level], levels.scratch[_DROP_COST]
+    z, along, spread = levels.pivot, levels.scratch[_AT_ZERO], levels.scratch[_CROSS]
+    for k in range(n_free):
+        costs[stack.free[k]] = along[stack.free[k]] = spread[stack.free[k]] = 0.0
+    for j in range(levels.allowed.matrix.shape[1]):
+        H, w = levels.allowed.matrix[level, j], levels.allowed.vector[level, j]
+        if not data.grouped:
+            for i in range(count):
+                costs[columns[i]] += 0.5 * w[i] * w[i] / H[i, i]
+            continue
+        for i in range(count):
+            feature, z[i] = data.owner[columns[i]], w[i] / H[i, i]
+            along[feature] += z[i] * w[i]
+            spread[feature] += z[i] * w[i]
+            for c in range(i):
+                if data.owner[columns[c]] == feature:
+                    spread[feature] += 2 * z[i] * z[c] * H[i, c]
+        for k in range(n_free):
+            feature = stack.free[k]
+            # Where the sum has cancelled, its last digits mean nothing.
+            costs[feature] += (
+                0.5 * along[feature] ** 2 / (max(spread[feature], 0.01 * along[feature]) + 1e-300)
+            )
+            along[feature] = spread[feature] = 0.0
+
+
+@kernel
+def _floor_bound(costs: Floats, stack: Stack, n_free: int, places: int, mu: float) -> float:
+    """A support with k more features drops the others, one of them at least the (k+1)-th dearest."""
+    rank(costs, stack.free, n_free, places + 1, 0.0, stack.ranked)
+    least = math.inf
+    for k in range(places + 1):
+        least = min(least, stack.ranked[k] + mu * k)
+    return least
+
+
+@kernel
+def _diagonal_bound(
+    data: Tall, levels: Levels, stack: Stack, level: int, n_free: int, places: int, mu: float
+) -> tuple[float, float, float]:
+    """The best diagonal cut at ``v = t·w``. Returns its bound less c(chosen), and the range of λ + μ.
+
+    There ``a = −½t²(wᵀg − wᵀDw)`` and ``δ = ((1 − t)g + tDw)² / (2D)``, so the bound is concave in t.
+    """
+    count, columns = levels.count[level], levels.columns[level]
+    at_zero, cross, at_one = levels.scratch[_AT_ZERO], levels.scratch[_CROSS], levels.scratch[_AT_ONE]
+    for k in range(n_free):
+        at_zero[stack.free[k]] = cross[stack.free[k]] = at_one[stack.free[k]] = 0.0
+    curvature = 0.0
+    for j in range(len(data.diagonal)):
+        g, w, D = levels.chosen.vector[level, j], levels.allowed.vector[level, j], data.diagonal[j]
+        for i in range(count):
+            feature, d = data.owner[columns[i]], D[columns[i]]
+            at_zero[feature] += 0.5 * g[i] * g[i] / d
+            cross[feature] += 0.5 * g[i] * w[i]
+            at_one[feature] += 0.5 * d * w[i] * w[i]
+            curvature += 0.5 * w[i] * (g[i] - d * w[i])
+    t = 0.9
+    for step in range(3):
+        for k in range(n_free):
+            f = stack.free[k]
+            stack.delta[f] = (1 - t) ** 2 * at_zero[f] + 2 * t * (1 - t) * cross[f] + t * t * at_one[f]
+        gain, low, high = best_gain(stack, stack.free, n_free, places, mu)
+        if step == 2:
+            break
+        # The best t if the same features stay on top.
+        above, below = 0.0, curvature
+        for k in range(n_free):
+            f = stack.free[k]
+            if stack.delta[f] > low:
+                above += at_zero[f] - cross[f]
+                below += at_zero[f] - 2 * cross[f] + at_one[f]
+        t = min(max(above / below, 0.0), 1.0) if below > 0 else 1.0
+    return -t * t * curvature - gain, low, high
+
+
+@kernel
+def _dearest(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
+    best = -1
+    for k in range(n_free):
+        feature = stack.free[k]
+        if state[feature] == FREE and (best < 0 or costs[feature] > costs[best]):
+            best = feature
+    return best
+
+
+@kernel
+def search_tall(
+    data: Tall, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
+) -> tuple[int, bool]:
+    """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate.
+
+    A level whose column count is negative has yet to take its matrices from the level below.
+    """
+    work, mu, costs, n_clusters = 0, rules.mu, levels.scratch[_DROP_COST], levels.chosen.matrix.shape[1]
+    while stack.top[0] >= 0 and work < budget:
+        level = stack.top[0]
+        state = stack.states[level]
+        n_free, n_ones = survey(stack, state, rules)
+        if stack.bounds[level] >= cutoff or n_ones > rules.q:
+            stack.top[0] -= 1
+            continue
+        stack.nodes[0] += 1
+        places = min(rules.q - n_ones, n_free)
+        direct = places == 0 or (places <= 2 and not data.grouped)
+        fresh = levels.count[level] < 0
+        work += synchronise(levels, data.owner, state, level - fresh, level, not direct) + 300
+        count, paid = levels.count[level], mu * n_ones - data.margin
+        chosen = levels.chosen.value[level] + paid
+        by_cut, low, high, wanted = -math.inf, mu, mu, fresh and mu > 0 and chosen < cutoff
+        if direct:
+            change, first, second = _best_completion(levels, level, places, mu)
+            work += n_clusters * count * (count * (places > 1) // 2 + 10)
+            bound, wanted = chosen + change, True
+        else:
+            _drop_costs(data, levels, stack, level, n_free)
+            floor = levels.allowed.value[level] + paid
+            bound = floor + _floor_bound(costs, stack, n_free, places, mu)
+            if bound < cutoff and len(data.diagonal):
+                by_cut, low, high = _diagonal_bound(data, levels, stack, level, n_free, places, mu)
+                by_cut += chosen
+                bound = max(bound, by_cut)
+            work += (6 * n_clusters + 20) * count
+        if bound >= cutoff:
+            stack.top[0] -= 1
+            continue
+        stack.bounds[level] = max(stack.bounds[level], bound)
+        if wanted:
+            propose(stack, state)
+        if n_free == 0:
+            stack.top[0] -= 1
+            return work, True
+        if direct:
+            # The best completion is evaluated exactly. If that lowers the cutoff, both children fall at once.
+            feature = levels.columns[level, max(first, 0)]
+            stack.found[feature] = first >= 0
+            if second >= 0:
+                stack.found[levels.columns[level, second]] = True
+        else:
+            if rules.screening and by_cut > -math.inf:
+                screen(stack, state, n_free, low, high, cutoff - by_cut)
+            feature = _dearest(costs, stack, state, n_free)
+        if feature >= 0:
+            branch(stack, feature, n_free, by_cut, low, high, cutoff, rules)
+            levels.count[level + 1] = -1
+            if not direct:
+                stack.bounds[level] = max(stack.bounds[level], floor + costs[feature])
+        if wanted:
+            return work, True
+    return work, False

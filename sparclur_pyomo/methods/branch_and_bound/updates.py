@@ -1,0 +1,92 @@
+"""Rank-one updates of a node's Schur complement and inverse Gram matrix.
+
+Both are symmetric, over the node's free columns, and only their lower triangles are kept.
+"""
+
+from typing import Any, NamedTuple
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.methods.branch_and_bound.stack import FREE, IN, kernel
+
+
+class Side(NamedTuple):
+    """One least-squares system at each level: levels × clusters × columns (× columns)."""
+
+    matrix: Floats
+    vector: Floats
+    value: Floats
+
+
+class Levels(NamedTuple):
+    chosen: Side
+    """Given the chosen features: the Schur complement S, the correlations g, and c(chosen)."""
+    allowed: Side
+    """For the fit on all allowed features: the inverse H, the coefficients w, and c(allowed)."""
+    columns: Any
+    count: Any
+    pivot: Floats
+    scratch: Floats
+    """Rows of scratch space, each as long as there are columns."""
+
+
+@kernel
+def _remove(side: Side, source: int, level: int, k: int, last: int, sign: float, pivot: Floats) -> None:
+    """Write ``source`` without column k to ``level``, moving the last column into its place.
+
+    A sign of zero just deletes the column. Otherwise it is eliminated, and the value moves that way.
+    """
+    value = side.value[source]
+    for j in range(side.matrix.shape[1]):
+        old, new, old_vector, vector = (
+            side.matrix[source, j],
+            side.matrix[level, j],
+            side.vector[source, j],
+            side.vector[level, j],
+        )
+        scale, entry = (1 / old[k, k] if sign else 0.0), old_vector[k]
+        value += 0.5 * sign * entry * entry * scale
+        for i in range(k):
+            pivot[i] = old[k, i]
+        for i in range(k + 1, last + 1):
+            pivot[i] = old[i, k]
+        pivot[k] = pivot[last]
+        for i in range(last):
+            vector[i] = old_vector[i] - entry * scale * pivot[i]
+        if source != level:
+            for i in range(last):
+                row, old_row, factor = new[i], old[i], pivot[i] * scale
+                for c in range(i + 1):
+                    row[c] = old_row[c] - factor * pivot[c]
+        elif sign:
+            for i in range(last):
+                row, factor = new[i], pivot[i] * scale
+                for c in range(i + 1):
+                    row[c] -= factor * pivot[c]
+        if k < last:
+            factor = pivot[k] * scale
+            vector[k] = old_vector[last] - entry * factor
+            for i in range(k):
+                new[k, i] = old[last, i] - factor * pivot[i]
+            for i in range(k + 1, last):
+                new[i, k] = old[last, i] - factor * pivot[i]
+            new[k, k] = old[last, last] - factor * pivot[k]
+    side.value[level] = value
+
+
+@kernel
+def synchronise(levels: Levels, owner: Any, state: Any, source: int, level: int, with_inverse: bool) -> int:
+    """Bring a level in line with its features' states, starting from ``source``. Returns the work done."""
+    columns, count, work = levels.columns[level], levels.count[source], 0
+    for k in range(count):
+        columns[k] = levels.columns[source, k]
+    for k in range(count - 1, -1, -1):
+        status = state[owner[columns[k]]]
+        if status != FREE:
+            count -= 1
+            _remove(levels.chosen, source, level, k, count, -1.0 if status == IN else 0.0, levels.pivot)
+            if with_inverse:
+                _remove(levels.allowed, source, level, k, count, 0.0 if status == IN else 1.0, levels.pivot)
+            work += (count + 12) ** 2 * (2 if source != level and with_inverse else 1) // 4
+            columns[k], source = columns[count], level
+    levels.count[level] = count
+    return work * levels.chosen.matrix.shape[1]
