@@ -121,3 +121,12 @@ def _draw(block: Any, correlation: float, rng: np.random.Generator) -> None:
 
         block[:, 1:] *= math.sqrt(1 - correlation**2)
         block[:] = lfilter([1.0], [1.0, -correlation], block)
+
+
+def _diabetes() -> tuple[Any, Any]:
+    """The table that comes with scikit-learn, in its own units and with its serum measurements named."""
+    from sklearn.datasets import load_diabetes
+
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    names = {"s1": "cholesterol", "s2": "ldl", "s3": "hdl", "s4": "tch", "s5": "ltg", "s6": "glucose"}
+    return X.rename(columns=names).astype({"sex": int}), y

@@ -1,0 +1,185 @@
+"""The commands and their flags."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from sparclur_pyomo import __version__
+from sparclur_pyomo.cli.messages import say
+
+_COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COL"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later flag begins the same way.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        say("error", f"{message} (see {self.prog} --help)")
+        self.exit(2)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="sparclur-pyomo",
+        description="Sparse regression over clusters: every cluster has its own coefficients, all use the "
+        "same few features, and the choice of features is certified to be the best.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+
+    demo = command("demo", "fit scikit-learn's diabetes data, one equation for each sex")
+    demo.add_argument("--solver", metavar="NAME", help="the MIP solver (default: highs)")
+    command("solvers", "list the MIP solvers, and how to install those that are missing")
+    _fit(command("fit", "fit a model to a table"))
+    _predict(command("predict", "apply a saved model to a table"))
+    _compare(command("compare", "solve one table's problem with several MIP solvers"))
+    return parser
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    model = _problem(parser)
+    model.add_argument(
+        "--tree-depth", type=_integer(0), metavar="D", help="learn the clusters, as the leaves of a tree"
+    )
+    model.add_argument(
+        "--cv",
+        type=_integer(2),
+        metavar="K",
+        help="choose gamma (unless given), q and the depth (at most those given) by K-fold cross-validation",
+    )
+    model.add_argument(
+        "--stability", type=_integer(1), metavar="N", help="count each feature's selections in N resamples"
+    )
+    model.add_argument(
+        "--group", metavar="COL", help="keep rows with the same value together in folds and resamples"
+    )
+    _search(parser).add_argument(
+        "--solver", metavar="NAME", help="highs, glpk, cbc, scip, gurobi, cplex or another Pyomo solver"
+    )
+    output = parser.add_argument_group("output")
+    output.add_argument("--output", type=Path, metavar="MODEL.json", help="save the model")
+    output.add_argument("--plot", type=Path, metavar="FILE", help="draw the model: .png, .svg or .pdf")
+    output.add_argument("--json", action="store_true", help="print one JSON object instead of the summary")
+    _reading(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL.json", help="a model saved by fit --output")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a table with the columns the model uses")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: print CSV)"
+    )
+    parser.add_argument("--keep", **_COLUMNS, help="columns to copy beside the predictions")
+    parser.add_argument(
+        "--missing",
+        choices=["drop", "median"],
+        help="leave incomplete rows' predictions blank, or fill in the training medians "
+        "(default: median if the model was fitted so, else an error)",
+    )
+    _reading(parser)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    _problem(parser)
+    search = _search(parser)
+    search.add_argument(
+        "--solvers",
+        "--solver",
+        **_COLUMNS | {"metavar": "NAME"},
+        help="the solvers to compare (default: all that are installed)",
+    )
+    search.add_argument("--replay", action="store_true", help="give every solver the same master problems")
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
+    _reading(parser)
+
+
+def _problem(parser: argparse.ArgumentParser) -> Any:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a table: CSV, TSV, gzip, Parquet or xlsx")
+    columns = parser.add_argument_group("columns (all others are candidate features)")
+    columns.add_argument("--target", required=True, metavar="COL", help="the column to predict")
+    columns.add_argument("--cluster", **_COLUMNS, help="each value, or combination of values, is a cluster")
+    columns.add_argument("--drop", **_COLUMNS, help="columns to ignore")
+    columns.add_argument("--force-in", **_COLUMNS, help="features that must be chosen; they count in -q")
+    columns.add_argument("--categorical", **_COLUMNS, help="columns to read as categories, just as written")
+    columns.add_argument("--numeric", **_COLUMNS, help="columns to read as numbers, despite leading zeros")
+    columns.add_argument(
+        "--missing", choices=["drop", "median"], help="drop incomplete rows, or fill them (default: an error)"
+    )
+    model = parser.add_argument_group("model")
+    model.add_argument("-q", type=_integer(0), metavar="N", help="the most features to use (default: 10)")
+    model.add_argument(
+        "--gamma",
+        type=_gamma,
+        metavar="G",
+        help="larger means less shrinkage; inf means none (default: auto)",
+    )
+    model.add_argument(
+        "--task", choices=["regression", "classification"], default="regression", help="(default: regression)"
+    )
+    return model
+
+
+def _search(parser: argparse.ArgumentParser) -> Any:
+    search = parser.add_argument_group("search")
+    search.add_argument("--method", choices=["auto", "oa", "lazy", "bnb", "relaxation"], help="the algorithm")
+    search.add_argument(
+        "--time-limit", type=_positive, metavar="S", help="seconds for each solve, or inf (default: 60)"
+    )
+    return search
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    reading = parser.add_argument_group("reading FILE")
+    reading.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="such as cp1252 or utf-16")
+    reading.add_argument(
+        "--sep", type=_separator, metavar="CHAR", help="between fields (default: the header's , ; | or tab)"
+    )
+    reading.add_argument("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: . or ,")
+    reading.add_argument(
+        "--thousands", choices=[",", ".", "'"], metavar="CHAR", help="the thousands mark: , or . or '"
+    )
+    reading.add_argument("--na", **_COLUMNS | {"metavar": "TEXT"}, help="further text that means missing")
+    reading.add_argument(
+        "--skip-rows", type=_integer(0), default=0, metavar="N", help="rows above the header"
+    )
+    reading.add_argument(
+        "--drop-rows", type=_integer(1), **_COLUMNS | {"metavar": "ROW"}, help="rows to ignore, by number"
+    )
+    reading.add_argument("--sheet", metavar="NAME", help="the workbook's sheet (default: the first)")
+
+
+def _integer(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be a whole number of at least {least}, not {text!r}")
+        return int(text)
+
+    return convert
+
+
+def _positive(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not value > 0:
+        raise argparse.ArgumentTypeError(f"must be a number above zero, not {text!r}")
+    return value
+
+
+def _gamma(text: str) -> float | None:
+    return None if text == "auto" else _positive(text)
+
+
+def _separator(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1 or text in '"\r\n':
+        raise argparse.ArgumentTypeError(f"must be one character or the word tab, not {text!r}")
+    return text

@@ -1,0 +1,189 @@
+"""What a column's cells mean: numbers or labels. Whatever could be read two ways is an error."""
+
+import re
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from sparclur_pyomo.cli.messages import listed, say
+from sparclur_pyomo.cli.table import TEXT, Table, as_text, fold, tidy
+from sparclur_pyomo.core.arrays import Floats
+
+_NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "?"}
+_TRUTH = {"false": 0.0, "true": 1.0}
+_PLAIN = re.compile(r"[-+.\deE\n]*", re.ASCII)
+_NUMBER_LIKE = re.compile(r"[-+−(<>$€£¥ ]*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)%$€£¥ ]*")
+_ZERO_PADDED = re.compile(r"\n0\d+\n")
+_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]0+)?", re.ASCII)
+_THOUSANDS_POINT = re.compile(r"-?(?:\d{1,3}|[1-9]\d{0,2}\.\d{3})")
+
+
+class Cells:
+    """Reads a table's columns. A missing number is NaN, and a missing label is None."""
+
+    def __init__(self, table: Table, args: Namespace, markers: Iterable[str] = ()) -> None:
+        self.table = table
+        self.decimal = args.decimal or ("," if args.thousands == "." else ".")
+        if args.thousands == self.decimal:
+            raise ValueError("--decimal and --thousands must differ")
+        self.markers = sorted({tidy(text) for text in (*args.na, *markers)})
+        # Semicolons come from the countries where a point may separate thousands.
+        self._doubt_points = table.separator == ";" and not args.decimal and not args.thousands
+        self._pattern = _number_pattern(self.decimal, args.thousands)
+        self._cleaner = str.maketrans(f"{self.decimal}−", ".-", args.thousands or "")
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether a column is meant as numbers, even if some of its cells cannot be read so."""
+        if self.table.columns[name].dtype != TEXT:
+            return True
+        texts = self.table.columns[name].tolist()
+        if _ZERO_PADDED.search("\n".join(["", *texts, ""])):
+            return False
+        if self._plain(texts) is not None:
+            return True
+        counts = Counter(text for text in self._texts(name) if text.lower() not in _NO_NUMBER)
+        if all(text.lower() in _TRUTH for text in counts):
+            return True
+        like = [count for text, count in counts.items() if _NUMBER_LIKE.fullmatch(text)]
+        return 2 * sum(like) >= counts.total() or 2 * len(like) >= len(counts)
+
+    def numbers(self, name: str, otherwise: str = "") -> Floats:
+        """``otherwise`` tells the user what to do if the column is not meant as numbers."""
+        cells = self.table.columns[name]
+        if cells.dtype != TEXT:
+            values = cells.astype(float)
+        else:
+            texts = cells.tolist()
+            self._check_points(name, texts)
+            plain = self._plain(texts)
+            values = self._parse(name, otherwise) if plain is None else plain
+        for marker in self.markers:
+            values[values == self._number(marker)] = np.nan
+        for row in np.flatnonzero(np.isinf(values))[:1]:
+            raise ValueError(f"{self._where(name, row)}: the value is infinite; mend it, or pass --drop-rows")
+        return values
+
+    def labels(self, name: str, *, as_written: bool = False) -> Any:
+        """Text, or integers where all are plainly so: those sort properly, and 7.0 is 7."""
+        if not as_written:
+            self.check_spelling(name)
+        texts = self._texts(name)
+        distinct = [text for text in dict.fromkeys(texts) if text]
+        integers = [_INTEGER.fullmatch(text) for text in distinct]
+        if all(integers):
+            return _mapped(texts, {match[0]: int(match[1]) for match in integers if match})
+        for text in distinct:
+            if text in ("NA", "N/A", "#N/A", "NaN", "nan", "NULL"):
+                say("note", f"{text!r} in column {name!r} is read as a label; --na {text!r} makes it missing")
+        return _mapped(texts, {text: text for text in distinct})
+
+    def check_spelling(self, name: str) -> None:
+        texts = self._texts(name)
+        spellings: dict[str, str] = {}
+        for text, _ in Counter(filter(None, texts)).most_common():
+            usual = spellings.setdefault(fold(text).removesuffix("."), text)
+            if usual != text:
+                raise ValueError(
+                    f"{self._where(name, texts.index(text))}: {text!r} looks like another spelling of "
+                    f"{usual!r}; mend it, or keep them apart with --categorical {name!r}"
+                )
+
+    def known_labels(self, name: str, known: Sequence[Hashable], *, allow_unseen: bool) -> Any:
+        """Each cell's match among a model's labels, which may be of any type."""
+        texts = self._texts(name)
+        exact = {tidy(as_text(label)): label for label in known}
+        counts = Counter(map(_essence, exact))
+        loose = {_essence(text): label for text, label in exact.items() if counts[_essence(text)] == 1}
+        found = {text: exact.get(text, loose.get(_essence(text))) for text in set(texts) if text}
+        for row, text in enumerate(texts):
+            if text and found[text] is None and not allow_unseen:
+                raise ValueError(
+                    f"{self._where(name, row)}: {text!r} was not seen in training, which had "
+                    f"{listed(map(repr, exact), 5)}; to skip such rows, pass --na {text!r} --missing drop"
+                )
+        return _mapped(texts, {text: text if label is None else label for text, label in found.items()})
+
+    def _texts(self, name: str) -> list[str]:
+        """The cells as tidy text, empty where they are missing."""
+        cells = self.table.columns[name].tolist()
+        texts = {cell: tidy(as_text(cell)) for cell in set(cells)}
+        return ["" if texts[cell] in self.markers else texts[cell] for cell in cells]
+
+    def _plain(self, texts: list[str]) -> Floats | None:
+        """The quick way, for a column of nothing but numbers as programs write them."""
+        if self.decimal == "." and _PLAIN.fullmatch("\n".join(texts)):
+            with suppress(ValueError):
+                return np.array(texts, dtype=float)
+        return None
+
+    def _parse(self, name: str, otherwise: str) -> Floats:
+        texts = self._texts(name)
+        values = {text: self._number(text) for text in dict.fromkeys(texts)}
+        if all(text.lower() in _TRUTH or text.lower() in _NO_NUMBER for text in values):
+            return np.array([_TRUTH.get(text.lower(), np.nan) for text in texts])
+        for text, value in values.items():
+            if np.isnan(value) and text.lower() not in _NO_NUMBER:
+                row = texts.index(text)
+                advice = _number_advice(text, self.decimal) or (
+                    f"mend it, or pass --na {text!r} if it means missing, --drop-rows {self.table.rows[row]} "
+                    f"if the row is not data{otherwise}"
+                )
+                raise ValueError(f"{self._where(name, row)}: {text!r} is not a number; {advice}")
+        return np.array([values[text] for text in texts])
+
+    def _number(self, text: str) -> float:
+        if not self._pattern.fullmatch(text):
+            return np.nan
+        return float("".join(text.translate(self._cleaner).split()))
+
+    def _check_points(self, name: str, texts: list[str]) -> None:
+        if self._doubt_points and all(
+            _THOUSANDS_POINT.fullmatch(text) for text in texts if text[-1:].isdigit()
+        ):
+            for row, text in enumerate(texts):
+                if "." in text and text[-1].isdigit():
+                    raise ValueError(
+                        f"{self._where(name, row)}: the point in {text!r} could mark decimals or thousands; "
+                        "pass --decimal . or --thousands ."
+                    )
+
+    def _where(self, name: str, row: int) -> str:
+        return f"row {self.table.rows[row]}, column {name!r}"
+
+
+def _number_pattern(decimal: str, thousands: str | None) -> re.Pattern[str]:
+    mark = rf"[\s{thousands or ''}]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{3}})+)"
+    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")
+
+
+def _number_advice(text: str, decimal: str) -> str:
+    """The flags under which the text would be a number."""
+    styles = {
+        "--decimal .": (".", None),
+        "--decimal ,": (",", None),
+        "--thousands ,": (".", ","),
+        "--decimal , --thousands .": (",", "."),
+        '--thousands "\'"': (decimal, "'"),
+    }
+    fits = {flags: marks for flags, marks in styles.items() if _number_pattern(*marks).fullmatch(text)}
+    needed = [flags for flags, marks in fits.items() if not marks[1] or marks[1] in text]
+    if needed:
+        return "say how numbers are written, with " + " or with ".join(needed)
+    if _NUMBER_LIKE.fullmatch(text) and text[0] not in "<>":
+        return "save the column as plain numbers, such as -1234.5, or leave it out with --drop"
+    return ""
+
+
+def _essence(text: str) -> str:
+    """What two spellings of one label have in common."""
+    integer = _INTEGER.fullmatch(text)
+    return integer[1] if integer else fold(text).removesuffix(".")
+
+
+def _mapped(texts: list[str], labels: dict[str, Any]) -> Any:
+    return np.fromiter(map(labels.get, texts), dtype=object, count=len(texts))

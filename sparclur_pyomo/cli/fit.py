@@ -1,0 +1,102 @@
+"""``sparclur-pyomo fit``."""
+
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import sparclur_pyomo as sp
+from sparclur_pyomo.cli.messages import counted
+from sparclur_pyomo.cli.models import check_solver, make_model
+from sparclur_pyomo.cli.training import Training, read_training
+from sparclur_pyomo.cli.writing import as_json, check_outputs, replacing
+
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+def run(args: Namespace) -> str:
+    _check_flags(args)
+    data = read_training(args, args.group)
+    model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
+    watched = sys.stderr.isatty()
+    if args.cv:
+        model.set_params(progress=watched).fit(data.X, data.y, groups=data.groups)
+    else:
+        model.fit(data.X, data.y)
+    # Saved at once, so that nothing after it can lose the fit.
+    if args.output:
+        sp.save(model, args.output, metadata={"table": data.reading})
+    if args.plot:
+        _draw(model, args.plot, data.y.name)
+    shares = None
+    if args.stability:
+        shares = sp.stability(
+            model, data.X, data.y, groups=data.groups, n_resamples=args.stability, progress=watched
+        )
+    if args.json:
+        return as_json(_facts(model, data) | ({} if shares is None else {"stability": shares.to_dict()}))
+    parts = [describe(data), model.summary()]
+    if shares is not None:
+        parts.append(_stability_text(shares, model.selected_features_, args.stability))
+    return "\n".join(parts)
+
+
+def describe(data: Training) -> str:
+    size = f"{counted(len(data.y), 'row')} and {counted(data.n_features, 'candidate feature')}"
+    by = f", clustered by {', '.join(data.cluster_columns)}" if data.cluster_columns else ""
+    return f"target     {data.y.name}, from {size}{by}"
+
+
+def _check_flags(args: Namespace) -> None:
+    if args.cluster and args.tree_depth is not None:
+        raise ValueError("give --cluster or --tree-depth, not both: a tree's leaves are the clusters")
+    if args.group and not (args.cv or args.stability):
+        raise ValueError(
+            "--group shapes the folds of --cv and the resamples of --stability: give one of them"
+        )
+    if args.plot and args.plot.suffix.lower() not in _PICTURES:
+        raise ValueError(f"--plot {args.plot}: the name must end in one of {', '.join(_PICTURES)}")
+    check_outputs({"--output": args.output, "--plot": args.plot}, [args.file])
+    check_solver(args.solver)
+
+
+def _draw(model: Any, path: Path, target: str) -> None:
+    from matplotlib.figure import Figure
+
+    from sparclur_pyomo.plot.canvas import ADJUSTABLE, plain
+
+    # A figure outside pyplot needs no display.
+    figure = Figure(layout="constrained", label=ADJUSTABLE)
+    draw = sp.plot.tree if len(model.clusters_) > 1 and hasattr(model, "tree_") else sp.plot.coefficients
+    draw(model, ax=figure.subplots()).set_title(plain(target))
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=150)
+
+
+def _facts(model: Any, data: Training) -> dict[str, Any]:
+    facts = {"features": model.selected_features_, **asdict(model.certificate_)}
+    facts |= {"target": data.y.name, "rows": len(data.y), "q": model.q_, "gamma": model.gamma_}
+    facts |= {
+        "refit": model.refit_,
+        "clusters": model.clusters_,
+        "terms": model.feature_names_[model.support_],
+        "coef": model.coef_[..., model.support_],
+        "intercept": model.intercept_,
+    }
+    if hasattr(model, "classes_"):
+        facts["classes"] = model.classes_
+    if hasattr(model, "tree_"):
+        from sparclur_pyomo.estimators.text import leaf_rules
+
+        rules = leaf_rules(model)
+        facts["rules"] = [rules[leaf] for leaf in model.clusters_]
+    if hasattr(model, "cv_results_"):
+        facts["cv"] = {"held_out_loss": -model.best_score_, **model.best_params_}
+    return facts
+
+
+def _stability_text(shares: Any, chosen: list[str], count: int) -> str:
+    shown = shares[(shares > 0) | shares.index.isin(chosen)]
+    lines = [f"{share:6.0%} {'*' if name in chosen else ' '} {name}" for name, share in shown.items()]
+    return "\n".join(["", f"how often chosen in {counted(count, 'resample')} (* is in the model)", *lines])

@@ -1,0 +1,38 @@
+"""From the flags to an estimator. What a flag leaves unsaid, the estimator's default decides."""
+
+from argparse import Namespace
+from typing import Any
+
+import sparclur_pyomo as sp
+from sparclur_pyomo.cli.training import Training
+
+
+def make_model(args: Namespace, data: Training, *, depth: int | None = None, folds: int | None = None) -> Any:
+    options: dict[str, Any] = {"force_in": data.force_in, **search_options(args)}
+    if depth is None:
+        options["cluster_column"] = data.cluster_columns or None
+    if folds is None:
+        options |= {"q": args.q, "gamma": args.gamma, "max_depth": depth}
+    else:
+        options |= {
+            "cv": folds,
+            "qs": None if args.q is None else list(range(min(args.q, 1), args.q + 1)),
+            "gammas": args.gamma and [args.gamma],
+            "max_depths": None if depth is None else list(range(depth + 1)),
+        }
+    task = "Regressor" if args.task == "regression" else "Classifier"
+    kind = getattr(sp, f"SparClur{'' if depth is None else 'Tree'}{task}{'' if folds is None else 'CV'}")
+    return kind(**{name: value for name, value in options.items() if value is not None})
+
+
+def search_options(args: Namespace) -> dict[str, Any]:
+    names = ("method", "solver", "time_limit")
+    return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
+
+
+def check_solver(solver: str | None) -> None:
+    """Refuse a missing solver before the table is read."""
+    if solver is not None:
+        from sparclur_pyomo.master.solvers import make_solver
+
+        make_solver(solver)

@@ -1,0 +1,79 @@
+"""``sparclur-pyomo predict``."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import sparclur_pyomo as sp
+from sparclur_pyomo.cli import gaps
+from sparclur_pyomo.cli.cells import Cells
+from sparclur_pyomo.cli.reading import read_table
+from sparclur_pyomo.cli.table import TEXT
+from sparclur_pyomo.cli.writing import as_csv, check_outputs, write_table
+
+
+def run(args: Namespace) -> str:
+    check_outputs({"--output": args.output}, [args.model, args.file])
+    for path in (args.model, args.file):
+        path.stat()  # A mistyped name need not wait for scikit-learn to load.
+    model = sp.load(args.model)
+    needs, training = _needs(model), model.metadata_.get("table", {})
+    table = read_table(args, list(needs) or model._schema.column_names)
+    cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
+    columns = {}
+    for name, labels in needs.items():
+        found = table.find(name)
+        if labels is None:
+            columns[name] = cells.numbers(found)
+        else:
+            columns[name] = cells.known_labels(found, labels, allow_unseen=model.unseen == "pooled")
+    gaps.refuse_totals(columns, table)
+
+    medians = training.get("medians", {})
+    if args.missing == "median" and not training:
+        raise ValueError("--missing median needs the training medians, which only fit --output saves")
+    filling = args.missing == "median" or (training.get("fill") and not args.missing)
+    if filling:
+        gaps.fill(columns, medians)
+    advice = "pass --missing drop to leave those predictions blank"
+    advice += ", or --missing median" if medians and not filling else ""
+    complete = gaps.complete_rows(columns, table, advice=None if args.missing == "drop" else advice)
+
+    frame = _predictions(model, columns, complete)
+    for position, name in enumerate(kept):
+        if name in frame:
+            raise ValueError(f"--keep {name!r}: the output has a column of that name already")
+        values = table.columns[name]
+        frame.insert(position, name, values.tolist() if values.dtype == TEXT else values)
+    if not args.output:
+        return as_csv(frame)
+    write_table(frame, args.output)
+    return ""
+
+
+def _needs(model: Any) -> dict[str, list[Any] | None]:
+    """The columns that the model reads, each with its labels, or None if it holds numbers."""
+    schema = model._schema
+    if len(model.clusters_) > 1 and not hasattr(model, "tree_") and not schema.cluster_columns:
+        raise ValueError("this model does not say which column holds the clusters: set cluster_column")
+    if schema.header is None:
+        raise ValueError("this model has no column names to match: fit it on a DataFrame")
+    needs = {name: model.categories_.get(name) for name in model.required_columns_}
+    several = len(schema.cluster_columns) > 1
+    for k, column in enumerate(schema.cluster_columns):
+        needs[schema.header[column]] = [label[k] if several else label for label in model.clusters_]
+    return needs
+
+
+def _predictions(model: Any, columns: gaps.Columns, complete: Any) -> Any:
+    """One row for each of the table's, blank where that is incomplete."""
+    import pandas as pd
+
+    X = pd.DataFrame(columns, index=range(len(complete)))[complete]
+    frame = pd.DataFrame({"prediction": model.predict(X)}, index=X.index)
+    if hasattr(model, "classes_"):
+        # Whole-number classes would turn into floats beside a blank.
+        frame = frame.astype(object)
+        frame[[f"probability_{label}" for label in model.classes_]] = model.predict_proba(X)
+    return frame.reindex(range(len(complete)))

@@ -1,0 +1,62 @@
+"""A table as its file holds it: named columns, not yet taken for numbers or labels."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparclur_pyomo.cli.messages import listed
+from sparclur_pyomo.core.arrays import Ints
+
+TEXT = np.dtypes.StringDType()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    columns: dict[str, Any]
+    """Arrays of stripped text; of numbers where the file gives its columns types."""
+    rows: Ints
+    """Each row's number, as an editor or a spreadsheet shows it."""
+    separator: str | None = None
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of a column's name."""
+        if name in self.columns:
+            return name
+        matches = [column for column in self.columns if fold(column) == fold(name)]
+        if len(matches) > 1:
+            raise ValueError(f"{name!r} could be {' or '.join(map(repr, matches))}: match its letter case")
+        if not matches:
+            raise ValueError(no_such_column(name, self.columns))
+        return matches[0]
+
+    def find_all(self, names: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(map(self.find, names)))
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", text.strip().strip("\0\u200b\ufeff").strip())
+
+
+def fold(text: str) -> str:
+    """Text without the differences of letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split())
+
+
+def as_text(value: Any, decimal: str = ".") -> str:
+    """A typed cell, as a text file would hold it."""
+    if value is None or value != value:
+        return ""
+    return str(value).removesuffix(".0").replace(".", decimal) if isinstance(value, float) else str(value)
+
+
+def no_such_column(name: str, columns: Iterable[str]) -> str:
+    columns = list(columns)
+    folded = {fold(column): column for column in columns}
+    for close in difflib.get_close_matches(fold(name), folded, n=1, cutoff=0.75):
+        return f"there is no column {name!r}; did you mean {folded[close]!r}?"
+    return f"there is no column {name!r}; the header has {listed(repr(column[:40]) for column in columns)}"

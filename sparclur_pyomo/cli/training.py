@@ -1,0 +1,135 @@
+"""From a table and the flags to what an estimator is fitted on."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from sparclur_pyomo.cli import gaps
+from sparclur_pyomo.cli.cells import Cells
+from sparclur_pyomo.cli.messages import listed, say
+from sparclur_pyomo.cli.reading import read_table
+from sparclur_pyomo.cli.table import Table
+
+_MOST_CATEGORIES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    X: Any
+    """A DataFrame of the features and the cluster columns."""
+    y: Any
+    groups: Any
+    cluster_columns: list[str]
+    force_in: list[str]
+    reading: dict[str, Any]
+    """What `predict` must know to read its table in the same way."""
+
+    @property
+    def n_features(self) -> int:
+        return self.X.shape[1] - len(self.cluster_columns)
+
+
+def read_training(args: Namespace, group: str | None = None) -> Training:
+    table = read_table(args, [args.target])
+    target, clusters = table.find(args.target), table.find_all(args.cluster)
+    grouping = table.find_all([group] if group else [])
+    dropped, force_in = table.find_all(args.drop), table.find_all(args.force_in)
+    categorical, numeric = table.find_all(args.categorical), table.find_all(args.numeric)
+    _refuse_overlap({"--target": [target], "--cluster": clusters, "--drop": dropped, "--force-in": force_in})
+    _refuse_overlap({"--target": [target], "--group": grouping, "--force-in": force_in})
+    _refuse_overlap({"--categorical": categorical, "--numeric": numeric})
+    others = {target, *clusters, *grouping, *dropped}
+    features = [name for name in table.columns if name not in others]
+    if not features:
+        raise ValueError("no column is left to serve as a feature")
+
+    cells = Cells(table, args)
+    columns = {name: cells.labels(name, as_written=name in categorical) for name in clusters + grouping}
+    for name in clusters:
+        _refuse_lone_rows(name, columns[name])
+    columns[target] = _target(cells, target, args.task, as_written=target in categorical)
+    for name in features:
+        if name in categorical:
+            columns[name] = cells.labels(name, as_written=True)
+        elif name in numeric or cells.holds_numbers(name):
+            columns[name] = cells.numbers(name, f", or --categorical {name!r} if these are categories")
+        else:
+            columns[name] = _categories(cells, name)
+    gaps.refuse_totals(columns, table)
+    columns, medians = _without_gaps(columns, features, table, args.missing)
+    categories = [name for name in features if columns[name].dtype == object]
+    if categories:
+        say("note", f"read as categories: {listed(map(repr, categories))}")
+
+    import pandas as pd  # slow to import, and the mistakes above need not wait for it
+
+    X = pd.DataFrame({name: columns[name] for name in features + clusters})
+    X = X.astype(dict.fromkeys(categories, "category"))
+    return Training(
+        X=X,
+        y=pd.Series(columns[target].tolist(), name=target),
+        groups=columns[grouping[0]] if grouping else None,
+        cluster_columns=clusters,
+        force_in=force_in,
+        reading={"medians": medians, "fill": args.missing == "median", "na": cells.markers},
+    )
+
+
+def _refuse_overlap(roles: dict[str, list[str]]) -> None:
+    for first, second in combinations(roles, 2):
+        for name in roles[first]:
+            if name in roles[second]:
+                raise ValueError(f"column {name!r} is given to both {first} and {second}")
+
+
+def _refuse_lone_rows(name: str, labels: Any) -> None:
+    if len(set(labels)) == len(labels) > 1:
+        raise ValueError(f"--cluster {name!r} would put every row in a cluster of its own")
+
+
+def _target(cells: Cells, name: str, task: str, *, as_written: bool) -> Any:
+    if task == "regression":
+        return cells.numbers(name, ", or --task classification if these are classes")
+    labels = cells.labels(name, as_written=as_written)
+    if not as_written and _too_many(labels):
+        raise ValueError(
+            f"column {name!r} has {len(set(labels)):,} different values, too many for classes: "
+            f"pass --task regression, or insist with --categorical {name!r}"
+        )
+    return labels
+
+
+def _categories(cells: Cells, name: str) -> Any:
+    labels = cells.labels(name, as_written=True)
+    if _too_many(labels):
+        present = labels[~gaps.absent(labels)]
+        numeric = f", --numeric {name!r} if these are amounts" if str(present[0]).isdigit() else ""
+        raise ValueError(
+            f"column {name!r} looks like an identifier, a date or free text, with {len(set(present)):,} "
+            f"different values such as {str(present[0])[:40]!r}: pass --drop {name!r}{numeric}, "
+            f"or insist with --categorical {name!r}"
+        )
+    cells.check_spelling(name)
+    return labels
+
+
+def _too_many(labels: Any) -> bool:
+    return len(set(labels) - {None}) > min(max(len(labels) / 2, 2), _MOST_CATEGORIES)
+
+
+def _without_gaps(
+    columns: gaps.Columns, features: list[str], table: Table, missing: str | None
+) -> tuple[gaps.Columns, dict[str, Any]]:
+    for name in features:
+        if gaps.absent(columns[name]).all():
+            raise ValueError(f"column {name!r} has no values: pass --drop {name!r}")
+    # A target, a cluster or a group is never made up.
+    fillable = set(features if missing == "median" else ())
+    required = {name: values for name, values in columns.items() if name not in fillable}
+    advice = None if missing else "pass --missing drop or --missing median"
+    kept = gaps.complete_rows(required, table, advice=advice)
+    columns = {name: values[kept] for name, values in columns.items()}
+    medians = gaps.medians(columns, features)
+    gaps.fill(columns, medians)
+    return columns, medians
