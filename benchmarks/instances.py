@@ -94,8 +94,11 @@ def standardised(
     )
 
 
-def riboflavin(q: int, r: float) -> Instance:
-    """71 × 4,088 genomic data, with γ = 1/(n·r)."""
+def riboflavin(q: int, r: float, p: int | None = None) -> Instance:
+    """71 × 4,088 genomic data, or its p genes of largest variance, with γ = 1/(n·r)."""
+    if p is not None:
+        quiet = read("riboflavin").drop(columns="y").var().sort_values().index[:-p]
+        return standardised("riboflavin", "y", drop=tuple(quiet), q=q, gamma=1 / (71 * r))
     optimum = {(5, 0.2): 6.9878, (10, 0.75): 8.4244}.get((q, r))
     return standardised("riboflavin", "y", q=q, gamma=1 / (71 * r), optimum=optimum)
 
@@ -147,8 +150,8 @@ def medical(n: int, p: int, n_clusters: int, seed: int = 0) -> Instance:
 def named(name: str, seed: int = 0) -> Instance:
     """An instance from its name in a case.
 
-    That is a key of `REAL`, ``medical-N-P-J``, ``riboflavin-qQ-rR``, or ``wide-rR-snrS`` with any of
-    ``-nN-pP-qQ``.
+    That is a key of `REAL`, ``medical-N-P-J``, or a function with its arguments, as in
+    ``wide-r2-snr1-p200`` and ``riboflavin-q3-r2``.
     """
     if name in REAL:
         return REAL[name]()

@@ -82,7 +82,11 @@ def _attempt(name: str, case: Case) -> Attempt:
         return Attempt(case, [], skipped=str(reason))
     except Exception:
         return Attempt(case, [], error=f"failed\n{traceback.format_exc()}")
-    return Attempt(case, rows if isinstance(rows, list) else [rows], seconds)
+    rows = rows if isinstance(rows, list) else [rows]
+    # A solve answers Ctrl-C by returning its incumbent, which is no measurement.
+    if any(row.get("status") == "interrupted" for row in rows):
+        raise KeyboardInterrupt
+    return Attempt(case, rows, seconds)
 
 
 def _report(name: str, options: Options, store: Store, cases: list[Case], notes: list[str]) -> None:
