@@ -48,6 +48,38 @@ class Master:
         return solver.solve(self.model, self.watched, time_limit=time_limit, rel_gap=rel_gap)
 
 
+def regression_master(seed):
+    """Tangent cuts of a badly scaled regression with a near-perfect fit: coefficients of every size."""
+    rng = np.random.default_rng(seed)
+    p, q = int(rng.integers(6, 13)), int(rng.integers(1, 5))
+    noise, gamma = 10.0 ** rng.choice([0, -1, -2, -3, -5]), 10.0 ** rng.choice([-2, 0, 2, 5])
+    n = int(rng.choice([8, 30]))
+    X = rng.normal(size=(n, p)) + rng.choice([0, 2]) * rng.normal(size=(n, 1))
+    if rng.random() < 0.3:
+        X *= 10.0 ** rng.uniform(-3, 2, p)
+    if rng.random() < 0.3:
+        X[:, -1] = X[:, 0]
+    y = X[:, : max(1, q - int(rng.integers(2)))].sum(axis=1)
+    y += noise * y.std() * rng.normal(size=n)
+    y *= np.sqrt(2000 / (y @ y))
+
+    def cut(s):
+        A = X[:, s > 0]
+        residual = y - A @ np.linalg.solve(A.T @ A + np.eye(A.shape[1]) / gamma, A.T @ y)
+        return y @ residual - residual @ residual / 2, gamma / 2 * (X.T @ residual) ** 2
+
+    master = Master(p=p, q=q, cuts=0)
+    supports = list(master.supports())
+    a, d = cut(np.ones(p))
+    floor = max(a - d.sum(), 0)
+    for k in rng.permutation(len(supports))[: rng.choice([30, 300 if seed < 200 else 80])]:
+        a, d = cut(supports[k])
+        if a > floor:
+            master.add_cut(a, np.minimum(d, a - floor))
+    master.add_cut(floor, np.zeros(p))
+    return master
+
+
 def hard_master():
     """One that no solver finishes in seconds."""
     return Master(p=150, q=15, cuts=120)

@@ -55,7 +55,7 @@ class Handler:
 class Adviser(Handler):
     """Bounds a node by each cut's best completion, and fixes the features that cannot help."""
 
-    pruned = fixed = 0
+    fixed = 0
 
     def advise(self, ones, zeros):
         master = self.master
@@ -67,7 +67,6 @@ class Adviser(Handler):
         gains = np.sort(master.d[:, free], axis=1)[:, ::-1]
         bound = (left - gains[:, :places].sum(axis=1)).max()
         if bound >= self.best:
-            self.pruned += 1
             return NodeAdvice(math.inf, NONE, NONE, None)
         with_each = ((left - gains[:, : places - 1].sum(axis=1))[:, None] - master.d[:, free]).max(axis=0)
         useless = with_each >= self.best
@@ -102,6 +101,12 @@ def test_side_constraints_hold(tree, kind):
     assert handler.search(tree).outcome is Outcome.INFEASIBLE
     assert all(sum(s[:3]) == 1 and s[5] for s in handler.seen)
     assert handler.best == pytest.approx(master.optimum(lambda s: s[:3].sum() == 1 and s[5]), abs=1e-3)
+
+
+def test_scip_follows_advice_with_an_lp_at_every_node():
+    handler = Adviser(Master(seed=3))
+    assert handler.search(make_tree_solver("scip", {"lp/solvefreq": 1})).outcome is Outcome.INFEASIBLE
+    assert handler.best == pytest.approx(handler.master.optimum(), abs=1e-3)
 
 
 def test_no_point_is_lost_to_dominance_or_symmetry(tree):

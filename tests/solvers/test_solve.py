@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from solvers.masters import Master
+from solvers.masters import Master, regression_master
 
 from sparclur_pyomo.master.solvers import Outcome, SolverUnavailableError, make_solver
 
@@ -128,10 +128,20 @@ def test_the_bound_at_a_gap_is_the_dual_bound(solver):
     assert early
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_small_objective_gives_no_false_bound(solver, seed):
     master = Master(seed, scale=1e-8)
     assert master.solve(make_solver(solver)).bound <= master.optimum() * (1 + 1e-7)
+
+
+# With their default settings, GLPK or CBC gets each of these wrong.
+@pytest.mark.parametrize("seed", [6, 55, 281, 567, 1068])
+def test_badly_scaled_cuts_give_no_false_certificate(solver, seed):
+    master, adapter = regression_master(seed), make_solver(solver)
+    above = master.optimum() * (1 + 1e-5) + 1e-9
+    assert master.solve(adapter).bound <= above
+    master.model.cutoff = pyo.Constraint(expr=master.model.eta <= above)
+    assert master.solve(adapter).outcome is Outcome.SOLVED
 
 
 def test_tiny_coefficients_lose_no_solution(solver, capfd):

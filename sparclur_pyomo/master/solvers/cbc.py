@@ -14,10 +14,12 @@ from sparclur_pyomo.master.solvers.shell import NUMBER, ShellSolver, Verdict, la
 FAST = {"preprocess": "off", "cuts": "off", "heuristics": "off"}
 
 _INFEASIBLE = re.compile(
-    r"Result - (Problem proven|Linear relaxation) infeasible|Problem is infeasible|Pre-processing says infeasible"
+    r"Result - (Problem proven|Linear relaxation) infeasible"
+    r"|Problem is infeasible|Pre-processing says infeasible"
 )
 _COMPLAINT = re.compile(
-    r"(?m)^.*(No match for|Short match for|Multiple matches for|was provided for|is illegal for|Possible options).*$"
+    r"(?m)^.*(No match for|Short match for|Multiple matches for"
+    r"|was provided for|is illegal for|Possible options).*$"
 )
 
 

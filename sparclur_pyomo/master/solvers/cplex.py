@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-import cplex
 import numpy as np
 import pyomo.environ as pyo
 from cplex.callbacks import Context
@@ -176,7 +175,8 @@ class CplexSolver(TreeAdapter):
             if error.args[2] != error_codes.CPXERR_RESTRICTED_VERSION:
                 raise
             raise SolverUnavailableError(
-                f"cplex's licence refuses this model ({str(error).strip()}); highs and scip have no such limit"
+                f"cplex's licence refuses this model ({str(error).strip()}); "
+                "highs and scip have no such limit"
             ) from None
         status = native.solution.status[native.solution.get_status()]
         if status == "MIP_infeasible_or_unbounded":

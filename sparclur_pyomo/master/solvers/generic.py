@@ -132,8 +132,11 @@ class GenericSolver(Adapter):
     def _call(self, model: Any, watch: Watch, rel_gap: float) -> tuple[str, float | None]:
         """Solve and load any solution. Returns the termination condition's name and the dual bound."""
         solver = self._solver
-        own = solver.config.solver_options.value() if self._modern else getattr(solver, "options", {})
-        own = own.value() if isinstance(solver, LegacySolverWrapper) else own
+        own = (
+            solver.config.solver_options.value()
+            if isinstance(solver, SolverBase)
+            else getattr(solver, "options", {})
+        )
         gap = {_GAP_OPTION[self.name]: rel_gap} if self.name in _GAP_OPTION else {}
         options = {**SAFE.get(self.name, {}), **gap, **own, **self.options}
         with pyomo_turn(SHARED, watch) as granted, LoggingIntercept(module="pyomo"):

@@ -14,9 +14,12 @@ from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.master.solvers.reading import Ledger, active, limits, not_linear, read_linear_row
 
+# Asked for more precision than they have, GLPK and CBC call feasible masters infeasible and prune
+# optima. So the rows that bound the objective are relaxed, which can only lower the bound.
 RESOLUTION = 1e-7
-"""GLPK and CBC cannot resolve less than this part of a row's largest coefficient. Asked to, they call
-feasible masters infeasible and prune optima, so the rows that bound the objective are relaxed by as much."""
+"""Coefficients up to this part of the row's largest are dropped."""
+SLACK = 1e-4
+"""The same part of a master's largest objective."""
 
 
 class LpFile:
@@ -46,8 +49,7 @@ class LpFile:
         for constraint in came:
             row = read_linear_row(constraint, self._solver)
             if not self._continuous_costs.isdisjoint(map(id, row.variables)):
-                blur = RESOLUTION * float(np.abs(row.coefficients).max())
-                row = row.relaxed(blur, blur)
+                row = row.relaxed(RESOLUTION * float(np.abs(row.coefficients).max()), SLACK)
             body = _sum(row.coefficients.tolist(), map(self._name, row.variables)) or "+0 one\n"
             sides = [("=", row.lower)] if row.lower == row.upper else [(">=", row.lower), ("<=", row.upper)]
             self._rows[constraint] = [
@@ -61,7 +63,8 @@ class LpFile:
     def text(self) -> Iterator[str]:
         # Naming every column here declares those whose rows have gone.
         costs = [float(self._costs.get(name, 0.0)) for name in self.names]
-        yield f"min\nobjective:\n{_sum([*costs, self._constant], [*self.names, 'one'])}s.t.\nunit:\n+1 one = 1\n"
+        yield "min\nobjective:\n" + _sum([*costs, self._constant], [*self.names, "one"])
+        yield "s.t.\nunit:\n+1 one = 1\n"
         for number, row in enumerate(row for rows in self._rows.values() for row in rows):
             yield f"r{number}:\n"
             yield row

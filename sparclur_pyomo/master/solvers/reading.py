@@ -36,10 +36,10 @@ class LinearRow:
         The sides widen by what the dropped terms could add, so no solution is lost.
         """
         variables, coefficients = self.variables, self.coefficients
-        small = [k for k in np.flatnonzero(np.abs(coefficients) <= tiny) if variables[k].is_binary()]
+        small = [k for k in np.flatnonzero(np.abs(coefficients) <= tiny).tolist() if variables[k].is_binary()]
         dropped = coefficients[small]
         if small:
-            kept = np.delete(np.arange(len(variables)), small)
+            kept = np.delete(np.arange(len(variables)), small).tolist()
             variables, coefficients = [variables[k] for k in kept], coefficients[kept]
         lower = self.lower - float(dropped[dropped > 0].sum()) - slack
         return LinearRow(
