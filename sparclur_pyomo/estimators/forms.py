@@ -43,7 +43,7 @@ class Leaves(SparClurBase):
     """Takes a tree's leaves as the clusters."""
 
     tree: Any = "linear"
-    min_samples_leaf: float | str = "auto"
+    min_samples_leaf: float = 30
 
     def apply(self, X: Any) -> Any:
         """The leaf of each row: one of ``clusters_``."""

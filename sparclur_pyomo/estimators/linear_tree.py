@@ -35,16 +35,19 @@ def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: floa
     for _ in range(depth):
         level = {node: rows for node, rows in level.items() if weights[rows].sum() >= 2 * least}
         to_beat = {node: scan.unsplit(rows) for node, rows in level.items()}
-        children = {}
+        winners = {}
         for block in blocks if level else []:
             values = gather(sample.matrix, block)[order]
             for node, rows in level.items():
                 for feature, x in zip(block.tolist(), values[rows].T, strict=True):
-                    loss, threshold = scan.best(rows, x)
+                    loss = scan.best(rows, x)[0]
                     if loss < to_beat[node] - scan.noise:
-                        to_beat[node], chosen[node] = loss, Split(feature, threshold)
-                        children[2 * node], children[2 * node + 1] = rows[x <= threshold], rows[x > threshold]
-        level = children
+                        to_beat[node], winners[node] = loss, (feature, rows, x.copy())
+        level = {}
+        for node, (feature, rows, x) in winners.items():
+            threshold = scan.best(rows, x, zoom=True)[1]
+            chosen[node] = Split(feature, threshold)
+            level[2 * node], level[2 * node + 1] = rows[x <= threshold], rows[x > threshold]
 
     def assemble(node: int) -> Split | None:
         if node not in chosen:
@@ -65,29 +68,38 @@ class _Scan:
         Z = self.Z[rows]
         return float(self._losses((Z.T @ Z)[None])[0])
 
-    def best(self, rows: Ints, x: Floats) -> tuple[float, float]:
-        """The least loss over thresholds near the weighted quantiles of x, and its threshold."""
+    def best(self, rows: Ints, x: Floats, *, zoom: bool = False) -> tuple[float, float]:
+        """The least loss over thresholds at the weighted quantiles of x, and its threshold.
+
+        ``zoom`` scans again between the best one's neighbours, until no threshold there is left out.
+        """
         order = np.argsort(x)
         x, rows = x[order], rows[order]
         below = np.cumsum(self.weights[rows])
-        ends = np.flatnonzero((x[:-1] < x[1:]) & (np.minimum(below, below[-1] - below)[:-1] >= self.least))
-        if not len(ends):
+        window = np.flatnonzero((x[:-1] < x[1:]) & (np.minimum(below, below[-1] - below)[:-1] >= self.least))
+        if not len(window):
             return np.inf, 0.0
-        if len(ends) > _BINS:
-            quantiles = np.linspace(below[ends[0]], below[ends[-1]], _BINS)
-            ends = ends[np.unique(np.searchsorted(below[ends], quantiles))]
         Z = self.Z.take(rows, axis=0)
-        bins = [Z[start:stop] for start, stop in pairwise([0, *(ends + 1).tolist(), len(x)])]
+        ends, end = window, window[0]
+        while True:
+            if len(window) > _BINS:
+                quantiles = np.linspace(below[window[0]], below[window[-1]], _BINS)
+                ends = np.union1d(window[np.searchsorted(below[window], quantiles)], [end])
+            losses = self._split_losses(Z, ends)
+            k = int(np.argmax(losses <= losses.min() + self.noise))
+            end = ends[k]
+            near = window[(window >= ends[max(k - 1, 0)]) & (window <= ends[min(k + 1, len(ends) - 1)])]
+            if not zoom or len(ends) == len(window) or len(near) == len(window):
+                break
+            ends = window = near
+        middle = x[end] / 2 + x[end + 1] / 2
+        return float(losses[k]), float(middle if middle < x[end + 1] else x[end])
+
+    def _split_losses(self, Z: Floats, ends: Ints) -> Floats:
+        """The two children's loss when the left one ends at each of these rows."""
+        bins = [Z[start:stop] for start, stop in pairwise([0, *(ends + 1).tolist(), len(Z)])]
         running = np.cumsum([part.T @ part for part in bins], axis=0)
-        losses = (
-            self._losses(np.concatenate([running[:-1], running[-1] - running[:-1]]))
-            .reshape(2, -1)
-            .sum(axis=0)
-        )
-        k = int(np.argmax(losses <= losses.min() + self.noise))
-        low, high = x[ends[k]], x[ends[k] + 1]
-        middle = low / 2 + high / 2
-        return float(losses[k]), float(middle if middle < high else low)
+        return self._losses(np.concatenate([running[:-1], running[-1] - running[:-1]])).reshape(2, -1).sum(0)
 
     def _losses(self, grams: Floats) -> Floats:
         """``min ‖Y − b − XW‖² + λ‖W‖²`` for each Gram matrix, which this overwrites."""

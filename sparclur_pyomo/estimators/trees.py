@@ -17,15 +17,13 @@ from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.splits import SplitTree
 
-_AUTOMATIC_LEAF = 30
-
 
 def make_trees(
     kind: Any,
     sample: Sample,
     targets: Floats,
     depths: Sequence[int],
-    min_samples_leaf: float | str,
+    min_samples_leaf: float,
     force_out: Any,
     *,
     searching: bool,
@@ -36,9 +34,7 @@ def make_trees(
             raise TypeError(f"tree must be 'linear', 'cart' or an estimator with apply(), not {kind!r}")
         return [_fit_estimator(kind, sample, depth if searching else None) for depth in depths]
     checks.choice(kind, "tree, unless it is an estimator,", ["linear", "cart"])
-    least = checks.number(
-        _AUTOMATIC_LEAF if min_samples_leaf == "auto" else min_samples_leaf, "min_samples_leaf"
-    )
+    least = checks.number(min_samples_leaf, "min_samples_leaf")
     schema, weights = sample.schema, sample.row_weights
     allowed = np.flatnonzero(~np.isin(schema.source, schema.positions(force_out, "force_out")))
     if max(depths) == 0 or weights.sum() < 2 * least or not len(allowed):
