@@ -18,7 +18,7 @@ _TRUTH = {"false": 0.0, "true": 1.0}
 _PLAIN = re.compile(r"[-+.\deE\n]*", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+−(<>$€£¥ ]*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)%$€£¥ ]*")
 _ZERO_PADDED = re.compile(r"\n0\d+\n")
-_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]0+)?", re.ASCII)
+_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]00?)?", re.ASCII)
 _THOUSANDS_POINT = re.compile(r"-?(?:\d{1,3}|[1-9]\d{0,2}\.\d{3})")
 
 
@@ -130,7 +130,7 @@ class Cells:
                 row = texts.index(text)
                 advice = _number_advice(text, self.decimal) or (
                     f"mend it, or pass --na {text!r} if it means missing, --drop-rows {self.table.rows[row]} "
-                    f"if the row is not data{otherwise}"
+                    f"if the row holds {'units' if row == 0 else 'no data'}{otherwise}"
                 )
                 raise ValueError(f"{self._where(name, row)}: {text!r} is not a number; {advice}")
         return np.array([values[text] for text in texts])

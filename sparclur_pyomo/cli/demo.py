@@ -10,7 +10,7 @@ Diabetes progression (y) in 442 patients, from Efron, Hastie, Johnstone and Tibs
 Each sex gets its own equation, and both must use the same 4 of the 9 measurements.
 """
 _ENDING = """
-No 4 features have an objective below the bound. For a table of your own:
+No choice of 4 features has an objective below the bound. For a table of your own:
   sparclur-pyomo fit FILE --target COL --cluster COL -q 4"""
 
 

@@ -3,17 +3,19 @@
 from argparse import Namespace
 from typing import Any
 
-import numpy as np
-
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import gaps
 from sparclur_pyomo.cli.cells import Cells
-from sparclur_pyomo.cli.reading import read_table
+from sparclur_pyomo.cli.reading import PARQUET, read_table
 from sparclur_pyomo.cli.table import TEXT
 from sparclur_pyomo.cli.writing import as_csv, check_outputs, write_table
 
+_TABLES = ("", ".csv", ".tsv", ".txt", ".gz", ".xlsx", *PARQUET)
+
 
 def run(args: Namespace) -> str:
+    if args.output and args.output.suffix.lower() not in _TABLES:
+        raise ValueError(f"--output {args.output}: the name must end in .csv, .tsv, .gz, .parquet or .xlsx")
     check_outputs({"--output": args.output}, [args.model, args.file])
     for path in (args.model, args.file):
         path.stat()  # A mistyped name need not wait for scikit-learn to load.

@@ -111,7 +111,8 @@ def _parquet(args: Namespace, wanted: Sequence[str]) -> Table:
         else:
             cells = column.astype(object).where(column.notna(), None)
             columns.append(np.array([as_text(cell).strip() for cell in cells], dtype=TEXT))
-    return Table(_named([str(name) for name in frame.columns], columns), rows)
+    categorical = frozenset(tidy(str(name)) for name in frame.select_dtypes("category"))
+    return Table(_named([str(name) for name in frame.columns], columns), rows, categorical=categorical)
 
 
 def _assemble(

@@ -21,6 +21,8 @@ class Table:
     rows: Ints
     """Each row's number, as an editor or a spreadsheet shows it."""
     separator: str | None = None
+    categorical: frozenset[str] = frozenset()
+    """The columns that the file itself declares to be categories."""
 
     def find(self, name: str) -> str:
         """The table's own spelling of a column's name."""

@@ -1,6 +1,7 @@
 """From a table and the flags to what an estimator is fitted on."""
 
 from argparse import Namespace
+from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -47,10 +48,10 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
     cells = Cells(table, args)
     columns = {name: cells.labels(name, as_written=name in categorical) for name in clusters + grouping}
     for name in clusters:
-        _refuse_lone_rows(name, columns[name])
+        _check_clusters(name, columns[name])
     columns[target] = _target(cells, target, args.task, as_written=target in categorical)
     for name in features:
-        if name in categorical:
+        if name in categorical or (name in table.categorical and name not in numeric):
             columns[name] = cells.labels(name, as_written=True)
         elif name in numeric or cells.holds_numbers(name):
             columns[name] = cells.numbers(name, f", or --categorical {name!r} if these are categories")
@@ -83,9 +84,12 @@ def _refuse_overlap(roles: dict[str, list[str]]) -> None:
                 raise ValueError(f"column {name!r} is given to both {first} and {second}")
 
 
-def _refuse_lone_rows(name: str, labels: Any) -> None:
-    if len(set(labels)) == len(labels) > 1:
+def _check_clusters(name: str, labels: Any) -> None:
+    lone = [repr(label) for label, count in Counter(labels).items() if count == 1 and label is not None]
+    if len(lone) == len(labels) > 1:
         raise ValueError(f"--cluster {name!r} would put every row in a cluster of its own")
+    if lone:
+        say("note", f"clusters of one row in column {name!r}: {listed(lone, 5)}")
 
 
 def _target(cells: Cells, name: str, task: str, *, as_written: bool) -> Any:
@@ -111,6 +115,10 @@ def _categories(cells: Cells, name: str) -> Any:
             f"or insist with --categorical {name!r}"
         )
     cells.check_spelling(name)
+    if all(label.isdigit() for label in labels if isinstance(label, str)):
+        say(
+            "note", f"column {name!r} has leading zeros, so it holds codes; --numeric {name!r} says otherwise"
+        )
     return labels
 
 

@@ -14,7 +14,7 @@ from sparclur_pyomo.core import checks
 from sparclur_pyomo.plot.canvas import BLUE, GREY, ORANGE, axes, plain
 from sparclur_pyomo.presolve.cliques import Cliques
 
-_MOST_IN_A_RING = 40
+_MOST_IN_A_RING = 25
 _MOST_NAMED = 60
 _MOST_CELLS = 1500
 _COLOURS = (ORANGE, BLUE)

@@ -1,6 +1,6 @@
 """A search's bounds, the cross-validation curve and the path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,7 @@ def path(results: Sequence[Result], *, x: Sequence[Any] | None = None, ax: Axes 
     A dot's area is the feature's coefficient: with several clusters, their root mean square. Its colour is
     the sign of their mean. ``x`` labels the results; by default, their numbers of features do.
     """
-    results = list(results) if not isinstance(results, Result) else []
+    results = list(results) if isinstance(results, Iterable) else []
     _require_results(results, "results must be a list of results, as solve_path returns")
     labels = [len(result.groups) for result in results] if x is None else list(x)
     if len(labels) != len(results):

@@ -1,0 +1,127 @@
+import subprocess
+import sys
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparclur_pyomo as sp
+
+FIT = "fit clean.csv --target score"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "sparclur_pyomo", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--tree-depth" in done.stdout
+    assert not [name for name in ("numpy", "pandas", "pyomo", "sklearn") if f" {name}" in done.stderr]
+
+
+def test_demo(cli):
+    out = cli.ok("demo")
+    assert "certified optimal" in out and "bmi" in out
+
+
+def test_solvers_says_how_to_install_a_missing_one(cli, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    lines = {line.split()[0]: line for line in cli.ok("solvers").splitlines()}
+    assert lines["highs"].endswith("installed") and "apt install coinor-cbc" in lines["cbc"]
+
+
+def test_fit_agrees_with_enumeration_and_prints_only_json(cli, table, solver):
+    def squares(names):
+        parts = [part for _, part in table.groupby("site")]
+        designs = [np.column_stack([np.ones(len(part)), part[list(names)]]) for part in parts]
+        return sum(np.linalg.lstsq(X, part.score)[1][0] for X, part in zip(designs, parts, strict=True))
+
+    best = min(combinations(["age", "income", "dose", "noise"], 2), key=squares)
+    answer = cli.json(f"{FIT} --cluster site --drop sex -q 2 --gamma inf --solver {solver}")
+    assert answer["features"] == list(best)
+    assert answer["bound"] <= answer["objective"] == pytest.approx(squares(best) / 2)
+    assert (answer["status"], answer["solver"], answer["gamma"]) == ("optimal", solver, None)
+
+
+def test_fit_has_the_estimators_defaults(cli, table):
+    model = sp.SparClurRegressor(cluster_column="site").fit(table.drop(columns="score"), table.score)
+    assert cli.ok(f"{FIT} --cluster site").endswith(model.summary() + "\n")
+
+
+def test_forced_features_and_several_cluster_columns(cli, table):
+    answer = cli.json(f"{FIT} --cluster site sex --force-in NOISE -q 1")
+    assert answer["features"] == ["noise"]
+    assert len(answer["clusters"]) == 6 and answer["clusters"][0] == ["007", "female"]
+
+
+def test_cross_validation_and_stability_keep_groups_together(cli, table):
+    people = [f"P{k // 3}" for k in table.index]
+    table.assign(person=people).to_csv("people.csv", index=False)
+    answer = cli.json("fit people.csv --target score --cluster site -q 4 --cv 3 --group person --stability 4")
+    X = table.drop(columns="score")
+    model = sp.SparClurRegressorCV(range(1, 5), cv=3, cluster_column="site").fit(
+        X, table.score, groups=people
+    )
+    assert answer["cv"]["held_out_loss"] == pytest.approx(-model.best_score_)
+    assert answer["stability"] == {"age": 1, "income": 1, "dose": 1, "sex": 1, "noise": 0}
+
+
+def test_a_tree_with_its_picture(cli, table):
+    table.assign(score=table.dose.abs() * table.age).to_csv("clean.csv", index=False)
+    out = cli.ok(f"{FIT} --tree-depth 1 -q 2 --stability 2 --plot tree.svg")
+    assert "leaf 1: " in out and "how often chosen in 2 resamples" in out
+    assert "leaf 1: n =" in Path("tree.svg").read_text(encoding="utf-8")
+    answer = cli.json(f"{FIT} --tree-depth 1 -q 2 --cv 2 --gamma 1")
+    assert answer["gamma"] == 1 and len(answer["rules"]) == 2 ** answer["cv"]["max_depth"]
+
+
+def test_an_uncertified_fit_warns_in_one_line(cli, table):
+    outcome = cli(f"{FIT} --cluster site -q 2 --method relaxation")
+    assert outcome.status == 0 and "not certified" in outcome.out
+    assert outcome.err.splitlines()[-1].startswith("warning: the features are not certified")
+
+
+def test_compare_solves_the_problem_that_fit_does(cli, table):
+    flags = "clean.csv --target score --cluster site -q 3"
+    expected = cli.json(f"fit {flags}")
+    rows = cli.json(f"compare {flags} --solvers highs scip")["solvers"]
+    assert [row["solver"] for row in rows] == ["highs", "scip"]
+    for row in rows:
+        assert row["features"] == expected["features"]
+        assert row["objective"] == pytest.approx(expected["objective"])
+    assert cli.ok(f"compare {flags} --solvers highs scip --replay").count("optimal") == 2
+
+
+def test_the_housing_data_is_certified(cli, data_folder, need):
+    flags = f"--target price --cluster zipcode --drop id date -q 6 --solver {need('cbc')}"
+    answer = cli.json("fit", data_folder / "kc_house_data.csv.gz", *flags.split())
+    assert (answer["status"], len(answer["features"]), len(answer["clusters"])) == ("optimal", 6, 70)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "COMMAND"),
+        ("fit clean.csv", "--target"),
+        ("fit absent.csv --target score", "absent.csv: No such file"),
+        (f"{FIT} -q -1", "-q: must be a whole number"),
+        (f"{FIT} --gamma nan", "--gamma: must be a number above zero"),
+        (f"{FIT} --cluster site --tree-depth 2", "not both"),
+        (f"{FIT} --group site", "--cv"),
+        (f"{FIT} --drop score", "both --target and --drop"),
+        (f"{FIT} --drop site age income dose sex noise", "no column is left"),
+        (f"{FIT} --force-in age dose -q 1", "q is only 1"),
+        (f"{FIT} --solver hihgs", "hihgs"),
+        (f"{FIT} --task classification", "too many for classes"),
+        ("fit clean.csv --target sex", "--task classification"),
+        (f"{FIT} --output ./clean.csv", "would overwrite an input"),
+        (f"{FIT} --output absent/model.json", "there is no folder"),
+        (f"{FIT} --output .", "is a folder"),
+        (f"{FIT} --output a.png --plot a.png", "the same file"),
+        (f"{FIT} --plot picture.doc", ".png"),
+        ("predict clean.csv clean.csv", "not a saved model"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(cli, table, line, message):
+    before = Path("clean.csv").read_bytes()
+    assert message in cli.error(line)
+    assert [(path.name, path.read_bytes()) for path in Path().iterdir()] == [("clean.csv", before)]

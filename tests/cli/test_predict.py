@@ -1,0 +1,131 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import sparclur_pyomo as sp
+
+FIT = "fit clean.csv --target score --output model.json"
+
+
+def predicted(cli, line):
+    out = cli.ok(f"predict model.json {line}")
+    return pd.read_csv(io.StringIO(out), skip_blank_lines=False)
+
+
+@pytest.fixture
+def model(cli, table):
+    """The estimator, fitted in Python; model.json holds the command line's."""
+    cli.ok(f"{FIT} --cluster site -q 4")
+    return sp.SparClurRegressor(4, cluster_column="site").fit(table.drop(columns="score"), table.score)
+
+
+def test_columns_are_matched_by_name_and_unused_ones_may_be_absent(cli, table, model):
+    new = table[table.site == "007"]
+    saved = new[["sex", "dose", "site", "income", "age"]].assign(remark="", sex=new.sex.str.title())
+    saved.rename(columns=str.upper).to_csv("new.csv", index=False)
+    np.testing.assert_allclose(predicted(cli, "new.csv").prediction, model.predict(new), rtol=1e-12)
+
+
+def test_a_tree(cli, table):
+    table["score"] = table.dose.abs() * table.age
+    table.to_csv("clean.csv", index=False)
+    cli.ok(f"{FIT} --tree-depth 1 -q 2")
+    tree = sp.SparClurTreeRegressor(2, max_depth=1).fit(table.drop(columns="score"), table.score)
+    assert len(tree.clusters_) == 2
+    np.testing.assert_allclose(predicted(cli, "clean.csv").prediction, tree.predict(table))
+
+
+def test_a_model_without_features(cli, table):
+    cli.ok(f"{FIT} -q 0")
+    np.testing.assert_allclose(
+        predicted(cli, "clean.csv").prediction, np.full(len(table), table.score.mean())
+    )
+
+
+def test_a_model_saved_from_python_with_labels_of_other_types(cli, table):
+    X = table[["age", "dose"]].assign(band=(table.age // 40).astype(float), male=table.sex == "male")
+    model = sp.SparClurRegressor(2, cluster_column=["band", "male"]).fit(X, table.score)
+    sp.save(model, "model.json")
+    X.astype({"band": int}).to_csv("new.csv", index=False)
+    np.testing.assert_allclose(predicted(cli, "new.csv").prediction, model.predict(X))
+    assert "training medians" in cli.error("predict model.json new.csv --missing median")
+    sp.save(sp.SparClurRegressor(1).fit(X[["age"]], table.score, table.site), "model.json")
+    assert "cluster_column" in cli.error("predict model.json new.csv")
+
+
+@pytest.mark.parametrize("classes", [["no", "yes"], [1, 2, 3]])
+def test_classification(cli, table, classes):
+    X, y = table.drop(columns="score"), pd.qcut(table.score, len(classes), labels=classes).tolist()
+    X.assign(score=y).to_csv("clean.csv", index=False)
+    assert cli.json(f"{FIT} --cluster site -q 2 --task classification --plot p.png")["classes"] == classes
+    model = sp.SparClurClassifier(2, cluster_column="site").fit(X, y)
+    answer = predicted(cli, "clean.csv")
+    assert answer.pop("prediction").tolist() == model.predict(X).tolist()
+    assert answer.columns.tolist() == [f"probability_{label}" for label in classes]
+    np.testing.assert_allclose(answer, model.predict_proba(X), atol=1e-6)
+
+
+def test_gaps_take_the_training_medians_or_stay_blank(cli, table, model):
+    new = table[:3].assign(income=[1e6, None, 1e6])
+    new.to_csv("new.csv", index=False)
+    expected = model.predict(new.fillna(table.income.median()))
+    assert "1 in 'income' (the first on row 3)" in cli.error("predict model.json new.csv")
+    np.testing.assert_allclose(predicted(cli, "new.csv --missing median").prediction, expected)
+    np.testing.assert_allclose(predicted(cli, "new.csv --missing drop").prediction, expected * [1, np.nan, 1])
+    cli.ok(f"{FIT} --cluster site -q 4 --missing median --na -999")
+    new.fillna(-999).to_csv("new.csv", index=False)
+    np.testing.assert_allclose(predicted(cli, "new.csv").prediction, expected)
+
+
+def test_a_new_cluster_or_an_absent_column_is_named(cli, table, model):
+    table[:2].assign(site=["NA", "7"]).to_csv("new.csv", index=False)
+    assert "row 3, column 'site': '7' was not seen" in cli.error("predict model.json new.csv")
+    assert predicted(cli, "new.csv --na 7 --missing drop").prediction.isna().tolist() == [False, True]
+    table.drop(columns="age").to_csv("new.csv", index=False)
+    assert "no column 'age'" in cli.error("predict model.json new.csv")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet", "out.xlsx"])
+def test_every_output_format(cli, table, model, name):
+    assert cli.ok(f"predict model.json clean.csv --keep site --output {name}") == ""
+    text = {"dtype": {"site": str}, "keep_default_na": False}
+    readers = {
+        "csv": lambda: pd.read_csv(name, **text),
+        "gz": lambda: pd.read_csv(name, sep="\t", **text),
+        "parquet": lambda: pd.read_parquet(name),
+        "xlsx": lambda: pd.read_excel(name, **text),
+    }
+    written = readers[name.rpartition(".")[2]]()
+    assert written.site.tolist() == table.site.tolist()
+    np.testing.assert_allclose(written.prediction, model.predict(table))
+
+
+def test_text_cannot_run_as_a_formula(cli, table, model):
+    table[:4].assign(**{"=note": ["=1+1", "@SUM(A1)", "-2+3", "-2.5"]}).to_csv("new.csv", index=False)
+    written = predicted(cli, "new.csv --keep =note")
+    assert written["'=note"].tolist() == ["'=1+1", "'@SUM(A1)", "'-2+3", "-2.5"]
+    cli.ok("predict model.json new.csv --keep =note --output out.xlsx")
+    cells = openpyxl.load_workbook("out.xlsx").active["A"][:2]
+    assert [(cell.value, cell.data_type) for cell in cells] == [("=note", "s"), ("=1+1", "s")]
+
+
+def test_an_input_is_never_overwritten(cli, table, model):
+    Path("link.csv").symlink_to("model.json")
+    for name in ("clean.csv", "link.csv"):
+        assert "would overwrite" in cli.error(f"predict model.json clean.csv --output {name}")
+
+
+def test_a_failed_write_leaves_the_old_file(cli, table, model, monkeypatch):
+    def full_disk(frame, path, **options):
+        path.write_text("predic")
+        raise OSError("No space left on device")
+
+    Path("out.csv").write_text("yesterday")
+    before = set(Path().iterdir())
+    monkeypatch.setattr(pd.DataFrame, "to_csv", full_disk)
+    assert "No space" in cli.error("predict model.json clean.csv --output out.csv")
+    assert set(Path().iterdir()) == before and Path("out.csv").read_text() == "yesterday"

@@ -1,0 +1,177 @@
+"""A file as people save it gives the clean file's result, or a message with the flag that mends it."""
+
+import gzip
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+FIT = "--target score --cluster site -q 4"
+
+
+def csv(table, **options):
+    return table.to_csv(**{"index": False, "lineterminator": "\n"} | options)
+
+
+def changed(table, column, value, row=3):
+    table = table.astype({column: object})
+    table.loc[row, column] = value
+    return csv(table)
+
+
+def grouped(table, thousands, decimal):
+    marks = str.maketrans(",.", thousands + decimal)
+    amounts = table.income.map("{:,.2f}".format).str.translate(marks)
+    return csv(table.assign(income=amounts), sep=";", decimal=decimal)
+
+
+def with_totals(table, label):
+    return csv(pd.concat([table, pd.DataFrame([{"site": label, **table.sum(numeric_only=True)}])]))
+
+
+def fitted(cli, name, flags=""):
+    answer = cli.json(f"fit {name} {FIT} {flags}")
+    return answer["objective"], answer["clusters"], answer["coef"], [term.lower() for term in answer["terms"]]
+
+
+def save(content):
+    Path("saved.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+SAME = {
+    "semicolons": lambda t: csv(t, sep=";"),
+    "tabs": lambda t: csv(t, sep="\t"),
+    "byte-order mark and quotes": lambda t: "\ufeff" + csv(t, quoting=1, lineterminator="\r\n"),
+    "old line ends": lambda t: csv(t, lineterminator="\r"),
+    "blank rows": lambda t: "\n" + csv(t).replace("\n", "\n \n,,,,,,\n", 5),
+    "spaces": lambda t: csv(t).replace(",", " , "),
+    "capital names": lambda t: csv(t.rename(columns=str.upper)),
+    "trailing separators": lambda t: csv(t).replace("\n", ",\n"),
+    "row labels": lambda t: csv(t, index=True),
+    "separate accents": lambda t: unicodedata.normalize("NFD", csv(t)),
+    "typographic minus": lambda t: csv(t).replace("-", "−"),
+    "spaced thousands": lambda t: grouped(t, "\u00a0", "."),
+}
+MENDED = {
+    "--decimal ,": lambda t: csv(t, sep=";", decimal=","),
+    "--thousands ,": lambda t: grouped(t, ",", "."),
+    "--encoding cp1252": lambda t: csv(t).encode("cp1252"),
+    "--encoding utf-16": lambda t: csv(t, sep="\t").encode("utf-16"),
+    "--skip-rows 2": lambda t: "Trial, second visit\n\n" + csv(t, sep=";"),
+    "--skip-rows 1": lambda t: "sep=,\n" + csv(t),
+    "--drop-rows 2": lambda t: csv(t).replace("\n", "\n,years,EUR,mg,,,points\n", 1),
+    "--drop-rows 92": lambda t: with_totals(t, "Gesamt"),
+    "--drop-rows 93": lambda t: csv(t) + "\nSource: our own survey\n",
+    "--sep :": lambda t: csv(t, sep=":"),
+}
+
+
+@pytest.mark.parametrize("kind", SAME)
+def test_the_same_result(cli, table, kind):
+    save(SAME[kind](table))
+    assert fitted(cli, "saved.csv") == fitted(cli, "clean.csv")
+
+
+@pytest.mark.parametrize("flag", MENDED)
+def test_the_message_names_a_flag_that_gives_the_same_result(cli, table, flag):
+    save(MENDED[flag](table))
+    assert flag.removesuffix(" :") in cli.error(f"fit saved.csv {FIT}")
+    assert fitted(cli, "saved.csv", flag) == fitted(cli, "clean.csv")
+
+
+def test_points_between_thousands(cli, table):
+    save(grouped(table, ".", ","))
+    assert "--thousands ." in cli.error(f"fit saved.csv {FIT} --decimal ,")
+    assert fitted(cli, "saved.csv", "--thousands .") == fitted(cli, "clean.csv")
+
+
+def test_a_point_that_could_be_either_is_not_guessed(cli):
+    save("y;area\n1700;850\n2500;1.250\n4200;2.100\n")
+    assert "--decimal . or --thousands ." in cli.error("fit saved.csv --target y")
+    assert cli.json("fit saved.csv --target y --gamma inf --thousands .")["coef"] == [[pytest.approx(2)]]
+
+
+@pytest.mark.parametrize("name", ["t.tsv", "t.CSV.GZ", "t.parquet", "t.xlsx"])
+def test_every_format(cli, table, name):
+    writers = {
+        "tsv": lambda: table.to_csv(name, sep="\t", index=False),
+        "GZ": lambda: table.to_csv(name, index=False, compression="gzip"),
+        "parquet": lambda: table.set_index("site").to_parquet(name),
+        "xlsx": lambda: table.to_excel(name, index=False, startrow=1, startcol=1),
+    }
+    writers[name.rpartition(".")[2]]()
+    answer = fitted(cli, name)
+    assert answer == fitted(cli, "clean.csv")
+    assert answer[1] == ["007", "NA", "Zürich"]
+
+
+def test_a_later_sheet(cli, table):
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="About", index=False)
+        table.to_excel(book, sheet_name="Data", index=False)
+    assert "'About', 'Data' with --sheet" in cli.error(f"fit book.xlsx {FIT}")
+    assert fitted(cli, "book.xlsx", "--sheet Data") == fitted(cli, "clean.csv")
+
+
+def test_codes_stay_text(cli, table):
+    save(csv(table.assign(sex=table.sex.map({"female": "007", "male": "7"}))))
+    assert {"sex=007", "sex=7"} <= set(fitted(cli, "saved.csv")[3])
+    assert "sex" not in fitted(cli, "saved.csv", "--numeric sex")[3]
+
+
+def test_numbers_are_categories_on_request_or_by_their_parquet_type(cli, table):
+    coded = table.assign(sex=(table.sex == "male").astype(int))
+    save(csv(coded))
+    coded.astype({"sex": str}).astype({"sex": "category"}).to_parquet("t.parquet")
+    answer = fitted(cli, "saved.csv", "--categorical sex")
+    assert answer == fitted(cli, "t.parquet") and "sex=1" in answer[3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda t: changed(t, "age", "old"), "row 5, column 'age': 'old' is not a number"),
+        (lambda t: changed(t, "age", "1_0"), "'1_0' is not a number"),
+        (lambda t: changed(t, "age", "10²"), "'10²' is not a number"),
+        (lambda t: changed(t, "age", "1e999"), "infinite"),
+        (lambda t: changed(t, "dose", "(1.5)"), "plain numbers"),
+        (lambda t: changed(t, "sex", "MALE"), "another spelling of 'male'"),
+        (lambda t: changed(t, "site", "zürich"), "another spelling of 'Zürich'"),
+        (lambda t: changed(t, "income", "n/a"), "missing values: 1 in 'income'"),
+        (lambda t: csv(t.assign(id=[f"P{k}" for k in t.index])), "--drop 'id'"),
+        (lambda t: csv(t.assign(blank="")), "'blank' has no values"),
+        (lambda t: csv(t.assign(site=t.index)), "a cluster of its own"),
+        (lambda t: csv(t.rename(columns={"noise": "age"})), "2 columns are named 'age'"),
+        (lambda t: csv(t.rename(columns={"noise": ""})), "column 6 has values but no name"),
+        (lambda t: csv(t.rename(columns={"score": "scores"})), "did you mean 'scores'"),
+        (lambda t: csv(t).replace("\n", '\n"', 1), "row 2 has a stray or unclosed quotation mark"),
+        (lambda t: csv(t) + "NA,1,2,3,male,4,5,6\n", "row 92 has 8 fields"),
+        (lambda t: csv(t[:0]), "no rows"),
+        (lambda t: "", "is empty"),
+    ],
+)
+def test_what_cannot_be_read_is_named(cli, table, content, message):
+    save(content(table))
+    assert message in cli.error(f"fit saved.csv {FIT}")
+
+
+@pytest.mark.parametrize("name", ["cut.csv.gz", "cut.parquet", "cut.xlsx"])
+def test_a_damaged_file(cli, table, name):
+    Path(name).write_bytes(gzip.compress(csv(table).encode())[:-100])
+    assert f"{name} is damaged" in cli.error(f"fit {name} {FIT}")
+
+
+def test_an_unknown_encoding(cli, table):
+    assert "--encoding: unknown encoding" in cli.error(f"fit clean.csv {FIT} --encoding klingon")
+
+
+def test_missing_values_are_dropped_or_filled(cli, table):
+    rest = table.drop(index=3)
+    rest.to_csv("dropped.csv", index=False)
+    Path("filled.csv").write_text(changed(table, "income", rest.income.median()), encoding="utf-8")
+    save(changed(table, "income", "-999.0"))
+    assert fitted(cli, "saved.csv", "--na -999 --missing drop") == fitted(cli, "dropped.csv")
+    assert fitted(cli, "saved.csv", "--na -999 --missing median") == fitted(cli, "filled.csv")
+    save(changed(table, "score", ""))
+    assert fitted(cli, "saved.csv", "--missing median") == fitted(cli, "dropped.csv")
