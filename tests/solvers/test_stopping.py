@@ -3,12 +3,14 @@
 import math
 import signal
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from scipy.optimize import linprog
 from solvers.masters import Master, hard_master
 
+from sparclur_pyomo.core.clock import TimeUp
 from sparclur_pyomo.master.solvers import Outcome, make_solver
 from sparclur_pyomo.master.solvers.adapter import Watch
 
@@ -43,6 +45,20 @@ def test_a_time_limit_stops_the_solve_and_does_not_outlive_it(solver, temporary_
     answer = master.solve(adapter, rel_gap=0.5)
     assert answer.outcome is Outcome.SOLVED and answer.bound > 0
     assert_honest(master, answer)
+
+
+@pytest.mark.parametrize(
+    ("stop", "outcome"), [(TimeUp, Outcome.LIMIT), (KeyboardInterrupt, Outcome.INTERRUPTED)]
+)
+def test_a_stop_while_rows_are_being_sent_loses_none(solver, stop, outcome, monkeypatch):
+    master, adapter = Master(cuts=1), make_solver(solver)
+    master.solve(adapter)
+    for _ in range(8):
+        master.add_cut(*master.random_cut())
+    with monkeypatch.context() as patch:
+        patch.setattr("sparclur_pyomo.master.solvers.reading.checkpoint", Mock(side_effect=[None, stop]))
+        assert master.solve(adapter).outcome is outcome
+    assert master.solve(adapter).bound == pytest.approx(master.optimum())
 
 
 def test_ctrl_c(solver, temporary_folder, capfd, monkeypatch):

@@ -6,11 +6,12 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyomo.environ as pyo
 
+from sparclur_pyomo.core.clock import Clock, TimeUp, checkpoint
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
 from sparclur_pyomo.master.solvers.reading import Constants, bounded_below, limits
 
@@ -95,9 +96,11 @@ class Adapter(Solver):
             # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
             if any(lower > upper for lower, upper in map(limits, watched)):
                 return Answer(Outcome.INFEASIBLE, math.inf)
-            if watch.remaining > 0:
+            # Sending a large master takes seconds, so it too stops at the limit.
+            with suppress(TimeUp), Clock(time_limit).running():
+                checkpoint()
                 self._synchronise(model)
-            if watch.remaining <= 0:
+            if watch.remaining <= 0 or self._constants is None:
                 return Answer(Outcome.LIMIT, -math.inf)
             with watch.deferring_interrupts():
                 answer = run(watch)

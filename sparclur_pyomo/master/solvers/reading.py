@@ -12,6 +12,7 @@ from pyomo.contrib.solver.common.util import get_objective
 from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.clock import checkpoint
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""
@@ -49,6 +50,7 @@ class LinearRow:
 
 def read_row(constraint: Any) -> LinearRow | None:
     """A constraint in the form that is safe to give a solver, or None if it is not linear."""
+    checkpoint()
     lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
     terms = generate_standard_repn(body, quadratic=False)
     if not terms.is_linear() and not terms.is_constant():
