@@ -20,7 +20,8 @@ def _strided(X, folder):
 
 
 def _mixed_frame(X, folder):
-    return pd.DataFrame(X).add_prefix("x").astype({"x0": "Float64", "x2": object})
+    frame = pd.DataFrame(X).add_prefix("x")
+    return frame.assign(x0=frame["x0"].astype("Float64"), x2=frame["x2"].astype(object))
 
 
 def _blocks(X, folder):

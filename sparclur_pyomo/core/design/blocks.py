@@ -7,6 +7,7 @@ import numpy as np
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design.matrix import EVERYTHING, Matrix
 from sparclur_pyomo.core.design.sums import Request, Sums, stacked
+from sparclur_pyomo.core.design.triangles import Rotation, Triangles, merged
 from sparclur_pyomo.core.rows import Rows
 
 
@@ -31,3 +32,7 @@ class Blocks(Matrix):
     def summarise(self, request: Request) -> Sums:
         pairs = zip(self.blocks, self.slices, strict=True)
         return stacked([block.summarise(request.part(rows)) for block, rows in pairs])
+
+    def rotate(self, index: Ints, rotation: Rotation) -> Triangles:
+        pairs = zip(self.blocks, self.slices, strict=True)
+        return merged(block.rotate(index, rotation.part(rows)) for block, rows in pairs)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design.matrix import TILE, Matrix
+from sparclur_pyomo.core.design.matrix import TILE, Matrix, spans
 from sparclur_pyomo.core.rows import Rows
 
 MAX_ENTRIES = 2.5e8
@@ -37,8 +37,11 @@ class ColumnCache:
         self.held = self.prepare(np.empty(0, np.intp), np.empty((n_rows, 0)))
 
     def prepare(self, index: Ints, raw: Floats) -> Columns:
-        """Order, centre and weight gathered values."""
-        values = raw.T.take(self.rows.order, axis=1).T
+        """Order, centre and weight gathered values, reusing their memory."""
+        order = self.rows.order
+        for strip in spans(len(index), TILE // len(raw)):
+            raw[: len(order), strip] = raw.T[strip].take(order, axis=1).T
+        values = np.asfortranarray(raw[: len(order)])
         return Columns(index, values, self.rows.standardise(values, centre=self.centred))
 
     def get(self, index: Ints) -> Columns:
@@ -59,6 +62,8 @@ class ColumnCache:
             held = _joined(held, self.prepare(missing, self.matrix.gather(missing)))
             if len(held.positions) <= self.capacity:
                 self.held = held
+            elif np.array_equal(held.positions, index):
+                return held
         return held.take(index)
 
 

@@ -126,6 +126,18 @@ def _compute(tasks: list[Any]) -> list[Any]:
         watch = Callback(pretask=lambda *_: checkpoint())
         return list(dask.compute(*tasks, callbacks=[*Callback.active, watch._callback]))
 
+    from distributed import get_worker, worker_client
+
+    try:
+        get_worker()
+    except ValueError:
+        return _submit(client, tasks)
+    # Inside a task, such as a fold on joblib's backend, waiting must free the thread that these tasks need.
+    with worker_client() as client:
+        return _submit(client, tasks)
+
+
+def _submit(client: Any, tasks: list[Any]) -> list[Any]:
     from distributed import wait
 
     futures = client.compute(tasks)

@@ -1,7 +1,6 @@
 """NumPy arrays of any order, stride and real type, in memory or mapped from a file."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,8 @@ from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design.matrix import EVERYTHING, TILE, Matrix, spans
 from sparclur_pyomo.core.design.sums import ALARM, Flaw, Request, Sums, first_flaw
 
+_SAMPLE = 32
+_MAX_CANCELLATION = 1e3
 _MAX_MASKED = 16
 """Up to this many clusters times vectors, multiplying by zeros costs less than sorting rows."""
 
@@ -47,18 +48,33 @@ class Dense(Matrix):
 
     def _sum_anchored(self, request: Request, sums: Sums, watch: Floats) -> None:
         assert sums.anchors is not None
-        anchors, sample = sums.anchors, request.sample
+        anchors = sums.anchors
         anchors[:] = self.array[request.firsts]
-        spread = np.zeros(self.shape[1])
-        for row in sample:
-            spread += request.weights[row] * (self.array[row] - anchors[request.local[row]]) ** 2
-        delicate = request.delicate(request.cluster_weights @ anchors**2, spread)
-        if request.squares or len(delicate) > self.shape[1] / 16:
+        delicate = np.arange(self.shape[1]) if request.squares else self._delicate(request, anchors)
+        if len(delicate) > self.shape[1] / 16:
             self._sum_sorted(request, sums, watch, anchors)
             return
         self._sum_raw(request, sums, watch)
         sums.products -= request.totals[:, :, None] * anchors[:, None, :]
-        sum_exactly(self, request, sums, delicate)
+        for strip in spans(len(delicate), TILE // self.shape[0]):
+            columns = delicate[strip]
+            exact = Sums.zeros(request, len(columns))
+            Dense(self.gather(columns))._sum_sorted(
+                request, exact, np.zeros(len(columns)), anchors[:, columns]
+            )
+            sums.products[..., columns] = exact.products
+
+    def _delicate(self, request: Request, anchors: Floats) -> Ints:
+        """The columns from which the anchor must be taken before summing, rather than after.
+
+        A few rows bound a column's norm about its anchors from below. Where the anchors' own norm is not
+        far above that, subtracting afterwards cannot lose more than a few digits.
+        """
+        rows, spread = request.rows, np.zeros(self.shape[1])
+        for row in rows.order[:: -max(self.shape[0] // _SAMPLE, 1)]:
+            spread += request.weights[row] * (self.array[row] - anchors[request.local[row]]) ** 2
+        level = rows.sums(request.weights[rows.order]) @ anchors**2
+        return np.flatnonzero(level > _MAX_CANCELLATION**2 * spread)
 
     def _sum_raw(self, request: Request, sums: Sums, watch: Floats) -> None:
         runs = np.count_nonzero(np.diff(request.codes)) + 1
@@ -113,18 +129,6 @@ class Dense(Matrix):
                 if flaw := first_flaw(self.gather(suspects, rows)):
                     return Flaw(rows.start + flaw.row, int(suspects[flaw.column]), flaw.value)
         return None
-
-
-def sum_exactly(matrix: Matrix, request: Request, sums: Sums, columns: Ints) -> None:
-    """Sum some columns again, taking the anchor from every entry first."""
-    unchecked = replace(request, check=False)
-    for strip in spans(len(columns), TILE // matrix.shape[0]):
-        part = Dense(matrix.gather(columns[strip]))
-        exact = Sums.zeros(request, part.shape[1])
-        assert exact.anchors is not None
-        exact.anchors[:] = part.array[request.firsts]
-        part._sum_sorted(unchecked, exact, np.empty(0), exact.anchors)
-        sums.overwrite(columns[strip], exact)
 
 
 def _pieces(request: Request, run_height: int, height: int) -> Iterator[tuple[int, slice | Ints]]:

@@ -30,6 +30,7 @@ class Design:
         self.n_columns = matrix.shape[1]
         self.scale = np.ones(self.n_columns)
         self._scaled = False
+        self._deviations: Floats | None = None
         self._cache = ColumnCache(matrix, rows, centred)
         self._small = matrix.shape[0] * self.n_columns <= SMALL
         self._known: list[tuple[Floats, Floats]] = []
@@ -73,6 +74,11 @@ class Design:
 
     def deviations(self) -> Floats:
         """Each column's pooled, weighted within-cluster standard deviation; exactly 0 if it is constant."""
+        if self._deviations is None:
+            self._deviations = self._measure_deviations()
+        return self._deviations.copy()
+
+    def _measure_deviations(self) -> Floats:
         totals = self.rows.totals
         if self._small:
             values = self._cache.held.values
@@ -135,7 +141,7 @@ class Design:
 
     @cached_property
     def _codes(self) -> Ints:
-        """Rows of zero weight form a last cluster of their own, so that they too are checked."""
+        """Rows of zero weight form a last cluster, so that they too are checked."""
         return self._scatter(
             np.repeat(np.arange(self.rows.n_clusters), self.rows.sizes), self.rows.n_clusters
         )
@@ -150,8 +156,8 @@ class Design:
         entries = float(self.rows.n_clusters) * self.n_columns * n_vectors
         if entries > MAX_ENTRIES:
             raise ValueError(
-                f"{self.rows.n_clusters:,} clusters of {self.n_columns:,} columns need {8e-9 * entries:.1f} GB "
-                "for each table of coefficients or correlations: merge clusters, or drop columns"
+                f"{self.rows.n_clusters:,} clusters of {self.n_columns:,} columns need "
+                f"{8e-9 * entries:.1f} GB for each table of coefficients: merge clusters, or drop columns"
             )
 
 

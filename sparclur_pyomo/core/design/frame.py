@@ -17,12 +17,14 @@ class Frame(Matrix):
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
         self.shape = frame.shape
+        self.objects = np.array([dtype == np.object_ for dtype in frame.dtypes], dtype=bool)
+        """The columns of Python objects, where a whole frame's conversion trips over ``pd.NA``."""
 
     def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
         # Rows go first: pandas would copy the chosen columns whole before cutting them.
         part = self.frame.iloc[rows].iloc[:, index]
-        if any(dtype == np.object_ for dtype in part.dtypes):
-            part = part.where(part.notna(), np.nan)
+        for k in np.flatnonzero(self.objects[index]).tolist():
+            part.isetitem(k, part.iloc[:, k].to_numpy(dtype=float, na_value=np.nan))
         return part.to_numpy(dtype=float, na_value=np.nan, copy=True)
 
     def summarise(self, request: Request) -> Sums:

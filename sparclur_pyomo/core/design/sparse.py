@@ -8,9 +8,9 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.clock import checkpoint
-from sparclur_pyomo.core.design.dense import sum_exactly
 from sparclur_pyomo.core.design.matrix import EVERYTHING, TILE, Matrix
 from sparclur_pyomo.core.design.sums import Flaw, Request, Sums, first_flaw
+from sparclur_pyomo.core.design.triangles import Rotation, Triangles
 
 
 class Sparse(Matrix):
@@ -35,37 +35,30 @@ class Sparse(Matrix):
     def entries(self, rows: Ints, index: Ints) -> Floats:
         return self.array[rows][:, index].astype(float).toarray()
 
+    def rotate(self, index: Ints, rotation: Rotation) -> Triangles:
+        if self.array.format == "csr":
+            return super().rotate(index, rotation)
+        # Cutting rows from CSC would read the columns whole for every slab.
+        return Sparse(self.array[:, index].tocsr()).rotate(np.arange(len(index)), rotation)
+
     def summarise(self, request: Request) -> Sums:
         sums = Sums.zeros(request, self.shape[1])
         n_vectors, n_columns = sums.products.shape[1:]
-        flat = sums.products.reshape(-1)
+        anchors = _Anchors(self.array[request.firsts].tocoo(), request) if request.anchored else None
         for rows, columns, values in self._stored():
             if request.check and (flaw := first_flaw(values[None])):
                 sums.flaw = Flaw(int(rows[flaw.column]), int(columns[flaw.column]), flaw.value)
                 return sums
+            if anchors is not None:
+                values = anchors.subtract(rows, columns, values)
             cells = request.local[rows] * (n_vectors * n_columns) + columns
             for k, vector in enumerate(request.vectors):
-                np.add.at(flat[k * n_columns :], cells, vector[rows] * values)
+                np.add.at(sums.products.reshape(-1)[k * n_columns :], cells, vector[rows] * values)
             if sums.squares is not None:
                 np.add.at(sums.squares.reshape(-1), cells, request.weights[rows] * values**2)
-        if sums.anchors is not None:
-            self._anchor(request, sums, sums.anchors)
+        if anchors is not None:
+            anchors.add_zeros(sums)
         return sums
-
-    def _anchor(self, request: Request, sums: Sums, anchors: Floats) -> None:
-        """Move raw sums to the anchors, which are as sparse as any row."""
-        picked = self.array[np.concatenate([request.firsts, request.sample])].astype(float).tocsr()
-        firsts, sample = picked[: len(anchors)], picked[len(anchors) :]
-        stored = firsts.tocoo()
-        cluster, column, anchor = stored.row, stored.col, stored.data
-        anchors[cluster, column] = anchor
-        moved = request.totals[cluster] * anchor[:, None]
-        if sums.squares is not None:
-            sums.squares[cluster, column] += anchor * (moved[:, 0] - 2 * sums.products[cluster, 0, column])
-        sums.products[cluster, :, column] -= moved
-        level = request.cluster_weights @ firsts.power(2)
-        spread = request.weights[request.sample] @ (sample - firsts[request.local[request.sample]]).power(2)
-        sum_exactly(self, request, sums, request.delicate(level, spread))
 
     def _stored(self) -> Iterator[tuple[Ints, Ints, Floats]]:
         """The rows, columns and values of the stored entries, a tile's worth at a time."""
@@ -77,3 +70,41 @@ class Sparse(Matrix):
             major = np.repeat(np.arange(first, stop), np.diff(pointers[first : stop + 1]))
             minor, values = self.array.indices[span], self.array.data[span].astype(float, copy=False)
             yield (major, minor, values) if self.array.format == "csr" else (minor, major, values)
+
+
+class _Anchors:
+    """The stored entries of each cluster's first row, and how much of their columns a pass has met."""
+
+    def __init__(self, firsts: Any, request: Request) -> None:
+        self.request, self.n_columns = request, firsts.shape[1]
+        cells = firsts.row.astype(np.intp) * self.n_columns + firsts.col
+        order = np.argsort(cells)
+        self.cells, self.values = cells[order], firsts.data[order].astype(float)
+        self.present = np.bincount(firsts.col, minlength=self.n_columns) > 0
+        self.counts = np.zeros(len(cells), np.intp)
+        self.covered = np.zeros((len(request.vectors), len(cells)))
+
+    def subtract(self, rows: Ints, columns: Ints, values: Floats) -> Floats:
+        """Some stored values less their anchors."""
+        near = np.flatnonzero(self.present[columns])
+        cells = self.request.local[rows[near]] * self.n_columns + columns[near]
+        slots = np.searchsorted(self.cells, cells).clip(max=len(self.cells) - 1)
+        hit = self.cells[slots] == cells
+        near, slots = near[hit], slots[hit]
+        np.add.at(self.counts, slots, 1)
+        for covered, vector in zip(self.covered, self.request.vectors, strict=True):
+            np.add.at(covered, slots, vector[rows[near]])
+        values = values.copy()
+        values[near] -= self.values[slots]
+        return values
+
+    def add_zeros(self, sums: Sums) -> None:
+        """Add the terms of the entries that are not stored, each of which is minus its anchor."""
+        assert sums.anchors is not None
+        cluster, column = np.divmod(self.cells, self.n_columns)
+        rest = self.request.totals[cluster] - self.covered.T
+        rest[self.counts == self.request.rows.sizes[cluster]] = 0.0
+        sums.anchors[cluster, column] = self.values
+        sums.products[cluster, :, column] -= rest * self.values[:, None]
+        if sums.squares is not None:
+            sums.squares[cluster, column] += rest[:, 0] * self.values**2

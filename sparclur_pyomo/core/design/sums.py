@@ -15,9 +15,6 @@ LARGEST = 1e140
 ALARM = 1e120
 """A column whose `Request.sentinel` sum reaches this is searched entry by entry."""
 
-_SAMPLE = 32
-_MAX_CANCELLATION = 1e3
-
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -74,23 +71,6 @@ class Request:
         """
         return 1 + np.random.default_rng(0).random(len(self.codes))
 
-    @cached_property
-    def sample(self) -> Ints:
-        """A few rows spread through the clusters."""
-        return self.rows.order[np.linspace(0, len(self.codes) - 1, min(_SAMPLE, len(self.codes))).astype(int)]
-
-    def delicate(self, level: Floats, spread: Floats) -> Ints:
-        """The columns from which the anchor must be taken before summing, rather than after.
-
-        ``level`` is Σ_i ω_i anchor², and ``spread`` is Σ ω_i (x_i − anchor)² over the `sample`. The latter
-        is a lower bound on that sum over all rows, so it limits what the other columns lose to cancellation.
-        """
-        return np.flatnonzero(level > _MAX_CANCELLATION**2 * spread)
-
-    @cached_property
-    def cluster_weights(self) -> Floats:
-        return np.bincount(self.local, self.weights)
-
 
 @dataclass(frozen=True)
 class Flaw:
@@ -130,13 +110,6 @@ class Sums:
             np.zeros((n_clusters, n_columns)) if request.squares else None,
         )
 
-    def overwrite(self, columns: Ints | slice, other: "Sums") -> None:
-        """Take some columns' sums from a pass over those columns alone."""
-        self.products[..., columns] = other.products
-        for mine, theirs in (self.anchors, other.anchors), (self.squares, other.squares):
-            if mine is not None:
-                mine[:, columns] = theirs
-
 
 def side_by_side(request: Request, n_columns: int, parts: Iterable[Sums]) -> Sums:
     """Join the sums of rectangles that have the same rows."""
@@ -144,7 +117,11 @@ def side_by_side(request: Request, n_columns: int, parts: Iterable[Sums]) -> Sum
     for part in parts:
         if part.flaw:
             return replace(whole, flaw=replace(part.flaw, column=start + part.flaw.column))
-        whole.overwrite(slice(start, start + part.shape[1]), part)
+        columns = slice(start, start + part.shape[1])
+        whole.products[..., columns] = part.products
+        for mine, theirs in (whole.anchors, part.anchors), (whole.squares, part.squares):
+            if mine is not None:
+                mine[:, columns] = theirs
         start += part.shape[1]
     return whole
 
