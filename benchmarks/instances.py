@@ -42,8 +42,11 @@ class Instance:
 
 @cache
 def _warm_up(loss: str, **options: Any) -> None:
-    # Tall and wide clusters take different code.
-    for small in (medical(120, 14, 2).but(q=4), wide(0.3, 1, n=15, p=30, q=3)):
+    smalls = [medical(120, 14, 2).but(q=4)]
+    if loss == "squared" and options.get("method") in ("bnb", "auto"):
+        # Wide clusters have their own kernel, which only a problem too large to enumerate reaches.
+        smalls.append(wide(0.2, 1, n=15, p=300, q=2))
+    for small in smalls:
         y = small.y if loss == "squared" else small.y > 0
         sp.solve(small.but(y=y, loss=loss).problem(), **options)
 

@@ -30,8 +30,8 @@ ARMS = ["no help", "screening", "logic rules"]
 WIDE = ["wide-r2-snr1", "wide-r0.75-snr1", "wide-r0.4-snr1", "wide-r0.2-snr6"]
 INSTANCES = {
     "cut master": [
-        *(f"{name}-n40-p80-q5" for name in WIDE),
-        "riboflavin-q3-r2-p1000",
+        *(f"{name}-n30-p60-q4" for name in WIDE),
+        "riboflavin-q3-r2-p500",
         "riboflavin-q3-r0.75-p200",
     ],
     "MIQP": [*(f"{name}-n20-p40-q4" for name in WIDE), "riboflavin-q3-r2-p40", "riboflavin-q3-r0.4-p40"],
