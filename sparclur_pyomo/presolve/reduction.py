@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Support, indicator
+from sparclur_pyomo.core.arrays import Floats, Ints, Support, indicator
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.result import Presolve
 from sparclur_pyomo.presolve import heuristics
@@ -130,6 +130,10 @@ class Reduction:
             self.report.root_bound = self.search.bound
             self.report.root_gap = self.search.gap(self.search.incumbent, self.search.bound)
 
+    def note_fixings(self, to_one: Ints, to_zero: Ints) -> None:
+        self.report.fixed_in = sorted({*self.report.fixed_in, *to_one.tolist()})
+        self.report.fixed_out = sorted({*self.report.fixed_out, *to_zero.tolist()})
+
     def settle(self) -> bool:
         """Finish a subproblem that has at most one support worth having."""
         settled = self.search.settle(self.sub, self.sub.node)
@@ -180,8 +184,7 @@ class Reduction:
         if not len(to_one) and not len(to_zero):
             return False
         self.sub, self._discarded = self.sub.with_node(node.fix(to_one, to_zero)), True
-        self.report.fixed_in = sorted(self.report.fixed_in + self.sub.features[to_one].tolist())
-        self.report.fixed_out = sorted(self.report.fixed_out + self.sub.features[to_zero].tolist())
+        self.note_fixings(self.sub.features[to_one], self.sub.features[to_zero])
         return True
 
     def _narrow(self) -> None:

@@ -1,5 +1,6 @@
-"""The built-in branch and bound. It tries a cheap search first, and a full presolve only if that is not enough."""
+"""The built-in branch and bound. Easy problems end before it pays for a full presolve."""
 
+import itertools
 import threading
 from typing import TYPE_CHECKING
 
@@ -8,12 +9,14 @@ from sparclur_pyomo.methods.branch_and_bound.generic import generic_tree
 from sparclur_pyomo.methods.run import Run
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
+from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.reduction import Reduction
 
 if TYPE_CHECKING:
     from sparclur_pyomo.methods.branch_and_bound.lanes import Tree
 
 _FIRST_TRY = 40_000_000
+_FIRST_RESTART, _MAX_RESTARTS = 400_000_000, 64
 _FIRST_TRY_COLUMNS = 128
 """With a Gram matrix wider than this, the root relaxation is cheaper than a first try."""
 _LOADING_SECONDS, _COMPILING_SECONDS = 1.5, 30.0
@@ -25,20 +28,38 @@ def branch_and_bound(run: Run) -> None:
         with run.presolving() as reduction:
             reduction.begin(run.warm_start)
         run.report(force=True)
-        oracle = reduction.sub.oracle
-        gram = oracle.gram if isinstance(oracle, GramOracle) else None
-        if not run.over and (gram is None or gram.shape[1] <= _FIRST_TRY_COLUMNS):
-            tree = _plant(run, reduction, with_diagonal=False)
-            if tree is not None:
-                tree.grow(_FIRST_TRY + (0 if gram is None else 3 * gram.size * gram.shape[1]))
-        if not run.over:
+        tree = None if run.over else _first_try(run, reduction)
+        if tree is None and not run.over:
             with run.presolving():
                 reduction.deepen()
-        if not run.over:
-            tree = _plant(run, reduction, with_diagonal=True)
-            generic_tree(run, reduction) if tree is None else tree.grow()
+            tree = None if run.over else _plant(run, reduction, with_diagonal=True)
+        if tree is None:
+            generic_tree(run, reduction)
+        else:
+            _grow_with_restarts(run, tree)
     run.reduction.note_root()
     run.finish()
+
+
+def _first_try(run: Run, reduction: Reduction) -> "Tree | None":
+    """A tree that is worth continuing. A tall one gets as much work as finding its diagonal would take."""
+    oracle = reduction.sub.oracle
+    if not isinstance(oracle, GramOracle) or not oracle.tall:
+        return _plant(run, reduction, with_diagonal=False)
+    columns = oracle.gram.shape[1]
+    tree = _plant(run, reduction, with_diagonal=False) if columns <= _FIRST_TRY_COLUMNS else None
+    if tree is not None:
+        tree.grow(_FIRST_TRY + 3 * oracle.gram.size * columns)
+    return None
+
+
+def _grow_with_restarts(run: Run, tree: "Tree") -> None:
+    """The longer the search, the more a better incumbent is worth: heuristics get a fixed share of the work."""
+    for stage in itertools.count():
+        tree.grow(_FIRST_RESTART * 2**stage)
+        if run.over:
+            return
+        heuristics.restart(run.search, tree.engine.sub, min(2**stage // 2 + 1, _MAX_RESTARTS), seed=stage + 1)
 
 
 def _plant(run: Run, reduction: Reduction, *, with_diagonal: bool) -> "Tree | None":

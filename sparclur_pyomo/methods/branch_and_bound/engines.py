@@ -135,12 +135,14 @@ class WideEngine(Engine):
             s=np.empty((depth, size)),
             residual=np.empty((depth, len(self.data.y))),
             price=np.empty(depth),
-            active=np.zeros(size, np.int64),
+            active=np.empty((depth, size), np.int32),
+            n_active=np.zeros(depth, np.int64),
+            marks=np.zeros(size, np.bool_),
             z=np.zeros(atoms),
         )
 
     def reset(self, levels: wide.Levels) -> None:
-        levels.w[0], levels.s[0], levels.residual[0], levels.price[0] = 0.0, 0.0, self.data.y, 0.0
+        levels.n_active[0], levels.residual[0], levels.price[0] = 0, self.data.y, 0.0
 
 
 def _orthogonalise(block: Floats) -> None:

@@ -72,6 +72,7 @@ class Lane:
             2, -1
         )
         stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, task[0], 0
+        stack.live[0], stack.n_live[0] = np.arange(len(ones)), len(ones)
         self.engine.reset(self.levels)
 
 
@@ -101,8 +102,17 @@ class Tree:
                 others = [pool.submit(lane.work, cutoff, size) for lane in self.lanes[1:]]
                 self.spent += self.lanes[0].work(cutoff, size) + sum(other.result() for other in others)
                 self._collect()
-                self.run.reduction.note_root()
+                if size == 1:
+                    self._note_root()
                 self.run.report()
+
+    def _note_root(self) -> None:
+        """After the first node, report its gap and the fixings that both its children share."""
+        self.run.reduction.note_root()
+        stack, sub = self.lanes[0].stack, self.engine.sub
+        if stack.top[0] == 1:
+            in_both = [sub.node.free & (stack.states[:2] == state).all(axis=0) for state in (IN, OUT)]
+            self.run.reduction.note_fixings(*(sub.features[mask] for mask in in_both))
 
     def _wait(self, bound: float, state: Any) -> None:
         packed = np.packbits(np.concatenate([state == IN, state == FREE])).tobytes()
@@ -112,7 +122,7 @@ class Tree:
         """Give every lane enough nodes for a round, the lowest bounds first."""
         cutoff, lanes = self.search.cutoff, self.lanes
         room = len(self._waiting) * (200 + len(self.engine.sub.features) // 4) < _WAITING_BYTES
-        if room and self.spent - self._shuffled_at > max(4 * _ROUND, 400 * self.engine.load_work):
+        if room and self.spent - self._shuffled_at > max(4 * _ROUND, 100 * self.engine.load_work):
             # Depth first alone would leave the bound where it is until the very end.
             self._shuffled_at = self.spent
             for lane in lanes:

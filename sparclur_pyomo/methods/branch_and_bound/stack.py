@@ -10,9 +10,15 @@ from sparclur_pyomo.core.arrays import Floats
 OUT, IN, FREE = 0, 1, 2
 
 # The kernels allocate nothing, so they can do without reference counts, which threads would fight over.
-kernel = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}, _nrt=False
-)
+_OPTIONS: Any = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "_nrt": False,
+}
+kernel = njit(**_OPTIONS)
+inlined = njit(forceinline=True, **_OPTIONS)
 
 
 class Rules(NamedTuple):
@@ -30,6 +36,9 @@ class Stack(NamedTuple):
     states: Any
     """Levels × features, each OUT, IN or FREE."""
     bounds: Floats
+    live: Any
+    """For each level, a list that holds all its features that are not OUT, so that a node costs only those."""
+    n_live: Any
     top: Any
     """One integer: the highest open level, or −1."""
     nodes: Any
@@ -48,24 +57,33 @@ def new_stack(levels: int, size: int) -> Stack:
     return Stack(
         states=np.empty((levels, size), np.int8),
         bounds=np.zeros(levels),
+        live=np.empty((levels, size), np.int32),
+        n_live=np.zeros(levels, np.int64),
         top=np.full(1, -1, np.int64),
         nodes=np.zeros(1, np.int64),
         found=np.zeros(size, np.bool_),
-        free=np.zeros(size, np.int64),
+        free=np.zeros(size, np.int32),
         delta=np.zeros(size),
         ranked=np.zeros(size + 2),
     )
 
 
+@inlined
+def copy(source: Any, target: Any) -> None:
+    for k in range(len(source)):
+        target[k] = source[k]
+
+
 @kernel
 def survey(stack: Stack, state: Any, rules: Rules) -> tuple[int, int]:
     """List the free features, and count them and the chosen ones. Decides the rest where no choice is left."""
-    n_free = n_ones = 0
-    for feature in range(len(state)):
-        if state[feature] == FREE:
-            stack.free[n_free] = feature
-            n_free += 1
-        n_ones += state[feature] == IN
+    live, n_free, n_live = stack.live[stack.top[0]], 0, 0
+    for k in range(stack.n_live[stack.top[0]]):
+        feature = live[k]
+        live[n_live] = stack.free[n_free] = feature
+        n_live += state[feature] != OUT
+        n_free += state[feature] == FREE
+    stack.n_live[stack.top[0]], n_ones = n_live, n_live - n_free
     take_all = rules.mu == 0 and n_ones + n_free <= rules.q
     if take_all or n_ones >= rules.q:
         for k in range(n_free):
@@ -100,9 +118,8 @@ def best_gain(stack: Stack, features: Any, n: int, places: int, mu: float) -> tu
     """The most that ``Σ (δ_i − μ) s_i`` can be, and the two ends of the range of the best ``λ + μ``."""
     gain, paying = 0.0, 0
     for k in range(n):
-        if stack.delta[features[k]] > mu:
-            gain += stack.delta[features[k]] - mu
-            paying += 1
+        gain += max(stack.delta[features[k]] - mu, 0.0)
+        paying += stack.delta[features[k]] > mu
     if paying <= places:
         return gain, mu, mu
     rank(stack.delta, features, n, places + 1, mu, stack.ranked)
@@ -140,8 +157,9 @@ def branch(
     In a child where the feature departs from the cut's choice, the features that conflict with it may not.
     """
     level = stack.top[0]
-    for other in range(stack.states.shape[1]):
-        stack.states[level + 1, other] = stack.states[level, other]
+    copy(stack.states[level], stack.states[level + 1])
+    copy(stack.live[level, : stack.n_live[level]], stack.live[level + 1])
+    stack.n_live[level + 1] = stack.n_live[level]
     inherited = stack.bounds[level]
     for child in range(level, level + 2):
         state, included = stack.states[child], child > level
