@@ -9,8 +9,6 @@ from typing import Any, NoReturn
 from sparclur_pyomo import __version__
 from sparclur_pyomo.cli.messages import say
 
-_COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COL"}
-
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -76,7 +74,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: print CSV)"
     )
-    parser.add_argument("--keep", **_COLUMNS, help="columns to copy beside the predictions")
+    parser.add_argument("--keep", **_several("COL"), help="columns to copy beside the predictions")
     parser.add_argument(
         "--missing",
         choices=["drop", "median"],
@@ -92,7 +90,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     search.add_argument(
         "--solvers",
         "--solver",
-        **_COLUMNS | {"metavar": "NAME"},
+        **_several("NAME"),
         help="the solvers to compare (default: all that are installed)",
     )
     search.add_argument("--replay", action="store_true", help="give every solver the same master problems")
@@ -104,11 +102,19 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
     parser.add_argument("file", type=Path, metavar="FILE", help="a table: CSV, TSV, gzip, Parquet or xlsx")
     columns = parser.add_argument_group("columns (all others are candidate features)")
     columns.add_argument("--target", required=True, metavar="COL", help="the column to predict")
-    columns.add_argument("--cluster", **_COLUMNS, help="each value, or combination of values, is a cluster")
-    columns.add_argument("--drop", **_COLUMNS, help="columns to ignore")
-    columns.add_argument("--force-in", **_COLUMNS, help="features that must be chosen; they count in -q")
-    columns.add_argument("--categorical", **_COLUMNS, help="columns to read as categories, just as written")
-    columns.add_argument("--numeric", **_COLUMNS, help="columns to read as numbers, despite leading zeros")
+    columns.add_argument(
+        "--cluster", **_several("COL"), help="each value, or combination of values, is a cluster"
+    )
+    columns.add_argument("--drop", **_several("COL"), help="columns to ignore")
+    columns.add_argument(
+        "--force-in", **_several("COL"), help="features that must be chosen; they count in -q"
+    )
+    columns.add_argument(
+        "--categorical", **_several("COL"), help="columns to read as categories, just as written"
+    )
+    columns.add_argument(
+        "--numeric", **_several("COL"), help="columns to read as numbers, despite leading zeros"
+    )
     columns.add_argument(
         "--missing", choices=["drop", "median"], help="drop incomplete rows, or fill them (default: an error)"
     )
@@ -145,14 +151,16 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     reading.add_argument(
         "--thousands", choices=[",", ".", "'"], metavar="CHAR", help="the thousands mark: , or . or '"
     )
-    reading.add_argument("--na", **_COLUMNS | {"metavar": "TEXT"}, help="further text that means missing")
+    reading.add_argument("--na", **_several("TEXT"), help="further text that means missing")
     reading.add_argument(
         "--skip-rows", type=_integer(0), default=0, metavar="N", help="rows above the header"
     )
-    reading.add_argument(
-        "--drop-rows", type=_integer(1), **_COLUMNS | {"metavar": "ROW"}, help="rows to ignore, by number"
-    )
+    reading.add_argument("--drop-rows", type=_integer(1), **_several("ROW"), help="rows to ignore, by number")
     reading.add_argument("--sheet", metavar="NAME", help="the workbook's sheet (default: the first)")
+
+
+def _several(metavar: str) -> dict[str, Any]:
+    return {"nargs": "+", "action": "extend", "default": [], "metavar": metavar}
 
 
 def _integer(least: int) -> Callable[[str], int]:

@@ -21,6 +21,11 @@ def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return ax
 
 
+def room(ax: Axes) -> tuple[float, float]:
+    """The width and height of some axes, in inches."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
 def plain(label: Any, longest: int = 40) -> str:
     """A user's name or label, on one line, and safe from being typeset as mathematics."""
     text = " ".join((", ".join(map(str, label)) if isinstance(label, tuple) else str(label)).split())

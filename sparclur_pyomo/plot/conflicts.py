@@ -59,11 +59,13 @@ def _ring(ax: Axes, cliques: Cliques, names: list[str]) -> Axes:
     for edges, colour, width in ((rest, GREY, 0.6), (core, "black", 0.9)):
         segments = [points[list(edge)] for edge in edges]
         ax.add_collection(LineCollection(segments, colors=colour, linewidths=width, alpha=0.6))
-    ax.scatter(*points.T, 70, [_COLOURS[value] for value in cliques.values[: len(names)]], zorder=3)
-    for name, point, angle in zip(names, points, np.degrees(angles), strict=True):
-        right = point[0] >= 0
+    ax.scatter(
+        points[:, 0], points[:, 1], 70, [_COLOURS[value] for value in cliques.values[: len(names)]], zorder=3
+    )
+    for name, (x, y), angle in zip(names, 1.07 * points, np.degrees(angles), strict=True):
+        right = x >= 0
         turn = {"rotation": angle if right else angle + 180, "rotation_mode": "anchor"}
-        ax.text(*1.07 * point, name, size=9, ha="left" if right else "right", va="center", **turn)
+        ax.text(x, y, name, size=9, ha="left" if right else "right", va="center", **turn)
     reach = 1.15 + 0.04 * max(map(len, names))
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     ax.set_axis_off()

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from sparclur_pyomo.plot.canvas import BLUE, GREY, axes, plain, require_fitted
+from sparclur_pyomo.plot.canvas import BLUE, GREY, axes, plain, require_fitted, room
 
 _FONT = 9
 _INCHES_A_LETTER = 0.075
@@ -42,8 +42,8 @@ def tree(model: Any, *, ax: Axes | None = None) -> Axes:
 
     inches = letters * _INCHES_A_LETTER, (len(paths) + 0.5) * _INCHES_A_LEAF
     ax = axes(ax, min(inches[0] + 0.3, _MOST_INCHES), min(inches[1] + 0.6, _MOST_INCHES))
-    room = ax.bbox.size / ax.figure.dpi
-    size = _FONT * min(1.0, 1.3 * room[0] / inches[0], 2 * room[1] / inches[1])
+    wide, tall = room(ax)
+    size = _FONT * min(1.0, 1.3 * wide / inches[0], 2 * tall / inches[1])
     text: dict[str, Any] = {"size": size, "textcoords": "offset points", "in_layout": False}
     for node, condition in conditions.items():
         start, y = edges[len(node) - 1], height[node]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.result import Result
-from sparclur_pyomo.plot.canvas import axes, plain, require_fitted, short
+from sparclur_pyomo.plot.canvas import axes, plain, require_fitted, room, short
 
 _MOST_ROW_LABELS = 150
 _MOST_COLUMN_LABELS = 60
@@ -36,16 +36,16 @@ def coefficients(model: Any, *, ax: Axes | None = None) -> Axes:
     beyond = "both" if np.abs(shades).max() > limit else "neither"
     ax.figure.colorbar(image, ax=ax, label=meaning, extend=beyond, shrink=min(1.0, 25 / height))
 
-    points = ax.bbox.size * 72 / ax.figure.dpi
+    wide, tall = room(ax)
     across = range(0, width, math.ceil(width / _MOST_COLUMN_LABELS))
-    down = range(0, height, math.ceil(height / max(min(points[1] // 9, _MOST_ROW_LABELS), 1)))
+    down = range(0, height, math.ceil(height / max(min(int(8 * tall), _MOST_ROW_LABELS), 1)))
     ax.set_xticks(across, [plain(names[k]) for k in across], rotation=35, ha="left", rotation_mode="anchor")
     ax.set_yticks(down, [plain(rows[j]) for j in down], fontsize=8 if height > 20 else None)
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
     if len(rows) > 1:
         ax.set_ylabel("leaf" if hasattr(model, "tree_") else "cluster")
-    if down.step == 1 and width <= _MOST_COLUMNS_WITH_NUMBERS and points[0] / width > 32:
+    if down.step == 1 and width <= _MOST_COLUMNS_WITH_NUMBERS and wide / width > 0.45:
         for (j, k), value in np.ndenumerate(values):
             ink = "white" if abs(shades[j, k]) > 0.6 * limit else "black"
             ax.text(k, j, short(value), ha="center", va="center", size=8, color=ink, in_layout=False)
@@ -62,7 +62,7 @@ def _table(model: Any) -> tuple[Floats, list[str], list[Any]]:
         clusters, classes = model.clusters_, getattr(model, "classes_", None)
     rows: list[Any] = ["all rows"] if clusters == [0] else list(clusters)
     if coef.ndim == 3 and classes is not None:
-        rows = [f"{plain(cluster)}: {label}".replace(r"\$", "$") for cluster in rows for label in classes]
+        rows = [f"{cluster}: {label}" for cluster in rows for label in classes]
     return coef.reshape(len(rows), len(names)), names, rows
 
 
