@@ -2,9 +2,9 @@
 
 Mean test R² over ten random 75/25 splits, with q = 10. Framingham is split by person, and house prices are
 logged. A cluster with no training row takes the pooled model. "Toward zero" is the certified problem's own
-coefficients (`refit=None`), on the same features. The pooled ridge is scikit-learn's `RidgeCV` on all features,
-with an intercept for each cluster. The goals are a prototype's figures, on splits of its own. The time limit is
-2 s, not the default 60 s, so that a table whose gap stays open does not take ten minutes.
+coefficients (`refit=None`), on the same features. The pooled ridge is scikit-learn's `RidgeCV` on all
+features, with an intercept for each cluster. The goals are a prototype's figures, on splits of its own. The
+time limit is 2 s, not the default 60 s, so that a table whose gap stays open does not take ten minutes.
 """
 
 import warnings

@@ -2,9 +2,9 @@
 
 Features and prices are z-scored, and a penalised column of ones counts in q = 10. γ is chosen by 5-fold
 cross-validation on the training rows, from the authors' ten values. `point` is each leaf's mean. `lasso` is
-scikit-learn's `LassoCV` in each leaf, whose intercept counts as a feature. `uncoordinated` gives each leaf its
-own support by the rounded relaxation, as the paper does, with one γ for all leaves. R² is on the test rows,
-averaged over the splits. The tiny size uses synthetic data.
+scikit-learn's `LassoCV` in each leaf, whose intercept counts as a feature. `uncoordinated` gives each leaf
+its own support, with one γ for all leaves; it is solved exactly, where the paper rounds a relaxation. R² is
+on the test rows, averaged over the splits. The tiny size uses synthetic data.
 """
 
 import time
@@ -41,7 +41,7 @@ PAPER_COUNTS = pd.DataFrame(
 OPTIONS = {
     "exact": {},
     "relaxation": {"method": "relaxation"},
-    "uncoordinated": {"method": "relaxation", "coordinated": False},
+    "uncoordinated": {"coordinated": False},
 }
 
 

@@ -62,6 +62,8 @@ class _Scan:
 
     def __init__(self, Z: Floats, weights: Floats, width: int, least: float) -> None:
         self.Z, self.weights, self.width, self.least = Z, weights, width, least
+        # Under huge weights the ridge must still outweigh the rounding in a difference of Gram matrices.
+        self.ridge = max(_RIDGE, 1e-10 * weights.sum())
         self.noise = 1e-10 * float(np.square(Z[:, width:]).sum())
 
     def unsplit(self, rows: Ints) -> float:
@@ -104,8 +106,8 @@ class _Scan:
     def _losses(self, grams: Floats) -> Floats:
         """``min ‖Y − b − XW‖² + λ‖W‖²`` for each Gram matrix, which this overwrites."""
         slopes, targets = np.arange(1, self.width), np.arange(self.width, grams.shape[1])
-        grams[:, slopes, slopes] += _RIDGE
-        # Cholesky leaves the residuals' Gram matrix in the last block. The shift keeps a perfect fit definite.
+        grams[:, slopes, slopes] += self.ridge
+        # Cholesky leaves the residuals' Gram matrix in its last block; the shift keeps that definite.
         shift = self.noise * 1e8 + 1e-300
         grams[:, targets, targets] += shift
         tail = np.linalg.cholesky(grams)[:, self.width :, self.width :]
@@ -121,5 +123,5 @@ def _pursue(design: Design, Y: Floats, allowed: Ints) -> Ints:
         left = np.setdiff1d(allowed, chosen)
         chosen.append(int(left[fit[left].argmax()]))
         basis = np.column_stack([basis, design.columns(np.array(chosen[-1:]))])
-        residual = Y - basis @ np.linalg.solve(basis.T @ basis + _RIDGE * np.eye(len(chosen)), basis.T @ Y)
+        residual = Y - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ Y)[0]
     return np.sort(chosen)

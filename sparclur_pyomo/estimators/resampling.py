@@ -13,10 +13,11 @@ from sklearn.utils import check_random_state
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Ints
 from sparclur_pyomo.core.result import Status
-from sparclur_pyomo.estimators.base import Setting, SparClurBase, require_models
+from sparclur_pyomo.estimators.base import Setting, SparClurBase
 from sparclur_pyomo.estimators.forms import Leaves
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import Searched, run, units_of, without_fit
+from sparclur_pyomo.estimators.solving import require_models
 
 
 def stability(

@@ -54,12 +54,14 @@ class Sample:
         return 1 / math.sqrt(totals[totals > 0].mean())
 
     def data(self, **options: Any) -> Data:
+        schema = self.schema
+        named = schema.header or schema.levels or (schema.from_table and schema.cluster_columns)
         data = Data(
             self.matrix,
             self.y,
             self.owner,
             sample_weight=self.weights,
-            feature_names=self.schema.feature_names if self.schema.header or self.schema.from_table else None,
+            feature_names=schema.feature_names if named else None,
             **options,
         )
         data.clusters = [self.labels[code] for code in np.array(data.clusters)]

@@ -95,13 +95,13 @@ def _kinds() -> dict[str, Any]:
 
 
 def _describe(model: Any) -> dict[str, Any]:
-    kind = next(cls for cls in type(model).__mro__ if cls in _kinds().values())
+    kind: Any = next(cls for cls in type(model).__mro__ if cls in _kinds().values())
     schema, report = model._schema, model._report
     options = {}
     for name in kind._get_param_names():
-        # Functions, solver objects and splitters are left out, and so are lists of training rows.
+        # Functions cannot be written. Folds list training rows, and solver options may hold licence keys.
         with suppress(TypeError):
-            if name != "cv" or np.isscalar(model.cv):
+            if name != "solver_options" and (name != "cv" or np.isscalar(model.cv)):
                 options[name] = to_json(getattr(model, name))
     saved = {
         "format": FORMAT,

@@ -118,7 +118,7 @@ def as_grid(values: Any, argument: str) -> list[Any]:
 
 def without_fit(model: Any) -> Any:
     """The model without what an earlier fit left, which a worker has no use for and may not unpickle."""
-    bare = type(model).__new__(type(model))
+    bare = object.__new__(type(model))
     vars(bare).update({k: v for k, v in vars(model).items() if k not in ("problem_", "result_", "cv")})
     return bare
 
@@ -189,7 +189,7 @@ def _score_fold(
 def _fit_grid(
     model: SparClurBase, sample: Sample, settings: list[Setting]
 ) -> list[tuple[Equations | None, bool]]:
-    """Fit every setting on shared Gram matrices, each from its neighbour's answer. None if it is infeasible."""
+    """Fit every setting on shared Gram matrices, each from its neighbour's answer. None if infeasible."""
     problems = model._pose(sample, settings[0].q, settings[0].gamma)[1]
     starts: dict[int | None, list[Result]] = {}
     refitted: dict[Any, Equations] = {}

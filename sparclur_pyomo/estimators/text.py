@@ -40,7 +40,7 @@ def summary(model: Any) -> Text:
         "objective": f"{certificate.objective:.10g}",
         "bound": f"{certificate.bound:.10g}",
         "equations": _REFITS.get(report.refit),
-        "no effect": report.constant and f"{', '.join(report.constant)} (constant within every cluster)",
+        "no slope": report.constant and f"{', '.join(report.constant)} (constant within every cluster)",
     }
     lines = [
         textwrap.fill(
@@ -62,7 +62,8 @@ def tree_text(model: Any) -> Text:
     if not isinstance(model.tree_, SplitTree):
         raise ValueError(f"a {type(model.tree_).__name__} cannot be written as splits: use summary()")
     lines: list[str] = []
-    rules, previous = leaf_rules(model), ()
+    rules = leaf_rules(model)
+    previous: tuple[bool, ...] = ()
     for leaf, path in enumerate(model.tree_.paths()):
         sides = tuple(left for _, left in path)
         for depth, (split, left) in enumerate(path):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import _safe_indexing
@@ -46,6 +47,10 @@ def make_trees(
             max_depth=max(depths), min_weight_fraction_leaf=least / weights.sum(), random_state=0
         )
         X = sample.X if len(allowed) == len(schema.source) else _safe_indexing(sample.X, allowed, axis=1)
+        if scipy.sparse.issparse(X):
+            # scikit-learn's trees need 32-bit indices, which this constructor picks where they suffice.
+            X = X.tocsc()
+            X = scipy.sparse.csc_matrix((X.data, X.indices, X.indptr), X.shape)
         deepest = SplitTree.from_sklearn(cart.fit(X, targets, sample_weight=weights).tree_, allowed)
     # Both grow greedily, so a shallower tree is the top of a deeper one.
     return [deepest.truncated(depth) for depth in depths]

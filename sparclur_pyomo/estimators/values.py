@@ -25,7 +25,7 @@ def to_json(value: Any) -> Any:
             return value
         case tuple():
             return {"tuple": [to_json(item) for item in value]}
-        case list() | range() | np.ndarray() | pd.Index() | pd.Series():
+        case list() | range() | set() | np.ndarray() | pd.Index() | pd.Series():
             return [to_json(item) for item in value]
         case dict():
             return {"dict": [[to_json(key), to_json(item)] for key, item in value.items()]}

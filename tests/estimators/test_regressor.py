@@ -218,3 +218,10 @@ def test_a_large_matrix_is_never_copied(model):
     assert model.support_.tolist() == [5, 7]
     assert score > 0.99
     assert peak < X.nbytes / 2
+
+
+def test_a_column_that_is_constant_within_clusters_is_chosen_only_by_force(arrays):
+    X, y, clusters = arrays
+    X[:, 2] = clusters / 10
+    assert sp.SparClurRegressor().fit(X, y, clusters).support_.tolist() == [0, 1, 3, 4, 5]
+    assert sp.SparClurRegressor(q=2, force_in=[2]).fit(X, y, clusters).support_.tolist() == [1, 2]

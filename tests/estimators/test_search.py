@@ -76,7 +76,8 @@ def test_workers_give_the_same_scores(arrays, capsys):
     distributed = pytest.importorskip("distributed")
     model = sp.SparClurRegressorCV([1, 2], cv=3)
     alone = model.fit(*arrays).cv_results_["mean_test_score"]
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None), parallel_config("dask"):
+    client = distributed.Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0")
+    with client, parallel_config("dask"):
         model.set_params(n_jobs=2, progress=True).fit(*arrays)
     assert_allclose(model.cv_results_["mean_test_score"], alone)
     assert "3/3" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
@@ -102,3 +103,17 @@ def test_any_estimator_with_apply_serves_but_cannot_be_saved(tmp_path):
 def test_a_senseless_tree_is_named(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         sp.SparClurTreeRegressor(**options).fit(*switching())
+
+
+@pytest.mark.parametrize(("unit", "weight"), [(1e-12, 1), (1e12, 1), (1, 1e16)])
+def test_units_weights_and_repeated_columns_do_not_move_a_split(unit, weight):
+    X, y = switching()
+    X = np.hstack([X, X]) * unit
+    model = sp.SparClurTreeRegressor(q=1, max_depth=1).fit(X, y * unit, np.full(len(y), weight))
+    assert same_partition(model.apply(X), X[:, -1] > 0.3 * unit)
+
+
+def test_cart_takes_a_sparse_matrix():
+    X, y = switching()
+    model = sp.SparClurTreeRegressor(q=1, tree="cart", force_out=[1])
+    assert_allclose(model.fit(scipy.sparse.coo_array(X), y).predict(X), model.fit(X, y).predict(X))

@@ -1,0 +1,138 @@
+import datetime
+import json
+import os
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+import sparclur_pyomo as sp
+
+SAVED = Path(__file__).parent / "saved"
+KINDS = [name for name in sp.__all__ if name.startswith("SparClur")]
+
+
+def fitted(kind, X, y):
+    options = {"qs": [1, 2], "gammas": ["auto"], "cv": 2} if kind.endswith("CV") else {"q": 2}
+    if "Tree" not in kind:
+        options["cluster_column"] = "town"
+    else:
+        options |= {"max_depths": [0, 2]} if kind.endswith("CV") else {"max_depth": 2}
+    if "Classifier" in kind:
+        y = y > 200 if kind.endswith("CV") else pd.qcut(y, 3, ["low", "middle", "high"]).astype(str)
+    return getattr(sp, kind)(**options).fit(X, y)
+
+
+def reloaded(model, folder, **options):
+    sp.save(model, folder / "model.json", **options)
+    return sp.load(folder / "model.json")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loaded_model_is_the_saved_one(table, kind, tmp_path):
+    model = fitted(kind, *table)
+    loaded = reloaded(model, tmp_path, metadata={"target": "price"})
+    assert type(loaded) is type(model)
+    assert_array_equal(loaded.predict(table[0]), model.predict(table[0]))
+    assert_array_equal(loaded.coef_, model.coef_)
+    assert loaded.summary() == model.summary()
+    assert loaded.get_params() == model.get_params()
+    assert loaded.metadata_ == {"target": "price"}
+    first = (tmp_path / "model.json").read_text()
+    reloaded(loaded, tmp_path)
+    assert (tmp_path / "model.json").read_text() == first
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_files_of_version_1_still_predict(kind):
+    # These files stand for those that users hold: add new ones, but never write these again.
+    model = sp.load(SAVED / f"{kind}-1.json")
+    rows, expected = pd.DataFrame(model.metadata_["rows"]), model.metadata_["expected"]
+    assert type(model).__name__ == kind
+    assert_allclose(model.predict_proba(rows) if "Classifier" in kind else model.predict(rows), expected)
+    assert "certified optimal" in model.summary()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1", 1, 1.5],
+        [True, False, "Zoë \u2603"],
+        [("a", 1), ("a", (2, None)), 2**70],
+        [np.inf, -np.inf, b"\xff"],
+        pd.date_range("2024-03-30", periods=3, tz="Europe/Paris"),
+        np.array(["2024-01-01T00:00:00.000000001", "2024-01-02", "2024-01-03"], dtype="datetime64[ns]"),
+        [datetime.date(2024, 1, 1), datetime.time(9), pd.Timedelta("1 day 3 ns")],
+        [pd.Interval(30, 40), pd.Period("2024Q1"), Decimal("0.1")],
+    ],
+)
+def test_cluster_labels_come_back(arrays, labels, tmp_path):
+    X, y, codes = arrays
+    clusters = [labels[code] for code in codes]
+    model = sp.SparClurRegressor(q=2).fit(X, y, clusters)
+    loaded = reloaded(model, tmp_path)
+    assert loaded.clusters_ == model.clusters_
+    assert_array_equal(loaded.predict(X, clusters), model.predict(X, clusters))
+
+
+def test_functions_folds_and_solver_options_stay_out_of_the_file(arrays, tmp_path):
+    folds = [(np.arange(60), np.arange(60, 90))]
+    options = {"constraints": lambda master: None, "solver": "highs", "solver_options": {"random_seed": 1}}
+    loaded = reloaded(
+        sp.SparClurRegressorCV([2], gammas=[np.inf], cv=folds, **options).fit(*arrays), tmp_path
+    )
+    assert (loaded.constraints, loaded.solver_options, loaded.cv, loaded.gamma_) == (None, None, 5, np.inf)
+
+
+def test_a_model_with_no_features_comes_back(arrays, tmp_path):
+    X, y, clusters = arrays
+    loaded = reloaded(sp.SparClurRegressor(q=0, unseen="pooled").fit(X, y, clusters), tmp_path)
+    assert_allclose(loaded.predict(X[:2], [0, "new"]), [y[clusters == 0].mean(), y.mean()])
+
+
+def test_a_failed_save_keeps_the_old_file(arrays, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "model.json"
+    path.write_text("old")
+    with pytest.raises(NotFittedError):
+        sp.save(sp.SparClurRegressor(), path)
+    model = sp.SparClurRegressor(q=1).fit(*arrays)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space left.*model\.json"):
+        sp.save(model, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda saved: saved.update(version=2), "version 2, which is newer"),
+        (lambda saved: saved.pop("format"), "not a saved model"),
+        (lambda saved: saved.pop("pooled"), "damaged: the entry 'pooled'"),
+        (lambda saved: saved.update(estimator="save"), "damaged: estimator"),
+        (lambda saved: saved["equations"]["coef"].pop(), "damaged: equations.coef"),
+        (lambda saved: saved["pooled"].update(intercept=[None]), "damaged: pooled.intercept"),
+        (lambda saved: saved["support"].append(99), "damaged: support"),
+        (lambda saved: saved["tree"].update(feature=-1), "damaged: .*tree's features"),
+        (lambda saved: saved.update(tree=None), "damaged: clusters"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused(damage, message, tmp_path):
+    saved = json.loads((SAVED / "SparClurTreeRegressor-1.json").read_text())
+    damage(saved)
+    (tmp_path / "model.json").write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match=message):
+        sp.load(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("content", [b"", b'{"format": "sparclur-pyo', b"\x80\x04K\x01.", b"[1]"])
+def test_another_kind_of_file_is_refused(content, tmp_path):
+    (tmp_path / "model.json").write_bytes(content)
+    with pytest.raises(ValueError, match=r"model\.json is not a saved model"):
+        sp.load(tmp_path / "model.json")
