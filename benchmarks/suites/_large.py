@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 import sparclur_pyomo as sp
 from benchmarks.suite import Row, T, Target
 from sparclur_pyomo.core.design import Matrix, as_matrix
 
 CLUSTERS, Q, SNR = 10, 10, 20
-_CHUNK_ENTRIES = 10**7
+_CHUNK_ENTRIES = 5 * 10**6
 _STRIP = 250
 """Columns to a chunk. Narrow chunks let a few columns be read without making the rest."""
 
@@ -43,7 +44,10 @@ class Planted:
 
 
 def gaussian(n: int, p: int, seed: int, *, dtype: str, interleaved: bool) -> tuple[Any, Planted]:
-    """Standard normal X as a Dask array that makes each chunk when it is read."""
+    """Standard normal X as a Dask array that makes each chunk when it is read.
+
+    Entries are looked up among 65,536 quantiles, which is several times faster than drawing them.
+    """
     import dask.array as da
 
     rng = np.random.default_rng(seed)
@@ -51,12 +55,16 @@ def gaussian(n: int, p: int, seed: int, *, dtype: str, interleaved: bool) -> tup
     if interleaved:
         rng.shuffle(clusters)
     support = np.sort(rng.choice(p, Q, replace=False))
-    truth = Planted.on(support, rng.standard_normal((n, Q), dtype=dtype), clusters, rng)
+    quantiles = ndtri((np.arange(2**16) + 0.5) / 2**16).astype(dtype)
+    truth = Planted.on(support, rng.choice(quantiles, (n, Q)), clusters, rng)
 
     def chunk(block_info: Any) -> np.ndarray:
         (top, bottom), (left, right) = block_info[None]["array-location"]
-        source = np.random.Generator(np.random.SFC64([seed, top, left, 1]))
-        block = source.standard_normal((bottom - top, right - left), dtype=dtype)
+        source = np.random.SFC64([seed, top, left, 1])
+        block = np.empty((bottom - top, right - left), dtype)
+        for piece in np.array_split(block.reshape(-1), block.size // 2**17 + 1):
+            draws = source.random_raw(len(piece) // 4 + 1).view(np.uint16)[: len(piece)]
+            quantiles.take(draws, out=piece, mode="wrap")
         here = (left <= support) & (support < right)
         block[:, support[here] - left] = truth.values[top:bottom, here]
         return block

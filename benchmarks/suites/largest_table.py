@@ -1,10 +1,11 @@
 """The six sizes of the paper's Table 3.1.
 
-J = 10, q = 10 and SNR = 20, with interleaved clusters and the default method. X is standard normal float32.
-It is held in memory up to 10 GB. Beyond that it is a Dask array on local threads, whose chunks are
-generated again for every pass, so its times include the generator's: "generator" is the time to make all of
-X once. The time covers `Problem()` and `solve()` under tracemalloc, whose peak is the extra memory. Only
-the first seed is used. The paper's times are for 16 cores and CPLEX, and are not comparable with these.
+J = 10, q = 10 and SNR = 20, with interleaved clusters and the default method. X is standard normal, on a
+grid of 65,536 quantiles, in float32. It is held in memory up to 10 GB. Beyond that it is a Dask array on
+local threads, whose chunks are generated again for every pass, so its times include the generator's:
+"generator" is the time to make all of X once. The time covers `Problem()` and `solve()` under tracemalloc,
+whose peak is the extra memory. Only the first seed is used. The paper's times are for 16 cores and CPLEX,
+and are not comparable with these.
 """
 
 from collections.abc import Iterator

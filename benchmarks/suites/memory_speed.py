@@ -1,9 +1,9 @@
 """A whole solve against one product with X.
 
-X is square, standard normal, float64 and in C order, with J = 10, q = 10, SNR = 20 and γ = 0.01. The time
-covers `Problem()` and `solve()` with the default method, after Pyomo has been imported. Solves alternate
-with `v @ X` on the same threads, and each time is the least of three. Extra memory is the peak that
-tracemalloc sees in one more solve. Only the first seed is used.
+X is square, standard normal on a grid of 65,536 quantiles, float64 and in C order, with J = 10, q = 10, SNR
+= 20 and γ = 0.01. The time covers `Problem()` and `solve()` with the default method, after Pyomo has been
+imported. Solves alternate with `v @ X` on the same threads, and each time is the least of three. Extra
+memory is the peak that tracemalloc sees in one more solve. Only the first seed is used.
 """
 
 from collections.abc import Iterator

@@ -78,7 +78,9 @@ class Dense(Matrix):
 
     def _sum_raw(self, request: Request, sums: Sums, watch: Floats) -> None:
         runs = np.count_nonzero(np.diff(request.codes)) + 1
-        if runs > len(request.clusters) and request.totals.size <= _MAX_MASKED:
+        # Rows that must be copied anyway may as well be copied in the clusters' order.
+        sorting_costs = runs > len(request.clusters) and (self.native or self.by_columns)
+        if sorting_costs and request.totals.size <= _MAX_MASKED:
             self._sum_masked(request, sums, watch)
         else:
             self._sum_sorted(request, sums, watch, None)
