@@ -18,7 +18,10 @@ NEVER = 36.0
 _TINY = 1e-300
 
 
-class _Likelihood(Terms):
+class Likelihood(Terms):
+    first = 0
+    """The first class that has coefficients of its own."""
+
     def __init__(self, data: Data, n_classes: int) -> None:
         super().__init__(data)
         self.labels = data.y.astype(np.intp)
@@ -30,8 +33,10 @@ class _Likelihood(Terms):
         self.log_counts = np.log(np.where(self.counts > 0, self.counts, 1.0)) * self.has_intercept
 
 
-class Logistic(_Likelihood):
+class Logistic(Likelihood):
     """The score is the log odds of the second class. The state is the probability of the wrong label."""
+
+    first = 1
 
     def __init__(self, data: Data) -> None:
         super().__init__(data, 2)
@@ -77,7 +82,7 @@ class Logistic(_Likelihood):
         return coef[:, 0], np.where(self.pure, certain, intercept[:, 0])
 
 
-class Multinomial(_Likelihood):
+class Multinomial(Likelihood):
     """The state is P, classes × n.
 
     The loss ignores a shift of all the classes' scores, so the ridge makes their coefficients sum to zero.

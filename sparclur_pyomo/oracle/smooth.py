@@ -30,7 +30,8 @@ class SmoothOracle(Oracle):
         self.grouping = data.features.grouping
         self._root = 1.0 if self.rows.weights is None else np.sqrt(self.rows.weights)
         self._index = np.arange(self.design.n_columns)
-        self._held: Floats | None = None
+        self.held: Floats | None = None
+        """The columns, k × n, centred but not weighted. Restrictions hold theirs where they fit."""
         self._fitter = Fitter(terms, gamma)
         self._remembers = False
         self._last: dict[str, Coefficients] = {}
@@ -90,10 +91,10 @@ class SmoothOracle(Oracle):
         point = solution.point
         u = self._correlate(point.local.alpha)
         gains = (u * u).sum(axis=2)
-        if self._held is not None:
+        if self.held is not None:
             # The best step along each column's gradient, with the support refitted, in the quadratic model.
             for j, gain in enumerate(gains):
-                moves, pushes, absorbed = self._responses(point, j, self._held, u[j])
+                moves, pushes, absorbed = self._responses(point, j, self.held, u[j])
                 curvature = np.einsum("kn,kn->k", moves, pushes) - (absorbed * absorbed).sum(axis=0)
                 gain *= gain / (2 * (np.maximum(curvature, 0.0) + gain / self.gamma) + 1e-300)
         return point.value, self.grouping.total(gains.sum(axis=0))
@@ -105,7 +106,7 @@ class SmoothOracle(Oracle):
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
-            part._held = self._columns(columns)
+            part.held = self._columns(columns)
         for kind, last in self._last.items():
             kept = last.on(np.intersect1d(last.columns, columns))
             part._last[kind] = Coefficients(columns.searchsorted(kept.columns), kept.w, kept.intercept)
@@ -115,19 +116,19 @@ class SmoothOracle(Oracle):
     def _classify(self) -> None:
         k, n = len(self._index), len(self.rows.order)
         self.size = self.grouping.size
-        self.large = self._held is None and float(k) * n > _QUICK_ENTRIES
+        self.large = self.held is None and float(k) * n > _QUICK_ENTRIES
         self.tall = not self.large and k * self.terms.m <= 150 and 3 * k <= self.rows.sizes.max()
 
     def _columns(self, columns: Ints) -> Floats:
         """Some columns, k × n, centred but not weighted."""
-        if self._held is not None:
-            return self._held[columns]
+        if self.held is not None:
+            return self.held[columns]
         return np.ascontiguousarray(self.design.columns(self._index[columns]).T / self._root)
 
     def _correlate(self, alpha: Floats) -> Floats:
         """``X_jᵀα_j``, J × columns × m."""
-        if self._held is not None:
-            return self.rows.products(self._held.T, alpha.T)
+        if self.held is not None:
+            return self.rows.products(self.held.T, alpha.T)
         return self.design.correlate(np.ascontiguousarray((alpha / self._root).T))[:, self._index]
 
     def _dearest(self, columns: Ints, costs: Floats) -> Floats:

@@ -1,0 +1,140 @@
+"""Models fitted by SciPy's general optimiser from the textbook formulas, and small problems to fit."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, huber, log_softmax
+
+import sparclur_pyomo as sp
+
+
+class Huber(sp.Loss):
+    def __init__(self, delta=1.0):
+        self.delta = delta
+
+    def value(self, y, z):
+        size = np.abs(z - y)
+        return np.where(size <= self.delta, size**2 / 2, self.delta * (size - self.delta / 2))
+
+    def derivative(self, y, z):
+        return np.clip(z - y, -self.delta, self.delta)
+
+    def curvature(self, y, z):
+        return (np.abs(z - y) <= self.delta).astype(float)
+
+
+def losses(kind, y, scores):
+    """Each row's loss, and its gradient in the n × K scores."""
+    if kind == "multinomial":
+        logs = log_softmax(scores, axis=1)
+        return -logs[np.arange(len(y)), y], np.exp(logs) - np.eye(scores.shape[1])[y]
+    z = scores[:, 0]
+    if kind == "logistic":
+        return np.logaddexp(0, z) - y * z, (expit(z) - y)[:, None]
+    return huber(1.0, z - y), np.clip(z - y, -1, 1)[:, None]
+
+
+@dataclass(eq=False)
+class Case:
+    kind: str
+    X: np.ndarray
+    y: np.ndarray
+    clusters: np.ndarray
+    gamma: float
+    intercept: bool = True
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    known: dict = field(default_factory=dict)
+
+    @property
+    def owner(self):
+        return np.arange(self.X.shape[1]) if self.groups is None else self.groups
+
+    @property
+    def size(self):
+        return self.owner.max() + 1
+
+    def problem(self, X=None, **options):
+        return sp.Problem(
+            self.X if X is None else X,
+            self.y,
+            self.clusters,
+            gamma=self.gamma,
+            loss=Huber() if self.kind == "huber" else self.kind,
+            fit_intercept=self.intercept,
+            sample_weight=self.weights,
+            feature_groups=self.groups,
+            **options,
+        )
+
+    def columns(self, support):
+        return np.flatnonzero(np.isin(self.owner, support)).tolist()
+
+    def at(self, s):
+        """c(s), for any s in the box."""
+        scaled = (self.X * np.sqrt(s[self.owner]))[:, s[self.owner] > 0]
+        return sum(self._cluster(scaled, self.clusters == j) for j in np.unique(self.clusters))
+
+    def value(self, support):
+        if support not in self.known:
+            self.known[support] = self.at(np.isin(np.arange(self.size), support).astype(float))
+        return self.known[support]
+
+    def table(self, q=None, mu=0.0):
+        """The objective of every support."""
+        sizes = range((self.size if q is None else q) + 1)
+        return {S: self.value(S) + mu * k for k in sizes for S in combinations(range(self.size), k)}
+
+    def _cluster(self, X, rows):
+        width = self.y.max() + 1 if self.kind == "multinomial" else 1
+        A, y = np.column_stack([X[rows], np.full(rows.sum(), float(self.intercept))]), self.y[rows]
+        weights = np.ones(len(y)) if self.weights is None else self.weights[rows]
+        ridge = np.append(np.full(X.shape[1], 1 / self.gamma), 0.0)[:, None]
+
+        def objective(flat):
+            w = flat.reshape(-1, width)
+            values, slopes = losses(self.kind, y, A @ w)
+            gradient = A.T @ (weights[:, None] * slopes) + ridge * w
+            return weights @ values + (ridge * w * w).sum() / 2, gradient.ravel()
+
+        start, options = np.zeros(A.shape[1] * width), {"ftol": 1e-15, "gtol": 1e-10, "maxcor": 30}
+        return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).fun
+
+
+def draw(kind, seed, *, n=70, p=6, n_clusters=2, gamma=1.0, **options):
+    """Correlated columns with unequal means, of which three matter."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) + 0.8 * rng.normal(size=(n, 1)) + rng.normal(size=p) / 2
+    clusters = rng.permutation(n) % n_clusters
+    width = {"huber": 1, "logistic": 2, "multinomial": 3}[kind]
+    scores = np.einsum("nk,nkc->nc", X[:, [0, 2, 4]], rng.normal(size=(n_clusters, 3, width))[clusters]) * 0.7
+    if kind == "huber":
+        return Case(kind, X, scores[:, 0] + rng.standard_t(2, n) + 3, clusters, gamma, **options)
+    return Case(kind, X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1), clusters, gamma, **options)
+
+
+KINDS = ["logistic", "multinomial", "huber"]
+SHAPES = ["weak ridge", "strong ridge", "no intercept", "weights and groups", "wide", "missing classes"]
+
+
+@cache
+def case(kind, shape):
+    seed = SHAPES.index(shape)
+    if shape == "weak ridge":
+        return draw(kind, seed, n=160, gamma=1e3)
+    if shape == "strong ridge":
+        return draw(kind, seed, n_clusters=1, gamma=0.02)
+    if shape == "no intercept":
+        return draw(kind, seed, intercept=False)
+    if shape == "weights and groups":
+        weights = np.random.default_rng(seed).choice([0.0, 0.3, 1.0, 2.5], 90)
+        return draw(kind, seed, n=90, p=7, weights=weights, groups=np.array([0, 1, 0, 2, 3, 4, 3]))
+    if shape == "wide":
+        return draw(kind, seed, n=12, gamma=3.0)
+    drawn = draw(kind, seed, n_clusters=3)
+    drawn.y[drawn.clusters == 0] = 1
+    drawn.y[drawn.clusters == 1] %= 2
+    return drawn
