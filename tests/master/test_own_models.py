@@ -1,0 +1,81 @@
+"""The perspective model, and logic rules in a model that the user brings."""
+
+import math
+from itertools import product
+
+import pyomo.environ as pyo
+import pytest
+from reference import plain_case, random_case
+
+import sparclur_pyomo as sp
+
+CASE = plain_case(3, n=12, p=8, gamma=0.05, n_clusters=1)
+
+
+@pytest.fixture(scope="module")
+def rules():
+    return sp.logic_rules(CASE.problem())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_perspective_model_has_the_problems_optimum_with_or_without_rules(seed):
+    case = random_case(seed, p=5).but(gamma=0.2)
+    model = sp.build_miqp(case.problem())
+    if seed % 2:
+        sp.logic_rules(case.problem()).add_to(model)
+    pyo.SolverFactory("scip_direct").solve(model)
+    support = tuple(i for i in model.s if model.s[i].value > 0.5)
+    assert case.objectives[support] == pytest.approx(case.optimum, rel=1e-4)
+    assert pyo.value(model.objective) == pytest.approx(case.optimum, rel=1e-3)
+
+
+def test_the_perspective_model_needs_a_ridge():
+    with pytest.raises(ValueError, match="finite gamma"):
+        sp.build_miqp(CASE.but(gamma=math.inf).problem())
+
+
+@pytest.mark.parametrize("index", [range(8), range(1, 9), [f"x{i}" for i in range(8)]], ids=str)
+def test_the_written_rows_say_what_the_rules_say(index, rules):
+    assert rules.fixed_out and len(rules.cliques)
+    model = pyo.ConcreteModel()
+    model.z = pyo.Var(sorted(index, reverse=isinstance(index, list)), domain=pyo.Binary)
+    for _ in range(2):
+        rules.add_to(model, model.z)
+    written = list(model.logic_rules.component_data_objects(pyo.Constraint))
+    assert len(written) == len(rules.fixed_in + rules.fixed_out) + len(rules.cliques)
+    for s in product((0, 1), repeat=8):
+        model.z.set_values(dict(zip(index, s, strict=True)))
+        fixed = all(s[i] for i in rules.fixed_in) and not any(s[i] for i in rules.fixed_out)
+        apart = all(sum(s[i] == value for i, value in clique) <= 1 for clique in rules.cliques)
+        assert all(row.slack() >= 0 for row in written) == (fixed and apart)
+
+
+def test_rules_are_refused_by_a_model_that_forbids_their_incumbent(rules):
+    best = min(CASE.objectives, key=CASE.objectives.get)
+    model = sp.build_miqp(rules.problem)
+    model.spare = pyo.Var(bounds=(0, 0.5))
+    model.mine = pyo.Constraint(expr=model.s[best[0]] <= model.spare)
+    with pytest.raises(ValueError, match=r"forbid.*upper_bound"):
+        rules.add_to(model)
+    assert not hasattr(model, "logic_rules")
+    allowed = CASE.feasible(lambda support: best[0] not in support)
+    sp.logic_rules(rules.problem, min(allowed.values())).add_to(model)
+    pyo.SolverFactory("scip_direct").solve(model)
+    assert pyo.value(model.objective) == pytest.approx(min(allowed.values()), rel=1e-3)
+
+
+def test_rules_are_refused_where_a_fixing_or_a_nonlinear_row_could_forbid_it(rules):
+    fixed, curved = sp.build_miqp(rules.problem), sp.build_miqp(rules.problem)
+    fixed.s[rules.fixed_out[0]].fix(1)
+    curved.mine = pyo.Constraint(expr=curved.s[0] * curved.s[1] <= 0)
+    for model, message in [(fixed, "forbid"), (curved, "mine is not linear")]:
+        with pytest.raises(ValueError, match=message):
+            rules.add_to(model)
+
+
+def test_rules_need_one_binary_a_feature(rules):
+    model = pyo.ConcreteModel()
+    model.z = pyo.Var(range(3), domain=pyo.Binary)
+    for variables, message in [(None, "no component 's'"), (model.z, "indexed"), ([model.z[0]], "1 entries")]:
+        with pytest.raises(ValueError, match=message):
+            rules.add_to(model, variables)

@@ -1,0 +1,26 @@
+"""The ways to solve a problem."""
+
+import pytest
+
+from sparclur_pyomo.presolve import heuristics
+
+EVERY = [("oa", name) for name in ("highs", "glpk", "cbc", "scip", "gurobi", "cplex")]
+EVERY += [("lazy", name) for name in ("scip", "gurobi", "cplex")] + [("bnb", None)]
+
+
+@pytest.fixture(params=EVERY, ids=lambda engine: "-".join(filter(None, engine)))
+def engine(request, need):
+    """`solve`'s options for each exact method on each of its solvers."""
+    method, solver = request.param
+    return {"method": method, "solver": solver and need(solver)}
+
+
+@pytest.fixture(params=["oa", "lazy", "bnb"])
+def method(request):
+    return request.param
+
+
+@pytest.fixture
+def unaided(monkeypatch):
+    """No heuristics: on a small problem a good incumbent hides a wrong cut."""
+    monkeypatch.setattr(heuristics, "ENABLED", False)
