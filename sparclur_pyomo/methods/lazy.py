@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -22,6 +22,8 @@ _PRUNE = NodeAdvice(math.inf, _NONE, _NONE, None)
 _KEPT_ENTRIES = 200_000
 """How many coefficients of the tree's cuts are copied to ``master.cuts`` afterwards."""
 _START_ENTRIES = 5_000_000
+_LONG_SEARCH = 1000
+"""After this many branchings, nodes are also bounded by a short compiled search."""
 
 
 def single_tree(run: Run, solver: TreeSolver) -> None:
@@ -56,6 +58,8 @@ class _Handler:
         self._seen: set[Support] = set()
         self._cutoff = run.search.cutoff
         self._starts: dict[bytes, Floats] = {}
+        self._branchings = 0
+        self._closes: Callable[[Node], bool] | None = None
         self._last_start = cutter.relaxed_point()
 
     def search_with(self, solver: TreeSolver) -> None:
@@ -106,7 +110,7 @@ class _Handler:
         checkpoint()
         node = Node(root.ones | ones, root.free & ~ones & ~zeros, root.q, root.mu)
         verdict = self.bounder.examine(node, self._starts.get(node.ones.tobytes(), self._last_start))
-        if verdict.branch is None:
+        if verdict.branch is None or self._closed_by_look_ahead(verdict.node):
             return _PRUNE
         after = verdict.node
         if verdict.s is not None:
@@ -123,6 +127,14 @@ class _Handler:
         self.search.prove(self.workspace.true_bound(bound))
         self.run.report()
         return self.run.over
+
+    def _closed_by_look_ahead(self, node: Node) -> bool:
+        self._branchings += 1
+        if self._branchings == _LONG_SEARCH and self.cutter.strong:
+            from sparclur_pyomo.methods.branch_and_bound.look_ahead import LookAhead  # numba is slow to import.
+
+            self._closes = LookAhead(self.run, self.cutter.sub).closes
+        return self._closes is not None and self._closes(node)
 
     def close(self) -> None:
         try:

@@ -37,6 +37,7 @@ class NodeBounder:
     ) -> None:
         self.search, self.sub, self.screening, self.strong = search, sub, screening, strong
         self._losses = {"floor": 0, "relaxation": 0}
+        self._roundings = 0
         self._tried: set[Support] = set()
 
     def examine(self, node: Node, start: Floats) -> Verdict:
@@ -50,7 +51,7 @@ class NodeBounder:
             by_floor = _floor_bound(floor, node)
         if by_floor < search.cutoff and oracle.has_cuts and (floor is None or self._worth("relaxation")):
             relaxed = relax(
-                oracle, node, start, strong=self.strong, enough=search.cutoff, hopeless=0.3, max_steps=8
+                oracle, node, start, strong=self.strong, enough=search.cutoff, hopeless=0.9, max_steps=8
             )
             by_relaxation, start = relaxed.costs.bound, relaxed.s
             self._round(relaxed, node)
@@ -65,7 +66,7 @@ class NodeBounder:
             if fixed is None or search.settle(self.sub, fixed):
                 return Verdict(math.inf, node)
             node = fixed
-        if floor is not None and (relaxed is None or by_floor > by_relaxation):
+        if floor is not None:
             scores = floor.importance
         else:
             assert relaxed is not None
@@ -82,6 +83,9 @@ class NodeBounder:
 
     def _round(self, relaxed: Relaxed, node: Node) -> None:
         if not heuristics.ENABLED or relaxed.costs.bound >= self.search.cutoff:
+            return
+        self._roundings += 1
+        if self._roundings > _TRIAL_NODES and self._roundings % 8:
             return
         support = rounded(relaxed.s, node)
         if support not in self._tried:

@@ -1,7 +1,6 @@
 """The built-in branch and bound. Easy problems end before it pays for a full presolve."""
 
 import itertools
-import threading
 from typing import TYPE_CHECKING
 
 from sparclur_pyomo.core.clock import checkpoint
@@ -73,10 +72,8 @@ def _plant(run: Run, reduction: Reduction, *, with_diagonal: bool) -> "Tree | No
     if engine is None:
         return None
     tree = Tree(run, engine)
-    if not engine.kernel.signatures:
-        # The compiler cannot be stopped, so it gets a thread, and the time limit and Ctrl-C keep this one.
-        compiler = threading.Thread(target=tree.lanes[0].step, args=(0.0, 0))
-        compiler.start()
+    compiler = tree.lanes[0].compile()
+    if compiler is not None:
         hurried = run.clock.limit < _COMPILING_SECONDS
         give_up_at = run.clock.elapsed + min(_LOADING_SECONDS, run.clock.limit / 4)
         while compiler.is_alive():

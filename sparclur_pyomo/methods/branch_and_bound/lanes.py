@@ -7,12 +7,13 @@ in a fixed order, so nothing depends on which thread is faster or on how many co
 import heapq
 import itertools
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Support, support_of
+from sparclur_pyomo.core.arrays import Mask, Support, support_of
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
 from sparclur_pyomo.methods.branch_and_bound.stack import FREE, IN, OUT, Rules, new_stack
@@ -29,12 +30,27 @@ Task = tuple[float, int, bytes]
 """An open node: its bound, a serial number that breaks ties, and its packed states."""
 
 
+def pack(ones: Mask, free: Mask) -> bytes:
+    return np.packbits(np.concatenate([ones, free])).tobytes()
+
+
 class Lane:
     def __init__(self, engine: Engine, rules: Rules) -> None:
         self.engine, self.rules = engine, rules
         self.levels, self.stack = engine.new_levels(), new_stack(engine.depth, len(engine.sub.features))
         self.tasks: list[Task] = []
         self.found: list[tuple[Support, float]] = []
+
+    def compile(self) -> threading.Thread | None:
+        """Start loading or compiling the kernel, unless it is ready. Leave the lane alone until that ends.
+
+        The compiler cannot be stopped, so it gets a thread, and the time limit and Ctrl-C keep the caller's.
+        """
+        if self.engine.kernel.signatures:
+            return None
+        compiler = threading.Thread(target=self.step, args=(0.0, 0))
+        compiler.start()
+        return compiler
 
     def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
         work, found = self.engine.kernel(
@@ -115,8 +131,7 @@ class Tree:
             self.run.reduction.note_fixings(*(sub.features[mask] for mask in in_both))
 
     def _wait(self, bound: float, state: Any) -> None:
-        packed = np.packbits(np.concatenate([state == IN, state == FREE])).tobytes()
-        heapq.heappush(self._waiting, (bound, next(self._serial), packed))
+        heapq.heappush(self._waiting, (bound, next(self._serial), pack(state == IN, state == FREE)))
 
     def _deal(self) -> None:
         """Give every lane enough nodes for a round, the lowest bounds first."""
