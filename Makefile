@@ -1,0 +1,28 @@
+# Each target makes its own virtual environment, so Python 3.11 or later is all that they need.
+PYTHON ?= python3
+EXTRAS ?= dev
+INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
+
+.PHONY: demo test lint
+
+demo: .venv-demo/installed
+	.venv-demo/bin/sparclur-pyomo demo
+
+# Two workers with one BLAS thread each: the matrices are small, and more threads only contend.
+test: .venv/installed
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist worksteal
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv-demo/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --editable .
+	touch $@
+
+.venv/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --editable ".[$(EXTRAS)]"
+	touch $@
