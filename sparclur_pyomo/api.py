@@ -38,7 +38,7 @@ def solve(
         method: ``"oa"`` re-solves the Pyomo master with new cuts; ``"lazy"`` searches it in one tree;
             ``"bnb"`` is the built-in branch and bound; ``"relaxation"`` rounds the convex relaxation;
             ``"auto"`` takes the fastest that the other options allow.
-        solver: A solver's name, or a Pyomo solver object. HiGHS for ``"oa"`` and SCIP for ``"lazy"`` by default.
+        solver: A solver's name, or a Pyomo solver object. By default HiGHS, and SCIP for ``"lazy"``.
         master: A model from `build_master`, with side constraints if you like.
         rel_gap: Stop once the bound is within this fraction of the objective.
         time_limit: Seconds. At the limit, as on Ctrl-C, the result has the incumbent and a valid bound.
@@ -75,7 +75,7 @@ def outer_approximation(problem: Problem, **options: Any) -> Iterator[Step]:
 
 
 def algorithm1(problem: Problem, **options: Any) -> Iterator[Step]:
-    """The paper's Algorithm 1 as printed: one tangent cut a step, from a cut at ``warm_start``, and nothing else."""
+    """The paper's Algorithm 1 as printed: a tangent cut at ``warm_start``, one a step, and nothing else."""
     plain = {"cuts": "tangent", "screening": False, "logic_rules": False}
     for name in plain.keys() & options.keys():
         raise TypeError(f"algorithm1 has no option {name!r}: use outer_approximation to change it")
@@ -120,7 +120,7 @@ def start(problem: Problem, options: Options, keep: int | None = None) -> Run:
 
 
 def execute(problem: Problem, options: Options, keep: int | None = None) -> Run:
-    """Run a solve to its end. Each method is imported only when it is used: Pyomo and numba are slow to load."""
+    """Run a solve to its end. Methods are imported when used: Pyomo and numba are slow to load."""
     run = start(problem, options, keep)
     if run.options.method == "oa":
         watched = options.callback is not None or options.write_masters is not None or callable(options.cuts)

@@ -104,7 +104,8 @@ class Problem:
     def _replace(self, **changes: Any) -> "Problem":
         """The same problem with another q, mu or gamma. It keeps the oracle unless gamma changes."""
         other = copy.copy(self)
-        other._set_sizes(**({"gamma": self.gamma, "q": self.q, "mu": self.mu} | changes))
+        sizes: dict[str, Any] = {"gamma": self.gamma, "q": self.q, "mu": self.mu}
+        other._set_sizes(**(sizes | changes))
         if other.gamma != self.gamma:
             other._oracle = make_oracle(self.loss, self._data, other.gamma)
         return other

@@ -37,7 +37,7 @@ class LogicRules:
         """Fill ``model.logic_rules``. The model must have the problem's objective.
 
         ``variables`` holds a binary for each feature, by position or by name; the default is ``model.s``.
-        Unless an ``upper_bound`` was given, the model's rows must allow the support that gave the rules theirs.
+        Unless an ``upper_bound`` was given, the model's rows must allow the rules' own incumbent.
         """
         from sparclur_pyomo.master.foreign import find_binaries, require_feasible  # Pyomo is slow to import.
         from sparclur_pyomo.master.rules_block import write_rules

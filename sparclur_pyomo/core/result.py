@@ -93,7 +93,7 @@ class Result:
         return pd.Series(self.classes).to_numpy()[best]
 
     def to_frame(self) -> pd.DataFrame:
-        """The support's coefficients, one row a cluster (and class), after the intercepts if there are any."""
+        """The support's coefficients, one row a cluster (and class), after any intercepts."""
         index = pd.Index(self.clusters, name="cluster", tupleize_cols=False)
         if self.coef.ndim == 3:
             index = pd.MultiIndex.from_product([index, self.classes], names=["cluster", "class"])

@@ -60,7 +60,7 @@ class Rows:
         return np.stack([left[rows].T @ right[rows] for rows in self.slices])
 
     def standardise(self, values: Floats, *, centre: bool) -> Floats:
-        """Centre n × k values in each cluster, if asked, and scale rows by √ω, in place. Returns the means."""
+        """In place, centre n × k values by cluster if asked, and scale rows by √ω. Returns the means."""
         means = np.zeros((self.n_clusters, values.shape[1]))
         if centre:
             for mean, rows in zip(means, self.slices, strict=True):
@@ -120,8 +120,8 @@ def locate(labels: Any, known: list[Hashable]) -> Ints:
 
 def arrange(clusters: Any, weights: Floats | None, n_rows: int) -> tuple[Rows, list[Hashable]]:
     """The working order of the rows, and the labels of the clusters that carry weight."""
-    labels: list[Hashable]
-    codes, labels = (np.zeros(n_rows, np.intp), [0]) if clusters is None else encode(clusters, "clusters")
+    only: list[Hashable] = [0]
+    codes, labels = (np.zeros(n_rows, np.intp), only) if clusters is None else encode(clusters, "clusters")
     if len(codes) != n_rows:
         raise ValueError(f"clusters has {len(codes)} labels, but X has {n_rows} rows")
     # numpy sorts 16-bit keys by radix, in linear time.

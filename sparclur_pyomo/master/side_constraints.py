@@ -37,7 +37,8 @@ class LinearRows:
 
     def __init__(self, rows: Iterable[Any], known: Sequence[Any]) -> None:
         position = ComponentMap((variable, k) for k, variable in enumerate(known))
-        entries, row_of, column_of, limits = [], [], [], []
+        entries, row_of, column_of = [], [], []
+        limits: list[tuple[float, float]] = []
         for row in rows:
             terms = generate_standard_repn(row.body, quadratic=False)
             if not terms.is_linear():

@@ -131,7 +131,8 @@ class _Handler:
     def _closed_by_look_ahead(self, node: Node) -> bool:
         self._branchings += 1
         if self._branchings == _LONG_SEARCH and self.cutter.strong:
-            from sparclur_pyomo.methods.branch_and_bound.look_ahead import LookAhead  # numba is slow to import.
+            # numba is slow to import.
+            from sparclur_pyomo.methods.branch_and_bound.look_ahead import LookAhead
 
             self._closes = LookAhead(self.run, self.cutter.sub).closes
         return self._closes is not None and self._closes(node)

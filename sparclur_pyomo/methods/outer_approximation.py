@@ -21,7 +21,10 @@ from sparclur_pyomo.methods.cutting import Cutter, leave_answer
 from sparclur_pyomo.methods.run import Run
 
 _PATIENCE_SECONDS = 30.0
-_ADVICE = "Re-solving the master stalls on wide or hard problems: try method='bnb', or 'lazy' with side constraints."
+_ADVICE = (
+    "Re-solving the master stalls on wide or hard problems: "
+    "try method='bnb', or 'lazy' with side constraints."
+)
 _BATCH_ENTRIES = 12_000
 """About how many coefficients the cuts of one batch may hold."""
 

@@ -140,7 +140,7 @@ class CapacitanceOracle(Oracle):
         n_clusters, k = self.rows.n_clusters, len(columns)
         if k == 0:
             empty = np.zeros((n_clusters, 0))
-            return Solution(columns, empty, self.y, self.y @ self.y / 2, 0.0, empty[:, :, None], 1.0)
+            return Solution(columns, empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
         X = self.design.columns(columns)
         inverse = None
         if k > max(self.rows.sizes.max(), 64):
@@ -174,7 +174,7 @@ class CapacitanceOracle(Oracle):
         solution = self._solve(columns, 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1))
         alpha, v = solution.residual, solution.w
         u = self.design.correlate(alpha)
-        a = self.y @ alpha - alpha @ alpha / 2
+        a = float(self.y @ alpha - alpha @ alpha / 2)
         if diagonal is not None:
             pull = (D[:, columns] - 1 / self.gamma) * v
             u[:, columns] += pull
@@ -208,4 +208,4 @@ class CapacitanceOracle(Oracle):
         penalty = 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1)
         # Only Newton's direction depends on this, so a little damping is harmless.
         penalty = penalty + 1e-12 * gram.diagonal(axis1=1, axis2=2) + 1e-300
-        return np.linalg.solve(gram + penalty[:, :, None] * np.eye(len(columns)), sides)
+        return np.asarray(np.linalg.solve(gram + penalty[:, :, None] * np.eye(len(columns)), sides), float)

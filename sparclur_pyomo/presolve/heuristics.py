@@ -14,7 +14,7 @@ ENABLED = True
 
 _IMPROVEMENT = 1 - 1e-10
 _CONSTRAINED_CHOICES = 12
-"""Under side constraints the best move is often forbidden, so this many are tried for each feature dropped."""
+"""Under side constraints the best move is often forbidden, so this many are tried a feature dropped."""
 
 
 def forward(search: Search, sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:

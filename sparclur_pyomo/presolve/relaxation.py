@@ -114,7 +114,7 @@ def _newton_step(
     inside = moving & (s < 1)
     price = profit[inside].min() if inside.any() and s[moving].sum() > node.places - 1e-9 else 0.0
     entering = node.free & ~moving & (profit > max(price, 0.0))
-    moving[largest(profit, entering, max(10, node.places, np.count_nonzero(moving) // 2))] = True
+    moving[largest(profit, entering, max(10, node.places, int(moving.sum()) // 2))] = True
     index = np.flatnonzero(moving)
     if not len(index):
         return s, here
@@ -173,5 +173,5 @@ def _vertex_step(hessian: Floats, gradient: Floats, x: Floats, budget: int) -> F
     """A step toward the best vertex, which descends wherever x is not optimal."""
     step = -x
     step[largest(-gradient, gradient < 0, budget)] += 1.0
-    curvature = step @ hessian @ step
-    return step * min(1.0, -(gradient @ step) / curvature) if curvature > 0 else step
+    curvature = float(step @ hessian @ step)
+    return step * min(1.0, -float(gradient @ step) / curvature) if curvature > 0 else step

@@ -53,7 +53,7 @@ def _first_try(run: Run, reduction: Reduction) -> "Tree | None":
 
 
 def _grow_with_restarts(run: Run, tree: "Tree") -> None:
-    """The longer the search, the more a better incumbent is worth: heuristics get a fixed share of the work."""
+    """The longer the search, the more a better incumbent is worth: heuristics get a share of the work."""
     for stage in itertools.count():
         tree.grow(_FIRST_RESTART * 2**stage)
         if run.over:

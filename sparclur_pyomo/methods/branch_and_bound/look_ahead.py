@@ -30,4 +30,5 @@ class LookAhead:
         lane.work(self.search.cutoff, _WORK + lane.engine.load_work)
         for support, objective in lane.found:
             self.search.offer(self.sub.outer(support), objective)
-        return lane.stack.top[0] < 0 and all(objective >= self.search.cutoff for _, objective in lane.found)
+        exhausted = lane.stack.top[0] < 0 and not lane.tasks
+        return exhausted and all(objective >= self.search.cutoff for _, objective in lane.found)

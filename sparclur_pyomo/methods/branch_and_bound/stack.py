@@ -37,7 +37,7 @@ class Stack(NamedTuple):
     """Levels × features, each OUT, IN or FREE."""
     bounds: Floats
     live: Any
-    """For each level, a list that holds all its features that are not OUT, so that a node costs only those."""
+    """For each level, a list with all its features that are not OUT, so that a node costs only those."""
     n_live: Any
     top: Any
     """One integer: the highest open level, or −1."""
@@ -76,7 +76,7 @@ def copy(source: Any, target: Any) -> None:
 
 @kernel
 def survey(stack: Stack, state: Any, rules: Rules) -> tuple[int, int]:
-    """List the free features, and count them and the chosen ones. Decides the rest where no choice is left."""
+    """List the free features, and count them and the chosen ones. Decides where no choice is left."""
     live, n_free, n_live = stack.live[stack.top[0]], 0, 0
     for k in range(stack.n_live[stack.top[0]]):
         feature = live[k]
