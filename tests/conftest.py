@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 def _kernel_cache():
     # numba's cache does not notice that a callee in another file has changed.
     sources = (path.read_bytes() for path in sorted((ROOT / "sparclur_pyomo").rglob("*.py")))
-    digest = hashlib.sha256(b"".join(source for source in sources if b"njit" in source))
+    digest = hashlib.sha256(b"".join(source for source in sources if b"@kernel" in source))
     return str(Path(tempfile.gettempdir()) / f"sparclur-numba-{digest.hexdigest()[:16]}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import EPS, Floats
 from sparclur_pyomo.core.design import Panel
-from sparclur_pyomo.methods.branch_and_bound import tall, updates, wide
+from sparclur_pyomo.methods.branch_and_bound import descent, tall, updates, wide
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
 from sparclur_pyomo.presolve.search import Subproblem
@@ -123,25 +123,26 @@ class WideEngine(Engine):
         # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
         margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(depth * norms.max()))
         first_atom = (first_column * rows.n_clusters).astype(np.int64)
-        self.data = wide.Wide(
+        self.data = descent.Wide(
             np.ascontiguousarray(columns), y, first_atom, spans.reshape(-1, 3), norms, oracle.gamma, margin
         )
         self.load_work = 10.0 * columns.size
 
-    def new_levels(self) -> wide.Levels:
+    def new_levels(self) -> descent.Levels:
         atoms, size, depth = len(self.data.norms), len(self.sub.features), self.depth
-        return wide.Levels(
+        return descent.Levels(
             w=np.empty((depth, atoms)),
             s=np.empty((depth, size)),
             residual=np.empty((depth, len(self.data.y))),
             price=np.empty(depth),
-            active=np.empty((depth, size), np.int32),
+            active=np.empty((depth, size), np.uint32),
+            idle=np.zeros(size, np.uint32),
             n_active=np.zeros(depth, np.int64),
             marks=np.zeros(size, np.bool_),
             z=np.zeros(atoms),
         )
 
-    def reset(self, levels: wide.Levels) -> None:
+    def reset(self, levels: descent.Levels) -> None:
         levels.n_active[0], levels.residual[0], levels.price[0] = 0, self.data.y, 0.0
 
 

@@ -54,15 +54,16 @@ class Stack(NamedTuple):
 
 
 def new_stack(levels: int, size: int) -> Stack:
+    # Unsigned feature numbers spare every look-up numba's check for a negative index.
     return Stack(
         states=np.empty((levels, size), np.int8),
         bounds=np.zeros(levels),
-        live=np.empty((levels, size), np.int32),
+        live=np.empty((levels, size), np.uint32),
         n_live=np.zeros(levels, np.int64),
         top=np.full(1, -1, np.int64),
         nodes=np.zeros(1, np.int64),
         found=np.zeros(size, np.bool_),
-        free=np.zeros(size, np.int32),
+        free=np.zeros(size, np.uint32),
         delta=np.zeros(size),
         ranked=np.zeros(size + 2),
     )

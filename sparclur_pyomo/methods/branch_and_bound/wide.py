@@ -1,13 +1,10 @@
-"""The kernel for wide clusters: coordinate descent on each node's relaxation.
+"""The kernel for wide clusters: each node is bounded by its relaxation, solved over an active set.
 
 Bounds are read from the tangent cut at the residual α, which is valid for any α. So neither an early stop
 nor drift in the running residual can make one wrong.
 """
 
-import math
-from typing import Any, NamedTuple
-
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.methods.branch_and_bound.descent import Levels, Wide, dot, set_weight, slopes, sweep
 from sparclur_pyomo.methods.branch_and_bound.stack import (
     FREE,
     IN,
@@ -20,160 +17,12 @@ from sparclur_pyomo.methods.branch_and_bound.stack import (
     inlined,
     kernel,
     propose,
+    rank,
     screen,
     survey,
 )
 
 _MAX_CHECKS, _MAX_PASSES = 25, 8
-
-
-class Wide(NamedTuple):
-    """An *atom* is one column in one cluster. A feature's atoms are orthogonal to each other."""
-
-    columns: Floats
-    """Columns × rows, a feature's columns together."""
-    y: Floats
-    first_atom: Any
-    """Feature i has the atoms ``first_atom[i]:first_atom[i + 1]``."""
-    spans: Any
-    """For each atom: its column, first row and end row."""
-    norms: Floats
-    """For each atom, γ‖x‖²."""
-    gamma: float
-    margin: float
-
-
-class Levels(NamedTuple):
-    """The descent's state. ``w`` and ``s`` mean something only for a level's active features."""
-
-    w: Floats
-    """Levels × atoms."""
-    s: Floats
-    residual: Floats
-    price: Floats
-    """λ + μ at each level."""
-    active: Any
-    """Levels × features: the chosen features, and then the free ones with weight."""
-    n_active: Any
-    marks: Any
-    z: Floats
-
-
-@inlined
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for k in range(len(first)):
-        total += first[k] * second[k]
-    return total
-
-
-@inlined
-def _correlation(data: Wide, atom: int, residual: Floats) -> float:
-    column, start, stop = data.spans[atom, 0], data.spans[atom, 1], data.spans[atom, 2]
-    return _dot(data.columns[column, start:stop], residual[start:stop])
-
-
-@inlined
-def _set_weight(data: Wide, atom: int, value: float, w: Floats, residual: Floats) -> None:
-    change = w[atom] - value
-    if change != 0:
-        column, start, stop = data.spans[atom, 0], data.spans[atom, 1], data.spans[atom, 2]
-        x, part = data.columns[column, start:stop], residual[start:stop]
-        for k in range(len(x)):
-            part[k] += change * x[k]
-        w[atom] = value
-
-
-@kernel
-def _slopes(data: Wide, features: Any, n: int, residual: Floats, delta: Floats) -> None:
-    """The tangent cut's δ for some features."""
-    X, done = data.columns, 0
-    # With one atom a feature, four columns at a time share the loads of the residual.
-    while len(data.norms) == len(delta) and done + 4 <= n:
-        x0, x1, x2, x3 = (
-            X[features[done]],
-            X[features[done + 1]],
-            X[features[done + 2]],
-            X[features[done + 3]],
-        )
-        t0 = t1 = t2 = t3 = 0.0
-        for i in range(len(residual)):
-            r = residual[i]
-            t0, t1, t2, t3 = t0 + x0[i] * r, t1 + x1[i] * r, t2 + x2[i] * r, t3 + x3[i] * r
-        for k, total in enumerate((t0, t1, t2, t3)):
-            delta[features[done + k]] = 0.5 * data.gamma * total * total
-        done += 4
-    for k in range(done, n):
-        feature, total = features[k], 0.0
-        for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
-            total += _correlation(data, atom, residual) ** 2
-        delta[feature] = 0.5 * data.gamma * total
-
-
-@inlined
-def _level_for(data: Wide, z: Floats, first: int, stop: int, target: float) -> tuple[float, float]:
-    """The s in [0, 1] at which ``‖z / (1 + s·γ‖x‖²)‖`` equals the target, and ``−ds / d log target``."""
-    s = 0.0
-    for _ in range(4):
-        squares = slope = 0.0
-        for atom in range(first, stop):
-            shrink = 1 / (1 + s * data.norms[atom])
-            squares += (z[atom] * shrink) ** 2
-            slope += (z[atom] * shrink) ** 2 * shrink * data.norms[atom]
-        if s == 0 and not (squares > target * target and slope > 0):
-            return 0.0, 0.0
-        # The reciprocal norm is nearly linear in s.
-        step = (math.sqrt(squares) / target - 1) * squares / slope
-        s, response = s + step, step + squares / slope
-        if s >= 1:
-            return 1.0, 0.0
-    return s, response
-
-
-@kernel
-def _sweep(
-    data: Wide, levels: Levels, level: int, state: Any, n_active: int, places: int, mu: float
-) -> float:
-    """Minimise over each active feature in turn, and move λ toward ``Σ s = places``.
-
-    Returns the Lagrangian's value, which estimates the relaxation's optimum from above.
-    """
-    w, s, residual, price = levels.w[level], levels.s[level], levels.residual[level], levels.price[level]
-    used = response = penalty = 0.0
-    target = math.sqrt(2 * price / data.gamma)
-    for k in range(n_active):
-        feature = levels.active[level, k]
-        first, stop = data.first_atom[feature], data.first_atom[feature + 1]
-        if stop - first == 1:
-            # The same step in closed form: w is z soft-thresholded, up to the ridge solution at s = 1.
-            norm, unit = data.norms[first], 1 / (data.norms[first] + 1e-300)
-            ridge, per_target = 1 / (1 + norm), 1 / target
-            z = _correlation(data, first, residual) + norm / data.gamma * w[first]
-            size = abs(z) * ridge
-            if state[feature] == FREE and size < target:
-                size = max(abs(z) - target, 0.0) * unit
-                s[feature] = size * per_target
-                response += s[feature] + unit if size > 0 else 0.0
-                penalty += price * s[feature]
-            else:
-                s[feature] = 1.0
-                penalty += 0.5 * data.gamma * size * size
-            used += s[feature] if state[feature] == FREE else 0.0
-            _set_weight(data, first, math.copysign(data.gamma * size, z), w, residual)
-            continue
-        for atom in range(first, stop):
-            levels.z[atom] = _correlation(data, atom, residual) + data.norms[atom] / data.gamma * w[atom]
-        s[feature] = 1.0
-        if state[feature] == FREE:
-            s[feature], rate = _level_for(data, levels.z, first, stop, target)
-            used, response = used + s[feature], response + rate
-        for atom in range(first, stop):
-            shrunk = levels.z[atom] / (1 + s[feature] * data.norms[atom])
-            _set_weight(data, atom, data.gamma * s[feature] * shrunk, w, residual)
-            penalty += 0.5 * data.gamma * s[feature] * shrunk * shrunk
-    factor = min(max(1 + (used - places) / max(response, 1.0), 0.7), 1.4)
-    levels.price[level] = max(price * factor * factor, mu, data.margin)
-    return 0.5 * _dot(residual, residual) + penalty + price * (used - places) + mu * places
 
 
 @inlined
@@ -193,7 +42,7 @@ def _tidy_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
         feature = active[k]
         if state[feature] == OUT:
             for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
-                _set_weight(data, atom, 0.0, levels.w[level], levels.residual[level])
+                set_weight(data, atom, 0.0, levels.w[level], levels.residual[level])
         elif levels.s[level, feature] > 0:
             active[count], levels.marks[feature] = feature, True
             count += 1
@@ -212,17 +61,33 @@ def _tidy_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
 
 
 @kernel
-def _admit(data: Wide, levels: Levels, stack: Stack, n_free: int, threshold: float) -> None:
-    """Activate the free features whose δ exceeds a threshold."""
-    level = stack.top[0]
-    active, before = levels.active[level], levels.n_active[level]
-    for k in range(before):
+def _list_idle(levels: Levels, stack: Stack, n_free: int) -> int:
+    """Put the free features that are not active in ``levels.idle``, and count them."""
+    level, n_idle = stack.top[0], 0
+    active = levels.active[level]
+    for k in range(levels.n_active[level]):
         levels.marks[active[k]] = True
     for k in range(n_free):
-        if stack.delta[stack.free[k]] >= threshold and not levels.marks[stack.free[k]]:
-            _activate(data, levels, level, stack.free[k])
-    for k in range(before):
+        levels.idle[n_idle] = stack.free[k]
+        n_idle += not levels.marks[stack.free[k]]
+    for k in range(levels.n_active[level]):
         levels.marks[active[k]] = False
+    return n_idle
+
+
+@kernel
+def _admit(data: Wide, levels: Levels, stack: Stack, n_idle: int, threshold: float, room: int) -> None:
+    """Activate the idle features whose δ reaches a threshold; only the best ``room``, or sweeps crawl."""
+    idle, count = levels.idle, 0
+    for k in range(n_idle):
+        feature = idle[count] = idle[k]
+        count += stack.delta[feature] >= threshold
+    if count > room:
+        rank(stack.delta, idle, count, room, threshold, stack.ranked)
+        threshold = stack.ranked[room - 1]
+    for k in range(count):
+        if stack.delta[idle[k]] >= threshold:
+            _activate(data, levels, stack.top[0], idle[k])
 
 
 @kernel
@@ -242,17 +107,18 @@ def _relax(
         places = min(rules.q - n_ones, n_free)
         for check in range(_MAX_CHECKS):
             for _ in range(3 if check else 2):
-                above = _sweep(data, levels, level, state, n_active, places, mu) + mu * n_ones
-                visits += 3 * n_active
-            _slopes(data, active, n_active, residual, stack.delta)
-            a = _dot(data.y, residual) - 0.5 * _dot(residual, residual) - data.margin
+                above = sweep(data, levels, level, state, places, mu) + mu * n_ones
+                visits += 2 * n_active
+            slopes(data, active, n_active, residual, stack.delta)
+            a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
             for k in range(n_ones):
                 a += mu - stack.delta[active[k]]
             # The bound, if no inactive feature turns out to matter.
             hope = a - best_gain(stack, active[n_ones:], n_active - n_ones, places, mu)[0]
             if hope >= cutoff or above - hope <= slack * min(cutoff - hope, 0.1 * above):
                 break
-        _slopes(data, stack.free, n_free, residual, stack.delta)
+        n_idle = _list_idle(levels, stack, n_free)
+        slopes(data, levels.idle, n_idle, residual, stack.delta)
         gain, low, high = best_gain(stack, stack.free, n_free, places, mu)
         bound = a - gain * (1 + 1e-13)
         visits += n_free + n_active
@@ -260,10 +126,8 @@ def _relax(
             break
         if not 0.25 * low < levels.price[level] < 4 * high:
             levels.price[level] = low
-        # Only the most promising features enter, or the sweeps would crawl.
-        room = 2 * (n_active - n_ones) + 10
-        entry = best_gain(stack, stack.free, n_free, room, min(low, levels.price[level]))[1]
-        _admit(data, levels, stack, n_free, max(entry, 1e-300))
+        entry = max(min(low, levels.price[level]), 1e-300)
+        _admit(data, levels, stack, n_idle, entry, n_active - n_ones + 10)
         if hope < cutoff and hope - bound <= 0.7 * slack * min(cutoff - bound, 0.1 * hope):
             break
     return bound, low, high, visits

@@ -1,0 +1,194 @@
+"""Coordinate descent on a node's relaxation, over its active features."""
+
+import math
+from typing import Any, NamedTuple
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.methods.branch_and_bound.stack import FREE, inlined, kernel
+
+
+class Wide(NamedTuple):
+    """An *atom* is one column in one cluster. A feature's atoms are orthogonal to each other."""
+
+    columns: Floats
+    """Columns × rows, a feature's columns together."""
+    y: Floats
+    first_atom: Any
+    """Feature i has the atoms ``first_atom[i]:first_atom[i + 1]``."""
+    spans: Any
+    """For each atom: its column, first row and end row."""
+    norms: Floats
+    """For each atom, γ‖x‖²."""
+    gamma: float
+    margin: float
+
+
+class Levels(NamedTuple):
+    """The descent's state. ``w`` and ``s`` mean something only for a level's active features."""
+
+    w: Floats
+    """Levels × atoms."""
+    s: Floats
+    residual: Floats
+    price: Floats
+    """λ + μ at each level."""
+    active: Any
+    """Levels × features: the chosen features, and then the free ones with weight."""
+    n_active: Any
+    idle: Any
+    """Scratch: free features that are not active."""
+    marks: Any
+    z: Floats
+
+
+@inlined
+def dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for k in range(len(first)):
+        total += first[k] * second[k]
+    return total
+
+
+@inlined
+def _correlation(data: Wide, atom: int, residual: Floats) -> float:
+    column, start, stop = data.spans[atom, 0], data.spans[atom, 1], data.spans[atom, 2]
+    return dot(data.columns[column, start:stop], residual[start:stop])
+
+
+@inlined
+def set_weight(data: Wide, atom: int, value: float, w: Floats, residual: Floats) -> None:
+    change = w[atom] - value
+    if change != 0:
+        column, start, stop = data.spans[atom, 0], data.spans[atom, 1], data.spans[atom, 2]
+        x, part = data.columns[column, start:stop], residual[start:stop]
+        for k in range(len(x)):
+            part[k] += change * x[k]
+        w[atom] = value
+
+
+@kernel
+def slopes(data: Wide, features: Any, n: int, residual: Floats, delta: Floats) -> None:
+    """The tangent cut's δ for some features."""
+    X, done = data.columns, 0
+    # With one atom a feature, four columns at a time share the loads of the residual.
+    while len(data.norms) == len(delta) and done + 4 <= n:
+        x0, x1, x2, x3 = (
+            X[features[done]],
+            X[features[done + 1]],
+            X[features[done + 2]],
+            X[features[done + 3]],
+        )
+        t0 = t1 = t2 = t3 = 0.0
+        for i in range(len(residual)):
+            r = residual[i]
+            t0, t1, t2, t3 = t0 + x0[i] * r, t1 + x1[i] * r, t2 + x2[i] * r, t3 + x3[i] * r
+        for k, total in enumerate((t0, t1, t2, t3)):
+            delta[features[done + k]] = 0.5 * data.gamma * total * total
+        done += 4
+    for k in range(done, n):
+        feature, total = features[k], 0.0
+        for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+            total += _correlation(data, atom, residual) ** 2
+        delta[feature] = 0.5 * data.gamma * total
+
+
+@inlined
+def _level_for(data: Wide, z: Floats, first: int, stop: int, target: float) -> tuple[float, float]:
+    """The s in [0, 1] at which ``‖z / (1 + s·γ‖x‖²)‖`` equals the target, and ``−ds / d log target``."""
+    s = 0.0
+    for _ in range(4):
+        squares = slope = 0.0
+        for atom in range(first, stop):
+            shrink = 1 / (1 + s * data.norms[atom])
+            squares += (z[atom] * shrink) ** 2
+            slope += (z[atom] * shrink) ** 2 * shrink * data.norms[atom]
+        if s == 0 and not (squares > target * target and slope > 0):
+            return 0.0, 0.0
+        # The reciprocal norm is nearly linear in s.
+        step = (math.sqrt(squares) / target - 1) * squares / slope
+        s, response = s + step, step + squares / slope
+        if s >= 1:
+            return 1.0, 0.0
+    return s, response
+
+
+@inlined
+def _shift_and_correlate(change: float, previous: Floats, x: Floats, residual: Floats) -> float:
+    """Add ``change * previous`` to the residual and return its product with x, in one pass."""
+    total = 0.0
+    for i in range(len(residual)):
+        shifted = residual[i] + change * previous[i]
+        residual[i] = shifted
+        total += x[i] * shifted
+    return total
+
+
+@kernel
+def _sweep_columns(data: Wide, levels: Levels, level: int, state: Any) -> tuple[float, float, float]:
+    """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1."""
+    w, s, residual, price = levels.w[level], levels.s[level], levels.residual[level], levels.price[level]
+    X, gamma, active = data.columns, data.gamma, levels.active[level]
+    target = math.sqrt(2 * price / gamma)
+    per_target, per_gamma = 1 / target, 1 / gamma
+    used = response = penalty = change = 0.0
+    previous = X[0]
+    for k in range(levels.n_active[level]):
+        feature = active[k]
+        x, norm = X[feature], data.norms[feature]
+        unit, ridge = 1 / (norm + 1e-300), 1 / (1 + norm)
+        z = _shift_and_correlate(change, previous, x, residual) + norm * per_gamma * w[feature]
+        size = abs(z) * ridge
+        if state[feature] == FREE and size < target:
+            size = max(abs(z) - target, 0.0) * unit
+            s[feature] = size * per_target
+            response += s[feature] + unit if size > 0 else 0.0
+            penalty += price * s[feature]
+        else:
+            s[feature] = 1.0
+            penalty += 0.5 * gamma * size * size
+        used += s[feature] if state[feature] == FREE else 0.0
+        weight = math.copysign(gamma * size, z)
+        change, previous, w[feature] = w[feature] - weight, x, weight
+    _shift_and_correlate(change, previous, previous, residual)
+    return used, response, penalty
+
+
+@kernel
+def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[float, float, float]:
+    """Minimise over each active feature in turn.
+
+    Returns the free features' Σ s, how fast that falls with log √λ, and the ridge's penalty.
+    """
+    w, s, residual = levels.w[level], levels.s[level], levels.residual[level]
+    target = math.sqrt(2 * levels.price[level] / data.gamma)
+    used = response = penalty = 0.0
+    for k in range(levels.n_active[level]):
+        feature = levels.active[level, k]
+        first, stop = data.first_atom[feature], data.first_atom[feature + 1]
+        for atom in range(first, stop):
+            levels.z[atom] = _correlation(data, atom, residual) + data.norms[atom] / data.gamma * w[atom]
+        s[feature] = 1.0
+        if state[feature] == FREE:
+            s[feature], rate = _level_for(data, levels.z, first, stop, target)
+            used, response = used + s[feature], response + rate
+        for atom in range(first, stop):
+            shrunk = levels.z[atom] / (1 + s[feature] * data.norms[atom])
+            set_weight(data, atom, data.gamma * s[feature] * shrunk, w, residual)
+            penalty += 0.5 * data.gamma * s[feature] * shrunk * shrunk
+    return used, response, penalty
+
+
+@inlined
+def sweep(data: Wide, levels: Levels, level: int, state: Any, places: int, mu: float) -> float:
+    """One pass of coordinate descent, which also moves λ toward ``Σ s = places``.
+
+    Returns the Lagrangian's value, which estimates the relaxation's optimum from above.
+    """
+    if len(data.norms) == len(state):
+        used, response, penalty = _sweep_columns(data, levels, level, state)
+    else:
+        used, response, penalty = _sweep_atoms(data, levels, level, state)
+    residual, price = levels.residual[level], levels.price[level]
+    factor = min(max(1 + (used - places) / max(response, 1.0), 0.7), 1.4)
+    levels.price[level] = max(price * factor * factor, mu, data.margin)
+    return 0.5 * dot(residual, residual) + penalty + price * (used - places) + mu * places
