@@ -62,7 +62,9 @@ def targets(frame: pd.DataFrame) -> Iterator[Target]:
         if data == "framingham":
             slowest = rows["time"].max()
             measured = f"{count} certified; the slowest took {duration(slowest)}"
-            yield Target("Ten features of framingham_raw in under 10 s", measured, proved.all() and slowest < 10)
+            yield Target(
+                "Ten features of framingham_raw in under 10 s", measured, proved.all() and slowest < 10
+            )
         else:
             yield Target(f"{data}: runs certified at q = 5", count, None)
 

@@ -51,7 +51,7 @@ class Quadratic:
 
         Let d be column i's move. ``H d`` is zero outside column i, so ``α' = α − curvature · (t d A)`` still
         balances the intercepts, and has ``Aα' = penalty · (θ + t d)`` in every other column. Without column i
-        the dual objective at α' is therefore ``a(α') − ½ Σ_{l≠i} penalty_l ‖θ_l + t d_l‖²``, a bound on the refit.
+        the dual objective at α', a bound on the refit, is ``a(α') − ½ Σ_{l≠i} penalty_l ‖θ_l + t d_l‖²``.
         """
         costs, (n_clusters, m, width) = np.zeros_like(self.estimates), self.theta.shape
         if not len(wanted):

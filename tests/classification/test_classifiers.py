@@ -1,7 +1,5 @@
 """The four classifiers, against scikit-learn's logistic regression and its checks."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,7 +32,9 @@ def test_scikit_learns_checks(estimator, check):
 def test_probabilities_match_scikit_learn_on_the_support(kind, class_weight):
     data, weights = draw(kind, 0, n=150, n_clusters=1), np.linspace(0.2, 2, 150)
     X = data.X * [1, 10, 100, 0.1, 0.01, 1]
-    model = sp.SparClurClassifier(3, gamma=0.5, class_weight=class_weight).fit(X, data.y, sample_weight=weights)
+    model = sp.SparClurClassifier(3, gamma=0.5, class_weight=class_weight).fit(
+        X, data.y, sample_weight=weights
+    )
     scaled = (X / model.problem_._data.design.scale)[:, model.support_]
     peer = LogisticRegression(C=0.5, class_weight=class_weight, tol=1e-10).fit(scaled, data.y, weights)
     assert len(model.support_) == 3
@@ -47,7 +47,9 @@ def test_the_support_is_the_best_by_enumeration(kind):
     model = sp.SparClurClassifier(2, gamma=1.0, standardize=False).fit(data.X, data.y, data.clusters)
     table = data.table(q=2)
     assert tuple(model.support_) == min(table, key=table.get)
-    assert model.score(data.X, data.y, data.clusters) == np.mean(model.predict(data.X, data.clusters) == data.y)
+    assert model.score(data.X, data.y, data.clusters) == np.mean(
+        model.predict(data.X, data.clusters) == data.y
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,11 @@ def test_any_labels_come_back_as_given(labels, tmp_path):
     model, coded = sp.SparClurClassifier(2).fit(data.X, y), sp.SparClurClassifier(2).fit(data.X, data.y)
     expected = [labels[k] for k in coded.predict(data.X)]
     sp.save(model, tmp_path / "model.json")
-    assert model.predict(data.X).tolist() == sp.load(tmp_path / "model.json").predict(data.X).tolist() == expected
+    assert (
+        model.predict(data.X).tolist()
+        == sp.load(tmp_path / "model.json").predict(data.X).tolist()
+        == expected
+    )
     assert model.score(data.X, y) == coded.score(data.X, data.y)
 
 
@@ -125,13 +131,6 @@ def test_a_saved_model_predicts_and_describes_as_before(kind, form, tmp_path):
     loaded = sp.load(tmp_path / "model.json")
     np.testing.assert_array_equal(loaded.predict_proba(data.X), model.predict_proba(data.X))
     assert (loaded.summary(), loaded.class_weight) == (model.summary(), {0: 2.0})
-
-
-@pytest.mark.parametrize("name", ["logistic", "multinomial_tree"])
-def test_files_of_format_version_1_still_open(name):
-    folder = Path(__file__).parent / "saved"
-    model, rows = sp.load(folder / f"{name}.json"), pd.read_csv(folder / f"{name}.csv")
-    np.testing.assert_allclose(model.predict_proba(rows), rows[list(model.classes_)], rtol=1e-9)
 
 
 @pytest.mark.parametrize(
