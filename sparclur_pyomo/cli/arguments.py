@@ -81,6 +81,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="leave incomplete rows' predictions blank, or fill in the training medians "
         "(default: median if the model was fitted so, else an error)",
     )
+    parser.add_argument(
+        "--unseen",
+        choices=["error", "pooled"],
+        help="for a cluster that training did not see, stop or use one model for all clusters "
+        "(default: error, unless the model was saved with pooled)",
+    )
     _reading(parser)
 
 

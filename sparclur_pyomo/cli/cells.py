@@ -99,12 +99,15 @@ class Cells:
         counts = Counter(map(_essence, exact))
         loose = {_essence(text): label for text, label in exact.items() if counts[_essence(text)] == 1}
         found = {text: exact.get(text, loose.get(_essence(text))) for text in set(texts) if text}
-        for row, text in enumerate(texts):
-            if text and found[text] is None and not allow_unseen:
-                raise ValueError(
-                    f"{self._where(name, row)}: {text!r} was not seen in training, which had "
-                    f"{listed(map(repr, exact), 5)}; to skip such rows, pass --na {text!r} --missing drop"
-                )
+        new = [text for text in dict.fromkeys(texts) if text and found[text] is None]
+        if new and not allow_unseen:
+            raise ValueError(
+                f"{self._where(name, texts.index(new[0]))}: {new[0]!r} was not seen in training, which had "
+                f"{listed(map(repr, exact), 5)}; pass --unseen pooled to predict such rows all the same, "
+                f"or --na {new[0]!r} --missing drop to skip them"
+            )
+        if new:
+            say("note", f"not seen in training, in column {name!r}: {listed(map(repr, new), 5)}")
         return _mapped(texts, {text: text if label is None else label for text, label in found.items()})
 
     def _texts(self, name: str) -> list[str]:

@@ -21,7 +21,8 @@ def run(args: Namespace) -> str:
     model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
     watched = sys.stderr.isatty()
     if args.cv:
-        model.set_params(progress=watched).fit(data.X, data.y, groups=data.groups)
+        sample = model.set_params(progress=watched)._read(data.X, data.y, None, None)
+        model._search_and_fit(sample, data.groups, data.filled_from if data.unfilled else None)
     else:
         model.fit(data.X, data.y)
     # Saved at once, so that nothing after it can lose the fit.

@@ -1,7 +1,7 @@
 """Rows that are incomplete, or are not data."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,16 +37,12 @@ def complete_rows(columns: Columns, table: Table, *, advice: str | None) -> Mask
     return ~incomplete
 
 
-def medians(columns: Columns, names: Iterable[str]) -> dict[str, Any]:
-    """Each column's median, or its commonest label."""
-    found = {}
-    for name in names:
-        values = columns[name][~absent(columns[name])]
-        if not len(values):
-            raise ValueError(f"column {name!r} has no values: pass --drop {name!r}")
-        is_label = values.dtype == object
-        found[name] = Counter(sorted(values)).most_common(1)[0][0] if is_label else float(np.median(values))
-    return found
+def median(column: Any) -> Any:
+    """The median of a column that has values, or its commonest label."""
+    values = column[~absent(column)]
+    if values.dtype == object:
+        return Counter(sorted(values)).most_common(1)[0][0]
+    return float(np.median(values))
 
 
 def fill(columns: Columns, values: Mapping[str, Any]) -> None:

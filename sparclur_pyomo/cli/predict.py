@@ -20,6 +20,7 @@ def run(args: Namespace) -> str:
     for path in (args.model, args.file):
         path.stat()  # A mistyped name need not wait for scikit-learn to load.
     model = sp.load(args.model)
+    model.set_params(unseen=args.unseen or model.unseen)
     needs, training = _needs(model), model.metadata_.get("table", {})
     table = read_table(args, list(needs) or model._schema.column_names)
     cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)

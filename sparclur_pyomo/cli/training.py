@@ -1,18 +1,24 @@
 """From a table and the flags to what an estimator is fitted on."""
 
+import re
 from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from sparclur_pyomo.cli import gaps
 from sparclur_pyomo.cli.cells import Cells
 from sparclur_pyomo.cli.messages import listed, say
 from sparclur_pyomo.cli.reading import read_table
 from sparclur_pyomo.cli.table import Table
+from sparclur_pyomo.core.arrays import Ints
 
 _MOST_CATEGORIES = 100
+_FEWEST_NUMBERED = 20
+_IDENTIFIER_NAME = re.compile(r"(?i:(?:^|[\W_])id(?:$|[\W_]))|[A-Za-z]ID$|[a-z]Id$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +31,22 @@ class Training:
     force_in: list[str]
     reading: dict[str, Any]
     """What `predict` must know to read its table in the same way."""
+    unfilled: gaps.Columns
+    """The features that have gaps, as they were read."""
 
     @property
     def n_features(self) -> int:
         return self.X.shape[1] - len(self.cluster_columns)
+
+    def filled_from(self, rows: Ints) -> Any:
+        """X with the medians of these rows in its gaps, so that a fold learns nothing from held-out rows."""
+        X = self.X.copy()
+        for name, values in self.unfilled.items():
+            gap = gaps.absent(values)
+            # With no value in these rows, the column is constant in them whatever fills it.
+            if not gap[rows].all():
+                X.loc[gap, name] = gaps.median(values[rows])
+        return X
 
 
 def read_training(args: Namespace, group: str | None = None) -> Training:
@@ -55,10 +73,15 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
             columns[name] = cells.labels(name, as_written=True)
         elif name in numeric or cells.holds_numbers(name):
             columns[name] = cells.numbers(name, f", or --categorical {name!r} if these are categories")
+            if name not in numeric + force_in:
+                _check_identifier(name, columns[name])
         else:
             columns[name] = _categories(cells, name)
     gaps.refuse_totals(columns, table)
-    columns, medians = _without_gaps(columns, features, table, args.missing)
+    columns = _usable_rows(columns, features, table, args.missing)
+    unfilled = {name: values.copy() for name, values in columns.items() if gaps.absent(values).any()}
+    medians = {name: gaps.median(columns[name]) for name in features}
+    gaps.fill(columns, medians)
     categories = [name for name in features if columns[name].dtype == object]
     if categories:
         say("note", f"read as categories: {listed(map(repr, categories))}")
@@ -74,6 +97,7 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
         cluster_columns=clusters,
         force_in=force_in,
         reading={"medians": medians, "fill": args.missing == "median", "na": cells.markers},
+        unfilled=unfilled,
     )
 
 
@@ -90,6 +114,19 @@ def _check_clusters(name: str, labels: Any) -> None:
         raise ValueError(f"--cluster {name!r} would put every row in a cluster of its own")
     if lone:
         say("note", f"clusters of one row in column {name!r}: {listed(lone, 5)}")
+
+
+def _check_identifier(name: str, values: Any) -> None:
+    """Only a warning, as a count of days looks just like a count of rows."""
+    values = values[~np.isnan(values)]
+    numbered = len(values) >= _FEWEST_NUMBERED and (np.diff(np.sort(values)) == 1).all()
+    named = _IDENTIFIER_NAME.search(name) and len(np.unique(values)) > 2
+    if (numbered or named) and not (values % 1).any():
+        say(
+            "warning",
+            f"column {name!r} looks like an identifier, but is a candidate feature: "
+            f"pass --drop {name!r}, or --numeric {name!r} if these are amounts",
+        )
 
 
 def _target(cells: Cells, name: str, task: str, *, as_written: bool) -> Any:
@@ -126,18 +163,21 @@ def _too_many(labels: Any) -> bool:
     return len(set(labels) - {None}) > min(max(len(labels) / 2, 2), _MOST_CATEGORIES)
 
 
-def _without_gaps(
+def _usable_rows(
     columns: gaps.Columns, features: list[str], table: Table, missing: str | None
-) -> tuple[gaps.Columns, dict[str, Any]]:
-    for name in features:
-        if gaps.absent(columns[name]).all():
-            raise ValueError(f"column {name!r} has no values: pass --drop {name!r}")
+) -> gaps.Columns:
+    _require_values(columns, features)
     # A target, a cluster or a group is never made up.
     fillable = set(features if missing == "median" else ())
     required = {name: values for name, values in columns.items() if name not in fillable}
     advice = None if missing else "pass --missing drop or --missing median"
     kept = gaps.complete_rows(required, table, advice=advice)
     columns = {name: values[kept] for name, values in columns.items()}
-    medians = gaps.medians(columns, features)
-    gaps.fill(columns, medians)
-    return columns, medians
+    _require_values(columns, features)
+    return columns
+
+
+def _require_values(columns: gaps.Columns, features: list[str]) -> None:
+    for name in features:
+        if gaps.absent(columns[name]).all():
+            raise ValueError(f"column {name!r} has no values: pass --drop {name!r}")

@@ -108,9 +108,7 @@ class CVForm(Searched):
         self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Self:
         """Choose q and γ, then fit on all rows. Rows that share a label in ``groups`` stay in one fold."""
-        sample = self._read(X, y, clusters, sample_weight)
-        self._fit_at(sample, self._search(sample, groups, [None]))
-        return self
+        return self._search_and_fit(self._read(X, y, clusters, sample_weight), groups)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -129,12 +127,10 @@ class TreeCVForm(Leaves, Searched):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the depth, q and γ together, then fit on all rows. Each fold grows its own tree."""
-        sample = self._read(X, y, None, sample_weight)
-        depths = np.unique(
-            [checks.count(d, "each of max_depths") for d in as_grid(self.max_depths, "max_depths")]
-        )
-        self._fit_at(sample, self._search(sample, groups, depths.tolist()))
-        return self
+        return self._search_and_fit(self._read(X, y, None, sample_weight), groups)
+
+    def _depths(self) -> Sequence[int | None]:
+        return sorted({checks.count(d, "each of max_depths") for d in as_grid(self.max_depths, "max_depths")})
 
     def _keep_search(self, table: dict[str, Any], best: int) -> None:
         super()._keep_search(table, best)

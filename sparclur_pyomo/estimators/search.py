@@ -2,10 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -30,6 +30,9 @@ _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 Grid = dict[int | None, list[Setting]]
 """The settings at each depth: γ by γ, and q rising within each."""
 
+Prepare = Callable[[Ints], Any]
+"""Gives all of X as it would be had only these rows been seen: with their medians in its gaps, say."""
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Searched(SparClurBase):
@@ -47,9 +50,16 @@ class Searched(SparClurBase):
         best = self.best_params_
         return Setting(best["q"], best["gamma"], False, best.get("max_depth"))
 
-    def _search(self, sample: Sample, groups: Any, depths: Sequence[int | None]) -> Setting:
+    def _depths(self) -> Sequence[int | None]:
+        return [None]
+
+    def _search_and_fit(self, sample: Sample, groups: Any, prepare: Prepare | None = None) -> Self:
+        self._fit_at(sample, self._search(sample, groups, prepare))
+        return self
+
+    def _search(self, sample: Sample, groups: Any, prepare: Prepare | None) -> Setting:
         checks.flag(self.one_standard_error, "one_standard_error")
-        qs = self._useful_qs(sample)
+        qs, depths = self._useful_qs(sample), self._depths()
         grid = {
             depth: [
                 Setting(q, gamma, automatic, depth) for gamma, automatic in self._gammas(part) for q in qs
@@ -58,7 +68,7 @@ class Searched(SparClurBase):
         }
         folds = make_folds(self.cv, sample, self._strata(sample), groups, self.random_state)
         worker = without_fit(self)
-        tasks = (delayed(_score_fold)(worker, sample, train, test, grid) for train, test in folds)
+        tasks = (delayed(_score_fold)(worker, sample, train, test, grid, prepare) for train, test in folds)
         outcomes = run(tasks, len(folds), self.n_jobs, "folds" if self.progress else None)
         losses, certified = (np.array(part) for part in zip(*outcomes, strict=True))
         settings = [setting for settings in grid.values() for setting in settings]
@@ -69,7 +79,7 @@ class Searched(SparClurBase):
                 f"{(~certified).sum()} of {certified.size} cross-validation fits are not certified optimal: "
                 "see cv_results_['certified']",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return settings[best]
 
@@ -162,9 +172,11 @@ def make_folds(cv: Any, sample: Sample, strata: Ints, groups: Any, seed: Any) ->
 
 
 def _score_fold(
-    model: SparClurBase, sample: Sample, train: Ints, test: Ints, grid: Grid
+    model: SparClurBase, sample: Sample, train: Ints, test: Ints, grid: Grid, prepare: Prepare | None
 ) -> tuple[Floats, Any]:
     """The held-out loss of every setting, and whether its fit was certified."""
+    if prepare is not None:
+        sample = replace(sample, X=sample.schema.numeric(prepare(train)))
     training = sample.repeated(np.bincount(train, minlength=len(sample.y)))
     losses, certified = [], []
     for settings, (part, _) in zip(grid.values(), model._partitions(training, list(grid)), strict=True):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.model_selection import LeaveOneOut
 
 import sparclur_pyomo as sp
 
@@ -63,6 +64,38 @@ def test_cross_validation_and_stability_keep_groups_together(cli, table):
     )
     assert answer["cv"]["held_out_loss"] == pytest.approx(-model.best_score_)
     assert answer["stability"] == {"age": 1, "income": 1, "dose": 1, "sex": 1, "noise": 0}
+
+
+def test_each_fold_fills_gaps_from_its_own_training_rows(cli, table):
+    table = table.loc[:11, ["dose", "sex", "score"]].assign(sex=["female", "male"] * 6)
+    table.loc[[0, 5], "dose"], table.loc[[2, 3], "sex"] = np.nan, None
+    table.to_csv("clean.csv", index=False)
+    errors = []
+    for train, [test] in LeaveOneOut().split(table):
+        seen = table.iloc[train]
+        filled = table.fillna({"dose": seen.dose.median(), "sex": seen.sex.mode()[0]})
+        X = np.column_stack([np.ones(12), filled.dose, filled.sex == "male"]).astype(float)
+        errors.append(X[test] @ np.linalg.lstsq(X[train], seen.score)[0] - table.score[test])
+    answer = cli.json(f"{FIT} --missing median --cv 12 --gamma 1e9 --force-in dose sex")
+    assert answer["cv"]["held_out_loss"] == pytest.approx(np.mean(np.square(errors)))
+
+
+def test_a_numeric_identifier_gets_a_warning(cli, table):
+    columns = {
+        "row": table.index[::-1],
+        "PatientID": table.index // 2 * 7,
+        "paid": table.age,
+        "id": table.dose,
+    }
+    table.assign(**columns).to_csv("clean.csv", index=False)
+
+    def doubted(flags):
+        return [
+            line.split("'")[1] for line in cli(f"{FIT} -q 1 {flags}").err.splitlines() if "--drop" in line
+        ]
+
+    assert doubted("") == ["row", "PatientID"]
+    assert doubted("--numeric row --drop PatientID") == []
 
 
 def test_a_tree_with_its_picture(cli, table):

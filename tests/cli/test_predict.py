@@ -89,6 +89,15 @@ def test_a_new_cluster_or_an_absent_column_is_named(cli, table, model):
     assert "no column 'age'" in cli.error("predict model.json new.csv")
 
 
+def test_a_new_cluster_takes_the_pooled_model_on_request(cli, table, model):
+    new = table[:2].assign(site=["NA", "Bern"])
+    new.to_csv("new.csv", index=False)
+    assert "--unseen pooled" in cli.error("predict model.json new.csv")
+    assert "'Bern'" in cli("predict model.json new.csv --unseen pooled").err
+    expected = model.set_params(unseen="pooled").predict(new)
+    np.testing.assert_allclose(predicted(cli, "new.csv --unseen pooled").prediction, expected)
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet", "out.xlsx"])
 def test_every_output_format(cli, table, model, name):
     assert cli.ok(f"predict model.json clean.csv --keep site --output {name}") == ""
