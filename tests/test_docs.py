@@ -1,0 +1,93 @@
+"""The manual's examples run and print what they say, its links lead somewhere, and it names every export."""
+
+import inspect
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import sparclur_pyomo as sp
+
+ROOT = Path(__file__).parent.parent
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# Its examples name solvers that only the reader has.
+NOT_RUN = {"solvers.md"}
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def examples(page):
+    """A page's Python blocks as one script, each line where the page has it, for the sake of tracebacks."""
+    text, script = page.read_text(encoding="utf-8"), ""
+    for block in FENCE.finditer(text):
+        if block[1] == "python":
+            script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + block[2]
+    return script
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=name)
+def test_examples_run_and_print_the_lists_in_their_comments(page, tmp_path, monkeypatch):
+    script = examples(page)
+    code = compile(script, str(page), "exec")
+    if page.name in NOT_RUN:
+        return
+    printed = {}
+
+    def record(*values):
+        printed[inspect.currentframe().f_back.f_lineno] = " ".join(map(str, values))
+
+    monkeypatch.chdir(tmp_path)
+    # Under this name, the examples that start worker processes are passed over.
+    exec(code, {"__name__": "example", "print": record})
+    plt.close("all")
+    for number, line in enumerate(script.split("\n"), 1):
+        if promised := re.fullmatch(r"print\(.*\) +# (\[.*\])", line):
+            assert printed[number] == promised[1], f"{name(page)}:{number}"
+
+
+@pytest.mark.parametrize("page", MANUAL + sorted(ROOT.glob("[!.]*/README.md")), ids=name)
+def test_relative_links_lead_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    readme = prose(MANUAL[0])
+    assert not [name(page) for page in MANUAL[1:] if f"]({name(page)})" not in readme]
+
+
+def test_the_api_page_names_the_exports_and_nothing_else():
+    exports = set(sp.__all__)
+    for module in filter(inspect.ismodule, (getattr(sp, export) for export in sp.__all__)):
+        short = module.__name__.rpartition(".")[2]
+        exports = exports - {short} | {f"{short}.{member}" for member in module.__all__}
+    named = set(re.findall(r"\bsp\.((?:[a-z]+\.)?\w+)", API))
+    assert named == exports
+
+
+@pytest.mark.parametrize("function", [sp.Problem, sp.solve, sp.datasets.make_clustered])
+def test_the_api_page_has_the_full_signatures(function):
+    written = re.search(rf"^    sp\.[a-z.]*{function.__name__}\((.*?)\)$", API, re.MULTILINE | re.DOTALL)[1]
+    arguments = [argument.strip().partition("=")[0] for argument in written.split(",")]
+    assert [argument for argument in arguments if argument != "*"] == [
+        *inspect.signature(function).parameters
+    ]
