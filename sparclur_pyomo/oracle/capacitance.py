@@ -112,11 +112,6 @@ class CapacitanceOracle(Oracle):
         gains = correlations**2 / (2 * (spread + max(1 / self.gamma, 1e-300)))
         return solution.value, self.grouping.total(gains.sum(axis=0))
 
-    def restrict(self, features: Ints) -> Oracle:
-        from sparclur_pyomo.oracle.squared import narrowed  # It builds subclasses of this class.
-
-        return narrowed(self, features) or super().restrict(features)
-
     @cached_property
     def _squared_norms(self) -> Floats:
         assert isinstance(self.design, Panel)

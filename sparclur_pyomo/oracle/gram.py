@@ -1,4 +1,4 @@
-"""Squared loss with few enough columns to keep every cluster's Gram matrix."""
+"""Squared loss over columns held in memory: with every cluster's Gram matrix, where they are few enough."""
 
 import math
 from functools import cached_property
@@ -8,11 +8,40 @@ import numpy as np
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design import Panel
 from sparclur_pyomo.core.features import Grouping
+from sparclur_pyomo.core.rows import Rows
+from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.diagonal import spare_diagonal
 
+MAX_PANEL_ENTRIES = 3e7
+MAX_GRAM_ENTRIES = 2e7
+MAX_GRAM_COLUMNS = 1000
 
-class GramOracle(CapacitanceOracle):
+
+def gram_pays(rows: Rows, p: int) -> bool:
+    fits = p <= MAX_GRAM_COLUMNS and rows.n_clusters * p * p <= MAX_GRAM_ENTRIES
+    return fits and p <= max(128, rows.sizes.max())
+
+
+class HoldingOracle(CapacitanceOracle):
+    """Its restrictions hold their columns in memory, when they fit."""
+
+    def restrict(self, features: Ints) -> Oracle:
+        if len(features) == self.size and isinstance(self.design, Panel):
+            return self
+        return self._hold(features) or super().restrict(features)
+
+    def _hold(self, features: Ints) -> "HoldingOracle | None":
+        """The fastest oracle over some features; None if their columns are too many to hold."""
+        columns, grouping = self.grouping.columns(features), self.grouping.restrict(features)
+        if gram_pays(self.rows, len(columns)):
+            return GramOracle(*self.design.compress(columns, self.y), grouping, self.gamma)
+        if float(len(columns)) * len(self.y) > MAX_PANEL_ENTRIES:
+            return None
+        return HoldingOracle(Panel(self.design.columns(columns), self.rows), self.y, grouping, self.gamma)
+
+
+class GramOracle(HoldingOracle):
     """Adds the diagonal cut, and reads products of columns from ``gram`` (J × p × p)."""
 
     def __init__(self, panel: Panel, y: Floats, grouping: Grouping, gamma: float) -> None:
