@@ -32,7 +32,16 @@ class Case:
         return replace(self, **changes)
 
     def problem(self):
-        names = ("gamma", "q", "mu", "fit_intercept", "sample_weight", "feature_groups", "force_in", "force_out")
+        names = (
+            "gamma",
+            "q",
+            "mu",
+            "fit_intercept",
+            "sample_weight",
+            "feature_groups",
+            "force_in",
+            "force_out",
+        )
         return sp.Problem(self.X, self.y, self.clusters, **{name: getattr(self, name) for name in names})
 
     @cached_property
@@ -58,7 +67,10 @@ class Case:
         labels = np.zeros(len(self.y)) if self.clusters is None else self.clusters
         for label in np.unique(labels[weights > 0]):
             rows = (labels == label) & (weights > 0)
-            table, w = np.column_stack([self.X[rows], self.y[rows]]).astype(dtype), weights[rows].astype(dtype)
+            table, w = (
+                np.column_stack([self.X[rows], self.y[rows]]).astype(dtype),
+                weights[rows].astype(dtype),
+            )
             if self.fit_intercept:
                 table = table - table[0]
                 table = table - w @ table / w.sum()
@@ -69,7 +81,8 @@ class Case:
         """c at a point of the box, by the paper's n × n formula."""
         level = np.asarray(s, dtype=float)[self.owner]
         return sum(
-            y @ np.linalg.solve(np.eye(len(y)) + self.gamma * (X * level) @ X.T, y) / 2 for X, y in self.blocks()
+            y @ np.linalg.solve(np.eye(len(y)) + self.gamma * (X * level) @ X.T, y) / 2
+            for X, y in self.blocks()
         )
 
     def enumerate(self, most):
@@ -112,7 +125,7 @@ class Case:
         return {support: value for support, value in self.objectives.items() if not where or where(support)}
 
     def check_valid(self, result, where=None, among=None):
-        """What holds however a solve ends: a feasible support, its true objective, and a bound that is one."""
+        """What holds however a solve ends: a feasible support, its true objective, and a valid bound."""
         among = self.feasible(where) if among is None else among
         optimum = min(among.values(), default=math.inf)
         assert 0 <= result.bound <= optimum + self.noise(optimum), f"bound {result.bound} above {optimum}"
@@ -132,7 +145,9 @@ class Case:
         self.check_valid(result, among=among)
         assert result.status == ("optimal" if among else "infeasible"), f"{result!r}, bound {result.bound}"
         if among:
-            assert result.objective - result.bound <= max(rel_gap * result.objective, 1.001e-12 * self.null_value)
+            assert result.objective - result.bound <= max(
+                rel_gap * result.objective, 1.001e-12 * self.null_value
+            )
 
     def check_ranking(self, results, k, rel_gap=1e-4, where=None):
         """Each result must be optimal among the supports that are not listed before it."""
@@ -192,7 +207,11 @@ def random_case(seed, *, p=None, q=None, shape=None, flaw=None, ridge=None):
     clusters = rng.permutation(clusters) if weights is None else clusters
     n = len(clusters)
 
-    X = rng.normal(size=(n, p)) + rng.choice([0.0, 0.7, 2.0]) * rng.normal(size=(n, 1)) + rng.choice([0.0, 1.0])
+    X = (
+        rng.normal(size=(n, p))
+        + rng.choice([0.0, 0.7, 2.0]) * rng.normal(size=(n, 1))
+        + rng.choice([0.0, 1.0])
+    )
     coef = rng.normal(size=p) * (rng.random(p) < rng.choice([0.3, 1.0])) + 0.3 * rng.normal(size=(3, p))
     y = (X * coef[clusters]).sum(axis=1) + rng.choice([0.05, 1.0, 3.0]) * rng.normal(size=n)
     X, y = _spoil(X, y, flaw, rng)

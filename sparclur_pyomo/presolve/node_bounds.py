@@ -47,7 +47,8 @@ class NodeBounder:
         floor, relaxed = None, None
         by_floor = by_relaxation = node.mu * node.n_ones
         if (oracle.tall and self._worth("floor")) or not oracle.has_cuts:
-            floor = oracle.floor(node.allowed)
+            # With μ, drop costs that fall short of the cutoff still add to the prices of the others.
+            floor = oracle.floor_against(node.allowed, node.free, 0.0 if node.mu else search.cutoff)
             by_floor = _floor_bound(floor, node)
         if by_floor < search.cutoff and oracle.has_cuts and (floor is None or self._worth("relaxation")):
             relaxed = relax(

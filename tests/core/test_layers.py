@@ -39,13 +39,16 @@ def imports():
 
 
 def test_imports_point_down():
-    inner = [(file, layer, name[1]) for file, layer, name in imports() if name[0] == PACKAGE.name and name[1:]]
+    inner = [
+        (file, layer, name[1]) for file, layer, name in imports() if name[0] == PACKAGE.name and name[1:]
+    ]
     assert len(inner) > 100
     assert not [(file, target) for file, layer, target in inner if DEPTH.get(target, 99) < DEPTH[layer]]
 
 
 @pytest.mark.parametrize(
-    ("library", "homes"), [("pyomo", {"master"}), ("sklearn", {"estimators", "datasets"}), ("networkx", set())]
+    ("library", "homes"),
+    [("pyomo", {"master"}), ("sklearn", {"estimators", "datasets"}), ("networkx", set())],
 )
 def test_a_library_stays_in_its_layer(library, homes):
     assert not [file for file, layer, name in imports() if name[0] == library and layer not in homes]

@@ -56,7 +56,7 @@ def test_every_container_and_type_gives_the_same_answer(convert):
 
 def test_blocks_are_clusters():
     weights = np.linspace(0.5, 2, 12)
-    Xs, ys, ws = ([values[CLUSTERS == j] for j in (0, 1)] for values in (X, Y, weights))
+    Xs, ys, ws = ([values[j == CLUSTERS] for j in (0, 1)] for values in (X, Y, weights))
     problem = sp.Problem.from_blocks(Xs, ys, gamma=0.5, q=2, sample_weight=ws, fit_intercept=True)
     assert problem.clusters == [0, 1]
     CASE.but(sample_weight=weights, fit_intercept=True).check_optimal(sp.solve(problem))

@@ -61,7 +61,9 @@ def test_predict_matches_a_tables_columns_by_name(result):
 
 def test_an_empty_support_predicts_the_clusters_means():
     result = sp.solve(sp.Problem(TABLE, CASE.y, TOWNS, gamma=1, q=0, fit_intercept=True))
-    np.testing.assert_allclose(result.predict(TABLE, TOWNS), pd.Series(CASE.y).groupby(TOWNS).transform("mean"))
+    np.testing.assert_allclose(
+        result.predict(TABLE, TOWNS), pd.Series(CASE.y).groupby(TOWNS).transform("mean")
+    )
     assert result.to_frame().shape == (2, 1)
 
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 import pytest
+from master.side_rows import add_random, one_panel
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from master.side_rows import add_random, one_panel
 from sparclur_pyomo.presolve import heuristics
 
 ENGINES = [("oa", "highs"), ("oa", "glpk"), ("oa", "cbc"), ("lazy", "scip")]
@@ -68,7 +68,12 @@ def test_contradictory_rows_are_infeasible_until_one_goes(engine, problem, maste
     master.both = pyo.Constraint(expr=master.s[0] + master.s[1] >= 2)
     master.one = pyo.Constraint(expr=master.s[0] + master.s[1] <= 1)
     result = sp.solve(problem, master=master, **engine)
-    assert (result.status, result.support, result.objective, result.gap) == ("infeasible", [], math.inf, math.inf)
+    assert (result.status, result.support, result.objective, result.gap) == (
+        "infeasible",
+        [],
+        math.inf,
+        math.inf,
+    )
     with pytest.raises(ValueError, match="infeasible"):
         result.predict(CASE.X, CASE.clusters)
     master.one.deactivate()
@@ -107,7 +112,9 @@ def test_a_mutable_parameter_is_read_at_each_solve(engine, problem, master):
     master.budget = pyo.Constraint(expr=sum(i * master.s[i] for i in master.s) <= master.most)
     for most in (2, 20, 5):
         master.most = most
-        CASE.check_optimal(sp.solve(problem, master=master, **engine), where=lambda s, most=most: sum(s) <= most)
+        CASE.check_optimal(
+            sp.solve(problem, master=master, **engine), where=lambda s, most=most: sum(s) <= most
+        )
 
 
 def test_the_users_own_cardinality_replaces_q(problem, master):

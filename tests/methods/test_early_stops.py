@@ -3,10 +3,12 @@
 import itertools
 import math
 import signal
+import threading
 import warnings
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from reference import plain_case
 
@@ -19,6 +21,7 @@ from sparclur_pyomo.presolve.search import Search
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outer approximation")
 CASE = plain_case(n=16, p=9, gamma=1.0)
+ENDLESS = plain_case(n=40, p=120, q=15, gamma=50.0, n_clusters=1)
 
 
 def test_a_time_limit_at_any_moment(method, unaided, monkeypatch):
@@ -34,12 +37,28 @@ def test_a_time_limit_at_any_moment(method, unaided, monkeypatch):
     assert statuses == {"time_limit", "optimal"}
 
 
-def test_a_real_time_limit_ends_a_search_that_would_take_years(engine):
-    case = plain_case(n=40, p=120, q=15, gamma=50.0, n_clusters=1)
-    result = sp.solve(case.problem(), time_limit=0.4, **engine)
-    assert result.status == "time_limit"
-    assert result.objective == pytest.approx(case.c_at([i in result.support for i in range(120)]), rel=1e-6)
-    assert 0 <= result.bound <= sp.solve_relaxation(case.but(q=15, gamma=50.0).problem()).bound * 3
+def assert_stopped_with_a_model(result, status):
+    assert result.status == status and len(result.support) > 0
+    assert result.objective == pytest.approx(ENDLESS.c_at(np.isin(range(120), result.support)), rel=1e-6)
+    assert 0 <= result.bound < result.objective
+    assert result.gap == pytest.approx(1 - result.bound / result.objective)
+
+
+def test_a_real_time_limit_ends_a_search_that_would_take_years(engine, unaided):
+    result = sp.solve(ENDLESS.problem(), time_limit=0.4, warm_start=range(15), **engine)
+    assert_stopped_with_a_model(result, "time_limit")
+
+
+def test_so_does_a_real_ctrl_c(engine, unaided):
+    press = threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+
+    def press_soon(step):
+        if press.ident is None and (step.iteration or step.result.nodes):
+            press.start()
+
+    result = sp.solve(ENDLESS.problem(), warm_start=range(15), callback=press_soon, **engine)
+    assert_stopped_with_a_model(result, "interrupted")
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 @pytest.mark.parametrize("hook", ["offer", "prove_for_all"])

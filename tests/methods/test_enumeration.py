@@ -44,6 +44,25 @@ def test_without_a_ridge(method, flaw, unaided):
         case.check_optimal(sp.solve(case.problem(), method=method))
 
 
+def ill_conditioned(kind, n):
+    rng = np.random.default_rng(n)
+    t, X, noise = rng.random(n), rng.normal(size=(n, 8)), rng.normal(size=n)
+    if kind == "powers":
+        return np.vander(3 * t, 8), np.sin(9 * t) + 1e-3 * noise
+    if kind == "nearly rank two":
+        return X[:, :2] @ rng.normal(size=(2, 8)) + 1e-5 * X, X[:, 0] + X[:, 5] + 0.1 * noise
+    # Only the difference of two nearly equal columns explains y, so neither looks useful alone.
+    X[:, 0] = X[:, 1] + 1e-6 * noise
+    return X, 5 * noise + X[:, 2] + t
+
+
+@pytest.mark.parametrize("kind", ["powers", "nearly rank two", "a hidden pair"])
+def test_ill_conditioned_data(method, kind, unaided):
+    for n, gamma in [(30, 1e4), (30, 1e12), (30, math.inf), (6, 1e9)]:
+        case = Case(*ill_conditioned(kind, n), gamma=gamma, q=3, fit_intercept=True)
+        case.check_optimal(sp.solve(case.problem(), method=method))
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_deeper_trees(shape, unaided):
     nodes = 0

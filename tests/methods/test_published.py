@@ -15,7 +15,9 @@ def published(data_folder):
 
 
 def least_squares(table, target, **options):
-    return sp.Problem(table.drop(columns=target), table[target], gamma=math.inf, fit_intercept=True, **options)
+    return sp.Problem(
+        table.drop(columns=target), table[target], gamma=math.inf, fit_intercept=True, **options
+    )
 
 
 @pytest.mark.parametrize("name", ["hitters", "prostate", "saheart"])
@@ -43,7 +45,8 @@ def test_published_subsets_of_badly_scaled_weather_data(key, published, real_dat
 
 
 @pytest.mark.parametrize(
-    ("depth", "gamma", "optimum"), [(0, 1, 1639.0109), (5, 0.03, 906.4839), (5, 1, 712.4876), (5, 100, 697.3190)]
+    ("depth", "gamma", "optimum"),
+    [(0, 1, 1639.0109), (5, 0.03, 906.4839), (5, 1, 712.4876), (5, 100, 697.3190)],
 )
 def test_the_papers_housing_problem(method, depth, gamma, optimum, real_data):
     houses, leaves = real_data("kc_house_data"), real_data("kc_house_paper_leaves")

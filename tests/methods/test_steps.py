@@ -49,7 +49,9 @@ def test_every_step_tells_the_truth(loop, seed, unaided):
 def test_a_callback_that_returns_true_stops_the_solve(method, unaided):
     seen = []
     options = {"cuts": "tangent"} if method == "oa" else {}
-    result = sp.solve(CASE.problem(), method=method, callback=lambda step: seen.append(step) or True, **options)
+    result = sp.solve(
+        CASE.problem(), method=method, callback=lambda step: seen.append(step) or True, **options
+    )
     assert result.status == "interrupted" and len(seen) == 1
     CASE.check_valid(result)
 
@@ -68,10 +70,14 @@ def test_only_verbose_prints(method, capfd):
 
 
 @pytest.mark.parametrize("method", ["oa", "lazy"])
-@pytest.mark.parametrize("make", [sp.diagonal_cut, lambda problem, s: [sp.tangent_cut(problem, s)], lambda *_: []])
+@pytest.mark.parametrize(
+    "make", [sp.diagonal_cut, lambda problem, s: [sp.tangent_cut(problem, s)], lambda *_: []]
+)
 def test_the_users_own_cuts(method, make, unaided):
     case, points = plain_case(p=5, q=2), []
-    result = sp.solve(case.problem(), method=method, cuts=lambda problem, s: points.append(s) or make(problem, s))
+    result = sp.solve(
+        case.problem(), method=method, cuts=lambda problem, s: points.append(s) or make(problem, s)
+    )
     case.check_optimal(result)
     assert points and all(len(s) == 5 and set(s) <= {0, 1} for s in points)
 
@@ -92,7 +98,9 @@ def test_a_wrong_cut_is_refused(made, error, message):
 def test_a_warm_start_is_the_first_incumbent(method):
     best = sp.solve(CASE.problem())
     for start in (best, best.support, best.feature_names, np.array(best.support)):
-        result = sp.solve(CASE.problem(), method=method, warm_start=start, time_limit=0, callback=lambda _: True)
+        result = sp.solve(
+            CASE.problem(), method=method, warm_start=start, time_limit=0, callback=lambda _: True
+        )
         assert result.support == best.support
     CASE.check_optimal(sp.solve(CASE.problem(), method=method, warm_start=range(7)))
 

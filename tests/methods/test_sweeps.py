@@ -30,7 +30,8 @@ def test_fewer_supports_are_listed_if_fewer_exist(engine, mu, count):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("q", [0, 2, 5, 1]), ("mu", [50.0, 5.0, 0.0, 20.0]), ("gamma", [0.01, math.inf, 1.0])]
+    ("name", "values"),
+    [("q", [0, 2, 5, 1]), ("mu", [50.0, 5.0, 0.0, 20.0]), ("gamma", [0.01, math.inf, 1.0])],
 )
 def test_each_point_of_a_path_is_optimal(method, name, values):
     case = plain_case(p=7, fit_intercept=True)
@@ -44,7 +45,9 @@ def test_each_point_of_a_path_is_optimal(method, name, values):
 def test_the_tree_breaks_ties_the_same_way_in_every_run(shape):
     case = random_case(1, p=16, q=4, shape=shape, flaw="duplicates")
     rankings = [sp.best_supports(case.problem(), 6, method="bnb") for _ in range(3)]
-    assert len({tuple((*result.support, result.objective) for result in ranking) for ranking in rankings}) == 1
+    assert (
+        len({tuple((*result.support, result.objective) for result in ranking) for ranking in rankings}) == 1
+    )
 
 
 def test_compare_gives_each_solver_a_fresh_master(need, unaided):

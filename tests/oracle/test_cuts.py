@@ -14,7 +14,14 @@ def points_for(case, seed):
     """Corners, faces, the interior, and entries barely above zero."""
     rng, size = np.random.default_rng(seed), case.size
     binary = (rng.random(size) < 0.5).astype(float)
-    return [np.zeros(size), np.ones(size), binary, rng.random(size), binary * rng.random(size), binary + 1e-12]
+    return [
+        np.zeros(size),
+        np.ones(size),
+        binary,
+        rng.random(size),
+        binary * rng.random(size),
+        binary + 1e-12,
+    ]
 
 
 def assert_holds(case, cut):

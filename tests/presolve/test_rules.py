@@ -21,13 +21,14 @@ def assert_keeps(rules, supports):
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_rules_keep_every_optimum(flaw):
+def test_rules_keep_every_optimum(flaw, monkeypatch):
     fired = Counter()
     for seed in range(250):
-        case = random_case(seed, flaw=flaw)
-        # A third of the problems get an upper bound that lies between two objectives.
+        case = random_case(seed, p=4 + seed % 4, flaw=flaw)
+        # Most problems get the hardest upper bound, the optimum itself, or the third best objective.
         ranked = sorted(case.objectives.values())
-        upper = ranked[min(2, len(ranked) - 1)] if seed % 3 == 0 else None
+        upper = None if seed % 13 == 0 else ranked[min(2 * (seed % 3 == 0), len(ranked) - 1)]
+        monkeypatch.setattr(heuristics, "ENABLED", upper is None)
         rules = sp.logic_rules(case.problem(), upper, screening=seed % 5 > 0)
         limit = (case.optimum if upper is None else upper) * (1 + 1e-12)
         assert_keeps(rules, [support for support, value in case.objectives.items() if value <= limit])
