@@ -97,6 +97,7 @@ def test_kept_cuts_hold_beyond_q_and_the_forced_features(method, monkeypatch):
     master.s[3].fix(0)
     sp.solve(problem, master=master, method=method)
     assert len(master.cuts) >= 2
+    master.s.unfix()
     assert satisfied(master.cuts.values(), master, case).all()
 
 

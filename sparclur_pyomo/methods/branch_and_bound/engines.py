@@ -50,7 +50,8 @@ def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> 
         enumerable = not node.mu and supports < _ENUMERABLE
         if (oracle.tall or enumerable) and 16 * depth * oracle.gram.size < _MAX_LANE_BYTES:
             engine = TallEngine(sub, oracle, depth, with_diagonal)
-            return engine if engine.data.margin <= _MAX_MARGIN * incumbent else None
+            # Measured against c(∅) too, since a margin near that means that the updates can break down.
+            return engine if engine.data.margin <= _MAX_MARGIN * min(incumbent, oracle.value(())) else None
     atoms = oracle.rows.n_clusters * oracle.design.n_columns
     if math.isinf(oracle.gamma) or 17 * depth * atoms > 8 * _MAX_LANE_BYTES:
         return None
