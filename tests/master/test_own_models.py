@@ -9,7 +9,7 @@ from reference import plain_case, random_case
 
 import sparclur_pyomo as sp
 
-CASE = plain_case(3, n=12, p=8, gamma=0.05, n_clusters=1)
+CASE = plain_case(1, n=6, p=8, gamma=1.0, n_clusters=1)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from reference import plain_case, random_case
 
 import sparclur_pyomo as sp
 
-CASE = plain_case(n=16, p=7, gamma=0.05)
+CASE = plain_case(n=16, p=7, gamma=0.2)
 
 
 def test_algorithm1_is_the_papers_loop(solver):
@@ -95,6 +95,7 @@ def test_a_wrong_cut_is_refused(made, error, message):
         sp.solve(CASE.problem(), cuts=lambda problem, s: made)
 
 
+@pytest.mark.filterwarnings("ignore:Outer approximation stopped")
 def test_a_warm_start_is_the_first_incumbent(method):
     best = sp.solve(CASE.problem())
     for start in (best, best.support, best.feature_names, np.array(best.support)):

@@ -31,7 +31,7 @@ def each_kernel_on_its_own_shape(monkeypatch):
 def threads(monkeypatch):
     """Use both lanes from the start, in short rounds. Returns the threads that have done work."""
     monkeypatch.setattr(lanes, "_SOLO", 0)
-    monkeypatch.setattr(lanes, "_ROUND", 30_000)
+    monkeypatch.setattr(lanes, "_ROUND", 10_000)
     work, busy = lanes.Lane.work, set()
 
     def watched(*arguments):
@@ -88,7 +88,7 @@ def test_every_round_of_two_lanes_has_a_valid_bound(name, threads, unaided, monk
 def test_a_time_limit_in_the_middle_of_two_lanes(name, threads, unaided, monkeypatch):
     case, stopped_inside = HARD[name], 0
     case.check_optimal(sp.solve(case.problem(), method="bnb"))
-    for readings in (30, 45, 70, 100, 150):
+    for readings in (8, 12, 20, 30, 45, 70, 100, 150):
         monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=itertools.count(step=60).__next__))
         result = sp.solve(case.problem(), method="bnb", time_limit=60 * readings)
         case.check_valid(result)

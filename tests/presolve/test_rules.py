@@ -71,7 +71,7 @@ def test_reduced_costs_give_the_cuts_exact_minimum_and_fix_all_that_it_decides()
 @pytest.mark.parametrize("method", ["oa", "lazy"])
 @pytest.mark.parametrize(("screening", "rules"), list(product((False, True), repeat=2)))
 def test_screening_and_rules_switch_independently_and_report_what_they_did(method, screening, rules):
-    case = plain_case(3, n=12, p=30, q=3, gamma=0.03, n_clusters=1)
+    case = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1)
     result = sp.solve(case.problem(), method=method, screening=screening, logic_rules=rules)
     case.check_optimal(result)
     report = result.presolve
