@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.cli.messages import listed, say
-from sparclur_pyomo.cli.table import TEXT, Table, as_text, fold, tidy
+from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, fold, tidy
 from sparclur_pyomo.core.arrays import Floats
 
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "?"}
+_FEWEST_AMOUNTS = 5
 _TRUTH = {"false": 0.0, "true": 1.0}
 _PLAIN = re.compile(r"[-+.\deE\n]*", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+−(<>$€£¥ ]*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)%$€£¥ ]*")
+_WITH_UNIT = re.compile(r"[-+−]?\d[\d.,' ]*(?P<unit>(?:[^\W\d]|°)\S{0,9})")
 _ZERO_PADDED = re.compile(r"\n0\d+\n")
 _INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]00?)?", re.ASCII)
 _THOUSANDS_POINT = re.compile(r"-?(?:\d{1,3}|[1-9]\d{0,2}\.\d{3})")
@@ -27,12 +29,11 @@ class Cells:
 
     def __init__(self, table: Table, args: Namespace, markers: Iterable[str] = ()) -> None:
         self.table = table
-        self.decimal = args.decimal or ("," if args.thousands == "." else ".")
+        self.decimal = decimal_mark(args)
         if args.thousands == self.decimal:
             raise ValueError("--decimal and --thousands must differ")
         self.markers = sorted({tidy(text) for text in (*args.na, *markers)})
-        # Semicolons come from the countries where a point may separate thousands.
-        self._doubt_points = table.separator == ";" and not args.decimal and not args.thousands
+        self._marks_given = bool(args.decimal or args.thousands)
         self._pattern = _number_pattern(self.decimal, args.thousands)
         self._cleaner = str.maketrans(f"{self.decimal}−", ".-", args.thousands or "")
 
@@ -49,7 +50,11 @@ class Cells:
         if all(text.lower() in _TRUTH for text in counts):
             return True
         like = [count for text, count in counts.items() if _NUMBER_LIKE.fullmatch(text)]
-        return 2 * sum(like) >= counts.total() or 2 * len(like) >= len(counts)
+        if 2 * sum(like) >= counts.total() or 2 * len(like) >= len(counts):
+            return True
+        # Several numbers with one unit, such as 5 kg, are amounts. 1st, 2nd and 3rd are not.
+        units = Counter(match["unit"] for text in counts if (match := _WITH_UNIT.fullmatch(text)))
+        return max(units.values(), default=0) >= max(_FEWEST_AMOUNTS, 0.8 * len(counts))
 
     def numbers(self, name: str, otherwise: str = "") -> Floats:
         """``otherwise`` tells the user what to do if the column is not meant as numbers."""
@@ -131,8 +136,9 @@ class Cells:
         for text, value in values.items():
             if np.isnan(value) and text.lower() not in _NO_NUMBER:
                 row = texts.index(text)
+                mend = "take the unit out" if _WITH_UNIT.fullmatch(text) else "mend it"
                 advice = _number_advice(text, self.decimal) or (
-                    f"mend it, or pass --na {text!r} if it means missing, --drop-rows {self.table.rows[row]} "
+                    f"{mend}, or pass --na {text!r} if it means missing, --drop-rows {self.table.rows[row]} "
                     f"if the row holds {'units' if row == 0 else 'no data'}{otherwise}"
                 )
                 raise ValueError(f"{self._where(name, row)}: {text!r} is not a number; {advice}")
@@ -144,15 +150,21 @@ class Cells:
         return float("".join(text.translate(self._cleaner).split()))
 
     def _check_points(self, name: str, texts: list[str]) -> None:
-        if self._doubt_points and all(
+        if self._marks_given or not all(
             _THOUSANDS_POINT.fullmatch(text) for text in texts if text[-1:].isdigit()
         ):
-            for row, text in enumerate(texts):
-                if "." in text and text[-1].isdigit():
-                    raise ValueError(
-                        f"{self._where(name, row)}: the point in {text!r} could mark decimals or thousands; "
-                        "pass --decimal . or --thousands ."
-                    )
+            return
+        pointed = [text for text in texts if "." in text and text[-1].isdigit()]
+        # Semicolons come from the countries where a point may separate thousands. In other files the sign
+        # is 1.250 beside 850: a program that wrote decimals would pad both with zeros, or neither.
+        if self.table.separator != ";":
+            whole = any(text.lstrip("-0").isdigit() for text in texts)
+            pointed = [text for text in pointed if whole and text.endswith("0")]
+        if pointed:
+            raise ValueError(
+                f"{self._where(name, texts.index(pointed[0]))}: the point in {pointed[0]!r} could mark "
+                "decimals or thousands; pass --decimal . or --thousands ."
+            )
 
     def _where(self, name: str, row: int) -> str:
         return f"row {self.table.rows[row]}, column {name!r}"

@@ -21,7 +21,7 @@ def run(args: Namespace) -> str:
         path.stat()  # A mistyped name need not wait for scikit-learn to load.
     model = sp.load(args.model)
     model.set_params(unseen=args.unseen or model.unseen)
-    needs, training = _needs(model), model.metadata_.get("table", {})
+    needs, training = _needs(model), _training(model)
     table = read_table(args, list(needs) or model._schema.column_names)
     cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
     columns = {}
@@ -40,7 +40,8 @@ def run(args: Namespace) -> str:
     if filling:
         gaps.fill(columns, medians)
     advice = "pass --missing drop to leave those predictions blank"
-    advice += ", or --missing median" if medians and not filling else ""
+    if not filling and all(name in medians for name, values in columns.items() if gaps.absent(values).any()):
+        advice += ", or --missing median"
     complete = gaps.complete_rows(columns, table, advice=None if args.missing == "drop" else advice)
 
     frame = _predictions(model, columns, complete)
@@ -53,6 +54,14 @@ def run(args: Namespace) -> str:
         return as_csv(frame)
     write_table(frame, args.output)
     return ""
+
+
+def _training(model: Any) -> dict[str, Any]:
+    """How ``fit`` read its table. A model saved from Python may have an entry of its own under that name."""
+    entry = model.metadata_.get("table")
+    kinds = {"medians": dict, "fill": bool, "na": list}
+    ours = isinstance(entry, dict) and all(isinstance(entry.get(key), kind) for key, kind in kinds.items())
+    return entry if ours else {}
 
 
 def _needs(model: Any) -> dict[str, list[Any] | None]:

@@ -15,7 +15,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.table import TEXT, Table, as_text, fold, no_such_column, tidy
+from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, fold, no_such_column, tidy
 
 Row = tuple[int, list[str]]
 
@@ -89,7 +89,8 @@ def _workbook(args: Namespace, wanted: Sequence[str]) -> Table:
         # The size that a sheet declares is often wrong.
         sheets[name].reset_dimensions()
         values = islice(enumerate(sheets[name].values, start=1), args.skip_rows, None)
-        rows = ((number, [as_text(cell, args.decimal or ".") for cell in row]) for number, row in values)
+        decimal = decimal_mark(args)
+        rows = ((number, [as_text(cell, decimal) for cell in row]) for number, row in values)
         advice = f"; choose among the sheets {names} with --sheet" if len(sheets) > 1 else ""
         return _assemble(rows, args, wanted, separator=None, advice=advice)
 
@@ -104,13 +105,13 @@ def _parquet(args: Namespace, wanted: Sequence[str]) -> Table:
         raise ValueError(f"{args.file} is damaged, or is not a Parquet file: {error}") from None
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     rows = np.setdiff1d(np.arange(1, len(frame) + 1), args.drop_rows)
-    columns = []
+    columns, decimal = [], decimal_mark(args)
     for _, column in frame.iloc[rows - 1].items():
         if column.dtype.kind in "iuf":
             columns.append(column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy())
         else:
             cells = column.astype(object).where(column.notna(), None)
-            columns.append(np.array([as_text(cell).strip() for cell in cells], dtype=TEXT))
+            columns.append(np.array([as_text(cell, decimal).strip() for cell in cells], dtype=TEXT))
     categorical = frozenset(tidy(str(name)) for name in frame.select_dtypes("category"))
     return Table(_named([str(name) for name in frame.columns], columns), rows, categorical=categorical)
 

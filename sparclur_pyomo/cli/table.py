@@ -2,8 +2,10 @@
 
 import difflib
 import unicodedata
+from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from sparclur_pyomo.cli.messages import listed
 from sparclur_pyomo.core.arrays import Ints
 
 TEXT = np.dtypes.StringDType()
+_PLAIN_SPACES = str.maketrans("\u00a0\u202f", "  ")
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,19 +45,27 @@ class Table:
 
 def tidy(text: str) -> str:
     """Text without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", text.strip().strip("\0\u200b\ufeff").strip())
+    return unicodedata.normalize("NFC", text.strip().strip("\0\u200b\ufeff").strip()).translate(_PLAIN_SPACES)
 
 
 def fold(text: str) -> str:
-    """Text without the differences of letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split())
+    """Text without the differences of letter case, spacing, and curly quotes or long dashes."""
+    return " ".join(
+        unicodedata.normalize("NFKC", tidy(text)).casefold().translate(_PLAIN_PUNCTUATION).split()
+    )
 
 
 def as_text(value: Any, decimal: str = ".") -> str:
     """A typed cell, as a text file would hold it."""
     if value is None or value != value:
         return ""
-    return str(value).removesuffix(".0").replace(".", decimal) if isinstance(value, float) else str(value)
+    if isinstance(value, float | Decimal):
+        return str(value).removesuffix(".0").replace(".", decimal)
+    return str(value)
+
+
+def decimal_mark(args: Namespace) -> str:
+    return args.decimal or ("," if args.thousands == "." else ".")
 
 
 def no_such_column(name: str, columns: Iterable[str]) -> str:

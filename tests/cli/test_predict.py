@@ -49,7 +49,7 @@ def test_a_model_without_features(cli, table):
 def test_a_model_saved_from_python_with_labels_of_other_types(cli, table):
     X = table[["age", "dose"]].assign(band=(table.age // 40).astype(float), male=table.sex == "male")
     model = sp.SparClurRegressor(2, cluster_column=["band", "male"]).fit(X, table.score)
-    sp.save(model, "model.json")
+    sp.save(model, "model.json", metadata={"table": "trial.csv"})
     X.astype({"band": int}).to_csv("new.csv", index=False)
     np.testing.assert_allclose(predicted(cli, "new.csv").prediction, model.predict(X))
     assert "training medians" in cli.error("predict model.json new.csv --missing median")
@@ -85,6 +85,7 @@ def test_a_new_cluster_or_an_absent_column_is_named(cli, table, model):
     table[:2].assign(site=["NA", "7"]).to_csv("new.csv", index=False)
     assert "row 3, column 'site': '7' was not seen" in cli.error("predict model.json new.csv")
     assert predicted(cli, "new.csv --na 7 --missing drop").prediction.isna().tolist() == [False, True]
+    assert cli.error("predict model.json new.csv --na 7").endswith("leave those predictions blank")
     table.drop(columns="age").to_csv("new.csv", index=False)
     assert "no column 'age'" in cli.error("predict model.json new.csv")
 

@@ -2,6 +2,7 @@
 
 import gzip
 import unicodedata
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
@@ -86,10 +87,44 @@ def test_points_between_thousands(cli, table):
     assert fitted(cli, "saved.csv", "--thousands .") == fitted(cli, "clean.csv")
 
 
-def test_a_point_that_could_be_either_is_not_guessed(cli):
-    save("y;area\n1700;850\n2500;1.250\n4200;2.100\n")
+@pytest.mark.parametrize("separator", ";\t,")
+def test_a_point_that_could_be_either_is_not_guessed(cli, separator):
+    save("y;area\n1700;850\n2500;1.250\n4200;2.100\n".replace(";", separator))
     assert "--decimal . or --thousands ." in cli.error("fit saved.csv --target y")
     assert cli.json("fit saved.csv --target y --gamma inf --thousands .")["coef"] == [[pytest.approx(2)]]
+
+
+@pytest.mark.parametrize("doses", ["1.250 2.100 8.000", "1.125 2.375 8", "1.250 2.100 0"])
+def test_three_decimals_as_programs_write_them_need_no_flag(cli, doses):
+    save("y,dose\n" + "".join(f"{2 * float(dose)},{dose}\n" for dose in doses.split()))
+    assert cli.json("fit saved.csv --target y --gamma inf")["coef"] == [[pytest.approx(2)]]
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+def test_marks_for_text_cells_leave_typed_numbers_alone(cli, name):
+    dose = [Decimal("1.125"), Decimal("2.375"), Decimal("4.625")]
+    frame = pd.DataFrame({"y": ["1.125", "2.375", "4.625"], "dose": dose})
+    if name == "t.xlsx":
+        frame.astype({"dose": float}).to_excel(name, index=False)
+    else:
+        frame.to_parquet(name)
+    assert cli.json(f"fit {name} --target y --gamma inf --thousands .")["coef"] == [[pytest.approx(1000)]]
+
+
+def test_labels_that_differ_only_in_typography(cli, table):
+    sites = table.site.replace({"007": "St Mary's"}).tolist()
+    row = sites.index("St Mary's")
+    table = table.assign(site=sites)
+    save(changed(table, "site", "St\u00a0Mary's", row))
+    assert fitted(cli, "saved.csv")[1] == ["NA", "St Mary's", "Zürich"]
+    save(changed(table, "site", "St Mary\u2019s", row))
+    assert "another spelling" in cli.error(f"fit saved.csv {FIT}")
+
+
+def test_ordinals_are_categories(cli, table):
+    ranks = (table.age // 10 - 2).map(dict(enumerate(["1st", "2nd", "3rd", "4th", "5th", "6th"])))
+    save(csv(table.assign(age=ranks)))
+    assert "age=3rd" in fitted(cli, "saved.csv")[3]
 
 
 @pytest.mark.parametrize("name", ["t.tsv", "t.CSV.GZ", "t.parquet", "t.xlsx"])
@@ -136,6 +171,8 @@ def test_numbers_are_categories_on_request_or_by_their_parquet_type(cli, table):
         (lambda t: changed(t, "age", "10²"), "'10²' is not a number"),
         (lambda t: changed(t, "age", "1e999"), "infinite"),
         (lambda t: changed(t, "dose", "(1.5)"), "plain numbers"),
+        (lambda t: csv(t.assign(age=(t.age // 10).map("{}0 years".format))), "take the unit out"),
+        (lambda t: csv(t.assign(dose=t.dose.map("{}mg/m2".format))), "take the unit out"),
         (lambda t: changed(t, "sex", "MALE"), "another spelling of 'male'"),
         (lambda t: changed(t, "site", "zürich"), "another spelling of 'Zürich'"),
         (lambda t: changed(t, "income", "n/a"), "missing values: 1 in 'income'"),
