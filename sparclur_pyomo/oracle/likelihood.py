@@ -19,8 +19,8 @@ _TINY = 1e-300
 
 
 class Likelihood(Terms):
-    first = 0
-    """The first class that has coefficients of its own."""
+    contrasts: Floats
+    """m × classes: what each score adds to each class's logit."""
 
     def __init__(self, data: Data, n_classes: int) -> None:
         super().__init__(data)
@@ -28,6 +28,7 @@ class Likelihood(Terms):
         self.one_hot = (self.labels == np.arange(n_classes)[:, None]).astype(float)
         self.counts = self.rows.sums((self.one_hot * self.weights).T)
         self.absent = (self.counts == 0) & self.has_intercept
+        self.barred = self.rows.repeat(np.where(self.absent, -np.inf, 0.0)).T.copy()
         self.pure = (~self.absent).sum(axis=1) == 1
         self.weights = np.where(self.pure[self.owner], 0.0, self.weights)
         self.log_counts = np.log(np.where(self.counts > 0, self.counts, 1.0)) * self.has_intercept
@@ -36,10 +37,11 @@ class Likelihood(Terms):
 class Logistic(Likelihood):
     """The score is the log odds of the second class. The state is the probability of the wrong label."""
 
-    first = 1
+    max_curvature = 0.25
 
     def __init__(self, data: Data) -> None:
         super().__init__(data, 2)
+        self.contrasts = np.array([[0.0, 1.0]])
         self.sign = 2.0 * self.labels - 1
         self.signed_weights = self.sign * self.weights
         self.start = np.diff(self.log_counts, axis=1)
@@ -89,6 +91,8 @@ class Multinomial(Likelihood):
     They are held as m = classes − 1 orthonormal contrasts, which keep their norm.
     """
 
+    max_curvature = 0.5
+
     def __init__(self, data: Data, n_classes: int) -> None:
         self.m = n_classes - 1
         super().__init__(data, n_classes)
@@ -99,11 +103,10 @@ class Multinomial(Likelihood):
             for j, lacks in enumerate(self.absent)
             if lacks.any()
         }
-        self._barred = self.rows.repeat(np.where(self.absent, -np.inf, 0.0)).T.copy()
         self._own = self.labels, np.arange(len(self.labels))
 
     def at(self, scores: Floats) -> Local:
-        logits = self.contrasts.T @ scores + self._barred
+        logits = self.contrasts.T @ scores + self.barred
         logits -= logits.max(axis=0)
         P = np.exp(logits)
         total = P.sum(axis=0)

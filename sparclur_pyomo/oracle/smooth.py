@@ -1,6 +1,7 @@
 """The oracle for any smooth convex loss of a row's scores."""
 
 import copy
+import math
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
@@ -32,6 +33,7 @@ class SmoothOracle(Oracle):
         self._index = np.arange(self.design.n_columns)
         self.held: Floats | None = None
         """The columns, k × n, centred but not weighted. Restrictions hold theirs where they fit."""
+        self._squares: Floats | None = None
         self._fitter = Fitter(terms, gamma)
         self._remembers = False
         self._last: dict[str, Coefficients] = {}
@@ -39,6 +41,11 @@ class SmoothOracle(Oracle):
         """Models from floors on ever smaller sets of columns: in a tree, those of a node's ancestors."""
         self._innermost: tuple[Point, float] | None = None
         self._classify()
+
+    @property
+    def majorisable(self) -> bool:
+        """Whether descent on a quadratic majoriser suits the nodes. Floors suit tall ones better."""
+        return math.isfinite(self.terms.max_curvature) and self.held is not None and not self.tall
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
@@ -93,9 +100,13 @@ class SmoothOracle(Oracle):
         gains = (u * u).sum(axis=2)
         if self.held is not None:
             # The best step along each column's gradient, with the support refitted, in the quadratic model.
+            if self._squares is None:
+                self._squares = self.held * self.held
             for j, gain in enumerate(gains):
-                moves, pushes, absorbed = self._responses(point, j, self.held, u[j])
-                curvature = np.einsum("kn,kn->k", moves, pushes) - (absorbed * absorbed).sum(axis=0)
+                rows, slopes = self.rows.slices[j], u[j].T
+                own = point.local.curvature[:, :, rows] @ self._squares[:, rows].T
+                absorbed = self._absorbed(point, j, self.held, u[j])
+                curvature = np.einsum("ak,abk,bk->k", slopes, own, slopes) - (absorbed * absorbed).sum(axis=0)
                 gain *= gain / (2 * (np.maximum(curvature, 0.0) + gain / self.gamma) + 1e-300)
         return point.value, self.grouping.total(gains.sum(axis=0))
 
@@ -103,6 +114,7 @@ class SmoothOracle(Oracle):
         columns, part = self.grouping.columns(features), copy.copy(self)
         part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
         part._remembers, part._last, part._nest, part._innermost = True, {}, [], None
+        part._squares = None
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
@@ -174,8 +186,10 @@ class SmoothOracle(Oracle):
             index = self.grouping.columns(features)
             X, matrix = self._columns(index), np.zeros((len(index), len(index)))
             for j, slopes in enumerate(self.gamma * u[:, index]):
-                moves, pushes, absorbed = self._responses(point, j, X, slopes)
-                matrix += moves @ pushes.T - absorbed.T @ absorbed
+                rows, absorbed = self.rows.slices[j], self._absorbed(point, j, X, slopes)
+                for own, curvature in zip(slopes.T, point.local.curvature[:, :, rows], strict=True):
+                    matrix += (own[:, None] * X[:, rows]) @ (slopes @ curvature * X[:, rows]).T
+                matrix -= absorbed.T @ absorbed
             if self.grouping.trivial:
                 return matrix
             members = (self.grouping.owner[index, None] == features).astype(float)
@@ -183,20 +197,21 @@ class SmoothOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=point.value), hessian)
 
-    def _responses(self, point: Point, j: int, X: Floats, slopes: Floats) -> tuple[Floats, ...]:
+    def _absorbed(self, point: Point, j: int, X: Floats, slopes: Floats) -> Floats:
         """Give each column of X the coefficients ``slopes`` in cluster j, one column at a time.
 
-        Returns the moves of the scores, those times the curvature, and a root of the part of their product
-        that refitting takes back.
+        Returns a root of the part of those moves' curvature that refitting takes back.
         """
-        rows, k, m = self.rows.slices[j], len(X), self.terms.m
-        moves = slopes[:, :, None] * X[:, None, rows]
-        pushes = (slopes @ point.local.curvature[:, :, rows].reshape(m, -1)).reshape(moves.shape)
-        pushes *= X[:, None, rows]
-        cross = (pushes.reshape(k * m, moves.shape[2]) @ point.A[:, rows].T).reshape(k, m * len(point.A)).T
-        absorbed = dtrtrs(point.factors[j], cross, trans=1)[0] if cross.size else cross
-        width = m * moves.shape[2]
-        return moves.reshape(k, width), pushes.reshape(k, width), absorbed
+        rows, m, width = self.rows.slices[j], self.terms.m, len(point.A)
+        if not width:
+            return np.zeros((0, len(X)))
+        pushes = (point.local.curvature[:, :, None, rows] * point.A[:, rows]).reshape(m, m * width, -1)
+        # Solving for the rows is the cheaper order where they are fewer than the columns.
+        early = m * pushes.shape[2] < len(X)
+        if early:
+            pushes = np.array([dtrtrs(point.factors[j], push, trans=1)[0] for push in pushes])
+        cross = np.einsum("alk,ka->lk", pushes @ X[:, rows].T, slopes)
+        return cross if early or not cross.size else dtrtrs(point.factors[j], cross, trans=1)[0]
 
 
 def _floor(value: float, costs: Floats, importance: Floats) -> Floor:

@@ -1,5 +1,6 @@
 """A smooth convex loss bound to the rows of a data set."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ class Terms(ABC):
     """``Σ_i ω_i · loss(y_i, z_i)``, where each of the n rows has m scores z_i. Scores are m × n."""
 
     m = 1
+    max_curvature = math.inf
+    """A bound on the eigenvalues of a row's curvature, at a weight of one."""
     trusted = True
     """Whether the loss is known to be smooth and convex, so that Newton's decrement measures the error."""
 

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
+import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, huber, log_softmax
 
@@ -138,3 +139,16 @@ def case(kind, shape):
     drawn.y[drawn.clusters == 0] = 1
     drawn.y[drawn.clusters == 1] %= 2
     return drawn
+
+
+def price(data):
+    """A μ at which some features pay for themselves, and some do not."""
+    return (data.value(()) - data.value(tuple(range(data.size)))) / (1.5 * data.size)
+
+
+def assert_certifies(result, data, table):
+    best = min(table, key=table.get)
+    assert result.status == "optimal"
+    assert result.support == data.columns(best)
+    assert result.objective == pytest.approx(table[best], rel=1e-7)
+    assert table[best] * (1 - 2e-6) <= result.bound <= table[best] * (1 + 1e-9)

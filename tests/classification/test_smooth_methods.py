@@ -5,36 +5,25 @@ import json
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from classification.reference_models import KINDS, SHAPES, Case, case, draw, losses
+from classification.reference_models import KINDS, SHAPES, Case, assert_certifies, case, draw, losses, price
 from sklearn.linear_model import LogisticRegression
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.presolve import heuristics
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 every_shape = pytest.mark.parametrize("shape", SHAPES)
 every_method = pytest.mark.parametrize("method", ["oa", "lazy", "bnb"])
 
 
-def price(data):
-    """A μ at which some features pay for themselves, and some do not."""
-    return (data.value(()) - data.value(tuple(range(data.size)))) / (1.5 * data.size)
-
-
-def assert_certifies(result, data, table):
-    best = min(table, key=table.get)
-    assert result.status == "optimal"
-    assert result.support == data.columns(best)
-    assert result.objective == pytest.approx(table[best], rel=1e-7)
-    assert table[best] * (1 - 2e-6) <= result.bound <= table[best] * (1 + 1e-9)
-
-
 @every_kind
 @every_shape
 @every_method
-def test_methods_agree_with_enumeration(kind, shape, method):
+def test_methods_agree_with_enumeration(kind, shape, method, monkeypatch):
+    # A good incumbent would hide a wrong bound.
+    monkeypatch.setattr(heuristics, "ENABLED", False)
     data = case(kind, shape)
     for sizes in ({"q": 3}, {"mu": price(data)}):
-        # A poor start, so that the search has something to find.
         result = sp.solve(data.problem(**sizes), method=method, rel_gap=1e-6, warm_start=[])
         assert_certifies(result, data, data.table(**sizes))
 

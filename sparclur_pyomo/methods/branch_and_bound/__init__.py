@@ -8,6 +8,7 @@ from sparclur_pyomo.methods.branch_and_bound.generic import generic_tree
 from sparclur_pyomo.methods.run import Run
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
+from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.reduction import Reduction
 
@@ -63,7 +64,10 @@ def _grow_with_restarts(run: Run, tree: "Tree") -> None:
 
 def _plant(run: Run, reduction: Reduction, *, with_diagonal: bool) -> "Tree | None":
     """A tree on a compiled kernel; None if there is no kernel for this problem, or no time to compile it."""
-    if not isinstance(reduction.sub.oracle, CapacitanceOracle):
+    oracle = reduction.sub.oracle
+    if not (
+        isinstance(oracle, CapacitanceOracle) or (isinstance(oracle, SmoothOracle) and oracle.majorisable)
+    ):
         return None
     from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine  # numba is slow to import.
     from sparclur_pyomo.methods.branch_and_bound.lanes import Tree

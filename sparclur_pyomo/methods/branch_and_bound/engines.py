@@ -8,9 +8,13 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import EPS, Floats
 from sparclur_pyomo.core.design import Panel
-from sparclur_pyomo.methods.branch_and_bound import descent, tall, updates, wide
+from sparclur_pyomo.core.features import Grouping
+from sparclur_pyomo.core.rows import Rows
+from sparclur_pyomo.methods.branch_and_bound import descent, majoriser, tall, updates, wide
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
+from sparclur_pyomo.oracle.likelihood import Likelihood
+from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.presolve.search import Subproblem
 
 _MAX_LANE_BYTES = 1e9
@@ -40,11 +44,13 @@ class Engine(ABC):
 
 
 def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> Engine | None:
-    """None where neither kernel applies: other losses, X too large to hold, or hopeless conditioning."""
+    """None where no kernel applies: other losses, X too large to hold, or hopeless conditioning."""
     oracle, node = sub.oracle, sub.node
+    depth = node.places + 2
+    if isinstance(oracle, SmoothOracle):
+        return _likelihood_engine(sub, oracle, depth, incumbent)
     if not isinstance(oracle, CapacitanceOracle) or not isinstance(oracle.design, Panel):
         return None
-    depth = node.places + 2
     if isinstance(oracle, GramOracle):
         supports = math.comb(int(np.count_nonzero(node.free)), node.places) * oracle.rows.n_clusters
         enumerable = not node.mu and supports < _ENUMERABLE
@@ -53,9 +59,26 @@ def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> 
             # Measured against c(∅) too, since a margin near that means that the updates can break down.
             return engine if engine.data.margin <= _MAX_MARGIN * min(incumbent, oracle.value(())) else None
     atoms = oracle.rows.n_clusters * oracle.design.n_columns
-    if math.isinf(oracle.gamma) or 17 * depth * atoms > 8 * _MAX_LANE_BYTES:
+    if math.isinf(oracle.gamma) or not _has_room(depth, atoms):
         return None
-    return WideEngine(sub, oracle, oracle.design, depth)
+    return WideEngine(
+        sub, depth, oracle.design.matrix.T, oracle.y, oracle.rows, oracle.grouping, oracle.gamma
+    )
+
+
+def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, depth: int, incumbent: float) -> Engine | None:
+    terms, held = oracle.terms, oracle.held
+    if not oracle.majorisable or not isinstance(terms, Likelihood) or held is None:
+        return None
+    atoms = terms.m * oracle.rows.n_clusters * len(held)
+    if terms.m * held.nbytes > _MAX_LANE_BYTES or not _has_room(depth, atoms + terms.m * held.shape[1]):
+        return None
+    engine = LikelihoodEngine(sub, depth, held, terms, oracle.grouping, oracle.gamma)
+    return engine if engine.data[0].margin <= _MAX_MARGIN * incumbent else None
+
+
+def _has_room(depth: int, atoms: int) -> bool:
+    return 17 * depth * atoms <= 8 * _MAX_LANE_BYTES
 
 
 class TallEngine(Engine):
@@ -104,11 +127,19 @@ class TallEngine(Engine):
 class WideEngine(Engine):
     kernel = staticmethod(wide.search_wide)
 
-    def __init__(self, sub: Subproblem, oracle: CapacitanceOracle, panel: Panel, depth: int) -> None:
+    def __init__(
+        self,
+        sub: Subproblem,
+        depth: int,
+        columns: Floats,
+        y: Floats,
+        rows: Rows,
+        grouping: Grouping,
+        gamma: float,
+    ) -> None:
         super().__init__(sub, depth)
-        grouping, rows, y = oracle.grouping, oracle.rows, np.ascontiguousarray(oracle.y)
+        y = np.ascontiguousarray(y)
         first_column = np.concatenate([[0], np.cumsum(np.bincount(grouping.owner))])
-        columns = panel.matrix.T
         if not grouping.trivial:
             columns = columns[np.argsort(grouping.owner, kind="stable")]
             for feature in np.flatnonzero(np.diff(first_column) > 1):
@@ -120,12 +151,12 @@ class WideEngine(Engine):
             rows.starts[:-1],
             rows.starts[1:],
         )
-        norms = oracle.gamma * np.add.reduceat(columns * columns, rows.starts[:-1], axis=1).ravel()
+        norms = gamma * np.add.reduceat(columns * columns, rows.starts[:-1], axis=1).ravel()
         # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
         margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(depth * norms.max()))
         first_atom = (first_column * rows.n_clusters).astype(np.int64)
         self.data = descent.Wide(
-            np.ascontiguousarray(columns), y, first_atom, spans.reshape(-1, 3), norms, oracle.gamma, margin
+            np.ascontiguousarray(columns), y, first_atom, spans.reshape(-1, 3), norms, gamma, margin
         )
         self.load_work = 10.0 * columns.size
 
@@ -145,6 +176,49 @@ class WideEngine(Engine):
 
     def reset(self, levels: descent.Levels) -> None:
         levels.n_active[0], levels.residual[0], levels.price[0] = 0, self.data.y, 0.0
+
+
+class LikelihoodEngine(Engine):
+    """The wide engine on the losses' majoriser, in which each score of a cluster is a cluster of its own."""
+
+    kernel = staticmethod(wide.search_likelihood)
+
+    def __init__(
+        self,
+        sub: Subproblem,
+        depth: int,
+        columns: Floats,
+        terms: Likelihood,
+        grouping: Grouping,
+        gamma: float,
+    ) -> None:
+        super().__init__(sub, depth)
+        rows, m = terms.rows, terms.m
+        weights = np.ones(len(terms.owner)) if rows.weights is None else np.array(rows.weights)
+        root = np.sqrt(terms.max_curvature * weights)
+        # No residual is longer than this one, so the margin that it sets covers them all.
+        longest = np.tile(2 * weights / root, m)
+        blocks = Rows.of_sizes(np.tile(rows.sizes, m))
+        self._wide = WideEngine(sub, depth, np.tile(columns * root, m), longest, blocks, grouping, gamma)
+        self._scores = (terms.start[terms.owner].T * root).ravel()
+        starts = rows.starts.astype(np.int64)
+        tables = (np.ascontiguousarray(table) for table in (terms.one_hot, terms.barred, terms.contrasts))
+        one_hot, barred, contrasts = tables
+        counts = np.ascontiguousarray(terms.counts)
+        labels = majoriser.Labels(
+            one_hot, barred, contrasts, weights, root, starts, counts, bool(terms.has_intercept)
+        )
+        self.data, self.load_work = (self._wide.data, labels), self._wide.load_work
+
+    def new_levels(self) -> tuple[descent.Levels, majoriser.Model]:
+        classes, n = self.data[1].one_hot.shape
+        response = np.empty((self.depth, len(self._scores)))
+        model = majoriser.Model(response, np.empty((classes, n)), np.empty(n), np.empty(classes))
+        return self._wide.new_levels(), model
+
+    def reset(self, levels: tuple[descent.Levels, majoriser.Model]) -> None:
+        self._wide.reset(levels[0])
+        levels[1].response[0] = self._scores + levels[0].residual[0]
 
 
 def _orthogonalise(block: Floats) -> None:

@@ -1,4 +1,4 @@
-"""The explicit stack that both kernels search, and what a cut says about its top node."""
+"""The explicit stack that the kernels search, and what a cut says about its top node."""
 
 from typing import Any, NamedTuple
 

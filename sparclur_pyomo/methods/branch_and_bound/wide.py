@@ -1,10 +1,12 @@
 """The kernel for wide clusters: each node is bounded by its relaxation, solved over an active set.
 
 Bounds are read from the tangent cut at the residual α, which is valid for any α. So neither an early stop
-nor drift in the running residual can make one wrong.
+nor drift in the running residual can make one wrong. ``loss`` is None for squared loss, and numba then
+compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
 """
 
 from sparclur_pyomo.methods.branch_and_bound.descent import Levels, Wide, dot, set_weight, slopes, sweep
+from sparclur_pyomo.methods.branch_and_bound.majoriser import Labels, Loss, Model, dual_point, renew
 from sparclur_pyomo.methods.branch_and_bound.stack import (
     FREE,
     IN,
@@ -23,6 +25,8 @@ from sparclur_pyomo.methods.branch_and_bound.stack import (
 )
 
 _MAX_CHECKS, _MAX_PASSES = 25, 8
+_RENEWAL = 60
+"""What renewing a majoriser costs, in visits to a feature."""
 
 
 @inlined
@@ -92,7 +96,7 @@ def _admit(data: Wide, levels: Levels, stack: Stack, n_idle: int, threshold: flo
 
 @kernel
 def _relax(
-    data: Wide, levels: Levels, stack: Stack, n_free: int, rules: Rules, cutoff: float
+    data: Wide, levels: Levels, loss: Loss | None, stack: Stack, n_free: int, rules: Rules, cutoff: float
 ) -> tuple[float, float, float, int]:
     """Bound the top node. Returns ζ, the range of the best λ + μ, and how many features it visited.
 
@@ -106,11 +110,19 @@ def _relax(
         n_ones, n_active = _tidy_active(data, levels, stack, level), levels.n_active[level]
         places = min(rules.q - n_ones, n_free)
         for check in range(_MAX_CHECKS):
-            for _ in range(3 if check else 2):
+            for step in range(3 if check else 2):
+                if loss is not None:
+                    visits += _RENEWAL
+                    if step or not check:
+                        renew(loss, level, residual)
                 above = sweep(data, levels, level, state, places, mu) + mu * n_ones
                 visits += 2 * n_active
+            if loss is None:
+                a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
+            else:
+                a, shortfall = dual_point(loss, level, residual)
+                a, above = a - data.margin, above + shortfall
             slopes(data, active, n_active, residual, stack.delta)
-            a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
             for k in range(n_ones):
                 a += mu - stack.delta[active[k]]
             # The bound, if no inactive feature turns out to matter.
@@ -162,9 +174,9 @@ def _hand_down(data: Wide, levels: Levels, level: int) -> None:
     levels.n_active[level + 1], levels.price[level + 1] = levels.n_active[level], levels.price[level]
 
 
-@kernel
-def search_wide(
-    data: Wide, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
+@inlined
+def _search(
+    data: Wide, levels: Levels, loss: Loss | None, stack: Stack, rules: Rules, cutoff: float, budget: int
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
     work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
@@ -176,7 +188,7 @@ def search_wide(
             stack.top[0] -= 1
             continue
         stack.nodes[0] += 1
-        bound, low, high, visits = _relax(data, levels, stack, n_free, rules, cutoff)
+        bound, low, high, visits = _relax(data, levels, loss, stack, n_free, rules, cutoff)
         work += cost * visits + 500
         if bound >= cutoff or n_free == 0:
             stack.top[0] -= 1
@@ -194,7 +206,28 @@ def search_wide(
         if nearly_integral:
             propose(stack, state)
         _hand_down(data, levels, level)
+        if loss is not None:
+            copy(loss[1].response[level], loss[1].response[level + 1])
         branch(stack, feature, n_free, bound, low, high, cutoff, rules)
         if nearly_integral:
             return work, True
     return work, False
+
+
+@kernel
+def search_wide(
+    data: Wide, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
+) -> tuple[int, bool]:
+    return _search(data, levels, None, stack, rules, cutoff, budget)
+
+
+@kernel
+def search_likelihood(
+    data: tuple[Wide, Labels],
+    levels: tuple[Levels, Model],
+    stack: Stack,
+    rules: Rules,
+    cutoff: float,
+    budget: int,
+) -> tuple[int, bool]:
+    return _search(data[0], levels[0], (data[1], levels[1]), stack, rules, cutoff, budget)

@@ -1,0 +1,100 @@
+"""The compiled tree for logistic and multinomial loss, with no heuristics to hide a wrong bound."""
+
+import numpy as np
+import pytest
+from classification.reference_models import KINDS, SHAPES, Case, assert_certifies, case, draw, price
+
+import sparclur_pyomo as sp
+from sparclur_pyomo.methods import lazy
+from sparclur_pyomo.methods.branch_and_bound import engines, lanes, look_ahead
+from sparclur_pyomo.methods.branch_and_bound.stack import FREE, IN, OUT, Rules
+from sparclur_pyomo.oracle.smooth import SmoothOracle
+from sparclur_pyomo.presolve import heuristics
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.search import Subproblem
+
+pytestmark = pytest.mark.parametrize("kind", KINDS[:2])
+every_shape = pytest.mark.parametrize("shape", SHAPES)
+
+
+@pytest.fixture(autouse=True)
+def engines_used(monkeypatch):
+    """Give the kernel tall problems too. Returns the kinds of engine that have run."""
+    monkeypatch.setattr(heuristics, "ENABLED", False)
+    monkeypatch.setattr(SmoothOracle, "majorisable", True)
+    step, used = lanes.Lane.step, set()
+    monkeypatch.setattr(lanes.Lane, "step", lambda lane, *a: used.add(type(lane.engine)) or step(lane, *a))
+    return used
+
+
+def bounds_from_the_kernel(data, state, q, mu):
+    """The root of a search that starts at this node: the states and bounds of its children."""
+    oracle = data.problem(q=q)._oracle.restrict(np.arange(data.size))
+    root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, mu)
+    engine = engines.choose_engine(
+        Subproblem(np.arange(data.size), oracle, root), np.inf, with_diagonal=False
+    )
+    lane = lanes.Lane(engine, Rules(q, mu, False, False))
+    lane.tasks = [(0.0, 0, lanes.pack(state == IN, state == FREE))]
+    lane.work(np.inf, 1)
+    return [(lane.stack.states[level], lane.stack.bounds[level]) for level in lane.open_levels(np.inf)]
+
+
+@every_shape
+@pytest.mark.parametrize("rules", [True, False])
+def test_the_search_agrees_with_enumeration(kind, shape, rules, engines_used):
+    data = case(kind, shape)
+    for sizes in ({"q": 1}, {"q": 3}, {"mu": price(data)}, {"q": 2, "mu": price(data) / 2}):
+        result = sp.solve(
+            data.problem(**sizes), method="bnb", rel_gap=1e-6, screening=rules, logic_rules=rules
+        )
+        assert_certifies(result, data, data.table(**sizes))
+    assert engines_used == {engines.LikelihoodEngine}
+
+
+@every_shape
+def test_each_nodes_bound_lies_below_its_best_support(kind, shape):
+    data, rng, checked = case(kind, shape), np.random.default_rng(0), 0
+    for mu in [0.0, price(data)] * 10:
+        state = rng.permutation([rng.choice([IN, OUT]), rng.choice([OUT, FREE]), *[FREE] * (data.size - 2)])
+        for child, bound in bounds_from_the_kernel(data, state, 2, mu):
+            ones, allowed = set(np.flatnonzero(child == IN)), set(np.flatnonzero(child != OUT))
+            assert bound <= min(value for S, value in data.table(2, mu).items() if ones <= set(S) <= allowed)
+            checked += bound > 0
+    assert checked >= 10
+
+
+@pytest.mark.parametrize("shape", ["strong ridge", "weights and groups", "missing classes"])
+def test_the_root_bound_is_near_the_relaxations(kind, shape):
+    data = case(kind, shape)
+    children = bounds_from_the_kernel(data, np.full(data.size, FREE), 2, 0.0)
+    assert min(bound for _, bound in children) >= 0.97 * sp.solve_relaxation(data.problem(q=2)).bound
+
+
+def test_two_lanes_rank_the_best_supports(kind, monkeypatch):
+    monkeypatch.setattr(lanes, "_SOLO", 0)
+    monkeypatch.setattr(lanes, "_ROUND", 30_000)
+    data = draw(kind, 3, n=24, p=10, gamma=0.5)
+    results = sp.best_supports(data.problem(q=3), 4, method="bnb", rel_gap=1e-7)
+    expected = sorted(value for S, value in data.table(q=3).items() if len(S) == 3)[:4]
+    assert [result.objective for result in results] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(("gamma", "scale"), [(1.0, 1.0), (1e4, 1.0), (1e12, 1.0), (1.0, 1e6)])
+def test_separable_data_and_huge_margins(kind, gamma, scale):
+    X = np.random.default_rng(1).normal(size=(15, 12))
+    y = np.digitize(X[:, 7], [0.0] if kind == "logistic" else [-0.4, 0.4])
+    problem = Case(kind, X * scale, y, np.zeros(15), gamma).problem(q=1)
+    result = sp.solve(problem, method="bnb")
+    assert (result.support, result.status) == ([7], "optimal")
+    assert 0 <= result.bound <= min(problem.objective([feature]) for feature in range(12))
+
+
+def test_the_lazy_tree_looks_ahead_with_it(kind, monkeypatch):
+    data = case(kind, "wide")
+    sp.solve(data.problem(q=3), method="bnb")
+    monkeypatch.setattr(lazy, "_LONG_SEARCH", 1)
+    closes, seen = look_ahead.LookAhead.closes, []
+    monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
+    assert_certifies(sp.solve(data.problem(q=3), method="lazy", rel_gap=1e-6), data, data.table(q=3))
+    assert any(seen)
