@@ -1,7 +1,9 @@
 """Every solver against enumeration, as the master changes between solves."""
 
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyomo.environ as pyo
@@ -176,7 +178,10 @@ def test_a_linear_solver_refuses_a_nonlinear_row(name, need):
         master.solve(make_solver(need(name)))
 
 
-def test_threads_do_not_disturb_each_other(solver):
+def test_threads_do_not_disturb_each_other(solver, request):
+    # Switching often makes a race show in every run, not in one of fifty.
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-5)
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(assert_solves, Master(seed), make_solver(solver)) for seed in range(3)]
         assert all(job.result(timeout=60).any() for job in jobs)

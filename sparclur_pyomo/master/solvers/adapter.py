@@ -17,6 +17,8 @@ from sparclur_pyomo.master.solvers.reading import Constants, bounded_below, limi
 
 MOST_POINTS = 10
 """How many solutions one solve hands back."""
+_READING = threading.Lock()
+"""Pyomo's persistent interfaces share one expression walker, so threads take turns to send their models."""
 
 
 class Watch:
@@ -53,6 +55,16 @@ class Watch:
             yield
         finally:
             signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def _turn_to_read() -> Iterator[None]:
+    while not _READING.acquire(timeout=0.05):
+        checkpoint()
+    try:
+        yield
+    finally:
+        _READING.release()
 
 
 class Adapter(Solver):
@@ -97,7 +109,7 @@ class Adapter(Solver):
             if any(lower > upper for lower, upper in map(limits, watched)):
                 return Answer(Outcome.INFEASIBLE, math.inf)
             # Sending a large master takes seconds, so it too stops at the limit.
-            with suppress(TimeUp), Clock(time_limit).running():
+            with suppress(TimeUp), Clock(time_limit).running(), _turn_to_read():
                 checkpoint()
                 self._synchronise(model)
             if watch.remaining <= 0 or self._constants is None:
