@@ -11,14 +11,16 @@ OUT, IN, FREE = 0, 1, 2
 
 # The kernels allocate nothing, so they can do without reference counts, which threads would fight over.
 _OPTIONS: Any = {
-    "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "_nrt": False,
+    "no_cfunc_wrapper": True,
 }
-kernel = njit(**_OPTIONS)
-inlined = njit(forceinline=True, **_OPTIONS)
+entry = njit(cache=True, **_OPTIONS)
+# Python never calls the others, and their wrappers would take longer to compile than they do.
+kernel = njit(no_cpython_wrapper=True, **_OPTIONS)
+inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 class Rules(NamedTuple):

@@ -10,6 +10,7 @@ from sparclur_pyomo.methods.branch_and_bound.stack import (
     Stack,
     best_gain,
     branch,
+    entry,
     kernel,
     propose,
     rank,
@@ -154,7 +155,7 @@ def _dearest(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
     return best
 
 
-@kernel
+@entry
 def search_tall(
     data: Tall, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
 ) -> tuple[int, bool]:

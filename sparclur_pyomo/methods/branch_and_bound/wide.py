@@ -16,6 +16,7 @@ from sparclur_pyomo.methods.branch_and_bound.stack import (
     best_gain,
     branch,
     copy,
+    entry,
     inlined,
     kernel,
     propose,
@@ -138,8 +139,8 @@ def _relax(
             break
         if not 0.25 * low < levels.price[level] < 4 * high:
             levels.price[level] = low
-        entry = max(min(low, levels.price[level]), 1e-300)
-        _admit(data, levels, stack, n_idle, entry, n_active - n_ones + 10)
+        threshold = max(min(low, levels.price[level]), 1e-300)
+        _admit(data, levels, stack, n_idle, threshold, n_active - n_ones + 10)
         if hope < cutoff and hope - bound <= 0.7 * slack * min(cutoff - bound, 0.1 * hope):
             break
     return bound, low, high, visits
@@ -214,14 +215,14 @@ def _search(
     return work, False
 
 
-@kernel
+@entry
 def search_wide(
     data: Wide, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
 ) -> tuple[int, bool]:
     return _search(data, levels, None, stack, rules, cutoff, budget)
 
 
-@kernel
+@entry
 def search_likelihood(
     data: tuple[Wide, Labels],
     levels: tuple[Levels, Model],
