@@ -45,6 +45,11 @@ class Rows:
         """Each cluster's weight, Σω."""
         return self.sizes.astype(float) if self.weights is None else self.sums(self.weights)
 
+    @cached_property
+    def _even(self) -> bool:
+        """Whether the clusters are alike and small, as compressed ones are: one batched call beats a loop."""
+        return self.sizes.min() == self.sizes.max() <= 256
+
     def sums(self, values: Floats) -> Floats:
         """Add up n × … values within each cluster, giving J × …."""
         return np.add.reduceat(values, self.starts[:-1], axis=0)
@@ -57,6 +62,10 @@ class Rows:
         """``left_jᵀ right_j`` for each cluster j, stacked."""
         if len(self.slices) == 1:
             return (left.T @ right)[None]
+        if self._even and left.size and right.size:
+            shape = (self.n_clusters, self.sizes[0], -1)
+            stacked = left.reshape(shape).transpose(0, 2, 1) @ right.reshape(shape)
+            return stacked.reshape(self.n_clusters, *left.shape[1:], *right.shape[1:])
         return np.stack([left[rows].T @ right[rows] for rows in self.slices])
 
     def standardise(self, values: Floats, *, centre: bool) -> Floats:

@@ -35,6 +35,17 @@ class Floor:
 
 
 @dataclass(frozen=True)
+class Completions:
+    """Lower bounds on c at a support, and with one or two of some free features added."""
+
+    value: float
+    with_one: Floats
+    """For each free feature, with it alone."""
+    with_two: Floats
+    """For each free feature, with it and at most one other; ``with_one`` if pairs were not asked for."""
+
+
+@dataclass(frozen=True)
 class Expansion:
     """A cut at a point of the box, with the second derivatives of the function that it touches."""
 
@@ -100,6 +111,10 @@ class Oracle(ABC):
     def floor_against(self, allowed: Mask, free: Mask, enough: float) -> Floor:
         """`floor`, which may leave out all drop costs but those of free features that reach ``enough``."""
         return self.floor(allowed)
+
+    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+        """None unless trying them all costs about as little as one fit."""
+        return None
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         """c at a support, and an estimate of how far each other feature would lower it.

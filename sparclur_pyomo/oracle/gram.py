@@ -5,17 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.design import Panel
 from sparclur_pyomo.core.features import Grouping
 from sparclur_pyomo.core.rows import Rows
-from sparclur_pyomo.oracle.base import Oracle
+from sparclur_pyomo.oracle.base import Completions, Oracle
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
+from sparclur_pyomo.oracle.completions import Completer
 from sparclur_pyomo.oracle.diagonal import spare_diagonal
 
 MAX_PANEL_ENTRIES = 3e7
 MAX_GRAM_ENTRIES = 2e7
 MAX_GRAM_COLUMNS = 1000
+_MAX_PAIRS = 300_000
 
 
 def gram_pays(rows: Rows, p: int) -> bool:
@@ -76,6 +78,16 @@ class GramOracle(HoldingOracle):
             better = np.log(spare / plain).sum(axis=1) > 0
         D[np.flatnonzero(self.tall_clusters)[better]] = spare[better]
         return D if better.any() and D.all() else None
+
+    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+        few = self.rows.n_clusters * np.count_nonzero(free) ** 2 <= _MAX_PAIRS
+        if not (few and self.grouping.trivial and self._completer.usable):
+            return None
+        return self._completer(np.flatnonzero(ones), np.flatnonzero(free), pairs=pairs)
+
+    @cached_property
+    def _completer(self) -> Completer:
+        return Completer(self.ridged, self.moments, self.rows.sums(self.y**2))
 
     def _gram(self, left: Ints, right: Ints | None) -> Floats:
         rows = self.gram.take(left, axis=1)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Support
-from sparclur_pyomo.oracle.base import Floor
+from sparclur_pyomo.oracle.base import Completions, Floor
 from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.relaxation import Relaxed, relax, rounded
@@ -44,6 +44,10 @@ class NodeBounder:
         search, oracle = self.search, self.sub.oracle
         if search.settle(self.sub, node):
             return Verdict(math.inf, node)
+        if self.strong and node.places <= 2:
+            completions = oracle.completions(node.ones, node.free, pairs=node.places == 2)
+            if completions is not None:
+                return self._complete(node, completions, start)
         floor, relaxed = None, None
         by_floor = by_relaxation = node.mu * node.n_ones
         if (oracle.tall and self._worth("floor")) or not oracle.has_cuts:
@@ -74,6 +78,19 @@ class NodeBounder:
             # s²δ is proportional to the squared weight, and the largest weight splits a node best.
             scores = relaxed.s**2 * relaxed.cut.delta
         return Verdict(bound, node, int(np.where(node.free, scores, -1.0).argmax()), start)
+
+    def _complete(self, node: Node, completions: Completions, start: Floats) -> Verdict:
+        """With at most two places left, every support of the node has a bound of its own."""
+        paid, free, cutoff = node.mu * node.n_ones, np.flatnonzero(node.free), self.search.cutoff
+        least = paid + node.mu + np.minimum(completions.with_one, completions.with_two + node.mu)
+        bound = min(paid + completions.value, float(least.min()))
+        if bound >= cutoff:
+            return Verdict(math.inf, node)
+        if self.screening:
+            node = node.fix([], free[least >= cutoff])
+            if self.search.settle(self.sub, node):
+                return Verdict(math.inf, node)
+        return Verdict(bound, node, int(free[least.argmin()]), start)
 
     def _worth(self, kind: str) -> bool:
         losses = self._losses[kind]

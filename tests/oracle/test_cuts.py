@@ -104,6 +104,24 @@ def test_a_floor_bounds_every_subset_and_every_drop(flaw):
         assert floor.value == pytest.approx(values[inside].min(), abs=1e-6 * case.null_value)
 
 
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_completions_bound_each_support_closely(flaw):
+    checked = 0
+    for seed in range(20):
+        case = random_case(seed, p=7, flaw=flaw).but(feature_groups=None)
+        points, values = case.everywhere
+        ones, free = np.arange(7) < seed % 3, np.arange(7) > 2
+        found = case.problem()._oracle.restrict(np.arange(7)).completions(ones, free, pairs=True)
+        if found is not None:
+            checked += 1
+            inside = (points[:, ~free] == ones[~free]).all(axis=1)
+            added = np.where(inside, points[:, free].sum(axis=1), 7)
+            least = [values[points[:, i] & (added <= k)].min() for k in (1, 2) for i in range(3, 7)]
+            slack = np.r_[values[added == 0], least] - np.r_[found.value, found.with_one, found.with_two]
+            assert 0 <= slack.min() <= slack.max() <= 2e-5 * case.null_value
+    assert checked == 0 if flaw == "huge_duplicates" else checked >= 3
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_restricted_oracle_gives_the_same_values_and_valid_cuts(seed):
     case = random_case(seed, p=9)
