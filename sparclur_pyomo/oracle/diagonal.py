@@ -5,7 +5,7 @@ import numpy as np
 from sparclur_pyomo.core.arrays import EPS, Floats
 from sparclur_pyomo.core.clock import checkpoint
 
-_BARRIER_WEIGHTS = (1.0, 0.3, 0.3, 0.1, 0.1, 0.03, 0.03, 0.01, 0.01, 0.01)
+_BARRIER_WEIGHTS = (0.5, 0.2, 0.1, 0.03, 0.03)
 _STEP_FRACTIONS = np.array([0.0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
 
 

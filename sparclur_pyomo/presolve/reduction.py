@@ -47,11 +47,11 @@ class Reduction:
         self.begin(warm_start)
         self.deepen()
 
-    def deepen(self) -> None:
+    def deepen(self, restarts: int = 3) -> None:
         """The dear part: restarts, the relaxation and screening."""
         self.report.root_gap = math.nan
         if not self.search.done:
-            self.improve(restarts=3)
+            self.improve(restarts)
             self.relax()
         if not self.search.done:
             if self.sub.oracle.large:
