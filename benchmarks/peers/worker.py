@@ -51,8 +51,9 @@ class Worker:
                 raise
 
     def close(self) -> None:
-        with self._process, self._log:
+        with self._process:
             self._process.kill()
+        self._log.close()
 
     def _answer(self, patience: float) -> dict[str, Any]:
         if not select.select([self._process.stdout], [], [], patience)[0]:
