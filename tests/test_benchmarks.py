@@ -154,6 +154,7 @@ def test_a_peer_that_hangs_or_crashes_is_ended(script, error, message):
     with pytest.raises(error, match=message):
         worker.ask({"q": 1}, patience=0.2 if error is TimeoutError else 60)
     assert not worker.alive
+    worker.close()  # As the harness does before it starts another.
 
 
 def test_the_ratio_takes_the_fastest_peer_and_counts_a_time_out_as_its_limit():

@@ -1,7 +1,8 @@
 """Outer approximation on the paper's housing problem.
 
 Split 1, q = 10, with the leaves of the paper's tree of each depth as clusters. A time runs from arrays to a
-certificate at a gap of 1e-4. `algorithm1` is the paper's algorithm as printed, with nothing added.
+certificate at a gap of 1e-4. `algorithm1` is the paper's algorithm as printed, with nothing added. It starts
+from the rounded relaxation, as the paper suggests.
 """
 
 import warnings
@@ -36,7 +37,11 @@ def run(depth: int, gamma: float, solver: str, method: str, limit: float) -> Row
     def solve() -> sp.Result:
         if method == "oa":
             return sp.solve(instance.problem(), solver=solver, time_limit=limit)
-        return deque(sp.algorithm1(instance.problem(), solver=solver, time_limit=limit), maxlen=1)[0].result
+        problem = instance.problem()
+        start = sp.solve_relaxation(problem).support
+        return deque(sp.algorithm1(problem, solver=solver, warm_start=start, time_limit=limit), maxlen=1)[
+            0
+        ].result
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Outer approximation")  # the table shows the gap
