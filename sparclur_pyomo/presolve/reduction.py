@@ -48,15 +48,17 @@ class Reduction:
         self.deepen()
 
     def deepen(self, restarts: int = 3) -> None:
-        """The dear part: restarts, the relaxation and screening."""
+        """The dear part: swaps, the relaxation, restarts and screening."""
         self.report.root_gap = math.nan
         if not self.search.done:
-            self.improve(restarts)
+            self._improve()
+            # Before the restarts, so that even a short time limit leaves a bound.
             self.relax()
         if not self.search.done:
             if self.sub.oracle.large:
                 heuristics.on_working_set(self.search, self.sub, self.s)
             else:
+                heuristics.restart(self.search, self.sub, restarts)
                 heuristics.descend(self.search, self.sub, rounded(self.s, self.sub.node))
             self.note_root()
             self.tighten()
@@ -77,14 +79,6 @@ class Reduction:
             # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
             start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
             heuristics.forward(search, sub, tuple(start[: sub.node.places]))
-
-    def improve(self, restarts: int) -> None:
-        search, sub = self.search, self.sub
-        if not sub.oracle.large and heuristics.ENABLED:
-            start = sub.inner(search.support)
-            heuristics.descend(search, sub, start if sub.node.contains(start) else sub.node.smallest)
-            if not (sub.oracle.has_cuts and self._cut_at_incumbent() and search.done):
-                heuristics.restart(search, sub, restarts)
 
     def relax(self) -> None:
         search, sub = self.search, self.sub
@@ -140,6 +134,14 @@ class Reduction:
         if settled:
             self._prove(math.inf)
         return settled
+
+    def _improve(self) -> None:
+        search, sub = self.search, self.sub
+        if not sub.oracle.large and heuristics.ENABLED:
+            start = sub.inner(search.support)
+            heuristics.descend(search, sub, start if sub.node.contains(start) else sub.node.smallest)
+            if sub.oracle.has_cuts:
+                self._cut_at_incumbent()
 
     def _begin_large(self) -> None:
         """Alternate between a few columns in memory and one pass over all of them."""
