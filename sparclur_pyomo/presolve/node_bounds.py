@@ -16,7 +16,7 @@ from sparclur_pyomo.presolve.relaxation import Relaxed, relax, rounded
 from sparclur_pyomo.presolve.search import Search, Subproblem
 
 _TRIAL_NODES = 20
-"""A kind of bound that has been the weaker one this many times running is tried only this often."""
+"""A kind of bound that has been of no use this many times running is tried only this often."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,9 @@ class NodeBounder:
             by_relaxation, start = relaxed.costs.bound, relaxed.s
             self._round(relaxed, node)
         if floor is not None and (relaxed is not None or by_floor >= search.cutoff):
-            winner, loser = ("floor", "relaxation") if by_floor > by_relaxation else ("relaxation", "floor")
-            self._losses[winner], self._losses[loser] = 0, self._losses[loser] + 1
+            # The relaxation is the dearer, so it has to close nodes to earn its keep.
+            self._score("floor", by_floor > by_relaxation)
+            self._score("relaxation", by_relaxation >= search.cutoff)
         bound = max(by_floor, by_relaxation)
         if bound >= search.cutoff:
             return Verdict(math.inf, node)
@@ -91,6 +92,9 @@ class NodeBounder:
             if self.search.settle(self.sub, node):
                 return Verdict(math.inf, node)
         return Verdict(bound, node, int(free[least.argmin()]), start)
+
+    def _score(self, kind: str, won: bool) -> None:
+        self._losses[kind] = 0 if won else self._losses[kind] + 1
 
     def _worth(self, kind: str) -> bool:
         losses = self._losses[kind]
