@@ -96,9 +96,13 @@ def survey(stack: Stack, state: Any, rules: Rules) -> tuple[int, int]:
 
 
 @kernel
-def propose(stack: Stack, state: Any) -> None:
+def propose(stack: Stack, state: Any) -> bool:
+    """Put the chosen features in ``stack.found``. Returns whether they differ from the last proposal."""
+    new = False
     for feature in range(len(state)):
+        new |= stack.found[feature] != (state[feature] == IN)
         stack.found[feature] = state[feature] == IN
+    return new
 
 
 @kernel

@@ -178,6 +178,11 @@ def search_tall(
         work += synchronise(levels, data.owner, state, level - fresh, level, not direct) + 300
         count, paid = levels.count[level], mu * n_ones - data.margin
         chosen = levels.chosen.value[level] + paid
+        floor = levels.allowed.value[level] + paid
+        if not direct and cutoff - floor < mu * places:
+            # Even at the floor, only so many more features could be paid for.
+            places = max(int((cutoff - floor) / mu), 1) if floor < cutoff else 1
+            direct = places <= 2 and not data.grouped
         by_cut, low, high, wanted = -math.inf, mu, mu, fresh and mu > 0 and chosen < cutoff
         if direct:
             change, first, second = _best_completion(levels, level, places, mu)
@@ -185,7 +190,6 @@ def search_tall(
             bound, wanted = chosen + change, True
         else:
             _drop_costs(data, levels, stack, level, n_free)
-            floor = levels.allowed.value[level] + paid
             bound = floor + _floor_bound(costs, stack, n_free, places, mu)
             if bound < cutoff and len(data.diagonal):
                 by_cut, low, high = _diagonal_bound(data, levels, stack, level, n_free, places, mu)

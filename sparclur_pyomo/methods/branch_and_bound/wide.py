@@ -147,21 +147,25 @@ def _relax(
 
 
 @kernel
-def _heaviest(levels: Levels, stack: Stack, n_free: int) -> tuple[int, float]:
-    """The free feature with the largest weight, else any; and the free features' Σ s."""
+def _heaviest(data: Wide, levels: Levels, stack: Stack, n_free: int) -> tuple[int, float, float]:
+    """The free feature with the largest weight, else any.
+
+    Also the free features' Σ s, and a low guess at what rounding them all to zero would cost.
+    """
     level = stack.top[0]
-    state, best, best_score, used = stack.states[level], -1, -1.0, 0.0
+    state, best, best_score, used, rounding = stack.states[level], -1, -1.0, 0.0, 0.0
     for k in range(levels.n_active[level]):
         feature = levels.active[level, k]
         if state[feature] == FREE:
             s = levels.s[level, feature]
             score, used = (s * s + 1e-12) * stack.delta[feature], used + s
+            rounding += 0.4 * score * data.norms[data.first_atom[feature]]
             if score > best_score:
                 best, best_score = feature, score
     for k in range(n_free if best < 0 else 0):
         if state[stack.free[k]] == FREE and (best < 0 or stack.delta[stack.free[k]] > stack.delta[best]):
             best = stack.free[k]
-    return best, used
+    return best, used, rounding
 
 
 @kernel
@@ -200,17 +204,16 @@ def _search(
         stack.bounds[level] = max(stack.bounds[level], bound)
         if rules.screening:
             screen(stack, state, n_free, low, high, cutoff - bound)
-        feature, used = _heaviest(levels, stack, n_free)
+        feature, used, rounding = _heaviest(data, levels, stack, n_free)
         if feature < 0:
             continue
-        nearly_integral = rules.mu > 0 and used < 0.5
-        if nearly_integral:
-            propose(stack, state)
+        nearly_integral = rules.mu > 0 and used < 0.5 and bound + rounding < cutoff
+        wanted = nearly_integral and propose(stack, state)
         _hand_down(data, levels, level)
         if loss is not None:
             copy(loss[1].response[level], loss[1].response[level + 1])
         branch(stack, feature, n_free, bound, low, high, cutoff, rules)
-        if nearly_integral:
+        if wanted:
             return work, True
     return work, False
 
