@@ -43,7 +43,7 @@ class Instance:
 @cache
 def _warm_up(loss: str, **options: Any) -> None:
     smalls = [medical(120, 14, 2).but(q=4)]
-    if loss == "squared" and options.get("method") in ("bnb", "auto"):
+    if options.get("method") in ("bnb", "auto"):
         # Wide clusters have their own kernel, which only a problem too large to enumerate reaches.
         smalls.append(wide(0.2, 1, n=15, p=300, q=2))
     for small in smalls:

@@ -37,6 +37,14 @@ def forward(search: Search, sub: Subproblem, start: Support = (), banned: Suppor
     return support_of(chosen)
 
 
+def at_once(search: Search, sub: Subproblem) -> None:
+    """The features that are most useful alone: an answer to fall back on, for the cost of two fits."""
+    node = sub.node
+    gains, chosen = sub.oracle.gains(node.smallest)[1], node.ones.copy()
+    chosen[largest(gains, node.free, min(node.places, 1) if node.mu else node.places)] = True
+    search.evaluate(sub, support_of(chosen))
+
+
 def descend(search: Search, sub: Subproblem, start: Support) -> None:
     """Add, drop or swap one feature at a time, until no such move helps."""
     if not ENABLED:

@@ -44,7 +44,8 @@ class Reduction:
 
     def run(self, warm_start: Support | None = None) -> None:
         """The whole presolve. It stops as soon as the incumbent is proved."""
-        self.begin(warm_start)
+        self.begin()
+        self.select(warm_start)
         self.deepen()
 
     def deepen(self, restarts: int = 3) -> None:
@@ -64,8 +65,8 @@ class Reduction:
             self.tighten()
         self.note_root()
 
-    def begin(self, warm_start: Support | None = None) -> None:
-        """The cheap part: a first incumbent, the cut at it, and the fastest oracle for what is left."""
+    def begin(self) -> None:
+        """The cheap part: screen large data at a first incumbent, and find the fastest oracle."""
         search = self.search
         if search.done or self.settle():
             return
@@ -74,8 +75,11 @@ class Reduction:
             if search.done:
                 return
         self._narrow()
-        sub = self.sub
-        if not sub.oracle.large:
+
+    def select(self, warm_start: Support | None) -> None:
+        """Forward selection, which `begin` has already done for large data."""
+        search, sub = self.search, self.sub
+        if not sub.oracle.large and not search.done:
             # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
             start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
             heuristics.forward(search, sub, tuple(start[: sub.node.places]))

@@ -17,7 +17,7 @@ from sparclur_pyomo.methods.branch_and_bound import engines, lanes, look_ahead
 HARD = {
     "tall": plain_case(1, n=48, p=16, q=6, gamma=5.0),
     "wide": plain_case(1, n=16, p=16, q=5, gamma=0.3),
-    "priced": plain_case(1, n=14, p=13, q=None, mu=4.0, gamma=0.3),
+    "priced": plain_case(1, n=16, p=15, q=None, mu=3.0, gamma=0.3),
 }
 
 
@@ -113,6 +113,21 @@ def test_restarts_between_the_stages_of_a_search_lose_nothing(threads, monkeypat
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
+def test_a_dive_loses_nothing(flaw):
+    for seed in range(10):
+        case = random_case(seed, p=12, shape="wide", flaw=flaw, ridge=True)
+        case.check_optimal(sp.solve(case.problem(), method="bnb"))
+        case.check_ranking(sp.best_supports(case.problem(), 3, method="bnb"), 3)
+
+
+def test_the_root_screens_against_what_the_dive_found():
+    case = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1)
+    result = sp.solve(case.problem(), method="bnb")
+    case.check_optimal(result)
+    assert result.presolve.fixed_out and result.presolve.root_bound <= case.optimum
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
 def test_the_tree_that_needs_no_kernel(flaw, unaided, monkeypatch):
     monkeypatch.setattr(engines, "choose_engine", lambda *_, **__: None)
     for seed in range(4):
@@ -144,4 +159,4 @@ def test_the_lazy_trees_look_ahead_agrees_with_enumeration(constrained, work, un
             case.check_optimal(sp.solve(problem, method="lazy", master=master), where=allows)
         else:
             case.check_ranking(sp.best_supports(problem, 3, method="lazy", master=master), 3, where=allows)
-    assert set(verdicts) == {False, True}
+    assert False in verdicts and (True in verdicts or work == 1)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.methods.branch_and_bound.generic import generic_tree
 from sparclur_pyomo.methods.run import Run
+from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
 from sparclur_pyomo.oracle.smooth import SmoothOracle
@@ -26,9 +27,16 @@ def branch_and_bound(run: Run) -> None:
     with run.guarded():
         run.start()
         with run.presolving() as reduction:
-            reduction.begin(run.warm_start)
+            reduction.begin()
+            diving = _dives(run, reduction)
+            if diving:
+                heuristics.at_once(run.search, reduction.sub)
+            else:
+                reduction.select(run.warm_start)
         run.report(force=True)
         tree = None if run.over else _first_try(run, reduction)
+        if tree is not None and diving:
+            tree.dive()
         if tree is None and not run.over:
             with run.presolving():
                 # A first try has had a good look for an incumbent, and a long search restarts by itself.
@@ -40,6 +48,18 @@ def branch_and_bound(run: Run) -> None:
             _grow_with_restarts(run, tree)
     run.reduction.note_root()
     run.finish()
+
+
+def _has_kernel(oracle: Oracle) -> bool:
+    return isinstance(oracle, CapacitanceOracle) or (isinstance(oracle, SmoothOracle) and oracle.majorisable)
+
+
+def _dives(run: Run, reduction: Reduction) -> bool:
+    """Whether the wide kernel is about to run. A dive in it finds what forward selection would, sooner."""
+    oracle = reduction.sub.oracle
+    wide = _has_kernel(oracle) and not oracle.tall and not oracle.large
+    needed = heuristics.ENABLED and run.warm_start is None and not run.search.done
+    return wide and needed and run.clock.limit >= _COMPILING_SECONDS
 
 
 def _first_try(run: Run, reduction: Reduction) -> "Tree | None":
@@ -65,10 +85,7 @@ def _grow_with_restarts(run: Run, tree: "Tree") -> None:
 
 def _plant(run: Run, reduction: Reduction, *, with_diagonal: bool) -> "Tree | None":
     """A tree on a compiled kernel; None if there is no kernel for this problem, or no time to compile it."""
-    oracle = reduction.sub.oracle
-    if not (
-        isinstance(oracle, CapacitanceOracle) or (isinstance(oracle, SmoothOracle) and oracle.majorisable)
-    ):
+    if not _has_kernel(reduction.sub.oracle):
         return None
     from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine  # numba is slow to import.
     from sparclur_pyomo.methods.branch_and_bound.lanes import Tree

@@ -25,6 +25,7 @@ _EVALUATION = 200_000
 _SOLO = 20_000_000
 """The work after which a search counts as long, and gets its second lane."""
 _WAITING_BYTES = 20_000_000
+_DIVE_ROUNDS = 50
 
 Task = tuple[float, int, bytes]
 """An open node: its bound, a serial number that breaks ties, and its packed states."""
@@ -104,6 +105,19 @@ class Tree:
         self._waiting: list[Task] = []
         self._serial = itertools.count()
         self._wait(self.search.proven, np.where(node.free, FREE, np.where(node.ones, IN, OUT)))
+
+    def dive(self) -> None:
+        """Follow the relaxation down to a better incumbent, so that the root can screen against it."""
+        lane, cutoff = self.lanes[0], self.search.cutoff
+        lane.tasks = list(self._waiting)
+        for _ in range(_DIVE_ROUNDS):
+            checkpoint()
+            lane.work(cutoff, self.engine.load_work)
+            # Its first support ends it, as does a return to the root.
+            if lane.found or lane.stack.top[0] <= 0:
+                break
+        lane.tasks, lane.stack.top[0] = [], -1
+        self._collect()
 
     def grow(self, budget: float = math.inf) -> None:
         """Search until it is over, or this much work has been done in all."""
