@@ -54,7 +54,14 @@ class Features:
 
     @cached_property
     def names(self) -> list[str]:
-        return [f"x{column}" for column in range(self.n_columns)]
+        return [self.name(column) for column in range(self.n_columns)]
+
+    def name(self, column: int) -> str:
+        """One of `names`, without making up a million others."""
+        return self.names[column] if self.named else f"x{column}"
+
+    def label(self, feature: int) -> Hashable:
+        return self.name(feature) if self.group_labels is None else self.group_labels[feature]
 
     @property
     def labels(self) -> Sequence[Hashable]:

@@ -54,6 +54,10 @@ class Rows:
         """Add up n × … values within each cluster, giving J × …."""
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 
+    def squares(self, values: Floats) -> Floats:
+        """Each cluster's sums of squares of n × k values, J × k, with no copy of them."""
+        return np.stack([np.einsum("nk,nk->k", values[rows], values[rows]) for rows in self.slices])
+
     def repeat(self, values: Floats) -> Floats:
         """Give each row its cluster's entry of J × … values."""
         return np.repeat(values, self.sizes, axis=0)

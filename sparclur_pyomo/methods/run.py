@@ -167,8 +167,8 @@ class Run:
         bound = min(search.proven, searched, objective)
         return Result(
             support=columns.tolist(),
-            feature_names=[data.features.names[column] for column in columns],
-            groups=[data.features.labels[feature] for feature in support],
+            feature_names=[data.features.name(column) for column in columns],
+            groups=[data.features.label(feature) for feature in support],
             clusters=list(data.clusters),
             coef=coef,
             intercept=np.array(fit.intercept),

@@ -115,7 +115,7 @@ class CapacitanceOracle(Oracle):
     @cached_property
     def _squared_norms(self) -> Floats:
         assert isinstance(self.design, Panel)
-        return self.rows.sums(self.design.matrix**2)
+        return self.rows.squares(self.design.matrix)
 
     def _gram(self, left: Ints, right: Ints | None) -> Floats:
         """``X_jᵀX_j`` between two sets of columns; None stands for all."""
@@ -140,7 +140,7 @@ class CapacitanceOracle(Oracle):
         inverse = None
         if k > max(self.rows.sizes.max(), 64):
             w, inflation = np.zeros((n_clusters, k)), np.full(n_clusters, np.inf)
-            careful, norms = ridge.solve_wide, np.sqrt(self.rows.sums(X * X))
+            careful, norms = ridge.solve_wide, np.sqrt(self.rows.squares(X))
         else:
             gram, moments = self._normal_equations(columns, X)
             w, inverse, inflation = ridge.solve_normal(gram, penalty, moments)

@@ -39,7 +39,8 @@ class ColumnCache:
     def prepare(self, index: Ints, raw: Floats) -> Columns:
         """Order, centre and weight gathered values, reusing their memory."""
         order = self.rows.order
-        for strip in spans(len(index), TILE // len(raw)):
+        in_order = np.array_equal(order, np.arange(len(order)))
+        for strip in () if in_order else spans(len(index), TILE // len(raw)):
             raw[: len(order), strip] = raw.T[strip].take(order, axis=1).T
         values = np.asfortranarray(raw[: len(order)])
         return Columns(index, values, self.rows.standardise(values, centre=self.centred))

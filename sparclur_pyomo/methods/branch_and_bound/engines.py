@@ -151,7 +151,7 @@ class WideEngine(Engine):
             rows.starts[:-1],
             rows.starts[1:],
         )
-        norms = gamma * np.add.reduceat(columns * columns, rows.starts[:-1], axis=1).ravel()
+        norms = gamma * rows.squares(columns.T).T.ravel()
         # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
         margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(depth * norms.max()))
         first_atom = (first_column * rows.n_clusters).astype(np.int64)
@@ -199,7 +199,8 @@ class LikelihoodEngine(Engine):
         # No residual is longer than this one, so the margin that it sets covers them all.
         longest = np.tile(2 * weights / root, m)
         blocks = Rows.of_sizes(np.tile(rows.sizes, m))
-        self._wide = WideEngine(sub, depth, np.tile(columns * root, m), longest, blocks, grouping, gamma)
+        scaled = (columns[:, None] * np.tile(root, (m, 1))).reshape(len(columns), -1)
+        self._wide = WideEngine(sub, depth, scaled, longest, blocks, grouping, gamma)
         self._scores = (terms.start[terms.owner].T * root).ravel()
         starts = rows.starts.astype(np.int64)
         tables = (np.ascontiguousarray(table) for table in (terms.one_hot, terms.barred, terms.contrasts))
