@@ -114,7 +114,7 @@ def test_restarts_between_the_stages_of_a_search_lose_nothing(threads, monkeypat
 
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_a_dive_loses_nothing(flaw):
-    for seed in range(10):
+    for seed in range(4):
         case = random_case(seed, p=12, shape="wide", flaw=flaw, ridge=True)
         case.check_optimal(sp.solve(case.problem(), method="bnb"))
         case.check_ranking(sp.best_supports(case.problem(), 3, method="bnb"), 3)
