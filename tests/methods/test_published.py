@@ -44,15 +44,11 @@ def test_published_subsets_of_badly_scaled_weather_data(key, published, real_dat
     assert 2 * result.objective == pytest.approx(answer["rss"], rel=1e-6)
 
 
-HOUSING = {(0, 1): 1639.0109, (5, 0.03): 906.4839, (5, 1): 712.4876, (5, 100): 697.3190}
-
-
-# The last takes "oa" too long for a test. The housing benchmark checks it.
 @pytest.mark.parametrize(
-    ("method", "depth", "gamma"), [(m, *key) for m in ("bnb", "lazy", "oa") for key in HOUSING][:-1]
+    ("depth", "gamma", "optimum"),
+    [(0, 1, 1639.0109), (5, 0.03, 906.4839), (5, 1, 712.4876), (5, 100, 697.3190)],
 )
-def test_the_papers_housing_problem(method, depth, gamma, real_data):
-    optimum = HOUSING[depth, gamma]
+def test_the_papers_housing_problem(method, depth, gamma, optimum, real_data):
     houses, leaves = real_data("kc_house_data"), real_data("kc_house_paper_leaves")
     houses = houses.drop(columns=["id", "date", "zipcode"])
     train = leaves["s1_train"] == 1

@@ -141,6 +141,8 @@ def verdicts(monkeypatch):
     for case in HARD.values():
         sp.solve(case.problem(), method="bnb")
     monkeypatch.setattr(lazy, "_LONG_SEARCH", 1)
+    # Otherwise the smallest subtrees are closed before the look-ahead sees them.
+    monkeypatch.setattr("sparclur_pyomo.oracle.gram.GramOracle.completions", lambda *_, **__: None)
     closes, seen = look_ahead.LookAhead.closes, []
     monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
     return seen
@@ -159,4 +161,4 @@ def test_the_lazy_trees_look_ahead_agrees_with_enumeration(constrained, work, un
             case.check_optimal(sp.solve(problem, method="lazy", master=master), where=allows)
         else:
             case.check_ranking(sp.best_supports(problem, 3, method="lazy", master=master), 3, where=allows)
-    assert False in verdicts and (True in verdicts or work == 1)
+    assert set(verdicts) == {False, True}
