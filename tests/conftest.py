@@ -56,3 +56,9 @@ def need():
 @pytest.fixture(params=["highs", "glpk", "cbc", "scip", "gurobi", "cplex"])
 def solver(request, need):
     return need(request.param)
+
+
+@pytest.fixture
+def unaided(monkeypatch):
+    """No heuristics: on a small problem a good incumbent hides a wrong cut."""
+    monkeypatch.setattr("sparclur_pyomo.presolve.heuristics.ENABLED", False)

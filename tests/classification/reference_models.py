@@ -141,6 +141,13 @@ def case(kind, shape):
     return drawn
 
 
+def separable(kind, *, n, p, column, gamma, scale):
+    """One cluster, whose classes one column tells apart without error."""
+    X = np.random.default_rng(1).normal(size=(n, p))
+    y = np.digitize(X[:, column], [0.0] if kind == "logistic" else [-0.4, 0.4])
+    return Case(kind, X * scale, y, np.zeros(n), gamma)
+
+
 def price(data):
     """A μ at which some features pay for themselves, and some do not."""
     return (data.value(()) - data.value(tuple(range(data.size)))) / (1.5 * data.size)

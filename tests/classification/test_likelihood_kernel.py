@@ -2,14 +2,21 @@
 
 import numpy as np
 import pytest
-from classification.reference_models import KINDS, SHAPES, Case, assert_certifies, case, draw, price
+from classification.reference_models import (
+    KINDS,
+    SHAPES,
+    assert_certifies,
+    case,
+    draw,
+    price,
+    separable,
+)
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.methods import lazy
 from sparclur_pyomo.methods.branch_and_bound import engines, lanes, look_ahead
 from sparclur_pyomo.methods.branch_and_bound.stack import FREE, IN, OUT, Rules
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.search import Subproblem
 
@@ -18,9 +25,8 @@ every_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
 @pytest.fixture(autouse=True)
-def engines_used(monkeypatch):
+def engines_used(unaided, monkeypatch):
     """Give the kernel tall problems too. Returns the kinds of engine that have run."""
-    monkeypatch.setattr(heuristics, "ENABLED", False)
     monkeypatch.setattr(SmoothOracle, "majorisable", True)
     step, used = lanes.Lane.step, set()
     monkeypatch.setattr(lanes.Lane, "step", lambda lane, *a: used.add(type(lane.engine)) or step(lane, *a))
@@ -82,9 +88,7 @@ def test_two_lanes_rank_the_best_supports(kind, monkeypatch):
 
 @pytest.mark.parametrize(("gamma", "scale"), [(1.0, 1.0), (1e4, 1.0), (1e12, 1.0), (1.0, 1e6)])
 def test_separable_data_and_huge_margins(kind, gamma, scale):
-    X = np.random.default_rng(1).normal(size=(15, 12))
-    y = np.digitize(X[:, 7], [0.0] if kind == "logistic" else [-0.4, 0.4])
-    problem = Case(kind, X * scale, y, np.zeros(15), gamma).problem(q=1)
+    problem = separable(kind, n=15, p=12, column=7, gamma=gamma, scale=scale).problem(q=1)
     result = sp.solve(problem, method="bnb")
     assert (result.support, result.status) == ([7], "optimal")
     assert 0 <= result.bound <= min(problem.objective([feature]) for feature in range(12))

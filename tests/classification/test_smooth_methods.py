@@ -9,7 +9,6 @@ from classification.reference_models import KINDS, SHAPES, Case, assert_certifie
 from sklearn.linear_model import LogisticRegression
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve import heuristics
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 every_shape = pytest.mark.parametrize("shape", SHAPES)
@@ -19,9 +18,7 @@ every_method = pytest.mark.parametrize("method", ["oa", "lazy", "bnb"])
 @every_kind
 @every_shape
 @every_method
-def test_methods_agree_with_enumeration(kind, shape, method, monkeypatch):
-    # A good incumbent would hide a wrong bound.
-    monkeypatch.setattr(heuristics, "ENABLED", False)
+def test_methods_agree_with_enumeration(kind, shape, method, unaided):
     data = case(kind, shape)
     for sizes in ({"q": 3}, {"mu": price(data)}):
         result = sp.solve(data.problem(**sizes), method=method, rel_gap=1e-6, warm_start=[])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from classification.reference_models import KINDS, SHAPES, Case, case, draw
+from classification.reference_models import KINDS, SHAPES, Case, case, draw, separable
 from scipy import sparse
 
 import sparclur_pyomo as sp
@@ -141,14 +141,12 @@ def test_sparse_and_large_input_give_the_dense_answer(kind, monkeypatch):
 @pytest.mark.parametrize("gamma", [1.0, 1e6, 1e12])
 @pytest.mark.parametrize("scale", [1.0, 1e6])
 def test_separable_data_and_huge_margins(kind, gamma, scale):
-    X = np.random.default_rng(1).normal(size=(40, 4))
-    y = np.digitize(X[:, 2], [0.0] if kind == "logistic" else [-0.4, 0.4])
-    problem = Case(kind, X * scale, y, np.zeros(40), gamma).problem(q=1)
-    result = sp.solve(problem, method="bnb")
+    data = separable(kind, n=40, p=4, column=2, gamma=gamma, scale=scale)
+    result = sp.solve(data.problem(q=1), method="bnb")
     assert (result.support, result.status) == ([2], "optimal")
     assert np.isfinite(result.coef).all()
     assert 0 <= result.bound <= result.objective
-    assert np.mean(result.predict(X * scale) == y) >= (0.9 if gamma == scale == 1 else 1)
+    assert np.mean(result.predict(data.X) == data.y) >= (0.9 if gamma == scale == 1 else 1)
 
 
 @both_likelihoods

@@ -2,8 +2,6 @@
 
 import pytest
 
-from sparclur_pyomo.presolve import heuristics
-
 EVERY = [("oa", name) for name in ("highs", "glpk", "cbc", "scip", "gurobi", "cplex")]
 EVERY += [("lazy", name) for name in ("scip", "gurobi", "cplex")] + [("bnb", None)]
 
@@ -18,9 +16,3 @@ def engine(request, need):
 @pytest.fixture(params=["oa", "lazy", "bnb"])
 def method(request):
     return request.param
-
-
-@pytest.fixture
-def unaided(monkeypatch):
-    """No heuristics: on a small problem a good incumbent hides a wrong cut."""
-    monkeypatch.setattr(heuristics, "ENABLED", False)
