@@ -134,7 +134,8 @@ class Problem:
     @property
     def groups(self) -> list[Hashable]:
         """A label for each entry of s: the groups in order of appearance, else the columns' names."""
-        return list(self._data.features.labels)
+        features = self._data.features
+        return [features.label(feature) for feature in range(features.grouping.size)]
 
     @property
     def clusters(self) -> list[Hashable]:
@@ -168,7 +169,7 @@ class Problem:
         self._forced_in: Support = data.features.resolve(force_in, "force_in")
         self._forced_out: Support = data.features.resolve(force_out, "force_out")
         for both in set(self._forced_in) & set(self._forced_out):
-            raise ValueError(f"{data.features.labels[both]!r} is in both force_in and force_out")
+            raise ValueError(f"{data.features.label(both)!r} is in both force_in and force_out")
         self._set_sizes(gamma, q, mu)
         self._oracle = make_oracle(loss, data, self.gamma)
 

@@ -39,9 +39,8 @@ def run(depth: int, gamma: float, solver: str, method: str, limit: float) -> Row
             return sp.solve(instance.problem(), solver=solver, time_limit=limit)
         problem = instance.problem()
         start = sp.solve_relaxation(problem).support
-        return deque(sp.algorithm1(problem, solver=solver, warm_start=start, time_limit=limit), maxlen=1)[
-            0
-        ].result
+        steps = sp.algorithm1(problem, solver=solver, warm_start=start, time_limit=limit)
+        return deque(steps, maxlen=1)[0].result
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Outer approximation")  # the table shows the gap

@@ -1,7 +1,7 @@
 """Names and groups of columns, and how users refer to them."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -61,12 +61,8 @@ class Features:
         return self.names[column] if self.named else f"x{column}"
 
     def label(self, feature: int) -> Hashable:
+        """The label of an entry of s."""
         return self.name(feature) if self.group_labels is None else self.group_labels[feature]
-
-    @property
-    def labels(self) -> Sequence[Hashable]:
-        """One label for each entry of s."""
-        return self.names if self.group_labels is None else self.group_labels
 
     @cached_property
     def by_name(self) -> dict[str, int]:

@@ -12,11 +12,10 @@ _MAX_ROUNDING = 1e-6
 
 
 class Completer:
-    """Cholesky's method on the ridged Gram matrices Q, with moments h and each cluster's ``‖y‖²``."""
+    """Cholesky's method on Gram matrices Q of unit diagonal, with moments h and each cluster's ``‖y‖²``."""
 
     def __init__(self, Q: Floats, h: Floats, totals: Floats) -> None:
-        unit = 1 / np.sqrt(Q.diagonal(axis1=1, axis2=2))
-        self._Q, self._h = Q * unit[:, :, None] * unit[:, None, :], h * unit
+        self._Q, self._h = Q, h
         # A computed value is exact for a Q moved by about p·ε an entry, which changes it by that times ‖w‖₁².
         # On k columns, ‖w‖₁² ≤ k·trace(Q⁻¹)·‖y‖².
         spectrum = np.linalg.eigvalsh(self._Q)

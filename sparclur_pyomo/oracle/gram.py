@@ -67,6 +67,15 @@ class GramOracle(HoldingOracle):
         Q[:, index, index] = np.where(squares > 0, squares, 1.0)
         return Q
 
+    def normalised(self) -> tuple[Floats, Floats, Floats]:
+        """`ridged` scaled to a unit diagonal, the moments scaled to match, and each cluster's ``‖y‖²``."""
+        unit = 1 / np.sqrt(self.ridged.diagonal(axis1=1, axis2=2))
+        return (
+            self.ridged * unit[:, :, None] * unit[:, None, :],
+            self.moments * unit,
+            self.rows.sums(self.y**2),
+        )
+
     @cached_property
     def diagonal(self) -> Floats | None:
         plain = 1 / self.gamma
@@ -87,7 +96,7 @@ class GramOracle(HoldingOracle):
 
     @cached_property
     def _completer(self) -> Completer:
-        return Completer(self.ridged, self.moments, self.rows.sums(self.y**2))
+        return Completer(*self.normalised())
 
     def _gram(self, left: Ints, right: Ints | None) -> Floats:
         rows = self.gram.take(left, axis=1)

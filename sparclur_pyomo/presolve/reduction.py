@@ -16,6 +16,7 @@ from sparclur_pyomo.presolve.screening import reduced_costs
 from sparclur_pyomo.presolve.search import Search
 
 _WORKING_SET_ROUNDS = 4
+_RESTARTS = 3
 _SHRINK = 0.7
 """A narrower oracle has a stronger diagonal but costs a factorisation, so it waits for this much."""
 
@@ -48,7 +49,7 @@ class Reduction:
         self.select(warm_start)
         self.deepen()
 
-    def deepen(self, restarts: int = 3) -> None:
+    def deepen(self, *, restart: bool = True) -> None:
         """The dear part: swaps, the relaxation, restarts and screening."""
         self.report.root_gap = math.nan
         if not self.search.done:
@@ -59,7 +60,7 @@ class Reduction:
             if self.sub.oracle.large:
                 heuristics.on_working_set(self.search, self.sub, self.s)
             else:
-                heuristics.restart(self.search, self.sub, restarts)
+                heuristics.restart(self.search, self.sub, _RESTARTS if restart else 0)
                 heuristics.descend(self.search, self.sub, rounded(self.s, self.sub.node))
             self.note_root()
             self.tighten()

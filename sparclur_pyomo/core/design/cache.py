@@ -34,14 +34,15 @@ class ColumnCache:
         share = _CACHED_ENTRIES if matrix.costly else min(_CACHED_SHARE * n_rows * n_columns, _CACHED_ENTRIES)
         self.capacity = int(max(share, 2 * TILE) // n_rows)
         """In columns."""
+        self._shuffled = not np.array_equal(rows.order, np.arange(len(rows.order)))
         self.held = self.prepare(np.empty(0, np.intp), np.empty((n_rows, 0)))
 
     def prepare(self, index: Ints, raw: Floats) -> Columns:
         """Order, centre and weight gathered values, reusing their memory."""
         order = self.rows.order
-        in_order = np.array_equal(order, np.arange(len(order)))
-        for strip in () if in_order else spans(len(index), TILE // len(raw)):
-            raw[: len(order), strip] = raw.T[strip].take(order, axis=1).T
+        if self._shuffled:
+            for strip in spans(len(index), TILE // len(raw)):
+                raw[: len(order), strip] = raw.T[strip].take(order, axis=1).T
         values = np.asfortranarray(raw[: len(order)])
         return Columns(index, values, self.rows.standardise(values, centre=self.centred))
 

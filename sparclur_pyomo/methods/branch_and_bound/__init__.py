@@ -40,7 +40,7 @@ def branch_and_bound(run: Run) -> None:
         if tree is None and not run.over:
             with run.presolving():
                 # A first try has had a good look for an incumbent, and a long search restarts by itself.
-                reduction.deepen(restarts=0 if run.nodes else 3)
+                reduction.deepen(restart=not run.nodes)
             tree = None if run.over else _plant(run, reduction, with_diagonal=True)
         if tree is None:
             generic_tree(run, reduction)

@@ -87,9 +87,8 @@ class TallEngine(Engine):
     def __init__(self, sub: Subproblem, oracle: GramOracle, depth: int, with_diagonal: bool) -> None:
         super().__init__(sub, depth)
         squares = oracle.ridged.diagonal(axis1=1, axis2=2)
-        unit = 1 / np.sqrt(squares)
-        Q, h = oracle.ridged * unit[:, :, None] * unit[:, None, :], oracle.moments * unit
-        totals, p = oracle.rows.sums(oracle.y**2), Q.shape[1]
+        Q, h, totals = oracle.normalised()
+        p = Q.shape[1]
         try:
             factor = np.linalg.inv(np.linalg.cholesky(Q))
         except np.linalg.LinAlgError:
