@@ -107,7 +107,7 @@ class Relaxation:
 def solve_relaxation(problem: Problem) -> Relaxation:
     """Solve the paper's convex relaxation."""
     s, bound, support = round_relaxation(start(problem, Options(method="relaxation")))
-    return Relaxation(s, bound, problem._data.features.grouping.columns(support).tolist())
+    return Relaxation(s, bound, problem.data.features.grouping.columns(support).tolist())
 
 
 def start(problem: Problem, options: Options, keep: int | None = None) -> Run:

@@ -40,6 +40,8 @@ class Problem:
         feature_groups: A label for each column. Columns with one label enter together and count once.
         force_in, force_out: Column positions or names. Naming a column names its group.
         feature_names: Taken from a DataFrame's columns, else ``x0``, ``x1``, ….
+
+    Members that docs/api.md does not list, such as ``data`` and ``oracle``, are for the package itself.
     """
 
     def __init__(
@@ -95,19 +97,19 @@ class Problem:
         return cls(stack_blocks(Xs), np.concatenate([np.ravel(y) for y in ys]), clusters, **options)
 
     @classmethod
-    def _from_data(cls, data: Data, **options: Any) -> "Problem":
+    def from_data(cls, data: Data, **options: Any) -> "Problem":
         """Pose a problem on data that is already validated, sharing its caches."""
         problem = cls.__new__(cls)
         problem._pose(data, **options)
         return problem
 
-    def _replace(self, **changes: Any) -> "Problem":
+    def replace(self, **changes: Any) -> "Problem":
         """The same problem with another q, mu or gamma. It keeps the oracle unless gamma changes."""
         other = copy.copy(self)
         sizes: dict[str, Any] = {"gamma": self.gamma, "q": self.q, "mu": self.mu}
         other._set_sizes(**(sizes | changes))
         if other.gamma != self.gamma:
-            other._oracle = make_oracle(self.loss, self._data, other.gamma)
+            other.oracle = make_oracle(self.loss, self.data, other.gamma)
         return other
 
     @property
@@ -125,30 +127,30 @@ class Problem:
     @property
     def n_features(self) -> int:
         """p, the number of columns."""
-        return self._data.features.n_columns
+        return self.data.features.n_columns
 
     @property
     def feature_names(self) -> list[str]:
-        return list(self._data.features.names)
+        return list(self.data.features.names)
 
     @property
     def groups(self) -> list[Hashable]:
         """A label for each entry of s: the groups in order of appearance, else the columns' names."""
-        features = self._data.features
+        features = self.data.features
         return [features.label(feature) for feature in range(features.grouping.size)]
 
     @property
     def clusters(self) -> list[Hashable]:
         """The clusters' labels: sorted if they can be, else in order of appearance."""
-        return list(self._data.clusters)
+        return list(self.data.clusters)
 
     def objective(self, support: Any) -> float:
         """The objective at the best coefficients on some columns, whether or not q allows them."""
-        chosen = self._data.features.resolve(support, "support", unique=True)
-        return self._oracle.value(chosen) + self.mu * len(chosen)
+        chosen = self.data.features.resolve(support, "support", unique=True)
+        return self.oracle.value(chosen) + self.mu * len(chosen)
 
     def __repr__(self) -> str:
-        data = self._data
+        data = self.data
         return (
             f"Problem(n={len(data.y)}, p={self.n_features}, clusters={len(data.clusters)}, "
             f"gamma={self.gamma:g}, q={self.q}, mu={self.mu:g}, loss={self.loss!r})"
@@ -165,27 +167,27 @@ class Problem:
         force_in: Any = (),
         force_out: Any = (),
     ) -> None:
-        self._data, self.loss = data, loss
-        self._forced_in: Support = data.features.resolve(force_in, "force_in")
-        self._forced_out: Support = data.features.resolve(force_out, "force_out")
-        for both in set(self._forced_in) & set(self._forced_out):
+        self.data, self.loss = data, loss
+        self.forced_in: Support = data.features.resolve(force_in, "force_in")
+        self.forced_out: Support = data.features.resolve(force_out, "force_out")
+        for both in set(self.forced_in) & set(self.forced_out):
             raise ValueError(f"{data.features.label(both)!r} is in both force_in and force_out")
         self._set_sizes(gamma, q, mu)
-        self._oracle = make_oracle(loss, data, self.gamma)
+        self.oracle = make_oracle(loss, data, self.gamma)
 
     def _set_sizes(self, gamma: float, q: int | None, mu: float) -> None:
-        self._identity = uuid.uuid4().hex
+        self.identity = uuid.uuid4().hex
         self._gamma = checks.number(gamma, "gamma", positive=True, finite=False)
         self._q = None if q is None else checks.count(q, "q")
         self._mu = checks.number(mu, "mu")
-        if self._q is not None and len(self._forced_in) > self._q:
-            raise ValueError(f"force_in names {len(self._forced_in)} features, but q is only {q}")
+        if self._q is not None and len(self.forced_in) > self._q:
+            raise ValueError(f"force_in names {len(self.forced_in)} features, but q is only {q}")
         if math.isinf(self._gamma):
             self._check_determined()
 
     def _check_determined(self) -> None:
-        data = self._data
-        allowed = data.features.grouping.size - len(self._forced_out)
+        data = self.data
+        allowed = data.features.grouping.size - len(self.forced_out)
         needed = min(allowed, allowed if self.q is None else self.q) + data.fit_intercept
         smallest = int(data.rows.sizes.argmin())
         if data.rows.sizes[smallest] < needed:
@@ -197,18 +199,18 @@ class Problem:
 
 def tangent_cut(problem: Problem, s: Any) -> Cut:
     """The tangent to c at s in [0, 1]^p: ``cut.value`` is c(s), and ``cut.gradient`` is ∇c(s)."""
-    return problem._oracle.tangent_cut(_point(problem, s))
+    return problem.oracle.tangent_cut(_point(problem, s))
 
 
 def diagonal_cut(problem: Problem, s: Any) -> Cut:
     """A cut that equals c at a binary s, and is far stronger than the tangent where the ridge is weak."""
-    if not isinstance(problem._oracle, CapacitanceOracle):
+    if not isinstance(problem.oracle, CapacitanceOracle):
         raise ValueError("diagonal_cut needs loss='squared': use tangent_cut")
-    return problem._oracle.diagonal_cut(_point(problem, s))
+    return problem.oracle.diagonal_cut(_point(problem, s))
 
 
 def _point(problem: Problem, s: Any) -> Floats:
-    point = checks.vector(s, "s", problem._oracle.size, entry="feature")
+    point = checks.vector(s, "s", problem.oracle.size, entry="feature")
     outside = (point < -1e-6) | (point > 1 + 1e-6)
     if outside.any():
         raise ValueError(f"s must lie in [0, 1], but s[{outside.argmax()}] is {point[outside.argmax()]}")

@@ -75,8 +75,8 @@ def logic_rules(problem: Problem, upper_bound: float | None = None, *, screening
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    root = Node.root(problem._oracle.size, problem._forced_in, problem._forced_out, problem.q, problem.mu)
-    search = _KeepingTies(problem._oracle, root, rel_gap=0.0)
+    root = Node.root(problem.oracle.size, problem.forced_in, problem.forced_out, problem.q, problem.mu)
+    search = _KeepingTies(problem.oracle, root, rel_gap=0.0)
     search.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
     search.evaluate(search.whole, root.smallest)
     reduction = Reduction(search, Presolve(), screening=checks.flag(screening, "screening"))

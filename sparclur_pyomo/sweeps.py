@@ -36,7 +36,7 @@ def solve_path(
     checked = Options.from_keywords(options)
     start(problem, checked)
     results = []
-    for point in [problem._replace(**{name: value}) for value in values]:
+    for point in [problem.replace(**{name: value}) for value in values]:
         if checked.master is not None:
             from sparclur_pyomo.master.model import retarget
 

@@ -58,7 +58,30 @@ def solver(request, need):
     return need(request.param)
 
 
+HEURISTICS = [
+    "presolve.heuristics.forward",
+    "presolve.heuristics.at_once",
+    "presolve.heuristics.descend",
+    "presolve.heuristics.restart",
+    "presolve.heuristics.on_working_set",
+    "presolve.heuristics.Rounding.offer",
+    "methods.branch_and_bound.lanes.Tree.dive",
+]
+
+
 @pytest.fixture
-def unaided(monkeypatch):
-    """No heuristics: on a small problem a good incumbent hides a wrong cut."""
-    monkeypatch.setattr("sparclur_pyomo.presolve.heuristics.ENABLED", False)
+def use_heuristics():
+    """A switch for every heuristic: on a small problem a good incumbent hides a wrong cut."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def switch(on):
+            patch.undo()
+            for name in [] if on else HEURISTICS:
+                patch.setattr(f"sparclur_pyomo.{name}", lambda *_, **__: None)
+
+        yield switch
+
+
+@pytest.fixture
+def unaided(use_heuristics):
+    use_heuristics(False)

@@ -30,7 +30,7 @@ def run(args: Namespace) -> str:
     problem = model._problem(data.X, data.y)
     options = {"time_limit": model.time_limit} | search_options(args)
     table = sp.compare(problem, solvers, replay=args.replay, **options)
-    names, owner = problem.groups, problem._data.features.grouping.owner
+    names, owner = problem.groups, problem.data.features.grouping.owner
     table["features"] = [[names[k] for k in sorted(set(owner[support]))] for support in table.pop("support")]
     if args.json:
         return as_json({"q": problem.q, "gamma": problem.gamma, "solvers": table.to_dict("records")})

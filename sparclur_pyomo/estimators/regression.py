@@ -64,7 +64,7 @@ class Regression(RegressorMixin, SparClurBase):
     def _coefficients(self, problem: Problem, result: Result, refit: str | None) -> tuple[Floats, Floats]:
         if refit is None or not result.support:
             return super()._coefficients(problem, result, None)
-        data, support = problem._data, np.array(result.support)
+        data, support = problem.data, np.array(result.support)
         X = data.design.columns(support)
         if refit == "ols":
             coef = least_squares(X, data.target, data.rows)
@@ -84,7 +84,7 @@ class Regression(RegressorMixin, SparClurBase):
         small = [
             label
             for problem, result in fits
-            for label, size in zip(result.clusters, problem._data.rows.sizes, strict=True)
+            for label, size in zip(result.clusters, problem.data.rows.sizes, strict=True)
             if result.support and size <= len(result.support) + self.fit_intercept
         ]
         if small:

@@ -208,7 +208,7 @@ def _fit_grid(
     previous = None
     fits: list[tuple[Equations | None, bool]] = []
     for q, gamma, automatic, _ in settings:
-        problems = [problem._replace(q=q, gamma=gamma) for problem in problems]
+        problems = [problem.replace(q=q, gamma=gamma) for problem in problems]
         results = model._solve(problems, starts.get(q, previous if q != settings[0].q else None))
         proved = all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in results)
         if not all(math.isfinite(result.objective) for result in results):

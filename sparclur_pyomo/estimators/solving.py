@@ -78,7 +78,7 @@ class Solving(BaseEstimator, ABC):
         force_out += [] if schema.from_table else schema.cluster_columns
         posing = {"gamma": gamma, "q": q, "mu": self.mu, "loss": loss, "force_in": force_in}
         return whole, [
-            Problem._from_data(part, force_out=force_out + self._idle(part, force_in), **posing)
+            Problem.from_data(part, force_out=force_out + self._idle(part, force_in), **posing)
             for part in parts
         ]
 
@@ -135,7 +135,7 @@ class Solving(BaseEstimator, ABC):
             support = np.array(result.support, dtype=np.intp)
             coef, intercept = self._coefficients(problem, result, refit)
             parts.append(
-                Equations(result.clusters, support, coef / problem._data.design.scale[support], intercept)
+                Equations(result.clusters, support, coef / problem.data.design.scale[support], intercept)
             )
         return Equations.joined(parts)
 
@@ -146,7 +146,7 @@ class Solving(BaseEstimator, ABC):
         data = alone.clustered(None).data(fit_intercept=self.fit_intercept, categorical=is_categorical(loss))
         if self.standardize:
             data = data.standardised()
-        fit = Problem._from_data(data, gamma=gamma, q=0, loss=loss)._oracle.fit(tuple(range(k)))
+        fit = Problem.from_data(data, gamma=gamma, q=0, loss=loss).oracle.fit(tuple(range(k)))
         return Equations([0], support, fit.coef / data.design.scale[:k], fit.intercept)
 
 

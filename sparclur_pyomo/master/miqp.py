@@ -25,7 +25,7 @@ def build_miqp(problem: Problem) -> Any:
         raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
     if problem.loss != "squared" or math.isinf(problem.gamma):
         raise ValueError("build_miqp needs loss='squared' and a finite gamma")
-    data, p = problem._data, problem.n_features
+    data, p = problem.data, problem.n_features
     if float(p) * np.minimum(data.rows.sizes, p + 1).sum() > _MAX_COEFFICIENTS:
         raise ValueError(f"build_miqp would need over {_MAX_COEFFICIENTS:,.0f} coefficients: use solve")
     panel, y = data.compressed

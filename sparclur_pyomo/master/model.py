@@ -46,10 +46,10 @@ def linear(coefficients: Any, variables: Sequence[Any]) -> Any:
 def add_indicators(model: Any, problem: Problem, features: Ints) -> None:
     """Give a model ``s``, with the problem's forced features as bounds, and ``cardinality``."""
     model.s = FeatureVar(features.tolist(), domain=pyo.Binary)
-    model.s.positions = problem._data.features.by_name
-    for feature in problem._forced_in:
+    model.s.positions = problem.data.features.by_name
+    for feature in problem.forced_in:
         model.s[feature].setlb(1)
-    for feature in set(problem._forced_out).intersection(model.s):
+    for feature in set(problem.forced_out).intersection(model.s):
         model.s[feature].setub(0)
     model.cardinality = pyo.Constraint(expr=_cardinality(model, problem))
 
@@ -63,7 +63,7 @@ def build_master(problem: Problem) -> Any:
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    return master_over(problem, np.arange(problem._oracle.size))
+    return master_over(problem, np.arange(problem.oracle.size))
 
 
 def master_over(problem: Problem, features: Ints) -> Any:
@@ -74,22 +74,22 @@ def master_over(problem: Problem, features: Ints) -> Any:
     master.objective = pyo.Objective(expr=_objective(master, problem))
     master.cuts = pyo.ConstraintList()
     master.logic_rules = pyo.Block()
-    master._origin = Origin(problem._identity, problem.gamma, master.objective.expr, master.cardinality.expr)
+    master._origin = Origin(problem.identity, problem.gamma, master.objective.expr, master.cardinality.expr)
     return master
 
 
 def objective_scale(problem: Problem) -> float:
     """The unit that puts the objective near 1000: solvers give false bounds on small objectives."""
-    return max(problem._oracle.value(()), problem.mu) / 1000 or 1.0
+    return max(problem.oracle.value(()), problem.mu) / 1000 or 1.0
 
 
 def check_master(master: Any, problem: Problem) -> None:
     origin = getattr(master, "_origin", None)
     if not isinstance(origin, Origin):
         raise TypeError("master must be a model from build_master")
-    if origin.identity != problem._identity:
+    if origin.identity != problem.identity:
         raise ValueError("master was built for another problem: call build_master on this one")
-    if len(master.s) != problem._oracle.size:
+    if len(master.s) != problem.oracle.size:
         raise ValueError("master holds only the features that survived screening: use one from build_master")
     objectives = list(master.component_data_objects(pyo.Objective, active=True))
     if (
@@ -122,7 +122,7 @@ def retarget(master: Any, problem: Problem) -> Any:
     if keeps_cardinality(master):
         other.cardinality.set_value(_cardinality(other, problem))
         origin.cardinality = other.cardinality.expr
-    other.scale, origin.identity, origin.gamma = scale, problem._identity, problem.gamma
+    other.scale, origin.identity, origin.gamma = scale, problem.identity, problem.gamma
     other.objective.set_value(_objective(other, problem))
     origin.objective = other.objective.expr
     return other

@@ -29,10 +29,10 @@ def read_master(master: Any, problem: Problem) -> tuple[Node, SideConstraints | 
         ours.add(id(master.cardinality))
         q = problem.q
     side = SideConstraints(
-        [row for row in active_rows(master) if id(row) not in ours], master, problem._oracle.value
+        [row for row in active_rows(master) if id(row) not in ours], master, problem.oracle.value
     )
     may_be_zero, may_be_one = (np.array([allows(s, value) for s in master.s.values()]) for value in (0, 1))
-    may_be_zero[list(problem._forced_in)] = may_be_one[list(problem._forced_out)] = False
+    may_be_zero[list(problem.forced_in)] = may_be_one[list(problem.forced_out)] = False
     node = Node.root(len(master.s), support_of(~may_be_zero), support_of(~may_be_one), q, problem.mu)
     if not (may_be_zero | may_be_one).all():
         node = Node(node.ones, node.free, -1, node.mu)

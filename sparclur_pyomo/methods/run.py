@@ -32,13 +32,13 @@ class Run:
         self.clock = Clock(options.time_limit)
         self.problem, self.options = problem, options
         self.side: Any = None
-        root = Node.root(problem._oracle.size, problem._forced_in, problem._forced_out, problem.q, problem.mu)
+        root = Node.root(problem.oracle.size, problem.forced_in, problem.forced_out, problem.q, problem.mu)
         if options.master is not None:
             from sparclur_pyomo.master.workspace import read_master  # Pyomo is slow to import.
 
             root, self.side = read_master(options.master, problem)
         self.search = Search(
-            problem._oracle,
+            problem.oracle,
             root,
             rel_gap=options.rel_gap,
             keep=keep or 1,
@@ -124,7 +124,7 @@ class Run:
         self.record()
         step = Step(
             iteration=self.iterations,
-            support=self.problem._data.features.grouping.columns(support).tolist(),
+            support=self.problem.data.features.grouping.columns(support).tolist(),
             objective=objective,
             incumbent=self.search.incumbent,
             bound=self.search.bound,
@@ -154,12 +154,12 @@ class Run:
 
     def result(self, rank: int = 0) -> Result:
         """The ``rank``-th best support as of now, with its objective recomputed from its residuals."""
-        search, data = self.search, self.problem._data
+        search, data = self.search, self.problem.data
         known = rank < len(search.best)
         searched, support = search.best[rank] if known else (math.inf, ())
         if self._fit is None or self._fit[0] != support:
             with Clock().running():
-                self._fit = support, self.problem._oracle.fit(support)
+                self._fit = support, self.problem.oracle.fit(support)
         fit, columns = self._fit[1], data.features.grouping.columns(support)
         coef = np.zeros((*fit.coef.shape[:-1], data.features.n_columns))
         coef[..., columns] = fit.coef
@@ -198,4 +198,4 @@ class Run:
         if warm_start is None:
             return None
         columns = warm_start.support if isinstance(warm_start, Result) else warm_start
-        return self.problem._data.features.resolve(columns, "warm_start", unique=True)
+        return self.problem.data.features.resolve(columns, "warm_start", unique=True)

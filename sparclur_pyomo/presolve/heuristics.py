@@ -6,11 +6,9 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Support, indicator, support_of
 from sparclur_pyomo.core.clock import checkpoint
-from sparclur_pyomo.presolve.relaxation import largest
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.relaxation import largest, rounded
 from sparclur_pyomo.presolve.search import Search, Subproblem
-
-ENABLED = True
-"""Tests switch the heuristics off, since a good incumbent hides a wrong cut."""
 
 _IMPROVEMENT = 1 - 1e-10
 _CONSTRAINED_CHOICES = 12
@@ -23,7 +21,7 @@ def forward(search: Search, sub: Subproblem, start: Support = (), banned: Suppor
     chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
     open_ = node.free & ~chosen
     open_[list(banned)] = False
-    while ENABLED:
+    while True:
         checkpoint()
         support = support_of(chosen)
         value, gains = sub.oracle.gains(support)
@@ -47,8 +45,6 @@ def at_once(search: Search, sub: Subproblem) -> None:
 
 def descend(search: Search, sub: Subproblem, start: Support) -> None:
     """Add, drop or swap one feature at a time, until no such move helps."""
-    if not ENABLED:
-        return
     support, objective = start, search.evaluate(sub, start)
     if not search.admits(sub.outer(support)):
         objective = math.inf
@@ -72,7 +68,7 @@ def descend(search: Search, sub: Subproblem, start: Support) -> None:
 def restart(search: Search, sub: Subproblem, rounds: int, seed: int = 0) -> None:
     """Replace a random half of the incumbent greedily, and descend from there."""
     generator = np.random.default_rng(seed)
-    for _ in range(rounds if ENABLED else 0):
+    for _ in range(rounds):
         movable = [feature for feature in sub.inner(search.support) if sub.node.free[feature]]
         if not movable or search.done:
             return
@@ -90,6 +86,26 @@ def on_working_set(search: Search, sub: Subproblem, scores: Floats) -> None:
     held[largest(scores, node.free & ~held, count)] = True
     part = sub.restrict(np.flatnonzero(held))
     descend(search, part, forward(search, part))
+
+
+class Rounding:
+    """Offers the rounded relaxations of a tree's nodes: each of the first few, and then one in eight."""
+
+    def __init__(self, search: Search, sub: Subproblem) -> None:
+        self.search, self.sub = search, sub
+        self._calls = 0
+        self._tried: set[Support] = set()
+
+    def offer(self, s: Floats, node: Node) -> None:
+        self._calls += 1
+        if self._calls > 20 and self._calls % 8:
+            return
+        support = rounded(s, node)
+        if support not in self._tried:
+            if len(self._tried) > 100_000:
+                self._tried.clear()
+            self._tried.add(support)
+            self.search.evaluate(self.sub, support)
 
 
 def _moves(search: Search, sub: Subproblem, support: Support) -> list[tuple[float, Support]]:

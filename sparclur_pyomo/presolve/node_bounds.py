@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Support
+from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.oracle.base import Completions, Floor
 from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.node import Node
-from sparclur_pyomo.presolve.relaxation import Relaxed, relax, rounded
+from sparclur_pyomo.presolve.relaxation import Relaxed, relax
 from sparclur_pyomo.presolve.search import Search, Subproblem
 
 _TRIAL_NODES = 20
@@ -37,8 +37,7 @@ class NodeBounder:
     ) -> None:
         self.search, self.sub, self.screening, self.strong = search, sub, screening, strong
         self._losses = {"floor": 0, "relaxation": 0}
-        self._roundings = 0
-        self._tried: set[Support] = set()
+        self._rounding = heuristics.Rounding(search, sub)
 
     def examine(self, node: Node, start: Floats) -> Verdict:
         search, oracle = self.search, self.sub.oracle
@@ -59,7 +58,8 @@ class NodeBounder:
                 oracle, node, start, strong=self.strong, enough=search.cutoff, hopeless=0.9, max_steps=8
             )
             by_relaxation, start = relaxed.costs.bound, relaxed.s
-            self._round(relaxed, node)
+            if by_relaxation < search.cutoff:
+                self._rounding.offer(relaxed.s, node)
         if floor is not None and (relaxed is not None or by_floor >= search.cutoff):
             # The relaxation is the dearer, so it has to close nodes to earn its keep.
             self._score("floor", by_floor > by_relaxation)
@@ -102,19 +102,6 @@ class NodeBounder:
             return True
         self._losses[kind] += 1
         return False
-
-    def _round(self, relaxed: Relaxed, node: Node) -> None:
-        if not heuristics.ENABLED or relaxed.costs.bound >= self.search.cutoff:
-            return
-        self._roundings += 1
-        if self._roundings > _TRIAL_NODES and self._roundings % 8:
-            return
-        support = rounded(relaxed.s, node)
-        if support not in self._tried:
-            if len(self._tried) > 100_000:
-                self._tried.clear()
-            self._tried.add(support)
-            self.search.evaluate(self.sub, support)
 
     def _screen(self, node: Node, floor: Floor | None, relaxed: Relaxed | None) -> Node | None:
         """The node after its fixings; None if they contradict each other."""

@@ -142,7 +142,7 @@ class Reduction:
 
     def _improve(self) -> None:
         search, sub = self.search, self.sub
-        if not sub.oracle.large and heuristics.ENABLED:
+        if not sub.oracle.large:
             start = sub.inner(search.support)
             heuristics.descend(search, sub, start if sub.node.contains(start) else sub.node.smallest)
             if sub.oracle.has_cuts:
@@ -152,7 +152,7 @@ class Reduction:
         """Alternate between a few columns in memory and one pass over all of them."""
         search, sub = self.search, self.sub
         scores = sub.oracle.gains(sub.node.smallest)[1]
-        for _ in range(_WORKING_SET_ROUNDS if heuristics.ENABLED else 0):
+        for _ in range(_WORKING_SET_ROUNDS):
             before = search.incumbent
             heuristics.on_working_set(search, sub, scores)
             if search.incumbent >= before and self.cut is not None:

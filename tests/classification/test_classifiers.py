@@ -35,7 +35,7 @@ def test_probabilities_match_scikit_learn_on_the_support(kind, class_weight):
     model = sp.SparClurClassifier(3, gamma=0.5, class_weight=class_weight).fit(
         X, data.y, sample_weight=weights
     )
-    scaled = (X / model.problem_._data.design.scale)[:, model.support_]
+    scaled = (X / model.problem_.data.design.scale)[:, model.support_]
     peer = LogisticRegression(C=0.5, class_weight=class_weight, tol=1e-10).fit(scaled, data.y, weights)
     assert len(model.support_) == 3
     np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(scaled), atol=1e-5)

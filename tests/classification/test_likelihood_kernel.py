@@ -35,7 +35,7 @@ def engines_used(unaided, monkeypatch):
 
 def bounds_from_the_kernel(data, state, q, mu):
     """The root of a search that starts at this node: the states and bounds of its children."""
-    oracle = data.problem(q=q)._oracle.restrict(np.arange(data.size))
+    oracle = data.problem(q=q).oracle.restrict(np.arange(data.size))
     root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, mu)
     engine = engines.choose_engine(
         Subproblem(np.arange(data.size), oracle, root), np.inf, with_diagonal=False

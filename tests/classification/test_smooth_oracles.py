@@ -17,7 +17,7 @@ both_likelihoods = pytest.mark.parametrize("kind", KINDS[:2])
 
 def searching(problem):
     """The oracle as a search holds it, with warm starts."""
-    return problem._oracle.restrict(np.arange(problem._oracle.size))
+    return problem.oracle.restrict(np.arange(problem.oracle.size))
 
 
 def assert_below(cut, table):
@@ -97,7 +97,7 @@ def test_a_fit_that_stops_early_is_not_passed_off_as_a_value(monkeypatch):
 @pytest.mark.parametrize("shape", ["no intercept", "weights and groups", "missing classes"])
 def test_the_hessian_is_the_derivative_of_the_gradient(kind, shape):
     data = case(kind, shape)
-    oracle, features = data.problem()._oracle, np.array([0, 1, 3])
+    oracle, features = data.problem().oracle, np.array([0, 1, 3])
     s = np.linspace(0, 0.8, data.size)
     moved = [oracle.tangent_cut(s + 1e-7 * np.eye(data.size)[k]).gradient for k in features]
     numeric = (np.array(moved) - oracle.tangent_cut(s).gradient)[:, features] / 1e-7
@@ -130,8 +130,8 @@ def test_sparse_and_large_input_give_the_dense_answer(kind, monkeypatch):
     table = data.table(q=2)
     monkeypatch.setattr(smooth, "_QUICK_ENTRIES", 10)
     problem = data.problem(sparse.csr_array(data.X), q=2)
-    assert problem._oracle.large
-    assert not problem._oracle.restrict(np.arange(3)).large
+    assert problem.oracle.large
+    assert not problem.oracle.restrict(np.arange(3)).large
     result = sp.solve(problem, method="bnb")
     assert result.status == "optimal"
     assert tuple(result.support) == min(table, key=table.get)

@@ -126,7 +126,7 @@ def test_sparse_x_stays_sparse_under_intercepts():
 def test_a_pass_stops_at_the_time_limit(kind, noisy, tmp_path, monkeypatch):
     monkeypatch.setattr(design, "SMALL", 0)
     X, y, *_ = noisy
-    read = sp.Problem(KINDS[kind](X, tmp_path), y, gamma=1)._data.design
+    read = sp.Problem(KINDS[kind](X, tmp_path), y, gamma=1).data.design
     with Clock(0).running(), pytest.raises(TimeUp):
         read.correlate(y + 1)
 

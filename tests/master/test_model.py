@@ -10,14 +10,13 @@ from reference import plain_case
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.master.workspace import Workspace
-from sparclur_pyomo.presolve import heuristics
 
 CASE = plain_case(gamma=0.05, n=16)
 
 
 @pytest.fixture
-def problem(monkeypatch):
-    monkeypatch.setattr(heuristics, "ENABLED", False)
+def problem(use_heuristics):
+    use_heuristics(False)
     return CASE.problem()
 
 

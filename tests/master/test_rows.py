@@ -10,7 +10,6 @@ from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.master import rows, rules_block
-from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.cliques import maximal_cliques
 
 CORNERS = np.array(list(product((0, 1), repeat=5)))
@@ -67,8 +66,10 @@ def test_covers_no_goods_and_fixings_exclude_exactly_what_they_say():
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_at_every_step_the_master_admits_each_support_that_beats_the_cutoff(flaw, monkeypatch):
-    monkeypatch.setattr(heuristics, "ENABLED", False)
+def test_at_every_step_the_master_admits_each_support_that_beats_the_cutoff(
+    flaw, use_heuristics, monkeypatch
+):
+    use_heuristics(False)
     # Without batches the solve takes several steps, and better supports remain to be lost.
     monkeypatch.setattr("sparclur_pyomo.methods.batches.Walk.find", lambda *_, **__: None)
     checked = 0
@@ -89,8 +90,8 @@ def test_at_every_step_the_master_admits_each_support_that_beats_the_cutoff(flaw
 
 
 @pytest.mark.parametrize("method", ["oa", "lazy"])
-def test_kept_cuts_hold_beyond_q_and_the_forced_features(method, monkeypatch):
-    monkeypatch.setattr(heuristics, "ENABLED", False)
+def test_kept_cuts_hold_beyond_q_and_the_forced_features(method, use_heuristics):
+    use_heuristics(False)
     case = plain_case(gamma=20.0, force_in=[0], force_out=[1, 2])
     problem = case.problem()
     master = sp.build_master(problem)

@@ -9,7 +9,6 @@ from master.side_rows import add_random, one_panel
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve import heuristics
 
 ENGINES = [("oa", "highs"), ("oa", "glpk"), ("oa", "cbc"), ("lazy", "scip")]
 CASE = plain_case(p=7)
@@ -31,8 +30,8 @@ def master(problem):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_random_rows_added_to_and_removed_from_one_master(engine, seed, monkeypatch):
-    monkeypatch.setattr(heuristics, "ENABLED", seed % 3 == 0)
+def test_random_rows_added_to_and_removed_from_one_master(engine, seed, use_heuristics):
+    use_heuristics(seed % 3 == 0)
     case, rng = random_case(seed, p=7, flaw=FLAWS[seed]), np.random.default_rng(seed)
     problem = case.problem()
     master = sp.build_master(problem)

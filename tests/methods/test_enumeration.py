@@ -135,14 +135,14 @@ AWKWARD = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", AWKWARD)
-def test_awkward_but_ordinary_data(name, monkeypatch):
+def test_awkward_but_ordinary_data(name, use_heuristics):
     case = AWKWARD[name]
     if math.isfinite(case.gamma):
         case.check_valid(sp.solve(case.problem(), method="relaxation"))
         case.check_optimal(list(sp.algorithm1(case.problem()))[-1].result)
     assert sp.logic_rules(case.problem()).bound <= case.optimum + case.noise(case.optimum)
     for enabled in (True, False):
-        monkeypatch.setattr("sparclur_pyomo.presolve.heuristics.ENABLED", enabled)
+        use_heuristics(enabled)
         for method in ("oa", "lazy", "bnb"):
             case.check_optimal(sp.solve(case.problem(), method=method))
         case.check_optimal(list(sp.outer_approximation(case.problem()))[-1].result)

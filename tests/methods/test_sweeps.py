@@ -8,15 +8,14 @@ import pytest
 from reference import FLAWS, SHAPES, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve import heuristics
 
 CASE = plain_case(n=16, p=7, gamma=0.05)
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_best_supports_follow_enumeration(method, flaw, monkeypatch):
+def test_best_supports_follow_enumeration(method, flaw, use_heuristics):
     for seed in range(500, 510 if method == "bnb" else 502):
-        monkeypatch.setattr(heuristics, "ENABLED", seed % 2 > 0)
+        use_heuristics(seed % 2 > 0)
         case = random_case(seed, p=7, flaw=flaw)
         case.check_ranking(sp.best_supports(case.problem(), 4, method=method), 4)
 

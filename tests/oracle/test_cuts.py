@@ -97,7 +97,7 @@ def test_a_floor_bounds_every_subset_and_every_drop(flaw):
         case = random_case(seed, flaw=flaw)
         points, values = case.everywhere
         allowed = np.random.default_rng(seed).random(case.size) < 0.8
-        floor = case.problem()._oracle.floor(allowed)
+        floor = case.problem().oracle.floor(allowed)
         inside = ~points[:, ~allowed].any(axis=1)
         claimed = floor.value + np.where(allowed & ~points, floor.drop_costs, 0.0).max(axis=1)
         assert (claimed <= values + case.noise(values))[inside].all()
@@ -111,7 +111,7 @@ def test_completions_bound_each_support_closely(flaw):
         case = random_case(seed, p=7, flaw=flaw).but(feature_groups=None)
         points, values = case.everywhere
         ones, free = np.arange(7) < seed % 3, np.arange(7) > 2
-        found = case.problem()._oracle.restrict(np.arange(7)).completions(ones, free, pairs=True)
+        found = case.problem().oracle.restrict(np.arange(7)).completions(ones, free, pairs=True)
         if found is not None:
             checked += 1
             inside = (points[:, ~free] == ones[~free]).all(axis=1)
@@ -126,7 +126,7 @@ def test_completions_bound_each_support_closely(flaw):
 def test_a_restricted_oracle_gives_the_same_values_and_valid_cuts(seed):
     case = random_case(seed, p=9)
     kept = np.arange(case.size)[::2]
-    part = case.problem()._oracle.restrict(kept)
+    part = case.problem().oracle.restrict(kept)
     points, values = case.everywhere
     inside = ~np.delete(points, kept, axis=1).any(axis=1)
     cuts = part.cuts(np.full(len(kept), 0.4))

@@ -8,7 +8,6 @@ from reference import FLAWS, plain_case, random_case
 from scipy.optimize import minimize
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.node_bounds import NodeBounder
 from sparclur_pyomo.presolve.search import Search
@@ -60,13 +59,13 @@ def test_the_relaxation_converges_with_many_more_features_than_rows():
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_a_nodes_verdict_loses_no_support_below_the_cutoff(flaw, monkeypatch):
-    monkeypatch.setattr(heuristics, "ENABLED", False)
+def test_a_nodes_verdict_loses_no_support_below_the_cutoff(flaw, use_heuristics):
+    use_heuristics(False)
     branched = 0
     for seed in range(30):
         case = random_case(seed, p=8, flaw=flaw).but(force_in=[], force_out=[])
         root = Node.root(case.size, (), (), case.q, case.mu)
-        search = Search(case.problem()._oracle, root, rel_gap=1e-4)
+        search = Search(case.problem().oracle, root, rel_gap=1e-4)
         ranked = sorted(case.objectives, key=case.objectives.get)
         search.evaluate(search.whole, ranked[len(ranked) // 4])
         node = root.fix([0][: seed % 2], [1][: seed % 3])

@@ -8,7 +8,6 @@ import pytest
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.screening import reduced_costs
 
@@ -21,14 +20,14 @@ def assert_keeps(rules, supports):
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_rules_keep_every_optimum(flaw, monkeypatch):
+def test_rules_keep_every_optimum(flaw, use_heuristics):
     fired = Counter()
     for seed in range(250):
         case = random_case(seed, p=4 + seed % 4, flaw=flaw)
         # Most problems get the hardest upper bound, the optimum itself, or the third best objective.
         ranked = sorted(case.objectives.values())
         upper = None if seed % 13 == 0 else ranked[min(2 * (seed % 3 == 0), len(ranked) - 1)]
-        monkeypatch.setattr(heuristics, "ENABLED", upper is None)
+        use_heuristics(upper is None)
         rules = sp.logic_rules(case.problem(), upper, screening=seed % 5 > 0)
         limit = (case.optimum if upper is None else upper) * (1 + 1e-12)
         assert_keeps(rules, [support for support, value in case.objectives.items() if value <= limit])
@@ -40,8 +39,8 @@ def test_rules_keep_every_optimum(flaw, monkeypatch):
     assert all(fired[kind] >= 10 for kind in ["in", "out", *product((0, 1), repeat=2)]), fired
 
 
-def test_rules_are_safe_with_a_poor_incumbent(monkeypatch):
-    monkeypatch.setattr(heuristics, "ENABLED", False)
+def test_rules_are_safe_with_a_poor_incumbent(use_heuristics):
+    use_heuristics(False)
     for seed in range(100):
         case = random_case(seed)
         rules = sp.logic_rules(case.problem())

@@ -58,7 +58,7 @@ def _dives(run: Run, reduction: Reduction) -> bool:
     """Whether the wide kernel is about to run. A dive in it finds what forward selection would, sooner."""
     oracle = reduction.sub.oracle
     wide = _has_kernel(oracle) and not oracle.tall and not oracle.large
-    needed = heuristics.ENABLED and run.warm_start is None and not run.search.done
+    needed = run.warm_start is None and not run.search.done
     return wide and needed and run.clock.limit >= _COMPILING_SECONDS
 
 
