@@ -128,10 +128,6 @@ def retarget(master: Any, problem: Problem) -> Any:
     return other
 
 
-def write_model(model: Any, path: str) -> None:
-    model.write(path, io_options={"symbolic_solver_labels": True})
-
-
 def _cardinality(model: Any, problem: Problem) -> Any:
     variables = list(model.s.values())
     return linear(1, variables) <= (len(variables) if problem.q is None else problem.q)

@@ -10,7 +10,7 @@ from sparclur_pyomo.core.arrays import Floats, Mask, Support, indicator
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.master import rows
-from sparclur_pyomo.master.model import write_model
+from sparclur_pyomo.master.files import write_model
 from sparclur_pyomo.master.solvers.base import NodeAdvice, Outcome, Row, TreeSolver
 from sparclur_pyomo.methods.cutting import Cutter, leave_answer
 from sparclur_pyomo.methods.run import Run

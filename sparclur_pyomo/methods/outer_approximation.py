@@ -14,7 +14,7 @@ from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.result import Status, Step
 from sparclur_pyomo.master import rows
-from sparclur_pyomo.master.model import write_model
+from sparclur_pyomo.master.files import write_model
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver
 from sparclur_pyomo.methods.batches import Walk
 from sparclur_pyomo.methods.cutting import Cutter, leave_answer
