@@ -12,6 +12,7 @@ import numpy as np
 from sparclur_pyomo.cli.messages import listed, say
 from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, fold, tidy
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "?"}
 _FEWEST_AMOUNTS = 5
@@ -34,7 +35,7 @@ class Cells:
             raise ValueError("--decimal and --thousands must differ")
         self.markers = sorted({tidy(text) for text in (*args.na, *markers)})
         self._marks_given = bool(args.decimal or args.thousands)
-        self._pattern = _number_pattern(self.decimal, args.thousands)
+        self._pattern = number_pattern(self.decimal, args.thousands)
         self._cleaner = str.maketrans(f"{self.decimal}−", ".-", args.thousands or "")
 
     def holds_numbers(self, name: str) -> bool:
@@ -49,8 +50,7 @@ class Cells:
         counts = Counter(text for text in self._texts(name) if text.lower() not in _NO_NUMBER)
         if all(text.lower() in _TRUTH for text in counts):
             return True
-        like = [count for text, count in counts.items() if _NUMBER_LIKE.fullmatch(text)]
-        if 2 * sum(like) >= counts.total() or 2 * len(like) >= len(counts):
+        if any(share_of_numbers(tally, _NUMBER_LIKE) >= 0.5 for tally in (counts, dict.fromkeys(counts, 1))):
             return True
         # Several numbers with one unit, such as 5 kg, are amounts. 1st, 2nd and 3rd are not.
         units = Counter(match["unit"] for text in counts if (match := _WITH_UNIT.fullmatch(text)))
@@ -170,12 +170,6 @@ class Cells:
         return f"row {self.table.rows[row]}, column {name!r}"
 
 
-def _number_pattern(decimal: str, thousands: str | None) -> re.Pattern[str]:
-    mark = rf"[\s{thousands or ''}]"
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{3}})+)"
-    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")
-
-
 def _number_advice(text: str, decimal: str) -> str:
     """The flags under which the text would be a number."""
     styles = {
@@ -185,7 +179,7 @@ def _number_advice(text: str, decimal: str) -> str:
         "--decimal , --thousands .": (",", "."),
         '--thousands "\'"': (decimal, "'"),
     }
-    fits = {flags: marks for flags, marks in styles.items() if _number_pattern(*marks).fullmatch(text)}
+    fits = {flags: marks for flags, marks in styles.items() if number_pattern(*marks).fullmatch(text)}
     needed = [flags for flags, marks in fits.items() if not marks[1] or marks[1] in text]
     if needed:
         return "say how numbers are written, with " + " or with ".join(needed)

@@ -10,7 +10,8 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.cli.messages import counted
 from sparclur_pyomo.cli.models import check_solver, make_model
 from sparclur_pyomo.cli.training import Training, read_training
-from sparclur_pyomo.cli.writing import as_json, check_outputs, replacing
+from sparclur_pyomo.cli.writing import as_json, check_outputs
+from sparclur_pyomo.core.files import replacing
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 

@@ -4,13 +4,12 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from sparclur_pyomo.cli.reading import PARQUET, require
+from sparclur_pyomo.core.files import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]+(?:[eE][-+]?\d+)?")
@@ -33,18 +32,6 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path]) ->
             raise ValueError(f"{flag} {path}: there is no folder {path.parent}")
         if not os.access(place.parent, os.W_OK) or (place.exists() and not os.access(place, os.W_OK)):
             raise ValueError(f"{flag} {path}: no permission to write there")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file of the same name to write, which takes the place of ``path`` only if the block succeeds."""
-    place = path.resolve()
-    with TemporaryDirectory(dir=place.parent, prefix=".sparclur-") as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        if place.exists():
-            draft.chmod(place.stat().st_mode)
-        draft.replace(place)
 
 
 def write_table(frame: Any, path: Path) -> None:

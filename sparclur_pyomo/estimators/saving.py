@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from sparclur_pyomo import __version__
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.files import replacing
 from sparclur_pyomo.estimators.base import SparClurBase
 from sparclur_pyomo.estimators.equations import Certificate, Equations, Report
 from sparclur_pyomo.estimators.forms import Leaves
@@ -46,21 +45,8 @@ def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] |
         )
         + "\n"
     )
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with replacing(path) as draft:
+        draft.write_text(content, encoding="utf-8")
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -1,0 +1,26 @@
+"""Writing a file whole, or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file of the same name to write, which takes the place of ``path`` only if the block succeeds."""
+    place = Path(path).resolve()
+    try:
+        with TemporaryDirectory(dir=place.parent, prefix=".sparclur-") as folder:
+            draft = Path(folder, Path(path).name)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if place.is_file():
+                shutil.copymode(place, draft)
+            draft.replace(place)
+    except OSError as error:
+        # The user knows the file by its own name, and has never heard of the draft.
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
