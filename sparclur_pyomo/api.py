@@ -9,6 +9,7 @@ from typing import Any
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.result import Result, Step
+from sparclur_pyomo.core.threads import blas_threads_for
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.methods.relaxation import round_relaxation
 from sparclur_pyomo.methods.run import Run
@@ -122,25 +123,28 @@ def start(problem: Problem, options: Options, keep: int | None = None) -> Run:
 def execute(problem: Problem, options: Options, keep: int | None = None) -> Run:
     """Run a solve to its end. Methods are imported when used: Pyomo and numba are slow to load."""
     run = start(problem, options, keep)
-    if run.options.method == "oa":
-        watched = options.callback is not None or options.write_masters is not None or callable(options.cuts)
-        for _ in outer_steps(run, always=watched):
-            pass
-    elif run.options.method == "lazy":
-        from sparclur_pyomo.master.solvers import make_tree_solver
-        from sparclur_pyomo.methods.lazy import single_tree
+    with blas_threads_for(*problem.data.design.matrix.shape):
+        if run.options.method == "oa":
+            watched = (
+                options.callback is not None or options.write_masters is not None or callable(options.cuts)
+            )
+            for _ in outer_steps(run, always=watched):
+                pass
+        elif run.options.method == "lazy":
+            from sparclur_pyomo.master.solvers import make_tree_solver
+            from sparclur_pyomo.methods.lazy import single_tree
 
-        single_tree(run, make_tree_solver(options.solver, options.solver_options))
-    elif run.options.method == "bnb":
-        from sparclur_pyomo.methods.branch_and_bound import branch_and_bound
+            single_tree(run, make_tree_solver(options.solver, options.solver_options))
+        elif run.options.method == "bnb":
+            from sparclur_pyomo.methods.branch_and_bound import branch_and_bound
 
-        branch_and_bound(run)
-    else:
-        with run.guarded():
-            run.start()
-            round_relaxation(run)
-            run.report(force=True)
-        run.finish()
+            branch_and_bound(run)
+        else:
+            with run.guarded():
+                run.start()
+                round_relaxation(run)
+                run.report(force=True)
+            run.finish()
     return run
 
 

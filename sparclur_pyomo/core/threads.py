@@ -1,0 +1,37 @@
+"""How many threads the linear algebra library, BLAS, may use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, and only a loaded one can be found.)
+from threadpoolctl import LibController, ThreadpoolController
+
+_SMALL_ENTRIES, _SMALL_WORK = 5e6, 1e9
+"""Up to here, a pass over the data and its Gram matrix take one thread a few hundredths of a second."""
+
+
+@contextmanager
+def blas_threads_for(n_rows: int, n_columns: int) -> Iterator[None]:
+    """Keep BLAS to one thread if a matrix of this shape is small, and leave it alone otherwise.
+
+    Small data means thousands of short products. Threads gain nothing on those, and when another process
+    is busy, each product waits for a thread that has no core.
+    """
+    entries = float(n_rows) * n_columns
+    small = entries <= _SMALL_ENTRIES and entries * min(n_rows, n_columns) <= _SMALL_WORK
+    # A count of one is never put back, so solves that overlap in several threads cannot leave it at one.
+    lowered = [(blas, count) for blas in _libraries() if (count := blas.num_threads or 1) > 1 and small]
+    try:
+        for blas, _ in lowered:
+            blas.set_num_threads(1)
+        yield
+    finally:
+        for blas, count in lowered:
+            blas.set_num_threads(count)
+
+
+@cache
+def _libraries() -> list[LibController]:
+    """Finding the libraries takes milliseconds, which is longer than a small solve."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
