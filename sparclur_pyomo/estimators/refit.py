@@ -4,15 +4,9 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.rows import Rows
-from sparclur_pyomo.oracle.ridge import solve_orthogonal
 
 _SPREADS = np.logspace(-5, 2, 15)
 _BLOCK_ROWS = 4096
-
-
-def least_squares(X: Floats, y: Floats, rows: Rows) -> Floats:
-    """Each cluster's unpenalised coefficients; the shortest, where they are not unique."""
-    return np.array([solve_orthogonal(X[part], y[part], np.zeros(X.shape[1])) for part in rows.slices])
 
 
 def shared(X: Floats, y: Floats, rows: Rows, *, centred: bool) -> Floats:

@@ -16,7 +16,8 @@ from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.result import Result
 from sparclur_pyomo.estimators.base import SparClurBase
 from sparclur_pyomo.estimators.forms import CVForm, PlainForm, TreeCVForm, TreeForm
-from sparclur_pyomo.estimators.refit import least_squares, shared
+from sparclur_pyomo.estimators.refit import shared
+from sparclur_pyomo.oracle.ridge import least_squares
 from sparclur_pyomo.problem import Problem
 
 

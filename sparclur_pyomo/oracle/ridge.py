@@ -3,6 +3,7 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.rows import Rows
 
 RANK_TOLERANCE = 1e-12
 """Columns of unit length count as dependent where a singular value is this far below the largest."""
@@ -42,6 +43,11 @@ def solve_orthogonal(X: Floats, y: Floats, penalty: Floats) -> Floats:
     norms[norms == 0] = 1.0
     padded = np.concatenate([y, np.zeros(len(penalty))])
     return np.linalg.lstsq(stacked / norms, padded, rcond=RANK_TOLERANCE)[0] / norms
+
+
+def least_squares(X: Floats, y: Floats, rows: Rows) -> Floats:
+    """Each cluster's unpenalised coefficients; the shortest, where they are not unique."""
+    return np.array([solve_orthogonal(X[part], y[part], np.zeros(X.shape[1])) for part in rows.slices])
 
 
 def solve_wide(X: Floats, y: Floats, penalty: Floats) -> Floats:

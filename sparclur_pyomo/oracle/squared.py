@@ -1,5 +1,6 @@
 """Squared loss over a whole data set: chooses how much of X to hold, and restores the intercepts."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,10 @@ from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.oracle.base import Fit, Oracle
 from sparclur_pyomo.oracle.gram import GramOracle, HoldingOracle, gram_pays
+from sparclur_pyomo.oracle.ridge import least_squares
+
+_ACCURATE_INFLATION = 100
+"""Past this variance inflation factor, the normal equations lose a digit that a factorisation of X keeps."""
 
 _QUICK_ENTRIES, _QUICK_WORK = 5e6, 1e9
 """Up to here, holding and compressing all of X costs less than choosing a working set."""
@@ -23,12 +28,18 @@ class SquaredOracle(HoldingOracle):
         p, sizes = float(data.design.n_columns), data.rows.sizes
         self.large = p * len(self.y) > _QUICK_ENTRIES or p * p * sizes[sizes > p].sum() > _QUICK_WORK
 
+    def value(self, support: Support) -> float:
+        return self._solve_support(support).value
+
     def fit(self, support: Support) -> Fit:
-        fit = super().fit(support)
+        solution = self._solve_support(support)
+        coef, columns = solution.w, solution.columns
+        if math.isinf(self.gamma) and solution.inflation > _ACCURATE_INFLATION:
+            coef = least_squares(self.design.columns(columns), self.y, self.rows)
         if not self.data.fit_intercept:
-            return fit
-        means = self.data.design.means(self.grouping.columns(support))
-        return Fit(fit.value, fit.coef, self.data.y_means - (means * fit.coef).sum(axis=1))
+            return Fit(solution.value, coef, np.zeros(self.rows.n_clusters))
+        means = self.data.design.means(columns)
+        return Fit(solution.value, coef, self.data.y_means - (means * coef).sum(axis=1))
 
     def diagonal_cut(self, s: Floats) -> Cut:
         held = self._held

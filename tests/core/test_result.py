@@ -79,3 +79,16 @@ def test_predict_refuses_what_it_cannot_answer(result):
     ]:
         with pytest.raises(ValueError, match=message):
             result.predict(X, clusters)
+
+
+@pytest.mark.parametrize("degree", [4, 5, 6, 9])
+def test_without_a_ridge_the_coefficients_are_as_accurate_as_qrs(degree):
+    # Whole numbers make y exact, so every true coefficient is exactly one.
+    powers = np.vander(np.arange(21.0), degree + 1, increasing=True)
+    y = powers.sum(axis=1)
+    Q, R = np.linalg.qr(powers)
+    allowed = 10 * np.abs(np.linalg.solve(R, Q.T @ y) - 1).max()
+    result = sp.solve(sp.Problem(powers[:, 1:], y, gamma=np.inf, q=degree, fit_intercept=True))
+    model = sp.SparClurRegressor(q=degree, gamma=np.inf).fit(powers[:, 1:], y)
+    for found in (result.coef, result.intercept, model.coef_, model.intercept_):
+        assert np.abs(found - 1).max() <= allowed
