@@ -132,9 +132,7 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         metavar="G",
         help="larger means less shrinkage; inf means none (default: auto)",
     )
-    model.add_argument(
-        "--task", choices=["regression", "classification"], default="regression", help="(default: regression)"
-    )
+    model.add_argument("--task", choices=["regression", "classification"], help="(default: regression)")
     return model
 
 

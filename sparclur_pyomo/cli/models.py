@@ -4,10 +4,17 @@ from argparse import Namespace
 from typing import Any
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.cli.messages import say
 from sparclur_pyomo.cli.training import Training
 
 
 def make_model(args: Namespace, data: Training, *, depth: int | None = None, folds: int | None = None) -> Any:
+    if args.task is None and set(data.y) == {0, 1}:
+        say(
+            "note",
+            f"column {data.y.name!r} holds only 0 and 1, and is fitted as a number: "
+            "--task classification fits its probability, and --task regression silences this note",
+        )
     options: dict[str, Any] = {"force_in": data.force_in, **search_options(args)}
     if depth is None:
         options["cluster_column"] = data.cluster_columns or None
@@ -20,7 +27,7 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
             "gammas": args.gamma and [args.gamma],
             "max_depths": None if depth is None else list(range(depth + 1)),
         }
-    task = "Regressor" if args.task == "regression" else "Classifier"
+    task = "Classifier" if args.task == "classification" else "Regressor"
     kind = getattr(sp, f"SparClur{'' if depth is None else 'Tree'}{task}{'' if folds is None else 'CV'}")
     return kind(**{name: value for name, value in options.items() if value is not None})
 

@@ -129,8 +129,8 @@ def _check_identifier(name: str, values: Any) -> None:
         )
 
 
-def _target(cells: Cells, name: str, task: str, *, as_written: bool) -> Any:
-    if task == "regression":
+def _target(cells: Cells, name: str, task: str | None, *, as_written: bool) -> Any:
+    if task != "classification":
         return cells.numbers(name, ", or --task classification if these are classes")
     labels = cells.labels(name, as_written=as_written)
     if not as_written and _too_many(labels):

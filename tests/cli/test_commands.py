@@ -158,3 +158,9 @@ def test_a_mistake_is_one_line_and_writes_nothing(cli, table, line, message):
     before = Path("clean.csv").read_bytes()
     assert message in cli.error(line)
     assert [(path.name, path.read_bytes()) for path in Path().iterdir()] == [("clean.csv", before)]
+
+
+def test_a_target_of_zeros_and_ones_gets_a_note_unless_the_task_is_given(cli, table):
+    table.assign(score=(table.dose > 0).astype(int)).to_csv("clean.csv", index=False)
+    assert "--task classification" in cli(f"{FIT} -q 1").err
+    assert "--task" not in cli(f"{FIT} -q 1 --task regression").err
