@@ -1,21 +1,13 @@
 """Fixtures shared by every test."""
 
-import hashlib
 import os
 import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 
-
-def _kernel_cache():
-    # numba's cache does not notice that a callee in another file has changed.
-    sources = (path.read_bytes() for path in sorted((ROOT / "sparclur_pyomo").rglob("*.py")))
-    digest = hashlib.sha256(b"".join(source for source in sources if b"@kernel" in source))
-    return str(Path(tempfile.gettempdir()) / f"sparclur-numba-{digest.hexdigest()[:16]}")
-
-
-os.environ["NUMBA_CACHE_DIR"] = _kernel_cache()
+# Kernels are cached by their sources' content, so every checkout can share one folder.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(tempfile.gettempdir()) / "sparclur-kernels"))
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pandas as pd  # noqa: E402
@@ -65,7 +57,7 @@ HEURISTICS = [
     "presolve.heuristics.restart",
     "presolve.heuristics.on_working_set",
     "presolve.heuristics.Rounding.offer",
-    "methods.branch_and_bound.lanes.Tree.dive",
+    "methods.branch_and_bound.tree.Tree.dive",
 ]
 
 

@@ -35,6 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     demo = command("demo", "fit scikit-learn's diabetes data, one equation for each sex")
     demo.add_argument("--solver", metavar="NAME", help="the MIP solver (default: highs)")
     command("solvers", "list the MIP solvers, and how to install those that are missing")
+    command("compile", "compile the kernels of the built-in tree now, so that no solve waits for them")
     _fit(command("fit", "fit a model to a table"))
     _predict(command("predict", "apply a saved model to a table"))
     _compare(command("compare", "solve one table's problem with several MIP solvers"))

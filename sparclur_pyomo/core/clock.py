@@ -1,12 +1,15 @@
 """A deadline that long steps can check without being handed it."""
 
 import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+_running: ContextVar["Clock | None"] = ContextVar("running", default=None)
+_paused_seconds: dict[int, float] = {}
+"""For each thread, how long its clocks have been paused in all."""
 
 
 class TimeUp(Exception):
@@ -15,18 +18,40 @@ class TimeUp(Exception):
 
 def checkpoint() -> None:
     """Raise `TimeUp` if a solve is running and its time has passed."""
-    if time.perf_counter() > _deadline.get():
+    clock = _running.get()
+    if clock is not None and clock.elapsed > clock.limit:
         raise TimeUp
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Leave some work, such as compiling, out of the time of every `Clock` that this thread has made."""
+    thread = threading.get_ident()
+    stopped_at = _now(thread)
+    try:
+        yield
+    finally:
+        _paused_seconds[thread] = time.perf_counter() - stopped_at
+
+
+def paused_seconds() -> float:
+    """How long this thread's clocks have been paused in all."""
+    return _paused_seconds.get(threading.get_ident(), 0.0)
+
+
+def _now(thread: int) -> float:
+    return time.perf_counter() - _paused_seconds.get(thread, 0.0)
 
 
 class Clock:
     def __init__(self, limit: float | None = None) -> None:
-        self.start = time.perf_counter()
+        self._thread = threading.get_ident()
+        self._start = _now(self._thread)
         self.limit = math.inf if limit is None else limit
 
     @property
     def elapsed(self) -> float:
-        return time.perf_counter() - self.start
+        return _now(self._thread) - self._start
 
     @property
     def remaining(self) -> float | None:
@@ -40,8 +65,8 @@ class Clock:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Arm `checkpoint` with this clock's limit."""
-        token = _deadline.set(self.start + self.limit)
+        token = _running.set(self)
         try:
             yield
         finally:
-            _deadline.reset(token)
+            _running.reset(token)

@@ -1,7 +1,6 @@
 """From a sample to problems, results and equations."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sparclur_pyomo import api
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.clock import Clock
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.result import Result, Status
 from sparclur_pyomo.estimators.equations import Equations
@@ -98,7 +98,7 @@ class Solving(BaseEstimator, ABC):
         limit = self.time_limit
         if limit is not None:
             limit = checks.number(limit, "time_limit", finite=False)
-        began, results = time.monotonic(), []
+        clock, results = Clock(), []
         for k, problem in enumerate(problems):
             master = None
             if self.constraints is not None:
@@ -106,9 +106,7 @@ class Solving(BaseEstimator, ABC):
 
                 master = build_master(problem)
                 self.constraints(master)
-            share = (
-                None if limit is None else max(limit - time.monotonic() + began, 1e-3) / (len(problems) - k)
-            )
+            share = None if limit is None else max(limit - clock.elapsed, 1e-3) / (len(problems) - k)
             result = api.solve(
                 problem,
                 method=self.method,

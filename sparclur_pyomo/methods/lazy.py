@@ -134,7 +134,7 @@ class _Handler:
             # numba is slow to import.
             from sparclur_pyomo.methods.branch_and_bound.look_ahead import LookAhead
 
-            self._closes = LookAhead(self.run, self.cutter.sub).closes
+            self._closes = LookAhead(self.search, self.cutter.sub, self.run.options).closes
         return self._closes is not None and self._closes(node)
 
     def close(self) -> None:

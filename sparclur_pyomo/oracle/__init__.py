@@ -13,17 +13,19 @@ from sparclur_pyomo.oracle.terms import Terms
 
 __all__ = ["Fit", "Loss", "Oracle", "is_categorical", "make_oracle"]
 
+_SMOOTH_LOSSES: dict[str, type[Terms]] = {"logistic": Logistic, "multinomial": Multinomial}
+"""The losses that have names, besides squared loss. A new one is a subclass of `Terms`, listed here."""
+
 
 def is_categorical(loss: Any) -> bool:
     """Whether this loss reads y as class labels."""
     if isinstance(loss, Loss | Oracle):
         return False
-    if not isinstance(loss, str) or loss not in ("squared", "logistic", "multinomial"):
-        raise ValueError(
-            "loss must be one of 'squared', 'logistic', 'multinomial', or an instance of Loss or Oracle, "
-            f"not {loss!r}"
-        )
-    return loss != "squared"
+    names = ["squared", *_SMOOTH_LOSSES]
+    if not isinstance(loss, str) or loss not in names:
+        listed = ", ".join(map(repr, names))
+        raise ValueError(f"loss must be one of {listed}, or an instance of Loss or Oracle, not {loss!r}")
+    return loss in _SMOOTH_LOSSES and _SMOOTH_LOSSES[loss].categorical
 
 
 def make_oracle(loss: Any, data: Data, gamma: float) -> Oracle:
@@ -36,19 +38,8 @@ def make_oracle(loss: Any, data: Data, gamma: float) -> Oracle:
             "gamma=inf is well posed only for squared loss: otherwise the best coefficients can be infinite, "
             "as when features separate the classes. Use a finite gamma; 1e6 is a very weak ridge"
         )
-    terms = CustomTerms(data, loss) if isinstance(loss, Loss) else _likelihood(loss, data)
+    terms = CustomTerms(data, loss) if isinstance(loss, Loss) else _SMOOTH_LOSSES[loss](data)
     return SmoothOracle(terms, data, gamma)
-
-
-def _likelihood(loss: str, data: Data) -> Terms:
-    classes = data.classes or []
-    if len(classes) < 2:
-        raise ValueError(f"y holds only one class, {classes[0]!r}: loss={loss!r} needs at least two")
-    if loss == "multinomial":
-        return Multinomial(data, len(classes))
-    if len(classes) > 2:
-        raise ValueError(f"y holds {len(classes)} classes, but loss='logistic' takes two: use 'multinomial'")
-    return Logistic(data)
 
 
 def _matching(oracle: Oracle, data: Data, gamma: float) -> Oracle:

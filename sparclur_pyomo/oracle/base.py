@@ -68,6 +68,11 @@ class Oracle(ABC):
     large = False
     """Whether a cut costs so much that work should be done on a few features at a time."""
 
+    @property
+    def tree_kernel(self) -> str | None:
+        """Names the compiled kernel that can search this loss. Without one, the tree runs in Python."""
+        return None
+
     @abstractmethod
     def fit(self, support: Support) -> Fit:
         """Fit the model on one support."""

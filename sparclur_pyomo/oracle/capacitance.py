@@ -49,6 +49,10 @@ class CapacitanceOracle(Oracle):
     def has_cuts(self) -> bool:  # type: ignore[override]
         return math.isfinite(self.gamma)
 
+    @property
+    def tree_kernel(self) -> str | None:
+        return "wide" if isinstance(self.design, Panel) else None
+
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
         return Fit(solution.value, solution.w, np.zeros(self.rows.n_clusters))

@@ -58,6 +58,10 @@ class GramOracle(HoldingOracle):
     def has_cuts(self) -> bool:  # type: ignore[override]
         return math.isfinite(self.gamma) or self.diagonal is not None
 
+    @property
+    def tree_kernel(self) -> str:
+        return "gram"
+
     @cached_property
     def ridged(self) -> Floats:
         """``Q_j = X_jᵀX_j + I/γ``. With no ridge a zero column gets a one, which changes no value of c."""

@@ -19,6 +19,8 @@ _TINY = 1e-300
 
 
 class Likelihood(Terms):
+    categorical = True
+    tree_kernel = "likelihood"
     contrasts: Floats
     """m × classes: what each score adds to each class's logit."""
 
@@ -40,6 +42,9 @@ class Logistic(Likelihood):
     max_curvature = 0.25
 
     def __init__(self, data: Data) -> None:
+        n_classes = _count_classes(data, "logistic")
+        if n_classes > 2:
+            raise ValueError(f"y holds {n_classes} classes, but loss='logistic' takes two: use 'multinomial'")
         super().__init__(data, 2)
         self.contrasts = np.array([[0.0, 1.0]])
         self.sign = 2.0 * self.labels - 1
@@ -93,7 +98,8 @@ class Multinomial(Likelihood):
 
     max_curvature = 0.5
 
-    def __init__(self, data: Data, n_classes: int) -> None:
+    def __init__(self, data: Data) -> None:
+        n_classes = _count_classes(data, "multinomial")
         self.m = n_classes - 1
         super().__init__(data, n_classes)
         self.contrasts = helmert(n_classes)
@@ -154,6 +160,13 @@ class Multinomial(Likelihood):
         total = shortfall.sum(axis=1, keepdims=True)
         kept = P * self.rows.repeat(np.where(total > 0, keep, 1.0)).T
         return kept + (P - kept).sum(axis=0) * self.rows.repeat(shortfall / (total + _TINY)).T
+
+
+def _count_classes(data: Data, loss: str) -> int:
+    classes = data.classes or []
+    if len(classes) < 2:
+        raise ValueError(f"y holds only one class, {classes[0]!r}: loss={loss!r} needs at least two")
+    return len(classes)
 
 
 def _entropy(P: Floats, weights: Floats) -> Floats:

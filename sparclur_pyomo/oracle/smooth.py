@@ -47,6 +47,10 @@ class SmoothOracle(Oracle):
         """Whether descent on a quadratic majoriser suits the nodes. Floors suit tall ones better."""
         return math.isfinite(self.terms.max_curvature) and self.held is not None and not self.tall
 
+    @property
+    def tree_kernel(self) -> str | None:
+        return self.terms.tree_kernel if self.majorisable else None
+
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
         intercept = solution.intercept

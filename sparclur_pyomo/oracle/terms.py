@@ -28,6 +28,10 @@ class Terms(ABC):
     m = 1
     max_curvature = math.inf
     """A bound on the eigenvalues of a row's curvature, at a weight of one."""
+    categorical = False
+    """Whether y holds class labels."""
+    tree_kernel: str | None = None
+    """The compiled kernel that can search this loss, if there is one."""
     trusted = True
     """Whether the loss is known to be smooth and convex, so that Newton's decrement measures the error."""
 

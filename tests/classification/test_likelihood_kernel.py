@@ -14,8 +14,9 @@ from classification.reference_models import (
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.methods import lazy
-from sparclur_pyomo.methods.branch_and_bound import engines, lanes, look_ahead
-from sparclur_pyomo.methods.branch_and_bound.stack import FREE, IN, OUT, Rules
+from sparclur_pyomo.methods.branch_and_bound import engines, look_ahead, tree, worker
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
+from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.search import Subproblem
@@ -28,22 +29,28 @@ every_shape = pytest.mark.parametrize("shape", SHAPES)
 def engines_used(unaided, monkeypatch):
     """Give the kernel tall problems too. Returns the kinds of engine that have run."""
     monkeypatch.setattr(SmoothOracle, "majorisable", True)
-    step, used = lanes.Lane.step, set()
-    monkeypatch.setattr(lanes.Lane, "step", lambda lane, *a: used.add(type(lane.engine)) or step(lane, *a))
+    step, used = worker.Worker.step, set()
+    monkeypatch.setattr(worker.Worker, "step", lambda one, *a: used.add(type(one.engine)) or step(one, *a))
     return used
 
 
-def bounds_from_the_kernel(data, state, q, mu):
-    """The root of a search that starts at this node: the states and bounds of its children."""
+def solve_one_node(data, state, q, mu):
+    """A worker that has solved this node, and branched."""
     oracle = data.problem(q=q).oracle.restrict(np.arange(data.size))
     root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, mu)
     engine = engines.choose_engine(
         Subproblem(np.arange(data.size), oracle, root), np.inf, with_diagonal=False
     )
-    lane = lanes.Lane(engine, Rules(q, mu, False, False))
-    lane.tasks = [(0.0, 0, lanes.pack(state == IN, state == FREE))]
-    lane.work(np.inf, 1)
-    return [(lane.stack.states[level], lane.stack.bounds[level]) for level in lane.open_levels(np.inf)]
+    one = worker.Worker(engine, Options(screening=False, logic_rules=False))
+    one.queue = [worker.OpenNode(0.0, 0, worker.pack(state == IN, state == FREE))]
+    one.work(np.inf, 1)
+    return one
+
+
+def bounds_from_the_kernel(data, state, q, mu):
+    """The states and bounds of this node's children."""
+    one = solve_one_node(data, state, q, mu)
+    return [(one.stack.states[level], one.stack.bounds[level]) for level in one.open_levels(np.inf)]
 
 
 @every_shape
@@ -77,9 +84,26 @@ def test_the_root_bound_is_near_the_relaxations(kind, shape):
     assert min(bound for _, bound in children) >= 0.97 * sp.solve_relaxation(data.problem(q=2)).bound
 
 
-def test_two_lanes_rank_the_best_supports(kind, monkeypatch):
-    monkeypatch.setattr(lanes, "_SOLO", 0)
-    monkeypatch.setattr(lanes, "_ROUND", 30_000)
+@every_shape
+def test_the_kernel_and_numpy_agree_on_the_dual_point(kind, shape):
+    data = case(kind, shape)
+    one = solve_one_node(data, np.full(data.size, FREE), 2, 0.0)
+    terms, root, residual = one.engine.sub.oracle.terms, one.engine.data[1].root, one.levels[0].residual[0]
+    scores = (one.levels[1].response[0] - residual).reshape(terms.m, -1) / root
+    alpha = residual.reshape(terms.m, -1) * root
+    if kind == "logistic" and terms.has_intercept:
+        # The two balance the classes differently, so NumPy starts from the kernel's probabilities.
+        P = np.maximum(one.levels[1].P, 1e-300)
+        scores = np.log(P[1:] / P[:1])
+    a, expected = terms.plane(terms.at(scores), np.zeros_like(scores))
+    assert alpha == pytest.approx(expected, abs=1e-9)
+    bound = a - np.sort(one.stack.delta)[-2:].sum() - one.engine.data[0].margin
+    assert one.stack.bounds[:2].min() == pytest.approx(max(bound, 0.0), rel=1e-8)
+
+
+def test_two_workers_rank_the_best_supports(kind, monkeypatch):
+    monkeypatch.setattr(tree, "_LONG_WORK", 0)
+    monkeypatch.setattr(tree, "_ROUND_WORK", 30_000)
     data = draw(kind, 3, n=24, p=10, gamma=0.5)
     results = sp.best_supports(data.problem(q=3), 4, method="bnb", rel_gap=1e-7)
     expected = sorted(value for S, value in data.table(q=3).items() if len(S) == 3)[:4]
@@ -96,7 +120,6 @@ def test_separable_data_and_huge_margins(kind, gamma, scale):
 
 def test_the_lazy_tree_looks_ahead_with_it(kind, monkeypatch):
     data = case(kind, "wide")
-    sp.solve(data.problem(q=3), method="bnb")
     monkeypatch.setattr(lazy, "_LONG_SEARCH", 1)
     closes, seen = look_ahead.LookAhead.closes, []
     monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +11,17 @@ from master.side_rows import add_random
 from reference import FLAWS, SHAPES, plain_case, random_case
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.cli import main
 from sparclur_pyomo.core import clock
+from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.methods import branch_and_bound, lazy
-from sparclur_pyomo.methods.branch_and_bound import engines, lanes, look_ahead
+from sparclur_pyomo.methods.branch_and_bound import engines, look_ahead, tree, worker
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import IN, OUT
+from sparclur_pyomo.methods.options import Options
+from sparclur_pyomo.presolve import node_bounds
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.screening import reduced_costs
+from sparclur_pyomo.presolve.search import Subproblem
 
 HARD = {
     "tall": plain_case(1, n=48, p=16, q=6, gamma=5.0),
@@ -29,22 +38,22 @@ def each_kernel_on_its_own_shape(monkeypatch):
 
 @pytest.fixture
 def threads(monkeypatch):
-    """Use both lanes from the start, in short rounds. Returns the threads that have done work."""
-    monkeypatch.setattr(lanes, "_SOLO", 0)
-    monkeypatch.setattr(lanes, "_ROUND", 10_000)
-    work, busy = lanes.Lane.work, set()
+    """Use both workers from the start, in short rounds. Returns the threads that have done work."""
+    monkeypatch.setattr(tree, "_LONG_WORK", 0)
+    monkeypatch.setattr(tree, "_ROUND_WORK", 10_000)
+    work, busy = worker.Worker.work, set()
 
     def watched(*arguments):
         if spent := work(*arguments):
             busy.add(threading.current_thread() is threading.main_thread())
         return spent
 
-    monkeypatch.setattr(lanes.Lane, "work", watched)
+    monkeypatch.setattr(worker.Worker, "work", watched)
     return busy
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_two_lanes_agree_with_enumeration(shape, threads, unaided):
+def test_two_workers_agree_with_enumeration(shape, threads, unaided):
     for seed, flaw in enumerate(FLAWS):
         case = random_case(seed, p=14, q=4, shape=shape, flaw=flaw)
         case.check_optimal(sp.solve(case.problem(), method="bnb"))
@@ -53,7 +62,7 @@ def test_two_lanes_agree_with_enumeration(shape, threads, unaided):
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_ties_fall_the_same_way_whichever_lane_runs_first(name, threads, unaided, monkeypatch):
+def test_ties_fall_the_same_way_whichever_worker_runs_first(name, threads, unaided, monkeypatch):
     case = HARD[name].but(X=HARD[name].X[:, np.arange(12) // 2])
 
     def course():
@@ -61,7 +70,7 @@ def test_ties_fall_the_same_way_whichever_lane_runs_first(name, threads, unaided
         case.check_ranking(results, 3)
         return [(result.support, result.objective, result.bound, result.nodes) for result in results]
 
-    class Eager(lanes.ThreadPoolExecutor):
+    class Eager(branch_and_bound.ThreadPoolExecutor):
         def submit(self, *arguments):
             future = super().submit(*arguments)
             future.result()
@@ -70,12 +79,12 @@ def test_ties_fall_the_same_way_whichever_lane_runs_first(name, threads, unaided
     first = course()
     assert len(threads) == 2 and first[0][1] == pytest.approx(first[2][1], rel=1e-9)
     assert course() == first
-    monkeypatch.setattr(lanes, "ThreadPoolExecutor", Eager)
+    monkeypatch.setattr(branch_and_bound, "ThreadPoolExecutor", Eager)
     assert course() == first
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_every_round_of_two_lanes_has_a_valid_bound(name, threads, unaided, monkeypatch):
+def test_every_round_of_two_workers_has_a_valid_bound(name, threads, unaided, monkeypatch):
     monkeypatch.setattr("sparclur_pyomo.methods.run._REPORT_SECONDS", 0.0)
     case = HARD[name]
     result = sp.solve(case.problem(), method="bnb")
@@ -85,7 +94,7 @@ def test_every_round_of_two_lanes_has_a_valid_bound(name, threads, unaided, monk
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_a_time_limit_in_the_middle_of_two_lanes(name, threads, unaided, monkeypatch):
+def test_a_time_limit_in_the_middle_of_two_workers(name, threads, unaided, monkeypatch):
     case, stopped_inside = HARD[name], 0
     case.check_optimal(sp.solve(case.problem(), method="bnb"))
     for readings in (8, 12, 20, 30, 45, 70, 100, 150):
@@ -98,15 +107,15 @@ def test_a_time_limit_in_the_middle_of_two_lanes(name, threads, unaided, monkeyp
 
 @pytest.mark.parametrize("name", HARD)
 def test_with_no_room_for_waiting_nodes_the_search_goes_depth_first(name, threads, unaided, monkeypatch):
-    monkeypatch.setattr(lanes, "_WAITING_BYTES", 0)
-    deal, waiting = lanes.Tree._deal, []
-    monkeypatch.setattr(lanes.Tree, "_deal", lambda tree: waiting.append(len(tree._waiting)) or deal(tree))
+    monkeypatch.setattr(tree, "_HEAP_BYTES", 0)
+    distribute, waiting = tree.Tree._distribute, []
+    monkeypatch.setattr(tree.Tree, "_distribute", lambda t: waiting.append(len(t._heap)) or distribute(t))
     HARD[name].check_optimal(sp.solve(HARD[name].problem(), method="bnb"))
     assert max(waiting) <= 4 < len(waiting)
 
 
 def test_restarts_between_the_stages_of_a_search_lose_nothing(threads, monkeypatch):
-    monkeypatch.setattr(branch_and_bound, "_FIRST_TRY_COLUMNS", 0)
+    monkeypatch.setattr(branch_and_bound, "_TRIAL_COLUMNS", 0)
     monkeypatch.setattr(branch_and_bound, "_FIRST_RESTART", 200_000)
     for case in HARD.values():
         case.check_optimal(sp.solve(case.problem(), method="bnb"))
@@ -137,9 +146,7 @@ def test_the_tree_that_needs_no_kernel(flaw, unaided, monkeypatch):
 
 @pytest.fixture
 def verdicts(monkeypatch):
-    """Look ahead from the first branching, once compiled. Returns whether each look closed its node."""
-    for case in HARD.values():
-        sp.solve(case.problem(), method="bnb")
+    """Look ahead from the first branching. Returns whether each look closed its node."""
     monkeypatch.setattr(lazy, "_LONG_SEARCH", 1)
     # Otherwise the smallest subtrees are closed before the look-ahead sees them.
     monkeypatch.setattr("sparclur_pyomo.oracle.gram.GramOracle.completions", lambda *_, **__: None)
@@ -162,3 +169,76 @@ def test_the_lazy_trees_look_ahead_agrees_with_enumeration(constrained, work, un
         else:
             case.check_ranking(sp.best_supports(problem, 3, method="lazy", master=master), 3, where=allows)
     assert set(verdicts) == {False, True}
+
+
+def solve_one_node(case, cutoff=np.inf):
+    """Run a kernel on a node with one feature in and one out. Returns the worker, the oracle and the node."""
+    features, node = np.arange(case.size), Node.root(case.size, (0,), (1,), case.q, case.mu)
+    sub = Subproblem(features, case.problem().oracle.restrict(features), node)
+    one = worker.Worker(engines.choose_engine(sub, np.inf, with_diagonal=False), Options(logic_rules=False))
+    one.queue = [worker.OpenNode(0.0, 0, worker.pack(node.ones, node.free))]
+    one.work(cutoff, 1)
+    assert one.stack.top[0] == 1
+    return one, sub.oracle, node
+
+
+@pytest.mark.parametrize("q", [2, 3])
+def test_the_tall_kernel_and_numpy_agree_on_the_best_completion(q):
+    one, oracle, node = solve_one_node(HARD["tall"].but(q=q))
+    completions = oracle.completions(node.ones, node.free, pairs=q == 3)
+    assert one.stack.bounds[1] == pytest.approx(completions.with_two.min(), rel=1e-8)
+
+
+@pytest.mark.parametrize("mu", [0.0, 0.5])
+def test_the_tall_kernel_and_numpy_agree_on_the_bound_from_drop_costs(mu):
+    one, oracle, node = solve_one_node(HARD["tall"].but(gamma=np.inf, mu=mu))
+    expected = node_bounds._floor_bound(oracle.floor(node.allowed), node)
+    assert one.stack.bounds[1] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["wide", "priced"])
+def test_the_wide_kernel_and_numpy_agree_on_a_cuts_bound_and_fixings(name):
+    case = HARD[name].but(gamma=0.02, mu=HARD[name].mu / 10)
+    cutoff = 1.02 * solve_one_node(case)[0].stack.bounds[:2].min()
+    one, oracle, node = solve_one_node(case, cutoff)
+    alpha, states = one.levels.residual[0], one.stack.states[:2]
+    costs = reduced_costs(Cut(oracle.y @ alpha - alpha @ alpha / 2, one.stack.delta), node)
+    assert one.stack.bounds[:2].min() == pytest.approx(costs.bound, rel=1e-9)
+    fixed = [np.flatnonzero(node.free & (states == state).all(axis=0)).tolist() for state in (IN, OUT)]
+    assert fixed == [features.tolist() for features in costs.screen(cutoff)] and any(fixed)
+
+
+def test_a_time_limit_that_is_not_reached_changes_nothing():
+    for case in HARD.values():
+        first, second = (sp.solve(case.problem(), method="bnb", time_limit=limit) for limit in (None, 20))
+        assert [entry[1:] for entry in first.history[:2]] == [entry[1:] for entry in second.history[:2]]
+        assert (first.support, first.nodes, first.bound) == (second.support, second.nodes, second.bound)
+
+
+@pytest.mark.parametrize("method", ["bnb", "lazy"])
+def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, verdicts, monkeypatch):
+    case, step = plain_case(1, n=24, p=9, q=4, gamma=5.0), worker.Worker.step
+    expected = sp.solve(case.problem(), method=method)
+    limit = 0.5 + 3 * expected.time
+    delays = [limit]
+
+    def slow_at_first(*arguments):
+        time.sleep(delays.pop() if delays else 0)
+        return step(*arguments)
+
+    monkeypatch.setattr(worker.Worker, "step", slow_at_first)
+    result = sp.solve(case.problem(), method=method, time_limit=limit)
+    assert not delays and (result.status, result.nodes) == ("optimal", expected.nodes)
+
+
+def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):
+    assert main(["compile"]) == 0
+    kernels = [engines.TallEngine.kernel, engines.WideEngine.kernel, engines.LikelihoodEngine.kernel]
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [k.__name__ for k in kernels]
+    for seed in range(24):
+        case = random_case(seed, p=8)
+        X = np.asfortranarray(case.X) if seed % 2 else case.X.copy()
+        X.flags.writeable = False
+        sp.solve(case.but(X=X).problem(), method="bnb")
+        sp.solve(sp.Problem(X[:6], np.arange(6) % 3, gamma=1, q=2, loss="multinomial"), method="bnb")
+    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]

@@ -10,6 +10,7 @@ from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT
 from pyscipopt.scip import Term, Variable
 
 from sparclur_pyomo.core.arrays import Mask
+from sparclur_pyomo.core.clock import paused_seconds
 from sparclur_pyomo.master.solvers.base import NodeAdvice
 from sparclur_pyomo.master.solvers.referee import Referee
 
@@ -115,7 +116,11 @@ class _Guide(_Handler):
             return otherwise
         self._advised = node.getNumber()
         ones, zeros = self._fixed(node)
+        paused_before = paused_seconds()
         advice = self.referee.handler.advise(ones.copy(), zeros.copy())
+        if pause := paused_seconds() - paused_before:
+            # The handler has compiled a kernel, which is outside the time limit, but SCIP's clock ran on.
+            scip.setParam("limits/time", min(scip.getParam("limits/time") + pause, 1e20))
         if advice is None:
             if node.getDepth() == 0:
                 scip.setParams(self._unadvised)

@@ -1,26 +1,23 @@
 """The built-in branch and bound. Easy problems end before it pays for a full presolve."""
 
 import itertools
-from typing import TYPE_CHECKING
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, cast
 
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import checkpoint, paused
 from sparclur_pyomo.methods.branch_and_bound.generic import generic_tree
 from sparclur_pyomo.methods.run import Run
-from sparclur_pyomo.oracle.base import Oracle
-from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
-from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.presolve import heuristics
-from sparclur_pyomo.presolve.reduction import Reduction
+from sparclur_pyomo.presolve.search import Subproblem
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.methods.branch_and_bound.lanes import Tree
+    from sparclur_pyomo.methods.branch_and_bound.tree import Tree
 
-_FIRST_TRY = 40_000_000
+_TRIAL_WORK = 40_000_000
+_TRIAL_COLUMNS = 128
+"""With a Gram matrix wider than this, the root relaxation is cheaper than a trial search."""
 _FIRST_RESTART, _MAX_RESTARTS = 400_000_000, 64
-_FIRST_TRY_COLUMNS = 128
-"""With a Gram matrix wider than this, the root relaxation is cheaper than a first try."""
-_LOADING_SECONDS, _COMPILING_SECONDS = 1.5, 30.0
 
 
 def branch_and_bound(run: Run) -> None:
@@ -28,79 +25,76 @@ def branch_and_bound(run: Run) -> None:
         run.start()
         with run.presolving() as reduction:
             reduction.begin()
-            diving = _dives(run, reduction)
+            oracle = reduction.sub.oracle
+            # In the wide kernel, a dive finds what forward selection would, and sooner.
+            wide = oracle.tree_kernel is not None and not oracle.tall and not oracle.large
+            diving = wide and run.warm_start is None and not run.search.done
             if diving:
                 heuristics.at_once(run.search, reduction.sub)
             else:
                 reduction.select(run.warm_start)
         run.report(force=True)
-        tree = None if run.over else _first_try(run, reduction)
+        tree = None
+        if oracle.tree_kernel == "gram" and oracle.tall:
+            _trial_search(run, reduction.sub)
+        else:
+            tree = _compiled_tree(run, reduction.sub, with_diagonal=False)
         if tree is not None and diving:
             tree.dive()
+            run.nodes += tree.take_node_count()
         if tree is None and not run.over:
             with run.presolving():
-                # A first try has had a good look for an incumbent, and a long search restarts by itself.
+                # Restarting the heuristics seldom improves on the incumbent of a trial search.
                 reduction.deepen(restart=not run.nodes)
-            tree = None if run.over else _plant(run, reduction, with_diagonal=True)
+            tree = _compiled_tree(run, reduction.sub, with_diagonal=True)
         if tree is None:
             generic_tree(run, reduction)
         else:
-            _grow_with_restarts(run, tree)
+            _search_with_restarts(run, tree)
     run.reduction.note_root()
     run.finish()
 
 
-def _has_kernel(oracle: Oracle) -> bool:
-    return isinstance(oracle, CapacitanceOracle) or (isinstance(oracle, SmoothOracle) and oracle.majorisable)
+def _compiled_tree(run: Run, sub: Subproblem, *, with_diagonal: bool) -> "Tree | None":
+    """None if the solve is over, or no kernel suits the problem."""
+    if run.over or sub.oracle.tree_kernel is None:
+        return None
+    with paused():  # Importing numba is part of loading a kernel, and is slow.
+        from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine
+        from sparclur_pyomo.methods.branch_and_bound.tree import Tree
+
+    engine = choose_engine(sub, run.search.incumbent, with_diagonal=with_diagonal)
+    return None if engine is None else Tree(engine, run.search, run.options)
 
 
-def _dives(run: Run, reduction: Reduction) -> bool:
-    """Whether the wide kernel is about to run. A dive in it finds what forward selection would, sooner."""
-    oracle = reduction.sub.oracle
-    wide = _has_kernel(oracle) and not oracle.tall and not oracle.large
-    needed = run.warm_start is None and not run.search.done
-    return wide and needed and run.clock.limit >= _COMPILING_SECONDS
+def _trial_search(run: Run, sub: Subproblem) -> None:
+    """Search tall data without the diagonal cut, for about as long as computing its diagonal would take."""
+    gram = cast(GramOracle, sub.oracle).gram
+    if gram.shape[1] <= _TRIAL_COLUMNS and (tree := _compiled_tree(run, sub, with_diagonal=False)):
+        _search(run, tree, _TRIAL_WORK + 3 * gram.size * gram.shape[1])
 
 
-def _first_try(run: Run, reduction: Reduction) -> "Tree | None":
-    """A tree that is worth continuing. A tall one gets as much work as finding its diagonal would take."""
-    oracle = reduction.sub.oracle
-    if not isinstance(oracle, GramOracle) or not oracle.tall:
-        return _plant(run, reduction, with_diagonal=False)
-    columns = oracle.gram.shape[1]
-    tree = _plant(run, reduction, with_diagonal=False) if columns <= _FIRST_TRY_COLUMNS else None
-    if tree is not None:
-        tree.grow(_FIRST_TRY + 3 * oracle.gram.size * columns)
-    return None
-
-
-def _grow_with_restarts(run: Run, tree: "Tree") -> None:
-    """The longer the search, the more a better incumbent is worth: heuristics get a share of the work."""
+def _search_with_restarts(run: Run, tree: "Tree") -> None:
+    """The longer the search, the more a better incumbent is worth, so heuristics get a share of the work."""
     for stage in itertools.count():
-        tree.grow(_FIRST_RESTART * 2**stage)
+        _search(run, tree, _FIRST_RESTART * 2**stage)
         if run.over:
             return
         heuristics.restart(run.search, tree.engine.sub, min(2**stage // 2 + 1, _MAX_RESTARTS), seed=stage + 1)
 
 
-def _plant(run: Run, reduction: Reduction, *, with_diagonal: bool) -> "Tree | None":
-    """A tree on a compiled kernel; None if there is no kernel for this problem, or no time to compile it."""
-    if not _has_kernel(reduction.sub.oracle):
-        return None
-    from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine  # numba is slow to import.
-    from sparclur_pyomo.methods.branch_and_bound.lanes import Tree
-
-    engine = choose_engine(reduction.sub, run.search.incumbent, with_diagonal=with_diagonal)
-    if engine is None:
-        return None
-    tree = Tree(run, engine)
-    compiler = tree.lanes[0].compile()
-    if compiler is not None:
-        hurried = run.clock.limit < _COMPILING_SECONDS
-        give_up_at = run.clock.elapsed + min(_LOADING_SECONDS, run.clock.limit / 4)
-        while compiler.is_alive():
-            if hurried and run.clock.elapsed > give_up_at:
-                return None
+def _search(run: Run, tree: "Tree", budget: float) -> None:
+    """Run rounds until the solve is over, or the tree has done this much work in all."""
+    search, sub = run.search, tree.engine.sub
+    with ThreadPoolExecutor(1) as threads:
+        while not run.over and tree.spent < budget:
             checkpoint()
-            compiler.join(0.02)
-    return tree
+            at_root, incumbent = not tree.spent, search.incumbent
+            tree.run_round(threads)
+            run.nodes += tree.take_node_count()
+            if search.incumbent < incumbent and tree.is_long and not search.done:
+                heuristics.descend(search, sub, sub.inner(search.support))
+            if at_root:
+                run.reduction.note_root()
+                run.reduction.note_fixings(*tree.root_fixings())
+            run.report()

@@ -1,8 +1,8 @@
-"""Lays a subproblem out for the kernel that suits it."""
+"""Engines: each lays a subproblem's data out for one kernel."""
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,33 +10,34 @@ from sparclur_pyomo.core.arrays import EPS, Floats
 from sparclur_pyomo.core.design import Panel
 from sparclur_pyomo.core.features import Grouping
 from sparclur_pyomo.core.rows import Rows
-from sparclur_pyomo.methods.branch_and_bound import descent, majoriser, tall, updates, wide
+from sparclur_pyomo.methods.branch_and_bound.kernels import descent, majoriser, tall, updates, wide
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
 from sparclur_pyomo.oracle.likelihood import Likelihood
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.presolve.search import Subproblem
 
-_MAX_LANE_BYTES = 1e9
+_MAX_WORKER_BYTES = 1e9
 _MAX_MARGIN = 1e-3
 """The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
 _ENUMERABLE = 1e8
+"""With fewer supports than this, the tall kernel is the faster even on wide data."""
 
 
 class Engine(ABC):
-    """A kernel, with the read-only data that all lanes share."""
+    """A kernel, with the read-only data that all workers share."""
 
     kernel: Any
     data: Any
     load_work: float
     """What it costs to start on a node from scratch, in the kernel's units of about a nanosecond."""
 
-    def __init__(self, sub: Subproblem, depth: int) -> None:
-        self.sub, self.depth = sub, depth
+    def __init__(self, sub: Subproblem) -> None:
+        self.sub, self.depth = sub, _depth(sub)
 
     @abstractmethod
     def new_levels(self) -> Any:
-        """One lane's working memory."""
+        """One worker's working memory."""
 
     @abstractmethod
     def reset(self, levels: Any) -> None:
@@ -44,48 +45,55 @@ class Engine(ABC):
 
 
 def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> Engine | None:
-    """None where no kernel applies: other losses, X too large to hold, or hopeless conditioning."""
-    oracle, node = sub.oracle, sub.node
-    depth = node.places + 2
-    if isinstance(oracle, SmoothOracle):
-        return _likelihood_engine(sub, oracle, depth, incumbent)
-    if not isinstance(oracle, CapacitanceOracle) or not isinstance(oracle.design, Panel):
-        return None
-    if isinstance(oracle, GramOracle):
-        supports = math.comb(int(np.count_nonzero(node.free)), node.places) * oracle.rows.n_clusters
-        enumerable = not node.mu and supports < _ENUMERABLE
-        if (oracle.tall or enumerable) and 16 * depth * oracle.gram.size < _MAX_LANE_BYTES:
-            engine = TallEngine(sub, oracle, depth, with_diagonal)
-            # Measured against c(∅) too, since a margin near that means that the updates can break down.
-            return engine if engine.data.margin <= _MAX_MARGIN * min(incumbent, oracle.value(())) else None
-    atoms = oracle.rows.n_clusters * oracle.design.n_columns
-    if math.isinf(oracle.gamma) or not _has_room(depth, atoms):
-        return None
-    return WideEngine(
-        sub, depth, oracle.design.matrix.T, oracle.y, oracle.rows, oracle.grouping, oracle.gamma
-    )
+    """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out."""
+    name = sub.oracle.tree_kernel
+    return None if name is None else _ENGINES[name](sub, sub.oracle, incumbent, with_diagonal)
 
 
-def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, depth: int, incumbent: float) -> Engine | None:
-    terms, held = oracle.terms, oracle.held
-    if not oracle.majorisable or not isinstance(terms, Likelihood) or held is None:
+def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_diagonal: bool) -> Engine | None:
+    node = sub.node
+    supports = math.comb(int(np.count_nonzero(node.free)), node.places) * oracle.rows.n_clusters
+    enumerable = not node.mu and supports < _ENUMERABLE
+    if not (oracle.tall or enumerable) or 16 * _depth(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
+        return _wide_engine(sub, oracle)
+    engine = TallEngine(sub, oracle, with_diagonal)
+    # The margin is compared with c(∅) too, since one near that means that the updates can break down.
+    return engine if engine.data.margin <= _MAX_MARGIN * min(incumbent, oracle.value(())) else None
+
+
+def _wide_engine(sub: Subproblem, oracle: CapacitanceOracle, *_: Any) -> Engine | None:
+    if math.isinf(oracle.gamma) or not _has_room(sub, oracle.rows.n_clusters * oracle.design.n_columns):
         return None
+    columns = cast(Panel, oracle.design).matrix.T
+    return WideEngine(sub, columns, oracle.y, oracle.rows, oracle.grouping, oracle.gamma)
+
+
+def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:
+    terms, held = cast(Likelihood, oracle.terms), cast(Floats, oracle.held)
     atoms = terms.m * oracle.rows.n_clusters * len(held)
-    if terms.m * held.nbytes > _MAX_LANE_BYTES or not _has_room(depth, atoms + terms.m * held.shape[1]):
+    if terms.m * held.nbytes > _MAX_WORKER_BYTES or not _has_room(sub, atoms + terms.m * held.shape[1]):
         return None
-    engine = LikelihoodEngine(sub, depth, held, terms, oracle.grouping, oracle.gamma)
+    engine = LikelihoodEngine(sub, held, terms, oracle.grouping, oracle.gamma)
     return engine if engine.data[0].margin <= _MAX_MARGIN * incumbent else None
 
 
-def _has_room(depth: int, atoms: int) -> bool:
-    return 17 * depth * atoms <= 8 * _MAX_LANE_BYTES
+_ENGINES: dict[str, Any] = {"gram": _gram_engine, "wide": _wide_engine, "likelihood": _likelihood_engine}
+
+
+def _depth(sub: Subproblem) -> int:
+    """The most levels that a stack needs: only an include child goes up a level."""
+    return sub.node.places + 2
+
+
+def _has_room(sub: Subproblem, atoms: int) -> bool:
+    return 17 * _depth(sub) * atoms <= 8 * _MAX_WORKER_BYTES
 
 
 class TallEngine(Engine):
     kernel = staticmethod(tall.search_tall)
 
-    def __init__(self, sub: Subproblem, oracle: GramOracle, depth: int, with_diagonal: bool) -> None:
-        super().__init__(sub, depth)
+    def __init__(self, sub: Subproblem, oracle: GramOracle, with_diagonal: bool) -> None:
+        super().__init__(sub)
         squares = oracle.ridged.diagonal(axis1=1, axis2=2)
         Q, h, totals = oracle.normalised()
         p = Q.shape[1]
@@ -110,15 +118,15 @@ class TallEngine(Engine):
     def new_levels(self) -> updates.Levels:
         shape = (self.depth, *self._root[0][0].shape)
         chosen, allowed = (
-            updates.Side(np.empty(shape), np.empty(shape[:-1]), np.empty(self.depth)) for _ in "ab"
+            updates.System(np.empty(shape), np.empty(shape[:-1]), np.empty(self.depth)) for _ in "ab"
         )
         p = shape[-1]
         columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
         return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
 
     def reset(self, levels: updates.Levels) -> None:
-        for side, root in zip((levels.chosen, levels.allowed), self._root, strict=True):
-            side.matrix[0], side.vector[0], side.value[0] = root
+        for system, root in zip((levels.chosen, levels.allowed), self._root, strict=True):
+            system.matrix[0], system.vector[0], system.value[0] = root
         levels.count[0] = levels.columns.shape[1]
         levels.columns[0] = np.arange(levels.count[0])
 
@@ -129,15 +137,13 @@ class WideEngine(Engine):
     def __init__(
         self,
         sub: Subproblem,
-        depth: int,
         columns: Floats,
         y: Floats,
         rows: Rows,
         grouping: Grouping,
         gamma: float,
     ) -> None:
-        super().__init__(sub, depth)
-        y = np.ascontiguousarray(y)
+        super().__init__(sub)
         first_column = np.concatenate([[0], np.cumsum(np.bincount(grouping.owner))])
         if not grouping.trivial:
             columns = columns[np.argsort(grouping.owner, kind="stable")]
@@ -152,11 +158,11 @@ class WideEngine(Engine):
         )
         norms = gamma * rows.squares(columns.T).T.ravel()
         # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
-        margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(depth * norms.max()))
+        margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(self.depth * norms.max()))
         first_atom = (first_column * rows.n_clusters).astype(np.int64)
-        self.data = descent.Wide(
-            np.ascontiguousarray(columns), y, first_atom, spans.reshape(-1, 3), norms, gamma, margin
-        )
+        # numba would compile the kernel again for an array that is read-only or laid out differently.
+        columns, y = np.require(columns, float, ["C", "W"]), np.require(y, float, ["C", "W"])
+        self.data = descent.Wide(columns, y, first_atom, spans.reshape(-1, 3), norms, float(gamma), margin)
         self.load_work = 10.0 * columns.size
 
     def new_levels(self) -> descent.Levels:
@@ -167,7 +173,7 @@ class WideEngine(Engine):
             residual=np.empty((depth, len(self.data.y))),
             price=np.empty(depth),
             active=np.empty((depth, size), np.uint32),
-            idle=np.zeros(size, np.uint32),
+            inactive=np.zeros(size, np.uint32),
             n_active=np.zeros(depth, np.int64),
             marks=np.zeros(size, np.bool_),
             z=np.zeros(atoms),
@@ -185,13 +191,12 @@ class LikelihoodEngine(Engine):
     def __init__(
         self,
         sub: Subproblem,
-        depth: int,
         columns: Floats,
         terms: Likelihood,
         grouping: Grouping,
         gamma: float,
     ) -> None:
-        super().__init__(sub, depth)
+        super().__init__(sub)
         rows, m = terms.rows, terms.m
         weights = np.ones(len(terms.owner)) if rows.weights is None else np.array(rows.weights)
         root = np.sqrt(terms.max_curvature * weights)
@@ -199,7 +204,7 @@ class LikelihoodEngine(Engine):
         longest = np.tile(2 * weights / root, m)
         blocks = Rows.of_sizes(np.tile(rows.sizes, m))
         scaled = (columns[:, None] * np.tile(root, (m, 1))).reshape(len(columns), -1)
-        self._wide = WideEngine(sub, depth, scaled, longest, blocks, grouping, gamma)
+        self._wide = WideEngine(sub, scaled, longest, blocks, grouping, gamma)
         self._scores = (terms.start[terms.owner].T * root).ravel()
         starts = rows.starts.astype(np.int64)
         tables = (np.ascontiguousarray(table) for table in (terms.one_hot, terms.barred, terms.contrasts))
@@ -222,7 +227,7 @@ class LikelihoodEngine(Engine):
 
 
 def _orthogonalise(block: Floats) -> None:
-    """Rotate a group's columns in one cluster, here rows, to be orthogonal. The ridge does not notice."""
+    """Rotate the rows of a block, a group's columns in one cluster, to be orthogonal. That preserves c."""
     _, values, directions = np.linalg.svd(block, full_matrices=False)
     block[:] = 0.0
     block[: len(values)] = values[:, None] * directions

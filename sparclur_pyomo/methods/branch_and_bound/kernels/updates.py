@@ -6,10 +6,11 @@ Both are symmetric, over the node's free columns, and only their lower triangles
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.methods.branch_and_bound.stack import FREE, IN, kernel
+from sparclur_pyomo.core.jit import compiled
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN
 
 
-class Side(NamedTuple):
+class System(NamedTuple):
     """One least-squares system at each level: levels × clusters × columns (× columns)."""
 
     matrix: Floats
@@ -18,9 +19,9 @@ class Side(NamedTuple):
 
 
 class Levels(NamedTuple):
-    chosen: Side
+    chosen: System
     """Given the chosen features: the Schur complement S, the correlations g, and c(chosen)."""
-    allowed: Side
+    allowed: System
     """For the fit on all allowed features: the inverse H, the coefficients w, and c(allowed)."""
     columns: Any
     count: Any
@@ -29,19 +30,19 @@ class Levels(NamedTuple):
     """Rows of scratch space, each as long as there are columns."""
 
 
-@kernel
-def _remove(side: Side, source: int, level: int, k: int, last: int, sign: float, pivot: Floats) -> None:
+@compiled
+def _remove(system: System, source: int, level: int, k: int, last: int, sign: float, pivot: Floats) -> None:
     """Write ``source`` without column k to ``level``, moving the last column into its place.
 
     A sign of zero just deletes the column. Otherwise it is eliminated, and the value moves that way.
     """
-    value = side.value[source]
-    for j in range(side.matrix.shape[1]):
+    value = system.value[source]
+    for j in range(system.matrix.shape[1]):
         old, new, old_vector, vector = (
-            side.matrix[source, j],
-            side.matrix[level, j],
-            side.vector[source, j],
-            side.vector[level, j],
+            system.matrix[source, j],
+            system.matrix[level, j],
+            system.vector[source, j],
+            system.vector[level, j],
         )
         scale, entry = (1 / old[k, k] if sign else 0.0), old_vector[k]
         value += 0.5 * sign * entry * entry * scale
@@ -70,10 +71,10 @@ def _remove(side: Side, source: int, level: int, k: int, last: int, sign: float,
             for i in range(k + 1, last):
                 new[i, k] = old[last, i] - factor * pivot[i]
             new[k, k] = old[last, last] - factor * pivot[k]
-    side.value[level] = value
+    system.value[level] = value
 
 
-@kernel
+@compiled
 def synchronise(levels: Levels, owner: Any, state: Any, source: int, level: int, with_inverse: bool) -> int:
     """Bring a level in line with its features' states, starting from ``source``. Returns the work done."""
     columns, count, work = levels.columns[level], levels.count[source], 0

@@ -4,20 +4,19 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.methods.branch_and_bound.stack import (
+from sparclur_pyomo.core.jit import compiled, entry
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
     FREE,
-    Rules,
+    Settings,
     Stack,
     best_gain,
     branch,
-    entry,
-    kernel,
+    list_free,
     propose,
     rank,
     screen,
-    survey,
 )
-from sparclur_pyomo.methods.branch_and_bound.updates import Levels, synchronise
+from sparclur_pyomo.methods.branch_and_bound.kernels.updates import Levels, synchronise
 
 _DROP_COST, _AT_ZERO, _CROSS, _AT_ONE, _PAIRS = 0, 1, 2, 3, 4
 """Rows of the scratch space. The last of them starts a square."""
@@ -33,14 +32,14 @@ class Tall(NamedTuple):
     """More than rounding can add to any bound."""
 
 
-@kernel
-def _best_completion(levels: Levels, level: int, places: int, mu: float) -> tuple[float, int, int]:
-    """The best one or two further columns, by trying them all. Returns the objective's change, and them."""
+@compiled
+def _best_completion(levels: Levels, level: int, slots: int, mu: float) -> tuple[float, int, int]:
+    """The best one or two further columns, by trying them all. Returns the objective's change, and both."""
     count, single, pairs = levels.count[level], levels.scratch[_AT_ZERO], levels.scratch[_PAIRS:]
     diagonal = levels.pivot
     for i in range(count):
         single[i] = 0.0
-        for c in range(i if places > 1 else 0):
+        for c in range(i if slots > 1 else 0):
             pairs[i, c] = 0.0
     for j in range(levels.chosen.matrix.shape[1]):
         S, g = levels.chosen.matrix[level, j], levels.chosen.vector[level, j]
@@ -50,20 +49,20 @@ def _best_completion(levels: Levels, level: int, places: int, mu: float) -> tupl
             row, total, inverse = S[i], pairs[i], 1 / diagonal[i]
             weight = g[i] * inverse
             single[i] += weight * g[i]
-            for c in range(i if places > 1 else 0):
+            for c in range(i if slots > 1 else 0):
                 left = g[c] - row[c] * weight
                 total[c] += left * left / (diagonal[c] - row[c] * row[c] * inverse)
     best, first, second = 0.0, -1, -1
     for i in range(count):
         if mu - 0.5 * single[i] < best:
             best, first, second = mu - 0.5 * single[i], i, -1
-        for c in range(i if places > 1 else 0):
+        for c in range(i if slots > 1 else 0):
             if 2 * mu - 0.5 * (single[i] + pairs[i, c]) < best:
                 best, first, second = 2 * mu - 0.5 * (single[i] + pairs[i, c]), i, c
     return best, first, second
 
 
-@kernel
+@compiled
 def _drop_costs(data: Tall, levels: Levels, stack: Stack, level: int, n_free: int) -> None:
     """What leaving out each free feature adds to c(allowed), at least: ``Σ_j (zᵀw)² / (2 zᵀHz)``.
 
@@ -88,26 +87,26 @@ def _drop_costs(data: Tall, levels: Levels, stack: Stack, level: int, n_free: in
                     spread[feature] += 2 * z[i] * z[c] * H[i, c]
         for k in range(n_free):
             feature = stack.free[k]
-            # Where the sum has cancelled, its last digits mean nothing.
+            # Cancellation can leave zᵀHz too small. Raising it only lowers the cost, which stays valid.
             costs[feature] += (
                 0.5 * along[feature] ** 2 / (max(spread[feature], 0.01 * along[feature]) + 1e-300)
             )
             along[feature] = spread[feature] = 0.0
 
 
-@kernel
-def _floor_bound(costs: Floats, stack: Stack, n_free: int, places: int, mu: float) -> float:
-    """A support with k more features drops the others, one of them at least the (k+1)-th dearest."""
-    rank(costs, stack.free, n_free, places + 1, 0.0, stack.ranked)
+@compiled
+def _drop_bound(costs: Floats, stack: Stack, n_free: int, slots: int, mu: float) -> float:
+    """A support that takes k free features drops the rest, so it pays the (k+1)-th largest drop cost."""
+    rank(costs, stack.free, n_free, slots + 1, 0.0, stack.ranked)
     least = math.inf
-    for k in range(places + 1):
+    for k in range(slots + 1):
         least = min(least, stack.ranked[k] + mu * k)
     return least
 
 
-@kernel
+@compiled
 def _diagonal_bound(
-    data: Tall, levels: Levels, stack: Stack, level: int, n_free: int, places: int, mu: float
+    data: Tall, levels: Levels, stack: Stack, level: int, n_free: int, slots: int, mu: float
 ) -> tuple[float, float, float]:
     """The best diagonal cut at ``v = t·w``. Returns its bound less c(chosen), and the range of λ + μ.
 
@@ -131,22 +130,23 @@ def _diagonal_bound(
         for k in range(n_free):
             f = stack.free[k]
             stack.delta[f] = (1 - t) ** 2 * at_zero[f] + 2 * t * (1 - t) * cross[f] + t * t * at_one[f]
-        gain, low, high = best_gain(stack, stack.free, n_free, places, mu)
+        gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
         if step == 2:
             break
-        # The best t if the same features stay on top.
-        above, below = 0.0, curvature
+        # Move to the t that is best if the same features keep the largest δ.
+        numerator, denominator = 0.0, curvature
         for k in range(n_free):
             f = stack.free[k]
             if stack.delta[f] > low:
-                above += at_zero[f] - cross[f]
-                below += at_zero[f] - 2 * cross[f] + at_one[f]
-        t = min(max(above / below, 0.0), 1.0) if below > 0 else 1.0
+                numerator += at_zero[f] - cross[f]
+                denominator += at_zero[f] - 2 * cross[f] + at_one[f]
+        t = min(max(numerator / denominator, 0.0), 1.0) if denominator > 0 else 1.0
     return -t * t * curvature - gain, low, high
 
 
-@kernel
-def _dearest(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
+@compiled
+def _branching_feature(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
+    """The free feature with the largest drop cost, or −1 if screening has left none."""
     best = -1
     for k in range(n_free):
         feature = stack.free[k]
@@ -157,42 +157,42 @@ def _dearest(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
 
 @entry
 def search_tall(
-    data: Tall, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
+    data: Tall, levels: Levels, stack: Stack, settings: Settings, cutoff: float, budget: int
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate.
 
     A level whose column count is negative has yet to take its matrices from the level below.
     """
-    work, mu, costs, n_clusters = 0, rules.mu, levels.scratch[_DROP_COST], levels.chosen.matrix.shape[1]
+    work, mu, costs, n_clusters = 0, settings.mu, levels.scratch[_DROP_COST], levels.chosen.matrix.shape[1]
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, n_ones = survey(stack, state, rules)
-        if stack.bounds[level] >= cutoff or n_ones > rules.q:
+        n_free, n_ones = list_free(stack, state, settings)
+        if stack.bounds[level] >= cutoff or n_ones > settings.q:
             stack.top[0] -= 1
             continue
         stack.nodes[0] += 1
-        places = min(rules.q - n_ones, n_free)
-        direct = places == 0 or (places <= 2 and not data.grouped)
+        slots = min(settings.q - n_ones, n_free)
+        direct = slots == 0 or (slots <= 2 and not data.grouped)
         fresh = levels.count[level] < 0
         work += synchronise(levels, data.owner, state, level - fresh, level, not direct) + 300
-        count, paid = levels.count[level], mu * n_ones - data.margin
-        chosen = levels.chosen.value[level] + paid
-        floor = levels.allowed.value[level] + paid
-        if not direct and cutoff - floor < mu * places:
-            # Even at the floor, only so many more features could be paid for.
-            places = max(int((cutoff - floor) / mu), 1) if floor < cutoff else 1
-            direct = places <= 2 and not data.grouped
-        by_cut, low, high, wanted = -math.inf, mu, mu, fresh and mu > 0 and chosen < cutoff
+        count, constant = levels.count[level], mu * n_ones - data.margin
+        chosen = levels.chosen.value[level] + constant
+        allowed = levels.allowed.value[level] + constant
+        if not direct and cutoff - allowed < mu * slots:
+            # No support's loss is below c(allowed), so the cutoff limits how many more can each cost μ.
+            slots = max(int((cutoff - allowed) / mu), 1) if allowed < cutoff else 1
+            direct = slots <= 2 and not data.grouped
+        by_cut, low, high, proposed = -math.inf, mu, mu, fresh and mu > 0 and chosen < cutoff
         if direct:
-            change, first, second = _best_completion(levels, level, places, mu)
-            work += n_clusters * count * (count * (places > 1) // 2 + 10)
-            bound, wanted = chosen + change, True
+            change, first, second = _best_completion(levels, level, slots, mu)
+            work += n_clusters * count * (count * (slots > 1) // 2 + 10)
+            bound, proposed = chosen + change, True
         else:
             _drop_costs(data, levels, stack, level, n_free)
-            bound = floor + _floor_bound(costs, stack, n_free, places, mu)
+            bound = allowed + _drop_bound(costs, stack, n_free, slots, mu)
             if bound < cutoff and len(data.diagonal):
-                by_cut, low, high = _diagonal_bound(data, levels, stack, level, n_free, places, mu)
+                by_cut, low, high = _diagonal_bound(data, levels, stack, level, n_free, slots, mu)
                 by_cut += chosen
                 bound = max(bound, by_cut)
             work += (6 * n_clusters + 20) * count
@@ -200,26 +200,26 @@ def search_tall(
             stack.top[0] -= 1
             continue
         stack.bounds[level] = max(stack.bounds[level], bound)
-        if wanted:
+        if proposed:
             propose(stack, state)
         if n_free == 0:
             stack.top[0] -= 1
             return work, True
         if direct:
-            # The best completion is evaluated exactly. If that lowers the cutoff, both children fall at once.
+            # The best completion is evaluated exactly. If that lowers the cutoff, both children are pruned.
             feature = levels.columns[level, max(first, 0)]
             stack.found[feature] = first >= 0
             if second >= 0:
                 stack.found[levels.columns[level, second]] = True
         else:
-            if rules.screening and by_cut > -math.inf:
+            if settings.screening and by_cut > -math.inf:
                 screen(stack, state, n_free, low, high, cutoff - by_cut)
-            feature = _dearest(costs, stack, state, n_free)
+            feature = _branching_feature(costs, stack, state, n_free)
         if feature >= 0:
-            branch(stack, feature, n_free, by_cut, low, high, cutoff, rules)
+            branch(stack, feature, n_free, by_cut, low, high, cutoff, settings)
             levels.count[level + 1] = -1
             if not direct:
-                stack.bounds[level] = max(stack.bounds[level], floor + costs[feature])
-        if wanted:
+                stack.bounds[level] = max(stack.bounds[level], allowed + costs[feature])
+        if proposed:
             return work, True
     return work, False

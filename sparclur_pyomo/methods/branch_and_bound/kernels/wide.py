@@ -5,29 +5,40 @@ nor drift in the running residual can make one wrong. ``loss`` is None for squar
 compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
 """
 
-from sparclur_pyomo.methods.branch_and_bound.descent import Levels, Wide, dot, set_weight, slopes, sweep
-from sparclur_pyomo.methods.branch_and_bound.majoriser import Labels, Loss, Model, dual_point, renew
-from sparclur_pyomo.methods.branch_and_bound.stack import (
+from sparclur_pyomo.core.jit import compiled, entry, inlined
+from sparclur_pyomo.methods.branch_and_bound.kernels.descent import (
+    Levels,
+    Wide,
+    dot,
+    set_weight,
+    slopes,
+    sweep,
+)
+from sparclur_pyomo.methods.branch_and_bound.kernels.majoriser import (
+    Labels,
+    Loss,
+    Model,
+    dual_point,
+    majorise,
+)
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
     FREE,
     IN,
     OUT,
-    Rules,
+    Settings,
     Stack,
     best_gain,
     branch,
     copy,
-    entry,
-    inlined,
-    kernel,
+    list_free,
     propose,
     rank,
     screen,
-    survey,
 )
 
 _MAX_CHECKS, _MAX_PASSES = 25, 8
-_RENEWAL = 60
-"""What renewing a majoriser costs, in visits to a feature."""
+_MAJORISE_VISITS = 60
+"""What updating the majoriser costs, in visits to a feature."""
 
 
 @inlined
@@ -39,8 +50,8 @@ def _activate(data: Wide, levels: Levels, level: int, feature: int) -> None:
         levels.w[level, atom] = 0.0
 
 
-@kernel
-def _tidy_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
+@compiled
+def _update_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
     """Bring the active list in line with the states, the chosen features first. Returns their number."""
     state, active, count, n_ones = stack.states[level], levels.active[level], 0, 0
     for k in range(levels.n_active[level]):
@@ -65,74 +76,80 @@ def _tidy_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
     return n_ones
 
 
-@kernel
-def _list_idle(levels: Levels, stack: Stack, n_free: int) -> int:
-    """Put the free features that are not active in ``levels.idle``, and count them."""
-    level, n_idle = stack.top[0], 0
+@compiled
+def _list_inactive(levels: Levels, stack: Stack, n_free: int) -> int:
+    """Put the free features that are not active in ``levels.inactive``, and count them."""
+    level, n_inactive = stack.top[0], 0
     active = levels.active[level]
     for k in range(levels.n_active[level]):
         levels.marks[active[k]] = True
     for k in range(n_free):
-        levels.idle[n_idle] = stack.free[k]
-        n_idle += not levels.marks[stack.free[k]]
+        levels.inactive[n_inactive] = stack.free[k]
+        n_inactive += not levels.marks[stack.free[k]]
     for k in range(levels.n_active[level]):
         levels.marks[active[k]] = False
-    return n_idle
+    return n_inactive
 
 
-@kernel
-def _admit(data: Wide, levels: Levels, stack: Stack, n_idle: int, threshold: float, room: int) -> None:
-    """Activate the idle features whose δ reaches a threshold; only the best ``room``, or sweeps crawl."""
-    idle, count = levels.idle, 0
-    for k in range(n_idle):
-        feature = idle[count] = idle[k]
+@compiled
+def _admit(data: Wide, levels: Levels, stack: Stack, n_inactive: int, threshold: float, room: int) -> None:
+    """Activate the features whose δ reaches a threshold: at most ``room``, to keep sweeps short."""
+    inactive, count = levels.inactive, 0
+    for k in range(n_inactive):
+        feature = inactive[count] = inactive[k]
         count += stack.delta[feature] >= threshold
     if count > room:
-        rank(stack.delta, idle, count, room, threshold, stack.ranked)
+        rank(stack.delta, inactive, count, room, threshold, stack.ranked)
         threshold = stack.ranked[room - 1]
     for k in range(count):
-        if stack.delta[idle[k]] >= threshold:
-            _activate(data, levels, stack.top[0], idle[k])
+        if stack.delta[inactive[k]] >= threshold:
+            _activate(data, levels, stack.top[0], inactive[k])
 
 
-@kernel
+@compiled
 def _relax(
-    data: Wide, levels: Levels, loss: Loss | None, stack: Stack, n_free: int, rules: Rules, cutoff: float
+    data: Wide,
+    levels: Levels,
+    loss: Loss | None,
+    stack: Stack,
+    n_free: int,
+    settings: Settings,
+    cutoff: float,
 ) -> tuple[float, float, float, int]:
     """Bound the top node. Returns ζ, the range of the best λ + μ, and how many features it visited.
 
-    It stops as soon as the node is pruned, or what descent can still gain falls short of the cutoff.
+    It stops as soon as the node is pruned, or further descent is unlikely to raise the bound to the cutoff.
     """
-    level, mu, visits = stack.top[0], rules.mu, 0
+    level, mu, visits = stack.top[0], settings.mu, 0
     state, residual, active = stack.states[level], levels.residual[level], levels.active[level]
     # Level 0 holds the weakest bounds and screens for everything below it, so it is solved more closely.
     slack = 1.0 if level else 0.1
     for _ in range(_MAX_PASSES):
-        n_ones, n_active = _tidy_active(data, levels, stack, level), levels.n_active[level]
-        places = min(rules.q - n_ones, n_free)
+        n_ones, n_active = _update_active(data, levels, stack, level), levels.n_active[level]
+        slots = min(settings.q - n_ones, n_free)
         for check in range(_MAX_CHECKS):
             for step in range(3 if check else 2):
                 if loss is not None:
-                    visits += _RENEWAL
+                    visits += _MAJORISE_VISITS
                     if step or not check:
-                        renew(loss, level, residual)
-                above = sweep(data, levels, level, state, places, mu) + mu * n_ones
+                        majorise(loss, level, residual)
+                primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
                 visits += 2 * n_active
             if loss is None:
                 a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
             else:
                 a, shortfall = dual_point(loss, level, residual)
-                a, above = a - data.margin, above + shortfall
+                a, primal = a - data.margin, primal + shortfall
             slopes(data, active, n_active, residual, stack.delta)
             for k in range(n_ones):
                 a += mu - stack.delta[active[k]]
-            # The bound, if no inactive feature turns out to matter.
-            hope = a - best_gain(stack, active[n_ones:], n_active - n_ones, places, mu)[0]
-            if hope >= cutoff or above - hope <= slack * min(cutoff - hope, 0.1 * above):
+            # The dual value over the active features is the node's bound if no other feature matters.
+            dual = a - best_gain(stack, active[n_ones:], n_active - n_ones, slots, mu)[0]
+            if dual >= cutoff or primal - dual <= slack * min(cutoff - dual, 0.1 * primal):
                 break
-        n_idle = _list_idle(levels, stack, n_free)
-        slopes(data, levels.idle, n_idle, residual, stack.delta)
-        gain, low, high = best_gain(stack, stack.free, n_free, places, mu)
+        n_inactive = _list_inactive(levels, stack, n_free)
+        slopes(data, levels.inactive, n_inactive, residual, stack.delta)
+        gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
         bound = a - gain * (1 + 1e-13)
         visits += n_free + n_active
         if bound >= cutoff:
@@ -140,17 +157,17 @@ def _relax(
         if not 0.25 * low < levels.price[level] < 4 * high:
             levels.price[level] = low
         threshold = max(min(low, levels.price[level]), 1e-300)
-        _admit(data, levels, stack, n_idle, threshold, n_active - n_ones + 10)
-        if hope < cutoff and hope - bound <= 0.7 * slack * min(cutoff - bound, 0.1 * hope):
+        _admit(data, levels, stack, n_inactive, threshold, n_active - n_ones + 10)
+        if dual < cutoff and dual - bound <= 0.7 * slack * min(cutoff - bound, 0.1 * dual):
             break
     return bound, low, high, visits
 
 
-@kernel
-def _heaviest(data: Wide, levels: Levels, stack: Stack, n_free: int) -> tuple[int, float, float]:
+@compiled
+def _branching_feature(data: Wide, levels: Levels, stack: Stack, n_free: int) -> tuple[int, float, float]:
     """The free feature with the largest weight, else any.
 
-    Also the free features' Σ s, and a low guess at what rounding them all to zero would cost.
+    Also returns the free features' Σ s, and a low estimate of what rounding them all to zero would cost.
     """
     level = stack.top[0]
     state, best, best_score, used, rounding = stack.states[level], -1, -1.0, 0.0, 0.0
@@ -168,8 +185,9 @@ def _heaviest(data: Wide, levels: Levels, stack: Stack, n_free: int) -> tuple[in
     return best, used, rounding
 
 
-@kernel
-def _hand_down(data: Wide, levels: Levels, level: int) -> None:
+@compiled
+def _copy_to_child(data: Wide, levels: Levels, level: int) -> None:
+    """Start the include child's descent from its parent's solution."""
     for k in range(levels.n_active[level]):
         feature = levels.active[level + 1, k] = levels.active[level, k]
         levels.s[level + 1, feature] = levels.s[level, feature]
@@ -181,19 +199,25 @@ def _hand_down(data: Wide, levels: Levels, level: int) -> None:
 
 @inlined
 def _search(
-    data: Wide, levels: Levels, loss: Loss | None, stack: Stack, rules: Rules, cutoff: float, budget: int
+    data: Wide,
+    levels: Levels,
+    loss: Loss | None,
+    stack: Stack,
+    settings: Settings,
+    cutoff: float,
+    budget: int,
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
     work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, n_ones = survey(stack, state, rules)
-        if stack.bounds[level] >= cutoff or n_ones > rules.q:
+        n_free, n_ones = list_free(stack, state, settings)
+        if stack.bounds[level] >= cutoff or n_ones > settings.q:
             stack.top[0] -= 1
             continue
         stack.nodes[0] += 1
-        bound, low, high, visits = _relax(data, levels, loss, stack, n_free, rules, cutoff)
+        bound, low, high, visits = _relax(data, levels, loss, stack, n_free, settings, cutoff)
         work += cost * visits + 500
         if bound >= cutoff or n_free == 0:
             stack.top[0] -= 1
@@ -202,27 +226,27 @@ def _search(
                 return work, True
             continue
         stack.bounds[level] = max(stack.bounds[level], bound)
-        if rules.screening:
+        if settings.screening:
             screen(stack, state, n_free, low, high, cutoff - bound)
-        feature, used, rounding = _heaviest(data, levels, stack, n_free)
+        feature, used, rounding = _branching_feature(data, levels, stack, n_free)
         if feature < 0:
             continue
-        nearly_integral = rules.mu > 0 and used < 0.5 and bound + rounding < cutoff
-        wanted = nearly_integral and propose(stack, state)
-        _hand_down(data, levels, level)
+        nearly_integral = settings.mu > 0 and used < 0.5 and bound + rounding < cutoff
+        proposed = nearly_integral and propose(stack, state)
+        _copy_to_child(data, levels, level)
         if loss is not None:
             copy(loss[1].response[level], loss[1].response[level + 1])
-        branch(stack, feature, n_free, bound, low, high, cutoff, rules)
-        if wanted:
+        branch(stack, feature, n_free, bound, low, high, cutoff, settings)
+        if proposed:
             return work, True
     return work, False
 
 
 @entry
 def search_wide(
-    data: Wide, levels: Levels, stack: Stack, rules: Rules, cutoff: float, budget: int
+    data: Wide, levels: Levels, stack: Stack, settings: Settings, cutoff: float, budget: int
 ) -> tuple[int, bool]:
-    return _search(data, levels, None, stack, rules, cutoff, budget)
+    return _search(data, levels, None, stack, settings, cutoff, budget)
 
 
 @entry
@@ -230,8 +254,8 @@ def search_likelihood(
     data: tuple[Wide, Labels],
     levels: tuple[Levels, Model],
     stack: Stack,
-    rules: Rules,
+    settings: Settings,
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
-    return _search(data[0], levels[0], (data[1], levels[1]), stack, rules, cutoff, budget)
+    return _search(data[0], levels[0], (data[1], levels[1]), stack, settings, cutoff, budget)

@@ -3,28 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.jit import compiled, inlined
 
 OUT, IN, FREE = 0, 1, 2
 
-# The kernels allocate nothing, so they can do without reference counts, which threads would fight over.
-_OPTIONS: Any = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-}
-entry = njit(cache=True, **_OPTIONS)
-# Python never calls the others, and their wrappers would take longer to compile than they do.
-kernel = njit(no_cpython_wrapper=True, **_OPTIONS)
-inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
-
-class Rules(NamedTuple):
-    """What is being searched for."""
+class Settings(NamedTuple):
+    """What stays the same throughout a search."""
 
     q: int
     mu: float
@@ -33,18 +20,18 @@ class Rules(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """Level d holds an open node. Branching turns it into its exclude child, under its include child."""
+    """Each level holds an open node. Branching puts its exclude child there, and its include child above."""
 
     states: Any
     """Levels × features, each OUT, IN or FREE."""
     bounds: Floats
     live: Any
-    """For each level, a list with all its features that are not OUT, so that a node costs only those."""
+    """For each level, a list that holds every feature that is not OUT, so that loops can skip the rest."""
     n_live: Any
     top: Any
     """One integer: the highest open level, or −1."""
     nodes: Any
-    """One integer."""
+    """One integer: the count of nodes solved."""
     found: Any
     """A mask of the support that a kernel wants evaluated."""
     free: Any
@@ -77,9 +64,9 @@ def copy(source: Any, target: Any) -> None:
         target[k] = source[k]
 
 
-@kernel
-def survey(stack: Stack, state: Any, rules: Rules) -> tuple[int, int]:
-    """List the free features, and count them and the chosen ones. Decides where no choice is left."""
+@compiled
+def list_free(stack: Stack, state: Any, settings: Settings) -> tuple[int, int]:
+    """List the free features, and count them and the chosen ones. If q leaves no choice, fix them all."""
     live, n_free, n_live = stack.live[stack.top[0]], 0, 0
     for k in range(stack.n_live[stack.top[0]]):
         feature = live[k]
@@ -87,15 +74,15 @@ def survey(stack: Stack, state: Any, rules: Rules) -> tuple[int, int]:
         n_live += state[feature] != OUT
         n_free += state[feature] == FREE
     stack.n_live[stack.top[0]], n_ones = n_live, n_live - n_free
-    take_all = rules.mu == 0 and n_ones + n_free <= rules.q
-    if take_all or n_ones >= rules.q:
+    take_all = settings.mu == 0 and n_ones + n_free <= settings.q
+    if take_all or n_ones >= settings.q:
         for k in range(n_free):
             state[stack.free[k]] = IN if take_all else OUT
         return 0, n_ones + n_free * take_all
     return n_free, n_ones
 
 
-@kernel
+@compiled
 def propose(stack: Stack, state: Any) -> bool:
     """Put the chosen features in ``stack.found``. Returns whether they differ from the last proposal."""
     new = False
@@ -105,7 +92,7 @@ def propose(stack: Stack, state: Any) -> bool:
     return new
 
 
-@kernel
+@compiled
 def rank(values: Floats, features: Any, n: int, count: int, least: float, ranked: Floats) -> None:
     """Put the ``count`` largest of ``values[features[:n]]`` in ``ranked``, falling, padded with ``least``."""
     for k in range(count):
@@ -113,30 +100,30 @@ def rank(values: Floats, features: Any, n: int, count: int, least: float, ranked
     for k in range(n):
         value = values[features[k]]
         if value > ranked[count - 1]:
-            place = count - 1
-            while place > 0 and ranked[place - 1] < value:
-                ranked[place] = ranked[place - 1]
-                place -= 1
-            ranked[place] = value
+            position = count - 1
+            while position > 0 and ranked[position - 1] < value:
+                ranked[position] = ranked[position - 1]
+                position -= 1
+            ranked[position] = value
 
 
-@kernel
-def best_gain(stack: Stack, features: Any, n: int, places: int, mu: float) -> tuple[float, float, float]:
+@compiled
+def best_gain(stack: Stack, features: Any, n: int, slots: int, mu: float) -> tuple[float, float, float]:
     """The most that ``Σ (δ_i − μ) s_i`` can be, and the two ends of the range of the best ``λ + μ``."""
-    gain, paying = 0.0, 0
+    gain, profitable = 0.0, 0
     for k in range(n):
         gain += max(stack.delta[features[k]] - mu, 0.0)
-        paying += stack.delta[features[k]] > mu
-    if paying <= places:
+        profitable += stack.delta[features[k]] > mu
+    if profitable <= slots:
         return gain, mu, mu
-    rank(stack.delta, features, n, places + 1, mu, stack.ranked)
+    rank(stack.delta, features, n, slots + 1, mu, stack.ranked)
     gain = 0.0
-    for k in range(places):
+    for k in range(slots):
         gain += stack.ranked[k] - mu
-    return gain, stack.ranked[places], stack.ranked[max(places - 1, 0)]
+    return gain, stack.ranked[slots], stack.ranked[max(slots - 1, 0)]
 
 
-@kernel
+@compiled
 def screen(stack: Stack, state: Any, n_free: int, low: float, high: float, gap: float) -> int:
     """Fix the features whose reduced cost reaches the gap. Returns how many."""
     fixed = 0
@@ -148,7 +135,7 @@ def screen(stack: Stack, state: Any, n_free: int, low: float, high: float, gap: 
     return fixed
 
 
-@kernel
+@compiled
 def branch(
     stack: Stack,
     feature: int,
@@ -157,11 +144,12 @@ def branch(
     low: float,
     high: float,
     cutoff: float,
-    rules: Rules,
+    settings: Settings,
 ) -> None:
     """Split the top node. ``bound``, ``low`` and ``high`` are those of the cut in ``stack.delta``.
 
-    In a child where the feature departs from the cut's choice, the features that conflict with it may not.
+    A child that goes against the cut's choice pays the feature's reduced cost. Its gap is then smaller, so
+    screening can fix more features in it.
     """
     level = stack.top[0]
     copy(stack.states[level], stack.states[level + 1])
@@ -174,6 +162,6 @@ def branch(
         price = high if included else low
         cost = max(price - stack.delta[feature] if included else stack.delta[feature] - price, 0.0)
         stack.bounds[child] = max(inherited, bound + cost)
-        if rules.pair_rules and cost > 0 and bound + cost < cutoff:
+        if settings.pair_rules and cost > 0 and bound + cost < cutoff:
             screen(stack, state, n_free, price, price, cutoff - bound - cost)
     stack.top[0] = level + 1

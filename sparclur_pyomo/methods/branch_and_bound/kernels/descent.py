@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.methods.branch_and_bound.stack import FREE, inlined, kernel
+from sparclur_pyomo.core.jit import compiled, inlined
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE
 
 
 class Wide(NamedTuple):
@@ -35,7 +36,7 @@ class Levels(NamedTuple):
     active: Any
     """Levels × features: the chosen features, and then the free ones with weight."""
     n_active: Any
-    idle: Any
+    inactive: Any
     """Scratch: free features that are not active."""
     marks: Any
     z: Floats
@@ -66,7 +67,7 @@ def set_weight(data: Wide, atom: int, value: float, w: Floats, residual: Floats)
         w[atom] = value
 
 
-@kernel
+@compiled
 def slopes(data: Wide, features: Any, n: int, residual: Floats, delta: Floats) -> None:
     """The tangent cut's δ for some features."""
     X, done = data.columns, 0
@@ -93,7 +94,7 @@ def slopes(data: Wide, features: Any, n: int, residual: Floats, delta: Floats) -
 
 
 @inlined
-def _level_for(data: Wide, z: Floats, first: int, stop: int, target: float) -> tuple[float, float]:
+def _best_s(data: Wide, z: Floats, first: int, stop: int, target: float) -> tuple[float, float]:
     """The s in [0, 1] at which ``‖z / (1 + s·γ‖x‖²)‖`` equals the target, and ``−ds / d log target``."""
     s = 0.0
     for _ in range(4):
@@ -123,7 +124,7 @@ def _shift_and_correlate(change: float, previous: Floats, x: Floats, residual: F
     return total
 
 
-@kernel
+@compiled
 def _sweep_columns(data: Wide, levels: Levels, level: int, state: Any) -> tuple[float, float, float]:
     """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1."""
     w, s, residual, price = levels.w[level], levels.s[level], levels.residual[level], levels.price[level]
@@ -153,7 +154,7 @@ def _sweep_columns(data: Wide, levels: Levels, level: int, state: Any) -> tuple[
     return used, response, penalty
 
 
-@kernel
+@compiled
 def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[float, float, float]:
     """Minimise over each active feature in turn.
 
@@ -169,7 +170,7 @@ def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[fl
             levels.z[atom] = _correlation(data, atom, residual) + data.norms[atom] / data.gamma * w[atom]
         s[feature] = 1.0
         if state[feature] == FREE:
-            s[feature], rate = _level_for(data, levels.z, first, stop, target)
+            s[feature], rate = _best_s(data, levels.z, first, stop, target)
             used, response = used + s[feature], response + rate
         for atom in range(first, stop):
             shrunk = levels.z[atom] / (1 + s[feature] * data.norms[atom])
@@ -179,8 +180,8 @@ def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[fl
 
 
 @inlined
-def sweep(data: Wide, levels: Levels, level: int, state: Any, places: int, mu: float) -> float:
-    """One pass of coordinate descent, which also moves λ toward ``Σ s = places``.
+def sweep(data: Wide, levels: Levels, level: int, state: Any, slots: int, mu: float) -> float:
+    """One pass of coordinate descent, which also moves λ toward ``Σ s = slots``.
 
     Returns the Lagrangian's value, which estimates the relaxation's optimum from above.
     """
@@ -189,6 +190,6 @@ def sweep(data: Wide, levels: Levels, level: int, state: Any, places: int, mu: f
     else:
         used, response, penalty = _sweep_atoms(data, levels, level, state)
     residual, price = levels.residual[level], levels.price[level]
-    factor = min(max(1 + (used - places) / max(response, 1.0), 0.7), 1.4)
+    factor = min(max(1 + (used - slots) / max(response, 1.0), 0.7), 1.4)
     levels.price[level] = max(price * factor * factor, mu, data.margin)
-    return 0.5 * dot(residual, residual) + penalty + price * (used - places) + mu * places
+    return 0.5 * dot(residual, residual) + penalty + price * (used - slots) + mu * slots

@@ -9,8 +9,9 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.methods.branch_and_bound.descent import dot
-from sparclur_pyomo.methods.branch_and_bound.stack import copy, inlined, kernel
+from sparclur_pyomo.core.jit import compiled, inlined
+from sparclur_pyomo.methods.branch_and_bound.kernels.descent import dot
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import copy
 
 _TINY = 1e-300
 
@@ -46,7 +47,7 @@ class Model(NamedTuple):
 Loss = tuple[Labels, Model]
 
 
-@kernel
+@compiled
 def _predict(labels: Labels, model: Model, response: Floats, residual: Floats) -> None:
     """Set P from the scores."""
     P, total, n = model.P, model.by_row, len(labels.root)
@@ -68,7 +69,7 @@ def _predict(labels: Labels, model: Model, response: Floats, residual: Floats) -
             P[k, i] /= total[i]
 
 
-@kernel
+@compiled
 def _linearise(labels: Labels, model: Model, response: Floats, residual: Floats) -> None:
     """Make the residual that of P, and leave the scores where they are."""
     n = len(labels.root)
@@ -85,9 +86,9 @@ def _linearise(labels: Labels, model: Model, response: Floats, residual: Floats)
             ahead[i] += behind[i]
 
 
-@kernel
+@compiled
 def _fit_intercepts(labels: Labels, residual: Floats) -> None:
-    """Minimise the model over the intercepts. The columns are centred, so they do not notice."""
+    """Minimise the model over the intercepts. The columns are centred, so no weight need change."""
     for j in range(len(labels.counts) if labels.has_intercept else 0):
         root = labels.root[labels.starts[j] : labels.starts[j + 1]]
         for a in range(len(labels.contrasts)):
@@ -97,7 +98,7 @@ def _fit_intercepts(labels: Labels, residual: Floats) -> None:
                 part[i] -= step * root[i]
 
 
-@kernel
+@compiled
 def _balance(labels: Labels, model: Model) -> None:
     """Make P dual feasible: scale over-predicted classes down, and share out what each row loses."""
     excess = model.by_class
@@ -134,8 +135,8 @@ def _cross_entropy(labels: Labels, truth: Floats, P: Floats) -> float:
     return total
 
 
-@kernel
-def renew(loss: Loss, level: int, residual: Floats) -> None:
+@compiled
+def majorise(loss: Loss, level: int, residual: Floats) -> None:
     """Make the model touch the losses at the current scores, and refit its intercepts."""
     labels, model = loss
     _predict(labels, model, model.response[level], residual)
@@ -143,7 +144,7 @@ def renew(loss: Loss, level: int, residual: Floats) -> None:
     _fit_intercepts(labels, residual)
 
 
-@kernel
+@compiled
 def dual_point(loss: Loss, level: int, residual: Floats) -> tuple[float, float]:
     """Make the residual dual feasible. Returns its cut's a, and by how much the losses exceeded the model."""
     labels, model = loss

@@ -1,0 +1,79 @@
+"""One depth-first search of a compiled kernel, over the open nodes that it is given."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Mask, Support, support_of
+from sparclur_pyomo.core.clock import paused
+from sparclur_pyomo.methods.branch_and_bound.engines import Engine
+from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, Settings, new_stack
+from sparclur_pyomo.methods.options import Options
+
+_LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
+
+
+class OpenNode(NamedTuple):
+    bound: float
+    serial: int
+    """Breaks ties between equal bounds."""
+    states: bytes
+    """The node's chosen and free features, from `pack`."""
+
+
+def pack(ones: Mask, free: Mask) -> bytes:
+    return np.packbits(np.concatenate([ones, free])).tobytes()
+
+
+class Worker:
+    """A kernel's stack and working memory. It shares nothing writable, so it can have a thread to itself."""
+
+    def __init__(self, engine: Engine, options: Options) -> None:
+        node = engine.sub.node
+        self.engine = engine
+        self.settings = Settings(
+            int(node.q), float(node.mu), bool(options.screening), bool(options.logic_rules)
+        )
+        self.levels, self.stack = engine.new_levels(), new_stack(engine.depth, len(engine.sub.features))
+        self.queue: list[OpenNode] = []
+        self.found: list[tuple[Support, float]] = []
+        with paused():  # The first call of a kernel loads or compiles it.
+            self.step(0.0, 0)
+
+    def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
+        engine = self.engine
+        work, found = engine.kernel(engine.data, self.levels, self.stack, self.settings, cutoff, int(budget))
+        return work, found
+
+    def work(self, cutoff: float, budget: float) -> float:
+        """Search until the budget is spent or a support beats the cutoff. Returns the work done."""
+        spent, stack = 0.0, self.stack
+        while spent < budget and (stack.top[0] >= 0 or self.queue):
+            if stack.top[0] < 0:
+                self._load(self.queue.pop(0))
+                spent += _LOAD_WORK
+            work, found = self.step(cutoff, max(budget - spent, 1))
+            spent += work
+            if found:
+                support = support_of(stack.found)
+                self.found.append((support, self.engine.sub.objective(support)))
+                spent += _EVALUATION_WORK
+                if self.found[-1][1] < cutoff:
+                    break
+        return spent
+
+    def open_levels(self, cutoff: float) -> list[int]:
+        return np.flatnonzero(self.stack.bounds[: self.stack.top[0] + 1] < cutoff).tolist()
+
+    def release(self, level: int) -> tuple[float, Any]:
+        """Take a node off the stack, and return its bound and its features' states."""
+        bound, self.stack.bounds[level] = float(self.stack.bounds[level]), math.inf
+        return bound, self.stack.states[level]
+
+    def _load(self, node: OpenNode) -> None:
+        stack, size = self.stack, len(self.stack.found)
+        ones, free = np.unpackbits(np.frombuffer(node.states, np.uint8), count=2 * size).reshape(2, -1)
+        stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, node.bound, 0
+        stack.live[0], stack.n_live[0] = np.arange(size), size
+        self.engine.reset(self.levels)
