@@ -10,13 +10,13 @@ import hashlib
 import inspect
 import pickle
 import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 import numba
@@ -72,8 +72,8 @@ class _Cache(NullCache):
                 result = _unpack(path.read_bytes(), target_context)
                 self._folder = path.parent
                 return result
-        print(f"Compiling the kernel {self._name}; the time limit waits for it.", file=sys.stderr, flush=True)
-        with suppress(OSError, EOFError, subprocess.CalledProcessError):
+        print(f"Compiling the kernel {self._name}, outside any time limit.", file=sys.stderr, flush=True)
+        with suppress(OSError, EOFError):
             packed = _ask_child(self._module, self._name, self.digest, sig)
             self._save(paths, packed)
             return _unpack(packed, target_context)
@@ -86,7 +86,7 @@ class _Cache(NullCache):
         processor = context.codegen().magic_tuple()
         key = (self.digest, str(signature), processor, numba.__version__, sys.implementation.cache_tag)
         name = f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.nbc"
-        chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+        chosen = numba.config.CACHE_DIR
         return [folder / name for folder in ([Path(chosen)] if chosen else self._defaults)]
 
     def _save(self, paths: list[Path], packed: bytes) -> None:
@@ -109,12 +109,17 @@ def _unpack(packed: bytes, context: Any) -> Any:
 def _ask_child(*request: Any) -> bytes:
     """Wait while a child process compiles. Ctrl-C kills it at once, even inside LLVM."""
     command = [sys.executable or "", "-c", _CHILD, *map(str, sys.path)]
-    with _raising_interrupts():
-        child = subprocess.run(command, input=dumps(request), capture_output=True, check=False)
+    with _raising_interrupts(), Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
+        try:
+            packed = child.communicate(dumps(request))[0]
+        finally:
+            child.kill()
+            child.wait()
     if child.returncode == -signal.SIGINT:
         raise KeyboardInterrupt
-    child.check_returncode()
-    return child.stdout
+    if child.returncode:
+        raise ChildProcessError
+    return packed
 
 
 def _answer_parent() -> None:
