@@ -73,7 +73,7 @@ def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, 
     atoms = terms.m * oracle.rows.n_clusters * len(held)
     if terms.m * held.nbytes > _MAX_WORKER_BYTES or not _has_room(sub, atoms + terms.m * held.shape[1]):
         return None
-    engine = LikelihoodEngine(sub, held, terms, oracle.grouping, oracle.gamma)
+    engine = LikelihoodEngine(sub, oracle, held, terms)
     return engine if engine.data[0].margin <= _MAX_MARGIN * incumbent else None
 
 
@@ -100,7 +100,7 @@ class TallEngine(Engine):
         try:
             factor = np.linalg.inv(np.linalg.cholesky(Q))
         except np.linalg.LinAlgError:
-            factor = np.full_like(Q, 1e30)
+            factor = np.full_like(Q, 1e30)  # This makes the margin so large that the engine is refused.
         H, z = factor.transpose(0, 2, 1) @ factor, factor @ h[:, :, None]
         w = (factor.transpose(0, 2, 1) @ z)[:, :, 0]
         self._root = (Q, h, totals.sum() / 2), (H, w, (totals.sum() - (z * z).sum()) / 2)
@@ -116,11 +116,9 @@ class TallEngine(Engine):
         self.load_work = Q.size * p / 4
 
     def new_levels(self) -> updates.Levels:
-        shape = (self.depth, *self._root[0][0].shape)
-        chosen, allowed = (
-            updates.System(np.empty(shape), np.empty(shape[:-1]), np.empty(self.depth)) for _ in "ab"
-        )
-        p = shape[-1]
+        J, p, _ = self._root[0][0].shape
+        shapes = (self.depth, J, p, p), (self.depth, J, p), self.depth
+        chosen, allowed = (updates.System(*map(np.empty, shapes)) for _ in range(2))
         columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
         return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
 
@@ -135,13 +133,7 @@ class WideEngine(Engine):
     kernel = staticmethod(wide.search_wide)
 
     def __init__(
-        self,
-        sub: Subproblem,
-        columns: Floats,
-        y: Floats,
-        rows: Rows,
-        grouping: Grouping,
-        gamma: float,
+        self, sub: Subproblem, columns: Floats, y: Floats, rows: Rows, grouping: Grouping, gamma: float
     ) -> None:
         super().__init__(sub)
         first_column = np.concatenate([[0], np.cumsum(np.bincount(grouping.owner))])
@@ -151,11 +143,8 @@ class WideEngine(Engine):
                 for cluster in rows.slices:
                     _orthogonalise(columns[first_column[feature] : first_column[feature + 1], cluster])
         spans = np.empty((len(columns), rows.n_clusters, 3), np.int64)
-        spans[..., 0], spans[..., 1], spans[..., 2] = (
-            np.arange(len(columns))[:, None],
-            rows.starts[:-1],
-            rows.starts[1:],
-        )
+        spans[..., 0] = np.arange(len(columns))[:, None]
+        spans[..., 1], spans[..., 2] = rows.starts[:-1], rows.starts[1:]
         norms = gamma * rows.squares(columns.T).T.ravel()
         # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
         margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(self.depth * norms.max()))
@@ -188,14 +177,7 @@ class LikelihoodEngine(Engine):
 
     kernel = staticmethod(wide.search_likelihood)
 
-    def __init__(
-        self,
-        sub: Subproblem,
-        columns: Floats,
-        terms: Likelihood,
-        grouping: Grouping,
-        gamma: float,
-    ) -> None:
+    def __init__(self, sub: Subproblem, oracle: SmoothOracle, columns: Floats, terms: Likelihood) -> None:
         super().__init__(sub)
         rows, m = terms.rows, terms.m
         weights = np.ones(len(terms.owner)) if rows.weights is None else np.array(rows.weights)
@@ -204,15 +186,13 @@ class LikelihoodEngine(Engine):
         longest = np.tile(2 * weights / root, m)
         blocks = Rows.of_sizes(np.tile(rows.sizes, m))
         scaled = (columns[:, None] * np.tile(root, (m, 1))).reshape(len(columns), -1)
-        self._wide = WideEngine(sub, scaled, longest, blocks, grouping, gamma)
+        self._wide = WideEngine(sub, scaled, longest, blocks, oracle.grouping, oracle.gamma)
         self._scores = (terms.start[terms.owner].T * root).ravel()
         starts = rows.starts.astype(np.int64)
-        tables = (np.ascontiguousarray(table) for table in (terms.one_hot, terms.barred, terms.contrasts))
-        one_hot, barred, contrasts = tables
-        counts = np.ascontiguousarray(terms.counts)
-        labels = majoriser.Labels(
-            one_hot, barred, contrasts, weights, root, starts, counts, bool(terms.has_intercept)
-        )
+        tables = (terms.one_hot, terms.barred, terms.contrasts, terms.counts)
+        one_hot, barred, contrasts, counts = map(np.ascontiguousarray, tables)
+        has_intercept = bool(terms.has_intercept)
+        labels = majoriser.Labels(one_hot, barred, contrasts, weights, root, starts, counts, has_intercept)
         self.data, self.load_work = (self._wide.data, labels), self._wide.load_work
 
     def new_levels(self) -> tuple[descent.Levels, majoriser.Model]:

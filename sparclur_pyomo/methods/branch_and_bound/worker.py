@@ -30,11 +30,9 @@ class Worker:
     """A kernel's stack and working memory. It shares nothing writable, so it can have a thread to itself."""
 
     def __init__(self, engine: Engine, options: Options) -> None:
-        node = engine.sub.node
-        self.engine = engine
-        self.settings = Settings(
-            int(node.q), float(node.mu), bool(options.screening), bool(options.logic_rules)
-        )
+        self.engine, node = engine, engine.sub.node
+        screening, pair_rules = bool(options.screening), bool(options.logic_rules)
+        self.settings = Settings(int(node.q), float(node.mu), screening, pair_rules)
         self.levels, self.stack = engine.new_levels(), new_stack(engine.depth, len(engine.sub.features))
         self.queue: list[OpenNode] = []
         self.found: list[tuple[Support, float]] = []
