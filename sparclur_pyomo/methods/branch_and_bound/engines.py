@@ -117,8 +117,8 @@ class TallEngine(Engine):
 
     def new_levels(self) -> updates.Levels:
         J, p, _ = self._root[0][0].shape
-        shapes = (self.depth, J, p, p), (self.depth, J, p), self.depth
-        chosen, allowed = (updates.System(*map(np.empty, shapes)) for _ in range(2))
+        shapes = (self.depth, J, p, p), (self.depth, J, p), (self.depth,)
+        chosen, allowed = (updates.System(*(np.empty(shape) for shape in shapes)) for _ in range(2))
         columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
         return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
 
