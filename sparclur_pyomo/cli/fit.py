@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.messages import counted
+from sparclur_pyomo.cli.messages import counted, say
 from sparclur_pyomo.cli.models import check_solver, make_model
 from sparclur_pyomo.cli.training import Training, read_training
 from sparclur_pyomo.cli.writing import as_json, check_outputs
@@ -22,10 +22,13 @@ def run(args: Namespace) -> str:
     model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
     watched = sys.stderr.isatty()
     if args.cv:
-        sample = model.set_params(progress=watched)._read(data.X, data.y, None, None)
-        model._search_and_fit(sample, data.groups, data.filled_from if data.unfilled else None)
-    else:
-        model.fit(data.X, data.y)
+        model.set_params(progress=watched)
+    # scikit-learn is slow to load, and a mistake in the flags or the table need not wait for it.
+    from sparclur_pyomo.estimators.base import train
+
+    train(model, data.X, data.y, groups=data.groups, prepare=data.filled_from if data.unfilled else None)
+    if args.stability and model.certificate_.status == sp.Status.INTERRUPTED:
+        raise KeyboardInterrupt
     # Saved at once, so that nothing after it can lose the fit.
     if args.output:
         sp.save(model, args.output, metadata={"table": data.reading})
@@ -77,6 +80,9 @@ def _draw(model: Any, path: Path, target: str) -> None:
 
 
 def _facts(model: Any, data: Training) -> dict[str, Any]:
+    from sparclur_pyomo.estimators.base import model_of
+    from sparclur_pyomo.estimators.text import grid_edges, leaf_rules
+
     facts = {"features": model.selected_features_, **asdict(model.certificate_)}
     facts |= {"target": data.y.name, "rows": len(data.y), "q": model.q_, "gamma": model.gamma_}
     facts |= {
@@ -89,12 +95,12 @@ def _facts(model: Any, data: Training) -> dict[str, Any]:
     if hasattr(model, "classes_"):
         facts["classes"] = model.classes_
     if hasattr(model, "tree_"):
-        from sparclur_pyomo.estimators.text import leaf_rules
-
-        rules = leaf_rules(model)
+        rules = leaf_rules(model_of(model))
         facts["rules"] = [rules[leaf] for leaf in model.clusters_]
     if hasattr(model, "cv_results_"):
         facts["cv"] = {"held_out_loss": -model.best_score_, **model.best_params_}
+    for edge in grid_edges(model_of(model)):
+        say("note", edge)
     return facts
 
 

@@ -21,8 +21,11 @@ def run(args: Namespace) -> str:
         path.stat()  # A mistyped name need not wait for scikit-learn to load.
     model = sp.load(args.model)
     model.set_params(unseen=args.unseen or model.unseen)
-    needs, training = _needs(model), _training(model)
-    table = read_table(args, list(needs) or model._schema.column_names)
+    from sparclur_pyomo.estimators.base import model_of
+
+    fitted, training = model_of(model), _training(model)
+    needs = _needs(fitted)
+    table = read_table(args, list(needs) or fitted.schema.header or fitted.schema.labels or [])
     cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
     columns = {}
     for name, labels in needs.items():
@@ -66,15 +69,16 @@ def _training(model: Any) -> dict[str, Any]:
 
 def _needs(model: Any) -> dict[str, list[Any] | None]:
     """The columns that the model reads, each with its labels, or None if it holds numbers."""
-    schema = model._schema
-    if len(model.clusters_) > 1 and not hasattr(model, "tree_") and not schema.cluster_columns:
+    schema, clusters = model.schema, model.equations.clusters
+    if len(clusters) > 1 and model.tree is None and not schema.cluster_columns:
         raise ValueError("this model does not say which column holds the clusters: set cluster_column")
-    if schema.header is None:
+    names = schema.header or schema.labels
+    if names is None:
         raise ValueError("this model has no column names to match: fit it on a DataFrame")
-    needs = {name: model.categories_.get(name) for name in model.required_columns_}
+    needs = {names[column]: schema.levels.get(column) for column in model.required_columns()}
     several = len(schema.cluster_columns) > 1
     for k, column in enumerate(schema.cluster_columns):
-        needs[schema.header[column]] = [label[k] if several else label for label in model.clusters_]
+        needs[names[column]] = [label[k] if several else label for label in clusters]
     return needs
 
 

@@ -43,7 +43,7 @@ class Data:
         if feature_names is None and isinstance(X, pd.DataFrame):
             feature_names = X.columns
         self.features = Features(n_columns, feature_names, feature_groups)
-        self.rows, self.clusters = arrange(clusters, _weights(sample_weight, n_rows), n_rows)
+        self.rows, self.clusters = arrange(clusters, checked_weights(sample_weight, n_rows), n_rows)
 
         self.classes: list[Hashable] | None = None
         if categorical:
@@ -70,7 +70,7 @@ class Data:
         return self.design.compress(np.arange(self.design.n_columns), self.target)
 
 
-def _weights(sample_weight: Any, n_rows: int) -> Floats | None:
+def checked_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     if sample_weight is None:
         return None
     weights = checks.vector(sample_weight, "sample_weight", n_rows)

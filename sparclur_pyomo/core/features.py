@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Support
 from sparclur_pyomo.core.rows import encode
@@ -72,11 +73,7 @@ class Features:
 
     def resolve(self, items: Any, argument: str, *, unique: bool = False) -> Support:
         """The entries of s for some columns, given by position or name."""
-        if isinstance(items, str | Integral):
-            items = [items]
-        if not isinstance(items, Iterable):
-            raise TypeError(f"{argument} must be a sequence of column positions or names, not {items!r}")
-        items = list(items)
+        items = as_items(items, argument)
         found = [self._resolve_one(item, argument) for item in items]
         if unique:
             columns = [self._column_key(item) for item in items]
@@ -92,15 +89,11 @@ class Features:
         return item if isinstance(item, str) else self.names[item]
 
     def _resolve_one(self, item: Any, argument: str) -> int:
-        if isinstance(item, str):
-            if item not in self.by_name:
-                raise ValueError(f"{argument}: there is no feature named {item!r}")
-            return self.by_name[item]
-        if isinstance(item, bool) or not isinstance(item, Integral):
-            raise TypeError(f"{argument} takes column positions (integers) or names, not {item!r}")
-        if not 0 <= int(item) < self.n_columns:
-            raise ValueError(f"{argument}: column {item} is out of range, as X has {self.n_columns} columns")
-        return int(self.grouping.owner[int(item)])
+        if not isinstance(item, str):
+            return int(self.grouping.owner[column_position(item, self.n_columns, argument)])
+        if item not in self.by_name:
+            raise ValueError(f"{argument}: there is no feature named {item!r}")
+        return self.by_name[item]
 
     def _check_names(self) -> None:
         if len(self.names) != self.n_columns:
@@ -108,3 +101,32 @@ class Features:
         for name, count in Counter(self.names).most_common(1):
             if count > 1:
                 raise ValueError(f"feature_names must be distinct, but {count} columns are named {name!r}")
+
+
+def as_items(items: Any, argument: str) -> list[Any]:
+    """One column or several, as a list of positions and names."""
+    if isinstance(items, str | Integral):
+        return [items]
+    if not isinstance(items, Iterable):
+        raise TypeError(f"{argument} must be a sequence of column positions or names, not {items!r}")
+    return list(items)
+
+
+def column_position(item: Any, n_columns: int, argument: str) -> int:
+    """Check an item that is not a name."""
+    if isinstance(item, bool) or not isinstance(item, Integral):
+        raise TypeError(f"{argument} takes column positions (integers) or names, not {item!r}")
+    if not 0 <= int(item) < n_columns:
+        raise ValueError(f"{argument}: column {item} is out of range, as X has {n_columns} columns")
+    return int(item)
+
+
+def columns_labelled(X: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The columns whose labels, as text, are these names. So the label 400 matches the name "400"."""
+    labels = [str(label) for label in X.columns]
+    counts, position = Counter(labels), {label: k for k, label in enumerate(labels)}
+    for name in names:
+        if counts[name] != 1:
+            fault = "has several columns named" if counts[name] else "lacks the column"
+            raise ValueError(f"X {fault} {name!r}")
+    return X.iloc[:, [position[name] for name in names]]

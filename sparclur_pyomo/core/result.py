@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.design import as_matrix, gather
-from sparclur_pyomo.core.features import Features
-from sparclur_pyomo.core.rows import locate
+from sparclur_pyomo.core.equations import Equations, per_class, require_finite
+from sparclur_pyomo.core.features import Features, columns_labelled
 
 
 class Status(StrEnum):
@@ -79,29 +79,20 @@ class Result:
         """``xᵀw_j + b_j`` for each row; for multinomial loss, for each row and class."""
         if not np.isfinite(self.objective):
             raise ValueError(f"this result holds no model: its status is {self.status.value!r}")
-        values = self._chosen_columns(X)
-        owner = self._cluster_of(clusters, len(values))
-        coef = self.coef[..., self.support][owner]
-        return np.einsum("nk,n...k->n...", values, coef) + self.intercept[owner]
+        values, equations = require_finite(self._chosen_columns(X), self.feature_names), self._equations()
+        return equations.scores(values, equations.owners(clusters, len(values)))
 
     def predict(self, X: Any, clusters: Any = None) -> Any:
         """The response, or the most likely class. A table's columns are matched by name."""
         scores = self.decision_function(X, clusters)
         if self.classes is None:
             return scores
-        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        return pd.Series(self.classes).to_numpy()[best]
+        return pd.Series(self.classes).to_numpy()[per_class(scores).argmax(axis=1)]
 
     def to_frame(self) -> pd.DataFrame:
         """The support's coefficients, one row a cluster (and class), after any intercepts."""
-        index = pd.Index(self.clusters, name="cluster", tupleize_cols=False)
-        if self.coef.ndim == 3:
-            index = pd.MultiIndex.from_product([index, self.classes], names=["cluster", "class"])
-        values = self.coef[..., self.support].reshape(len(index), len(self.support))
-        frame = pd.DataFrame(values, index=index, columns=self.feature_names)
-        if self.intercept.any():
-            frame.insert(0, "intercept", self.intercept.ravel(), allow_duplicates=True)
-        return frame
+        with_intercept = bool(self.intercept.any())
+        return self._equations().to_frame(self.feature_names, self.classes, with_intercept=with_intercept)
 
     def __str__(self) -> str:
         engine = self.method + (f" on {self.solver}" if self.solver else "")
@@ -122,32 +113,17 @@ class Result:
             f"objective={self.objective:.10g}, gap={self.gap:.3g})"
         )
 
+    def _equations(self) -> Equations:
+        support = np.array(self.support, dtype=np.intp)
+        return Equations(self.clusters, support, self.coef[..., support], self.intercept.astype(float))
+
     def _chosen_columns(self, X: Any) -> Floats:
         if isinstance(X, pd.DataFrame) and self._features.named:
-            position = {str(name): k for k, name in enumerate(X.columns)}
-            absent = [name for name in self.feature_names if name not in position]
-            if absent:
-                raise ValueError(f"X lacks the column {absent[0]!r}")
-            matrix = as_matrix(X.iloc[:, [position[name] for name in self.feature_names]])
-            values = gather(matrix, np.arange(len(self.support)))
-        else:
-            matrix = as_matrix(X)
-            if matrix.shape[1] != self.coef.shape[-1]:
-                raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.coef.shape[-1]}")
-            values = gather(matrix, np.array(self.support, dtype=np.intp))
-        for row, k in np.argwhere(~np.isfinite(values))[:1]:
-            raise ValueError(f"X contains NaN or an infinity at row {row}, column {self.feature_names[k]!r}")
-        return values
-
-    def _cluster_of(self, clusters: Any, n_rows: int) -> Ints:
-        if clusters is None:
-            if len(self.clusters) > 1:
-                raise ValueError(f"clusters is needed: the model has {len(self.clusters)} of them")
-            return np.zeros(n_rows, dtype=np.intp)
-        owner = locate(clusters, self.clusters)
-        if len(owner) != n_rows:
-            raise ValueError(f"clusters has {len(owner)} labels, but X has {n_rows} rows")
-        return owner
+            return gather(as_matrix(columns_labelled(X, self.feature_names)), np.arange(len(self.support)))
+        matrix = as_matrix(X)
+        if matrix.shape[1] != self.coef.shape[-1]:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.coef.shape[-1]}")
+        return gather(matrix, np.array(self.support, dtype=np.intp))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -120,17 +120,6 @@ def encode(labels: Any, argument: str, *, sort: bool = True) -> tuple[Ints, list
     return np.argsort(ranking)[codes], [distinct[k] for k in ranking]
 
 
-def locate(labels: Any, known: list[Hashable]) -> Ints:
-    """Each label's position among the known clusters."""
-    codes, distinct = encode(labels, "clusters", sort=False)
-    position = {label: j for j, label in enumerate(known)}
-    unseen = [label for label in distinct if label not in position]
-    if unseen:
-        more = f" (and {len(unseen) - 1} more)" if len(unseen) > 1 else ""
-        raise ValueError(f"clusters: {unseen[0]!r}{more} was not seen in training")
-    return np.array([position[label] for label in distinct], dtype=np.intp)[codes]
-
-
 def arrange(clusters: Any, weights: Floats | None, n_rows: int) -> tuple[Rows, list[Hashable]]:
     """The working order of the rows, and the labels of the clusters that carry weight."""
     only: list[Hashable] = [0]

@@ -10,27 +10,28 @@ from sklearn.utils.validation import validate_data
 from sparclur_pyomo.estimators.schema import Schema, is_named
 
 
-def training_input(model: Any, X: Any, cluster_column: Any) -> tuple[Any, Schema]:
-    """X as a table or a numeric matrix, and its schema. Sets ``n_features_in_`` and ``feature_names_in_``."""
+def training_input(estimator: Any, X: Any, y: Any) -> tuple[Any, list[str] | None]:
+    """X as a table or a numeric matrix, and the names of its columns if it has any."""
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
     is_named(X)
-    checked = _checked(model, X, mixed=cluster_column is not None)
-    validate_data(model, X if hasattr(X, "columns") else checked, skip_check_array=True)
-    header = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
-    return checked, Schema.of(checked, header, cluster_column)
+    checked = _checked(estimator, X, mixed=getattr(estimator, "cluster_column", None) is not None)
+    validate_data(estimator, X if hasattr(X, "columns") else checked, skip_check_array=True)
+    return checked, list(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
 
 
-def prediction_input(model: Any, X: Any, schema: Schema) -> Any:
-    """X in a form that the schema can read. A table with names needs only the columns in use."""
-    if is_named(X) and schema.header is not None:
+def prediction_input(estimator: Any, X: Any, schema: Schema) -> Any:
+    """X in a form that the schema can read. A table with labels needs only the columns in use."""
+    if schema.matches_by_label(X):
         return X
-    checked = _checked(model, X, mixed=bool(schema.levels or schema.cluster_columns))
-    validate_data(model, X if hasattr(X, "columns") else checked, reset=False, skip_check_array=True)
+    checked = _checked(estimator, X, mixed=bool(schema.levels or schema.cluster_columns))
+    validate_data(estimator, X if hasattr(X, "columns") else checked, reset=False, skip_check_array=True)
     if type(checked) is np.ndarray:
         assert_all_finite(checked, input_name="X")
     return pd.DataFrame(checked) if schema.levels else checked
 
 
-def _checked(model: Any, X: Any, *, mixed: bool) -> Any:
+def _checked(estimator: Any, X: Any, *, mixed: bool) -> Any:
     if isinstance(X, pd.DataFrame):
         if X.empty:
             raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}")
@@ -39,6 +40,6 @@ def _checked(model: Any, X: Any, *, mixed: bool) -> Any:
         return X
     if mixed and (isinstance(X, list) or (isinstance(X, np.ndarray) and X.dtype.kind in "OUS")):
         return pd.DataFrame(X).infer_objects()
-    checked = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=model, input_name="X")
+    checked = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=estimator, input_name="X")
     # The core reads a memory map in blocks, so it must stay one.
     return X if isinstance(X, np.memmap) else checked

@@ -8,7 +8,8 @@ import numpy as np
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design import Design, gather
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.splits import Split, SplitTree
+from sparclur_pyomo.estimators.splits import Split, SplitTree, threshold_between
+from sparclur_pyomo.estimators.tasks import Regression
 
 _MAX_REGRESSORS = 24
 _BINS = 32
@@ -18,7 +19,7 @@ _RIDGE = 1.0
 
 def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:
     """Split on any allowed feature, level by level, leaving a weight of at least ``least`` on each side."""
-    data = replace(sample, y=targets[:, 0]).clustered(None).data(fit_intercept=True).standardised()
+    data = replace(sample, task=Regression(), y=targets[:, 0]).clustered(None).data(True, standardize=True)
     order = data.rows.order
     weights, Y = sample.row_weights[order], targets[order].astype(float)
     data.rows.standardise(Y, centre=True)
@@ -94,8 +95,7 @@ class _Scan:
             if not zoom or len(ends) == len(window) or len(near) == len(window):
                 break
             ends = window = near
-        middle = x[end] / 2 + x[end + 1] / 2
-        return float(losses[k]), float(middle if middle < x[end + 1] else x[end])
+        return float(losses[k]), threshold_between(x[end], x[end + 1])
 
     def _split_losses(self, Z: Floats, ends: Ints) -> Floats:
         """The two children's loss when the left one ends at each of these rows."""

@@ -1,12 +1,47 @@
-"""Other coefficients for a certified support, under squared loss."""
+"""Other coefficients for a certified support."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.result import Result
 from sparclur_pyomo.core.rows import Rows
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.oracle.ridge import least_squares
+from sparclur_pyomo.problem import Problem
 
 _SPREADS = np.logspace(-5, 2, 15)
 _BLOCK_ROWS = 4096
+
+
+def refit_kind(settings: Settings, problems: Sequence[Problem]) -> str | None:
+    """The name of the refit that replaces the certified coefficients, if any."""
+    if settings.refit is None:
+        return None
+    kind = checks.choice(settings.refit, "refit, unless it is None,", ["auto", "shared", "ols"])
+    if kind == "shared" and not settings.coordinated:
+        raise ValueError("refit='shared' needs one support for all clusters: set coordinated=True")
+    if kind == "auto":
+        # Whoever gives a γ gets the paper's model.
+        automatic = isinstance(settings.gamma, str) or settings.gamma_from_auto
+        return "shared" if automatic and len(problems[0].clusters) > 1 else None
+    return kind
+
+
+def coefficients(data: Data, result: Result, refit: str | None) -> tuple[Floats, Floats]:
+    """Coefficients on the support, for the scaled features, and intercepts."""
+    if refit is None or not result.support:
+        return result.coef[..., result.support], result.intercept
+    support = np.array(result.support)
+    X = data.design.columns(support)
+    if refit == "ols":
+        coef = least_squares(X, data.target, data.rows)
+    else:
+        coef = shared(X, data.target, data.rows, centred=data.fit_intercept)
+    return coef, data.y_means - (data.design.means(support) * coef).sum(axis=1)
 
 
 def shared(X: Floats, y: Floats, rows: Rows, *, centred: bool) -> Floats:

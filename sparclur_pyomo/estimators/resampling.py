@@ -1,6 +1,7 @@
 """How much the choice of features owes to the particular sample."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from sklearn.utils import check_random_state
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Ints
 from sparclur_pyomo.core.result import Status
-from sparclur_pyomo.estimators.base import Setting, SparClurBase
-from sparclur_pyomo.estimators.forms import Leaves
+from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators.base import Estimator, sample_of, settings_of, train
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.search import Searched, run, units_of, without_fit
-from sparclur_pyomo.estimators.solving import require_models
+from sparclur_pyomo.estimators.search import run, units_of
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.trees import partitions
 
 
 def stability(
@@ -39,20 +42,20 @@ def stability(
     for each resample. A cross-validated model keeps the settings that it chose on all rows. An uncoordinated
     model counts a column that any cluster chooses. ``model`` itself is left as it is.
     """
-    if not isinstance(model, SparClurBase):
+    if not isinstance(model, Estimator):
         raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
     count = checks.count(n_resamples, "n_resamples", least=1)
-    if isinstance(model, Leaves) and clusters is not None:
+    settings = settings_of(model)
+    if settings.has_tree and clusters is not None:
         raise ValueError("a tree finds each row's cluster itself: leave clusters out")
-    worker: Any = clone(model)
-    if isinstance(model, Searched) and not hasattr(model, "best_params_"):
-        given = {} if clusters is None else {"clusters": clusters}
-        model = clone(model).fit(X, y, sample_weight=sample_weight, groups=groups, **given)
-    sample = worker._read(X, y, clusters, sample_weight)
+    if settings.cross_validated:
+        if not hasattr(model, "best_params_"):
+            model = train(clone(model), X, y, clusters, sample_weight, groups)
+        settings = replace(settings, cv=None, **model.best_params_)
+    sample = sample_of(clone(model), X, y, clusters, sample_weight)
     units = units_of(groups, len(sample.y))
     seeds = check_random_state(random_state).randint(2**31 - 1, size=count)
-    worker, setting = without_fit(worker), model._setting()
-    tasks = (delayed(_choose)(worker, sample, setting, units, seed) for seed in seeds)
+    tasks = (delayed(_choose)(sample, settings, units, seed) for seed in seeds)
     chosen, certified = zip(*run(tasks, count, n_jobs, "resamples" if progress else None), strict=True)
     if not all(certified):
         message = f"{certified.count(False)} of {count} resamples' fits are not certified optimal"
@@ -64,14 +67,13 @@ def stability(
     return table.sort_values(ascending=False, kind="stable")
 
 
-def _choose(
-    model: SparClurBase, sample: Sample, setting: Setting, units: Ints, seed: int
-) -> tuple[Ints, bool]:
+def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple[Ints, bool]:
     """The columns chosen on one resample, and whether they are certified."""
     live = np.unique(units[sample.row_weights > 0])
     draws = np.bincount(np.random.default_rng(seed).choice(live, len(live)), minlength=len(units))
-    [(part, _)] = model._partitions(sample.repeated(draws[units]), [setting.depth])
-    results = model._solve(model._pose(part, setting.q, setting.gamma)[1])
-    require_models(results)
+    with blas_threads_for(*sample.matrix.shape):
+        [(part, _)] = partitions(sample.repeated(draws[units]), settings, [settings.max_depth])
+        results = solving.solve(solving.pose(part, settings)[1], settings)
+    solving.require_models(results)
     features = np.array([feature for result in results for feature in result.support], dtype=np.intp)
     return np.unique(sample.schema.source[features]), all(r.status == Status.OPTIMAL for r in results)

@@ -4,21 +4,27 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.data import Data, checked_weights
 from sparclur_pyomo.core.design import Matrix, as_matrix
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.oracle import is_categorical
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Folds, resamples and single clusters are this with other weights, so X is never copied for them."""
 
+    task: Task
     schema: Schema
     X: Any
     """The features, as any matrix that the core takes."""
@@ -27,6 +33,28 @@ class Sample:
     owner: Ints
     """Each row's position in ``labels``."""
     labels: list[Hashable] = field(default_factory=lambda: [0])
+
+    @classmethod
+    def read(
+        cls, X: Any, header: list[str] | None, y: Any, clusters: Any, weights: Any, settings: Settings
+    ) -> "Sample":
+        """Validate the user's data, and turn X's columns into features."""
+        settings.check()
+        n_rows = X.shape[0]
+        if weights is not None:
+            weights = np.full(n_rows, weights) if isinstance(weights, Real) else weights
+            weights = checked_weights(
+                check_array(weights, ensure_2d=False, input_name="sample_weight"), n_rows
+            )
+        y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
+        if np.shape(y)[:1] != (n_rows,):
+            raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")
+        task, y, weights = settings.task.read(y, weights, settings)
+        present = np.ones(n_rows, dtype=bool) if weights is None else weights > 0
+        schema = Schema.of(X, header, settings.cluster_column, present)
+        _refuse_many_levels(schema, n_rows, schema.positions(settings.force_out, "force_out"))
+        sample = cls(task, schema, schema.numeric(X), y, weights, np.zeros(n_rows, np.intp))
+        return sample.clustered(schema.clusters(X, clusters))
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -53,7 +81,7 @@ class Sample:
         totals = np.bincount(self.owner, self.weights)
         return 1 / math.sqrt(totals[totals > 0].mean())
 
-    def data(self, **options: Any) -> Data:
+    def data(self, fit_intercept: bool, groups: Any = None, *, standardize: bool = False) -> Data:
         schema = self.schema
         named = schema.header or schema.levels or (schema.from_table and schema.cluster_columns)
         data = Data(
@@ -62,7 +90,20 @@ class Sample:
             self.owner,
             sample_weight=self.weights,
             feature_names=schema.feature_names if named else None,
-            **options,
+            feature_groups=groups,
+            fit_intercept=fit_intercept,
+            categorical=is_categorical(self.task.loss),
         )
         data.clusters = [self.labels[code] for code in np.array(data.clusters)]
-        return data
+        return data.standardised() if standardize else data
+
+
+def _refuse_many_levels(schema: Schema, n_rows: int, force_out: list[int]) -> None:
+    """A fit on a column of L levels holds rows × L numbers, and takes time in proportion to rows × L²."""
+    most = int(np.clip(1e8 // n_rows, 100, 2000))
+    for column, levels in schema.levels.items():
+        if len(levels) > most and column not in force_out:
+            raise ValueError(
+                f"column {schema.column_names[column]!r} has {len(levels):,} levels, but the limit for "
+                f"{n_rows:,} rows is {most:,}: merge its rare levels, take it as the clusters, or drop it"
+            )

@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from sparclur_pyomo import __version__
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.files import replacing
-from sparclur_pyomo.estimators.base import SparClurBase
-from sparclur_pyomo.estimators.equations import Certificate, Equations, Report
-from sparclur_pyomo.estimators.forms import Leaves
+from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
+from sparclur_pyomo.estimators.model import Certificate, Model, Report
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import Searched
+from sparclur_pyomo.estimators.search import Trials
+from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.splits import Split, SplitTree
+from sparclur_pyomo.estimators.tasks import Classification
 from sparclur_pyomo.estimators.values import from_json, to_json
 
 FORMAT = "sparclur-pyomo model"
-VERSION = 1
+VERSION = 2
 
 
 def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
@@ -33,20 +32,28 @@ def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] |
 
     ``metadata`` is the caller's own, and comes back as the loaded model's ``metadata_``.
     """
-    if not isinstance(model, SparClurBase):
+    if not isinstance(model, Estimator):
         raise TypeError(f"save takes a fitted SparClur estimator, not {type(model).__name__}")
-    check_is_fitted(model)
-    notes = getattr(model, "metadata_", {}) if metadata is None else metadata
-    content = (
-        json.dumps(
-            _describe(model) | {"metadata": {str(k): to_json(v) for k, v in notes.items()}},
-            indent=1,
-            allow_nan=False,
-        )
-        + "\n"
-    )
+    fitted = model_of(model)
+    kind: Any = next(cls for cls in type(model).__mro__ if cls in _kinds().values())
+    options = {}
+    for name in kind().get_params(deep=False):
+        # Functions cannot be written. Folds list training rows, and solver options may hold licence keys.
+        with suppress(TypeError):
+            if name != "solver_options" and (name != "cv" or np.isscalar(getattr(model, name))):
+                options[name] = to_json(getattr(model, name))
+    saved = {
+        "format": FORMAT,
+        # A model takes the lowest version that holds it, so that as many releases as possible can open it.
+        "version": 1 if fitted.schema.labels is None else 2,
+        "written_by": __version__,
+        "estimator": kind.__name__,
+        "options": options,
+        **_describe(fitted),
+        "metadata": _entries(getattr(model, "metadata_", {}) if metadata is None else metadata),
+    }
     with replacing(path) as draft:
-        draft.write_text(content, encoding="utf-8")
+        draft.write_text(json.dumps(saved, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -65,8 +72,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     try:
         checks.count(version, "version", least=1)
-        model = _rebuild(saved)
-        model.summary()
+        model = _kinds()[checks.choice(saved["estimator"], "estimator", _kinds())](
+            **_values(saved["options"])
+        )
+        model.metadata_ = _values(saved["metadata"])
+        adopt(model, _rebuild(saved, settings_of(model))).summary()
     except KeyError as error:
         raise ValueError(f"{path} is damaged: the entry {error} is missing or unknown") from None
     except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -80,21 +90,9 @@ def _kinds() -> dict[str, Any]:
     return {name: getattr(estimators, name) for name in estimators.__all__ if name.startswith("SparClur")}
 
 
-def _describe(model: Any) -> dict[str, Any]:
-    kind: Any = next(cls for cls in type(model).__mro__ if cls in _kinds().values())
-    schema, report = model._schema, model._report
-    options = {}
-    for name in kind._get_param_names():
-        # Functions cannot be written. Folds list training rows, and solver options may hold licence keys.
-        with suppress(TypeError):
-            if name != "solver_options" and (name != "cv" or np.isscalar(model.cv)):
-                options[name] = to_json(getattr(model, name))
-    saved = {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": __version__,
-        "estimator": kind.__name__,
-        "options": options,
+def _describe(model: Model) -> dict[str, Any]:
+    schema = model.schema
+    saved: dict[str, Any] = {
         "columns": {
             "count": schema.n_columns,
             "names": schema.header,
@@ -102,46 +100,37 @@ def _describe(model: Any) -> dict[str, Any]:
             "clusters": schema.cluster_columns,
             "levels": [[column, to_json(levels)] for column, levels in schema.levels.items()],
         },
-        "clusters": to_json(model.clusters_),
-        "support": model.support_.tolist(),
-        "equations": _numbers(model._equations),
-        "pooled": _numbers(model._pooled_equations),
-        "certificate": {name: to_json(value) for name, value in asdict(report.certificate).items()},
-        "report": {name: to_json(value) for name, value in vars(report).items() if name != "certificate"},
+        "clusters": to_json(model.equations.clusters),
+        "support": model.equations.support.tolist(),
+        "equations": {"coef": model.equations.coef.tolist(), "intercept": model.equations.intercept.tolist()},
+        "pooled": {"coef": model.pooled.coef.tolist(), "intercept": model.pooled.intercept.tolist()},
+        "certificate": _entries(vars(model.certificate)),
+        "report": _entries(vars(model.report)),
     }
-    if is_classifier(model):
-        saved["classes"] = to_json(model.classes_)
-    if isinstance(model, Leaves):
-        if not isinstance(model.tree_, SplitTree):
+    if schema.labels is not None:
+        saved["columns"]["labels"] = schema.labels
+    if model.task.classes is not None:
+        saved["classes"] = to_json(model.task.classes)
+    if model.tree is not None:
+        if not isinstance(model.tree, SplitTree):
             raise ValueError(
-                f"cannot save this model: its {type(model.tree_).__name__} cannot be written as splits. "
+                f"cannot save this model: its {type(model.tree).__name__} cannot be written as splits. "
                 "Use tree='linear', tree='cart' or one scikit-learn decision tree"
             )
-        saved["tree"] = asdict(model.tree_)["root"]
-    if isinstance(model, Searched):
-        table = {name: to_json(column) for name, column in model.cv_results_.items() if name != "params"}
-        saved["search"] = {"best": model.best_index_, "results": table}
+        saved["tree"] = asdict(model.tree)["root"]
+    if model.trials is not None:
+        saved["search"] = {"best": model.trials.best, "results": _entries(model.trials.table)}
     return saved
 
 
-def _numbers(equations: Equations) -> dict[str, Any]:
-    return {"coef": equations.coef.tolist(), "intercept": equations.intercept.tolist()}
-
-
-def _rebuild(saved: dict[str, Any]) -> Any:
-    kind = _kinds()[checks.choice(saved["estimator"], "estimator", _kinds())]
-    model = kind(**{name: from_json(value) for name, value in saved["options"].items()})
-    schema = _schema(saved["columns"])
-    model.metadata_ = {name: from_json(value) for name, value in saved["metadata"].items()}
-    model.n_features_in_ = schema.n_columns
-    if schema.header is not None:
-        model.feature_names_in_ = np.array(schema.header, dtype=object)
+def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
+    schema, tree, trials = _schema(saved["columns"]), None, None
     per_cluster: tuple[int, ...] = ()
-    if is_classifier(model):
-        model.classes_ = pd.Index(_labels(saved["classes"], "classes"), tupleize_cols=False).to_numpy()
-        per_cluster = np.shape(saved["pooled"]["intercept"])[1:]
-        if per_cluster != (len(model.classes_),) and (per_cluster or len(model.classes_) != 2):
-            raise ValueError("the equations do not match the classes")
+    if settings.task is Classification:
+        task = Classification(_labels(saved["classes"], "classes"))
+        per_cluster = () if len(task.classes) == 2 else task.classes.shape
+    else:
+        task = settings.task()
     clusters = _labels(saved["clusters"], "clusters")
     support = np.array(_positions(saved["support"], "support", len(schema.source)), dtype=np.intp)
 
@@ -150,29 +139,46 @@ def _rebuild(saved: dict[str, Any]) -> Any:
         coef = _array(saved[name]["coef"], f"{name}.coef", (*shape, len(support)))
         return Equations(labels, support, coef, _array(saved[name]["intercept"], f"{name}.intercept", shape))
 
-    facts = {name: from_json(value) for name, value in saved["report"].items()}
+    facts = _values(saved["report"])
     facts |= {name: np.array(facts[name], dtype=float) for name in ("sizes", "quality", "deviations")}
-    certificate = Certificate(**{name: from_json(value) for name, value in saved["certificate"].items()})
-    model._adopt(
-        schema, equations("equations", clusters), equations("pooled", [0]), Report(certificate, **facts)
+    if settings.has_tree:
+        tree = SplitTree(_split(saved["tree"], len(schema.source)))
+        _positions(clusters, "clusters", len(tree.paths()))
+    if settings.cross_validated:
+        table = {name: np.array(column) for name, column in _values(saved["search"]["results"]).items()}
+        trials = Trials(table, checks.count(saved["search"]["best"], "search.best"))
+    return Model(
+        settings=settings,
+        task=task,
+        schema=schema,
+        equations=equations("equations", clusters),
+        pooled=equations("pooled", [0]),
+        certificate=Certificate(**_values(saved["certificate"])),
+        report=Report(**facts),
+        tree=tree,
+        trials=trials,
     )
-    if isinstance(model, Leaves):
-        model.tree_ = SplitTree(_split(saved["tree"], len(schema.source)))
-        _positions(clusters, "clusters", len(model.tree_.paths()))
-    if isinstance(model, Searched):
-        table = {name: np.array(from_json(column)) for name, column in saved["search"]["results"].items()}
-        model._keep_search(table, checks.count(saved["search"]["best"], "search.best"))
-    return model
+
+
+def _entries(values: dict[str, Any]) -> dict[str, Any]:
+    return {str(name): to_json(value) for name, value in values.items()}
+
+
+def _values(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: from_json(value) for name, value in entries.items()}
 
 
 def _schema(columns: dict[str, Any]) -> Schema:
-    count, names = checks.count(columns["count"], "columns.count", least=1), columns["names"]
-    if names is not None and (len(set(names)) != count or not all(isinstance(name, str) for name in names)):
-        raise ValueError(f"columns.names must hold {count} distinct names")
+    count = checks.count(columns["count"], "columns.count", least=1)
+    header, labels = columns["names"], columns.get("labels")
+    for key, names in (("names", header), ("labels", labels)):
+        if names is not None and (len(set(names)) != count or not all(isinstance(n, str) for n in names)):
+            raise ValueError(f"columns.{key} must hold {count} distinct names")
     levels = {column: _labels(found, "columns.levels") for column, found in columns["levels"]}
     _positions(list(levels), "columns.levels", count)
     clusters = _positions(columns["clusters"], "columns.clusters", count)
-    return Schema(count, names, clusters, levels, checks.flag(columns["from_table"], "columns.from_table"))
+    from_table = checks.flag(columns["from_table"], "columns.from_table")
+    return Schema(count, header, clusters, levels, from_table, labels)
 
 
 def _labels(values: Any, name: str) -> list[Any]:

@@ -1,22 +1,28 @@
 """How the columns of a user's table become features and clusters."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from pandas.api import types
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.design import as_matrix, gather
+from sparclur_pyomo.core.equations import require_finite
+from sparclur_pyomo.core.features import as_items, column_position, columns_labelled
+from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 from sparclur_pyomo.core.rows import encode
 
 _FEW_LEVELS = 20
 """A text column with no more distinct values than this is never taken for an identifier."""
+
+_DENSE_ENTRIES = 1e7
+"""Past this size, features that are nearly all indicators are held as a sparse matrix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +35,26 @@ class Schema:
     levels: dict[int, list[Hashable]] = field(default_factory=dict)
     from_table: bool = False
     """A table's cluster columns give no feature. A matrix keeps them, so that it need not be copied."""
+    labels: list[str] | None = None
+    """A table's labels where they are no names, such as 400 and 410. They serve only to match columns."""
 
     @classmethod
-    def of(cls, X: Any, header: list[str] | None, cluster_column: Any) -> "Schema":
-        plain = cls(X.shape[1], header)
-        clusters = [] if cluster_column is None else plain.positions(cluster_column, "cluster_column")
+    def of(cls, X: Any, header: list[str] | None, cluster_column: Any, present: Mask) -> "Schema":
+        """``present`` marks the rows that carry weight. A level that none of them has is left unseen."""
+        schema = cls(X.shape[1], header)
+        if cluster_column is not None:
+            schema = replace(schema, cluster_columns=schema.positions(cluster_column, "cluster_column"))
         if not isinstance(X, pd.DataFrame):
-            return cls(X.shape[1], header, clusters)
+            return schema
         levels = {
-            column: _levels(X.iloc[:, column], plain.column_names[column])
+            column: found
             for column, dtype in enumerate(X.dtypes)
-            if column not in clusters and not types.is_numeric_dtype(dtype)
+            if column not in schema.cluster_columns and not types.is_numeric_dtype(dtype)
+            if (found := _levels(X.iloc[:, column], schema.column_names[column], present))
         }
-        return cls(X.shape[1], header, clusters, {k: v for k, v in levels.items() if v}, from_table=True)
+        labels = list(dict.fromkeys(map(str, X.columns)))
+        usable = header is None and len(labels) == X.shape[1]
+        return replace(schema, levels=levels, from_table=True, labels=labels if usable else None)
 
     @cached_property
     def column_names(self) -> list[str]:
@@ -79,17 +92,13 @@ class Schema:
     def positions(self, items: Any, argument: str) -> list[int]:
         """The positions in X of one column or several, given by name or position."""
         found = []
-        for item in items if isinstance(items, Iterable) and not isinstance(items, str) else [items]:
-            if isinstance(item, str):
-                if item not in self.column_names:
-                    raise ValueError(f"{argument}: X has no column named {item!r}")
+        for item in as_items(items, argument):
+            if not isinstance(item, str):
+                found.append(column_position(item, self.n_columns, argument))
+            elif item in self.column_names:
                 found.append(self.column_names.index(item))
-            elif isinstance(item, bool) or not isinstance(item, Integral):
-                raise TypeError(f"{argument} takes column positions (integers) or names, not {item!r}")
-            elif 0 <= int(item) < self.n_columns:
-                found.append(int(item))
             else:
-                raise ValueError(f"{argument}: column {item} is out of range, as X has {self.n_columns}")
+                raise ValueError(f"{argument}: X has no column named {item!r}")
         return found
 
     def features_for(self, items: Any, argument: str) -> list[int]:
@@ -118,26 +127,21 @@ class Schema:
             raise ValueError("X has no column to use as a feature")
         if not self.levels and not self.cluster_columns and all(_is_plain(dtype) for dtype in set(X.dtypes)):
             return X
-        return self.read(X, np.arange(len(self.source)))
+        features = np.arange(len(self.source))
+        if len(X) * len(features) <= _DENSE_ENTRIES or len(features) <= 4 * self.n_columns:
+            return self.read(X, features, allow_unseen=True)
+        blocks = self._blocks(X, features, allow_unseen=True)
+        return scipy.sparse.hstack([scipy.sparse.csc_array(block) for _, block in blocks], format="csc")
 
     def read(self, X: Any, features: Ints, *, allow_unseen: bool = False) -> Floats:
         """Some features, n × k, from the columns that they need and no others."""
         if isinstance(X, pd.DataFrame):
             values = np.empty((len(X), len(features)), order="F")
-            sources = self.source[features]
-            for column in np.unique(sources).tolist():
-                wanted = np.flatnonzero(sources == column)
-                if column in self.levels:
-                    codes = self._codes(X, column, allow_unseen)
-                    values[:, wanted] = codes[:, None] == features[wanted] - self.first_feature(column)
-                else:
-                    values[:, wanted] = _numbers(self._series(X, column), self.column_names[column])[:, None]
+            for wanted, block in self._blocks(X, features, allow_unseen):
+                values[:, wanted] = block.toarray() if scipy.sparse.issparse(block) else block
         else:
             values = gather(as_matrix(X), self.source[features])
-        for row, k in np.argwhere(~np.isfinite(values))[:1]:
-            kind = "NaN" if np.isnan(values[row, k]) else "an infinite value"
-            raise ValueError(f"X contains {kind} at row {row}, column {self.feature_names[features[k]]!r}")
-        return values
+        return require_finite(values, [self.feature_names[feature] for feature in features])
 
     def clusters(self, X: Any, clusters: Any) -> Any:
         """Each row's cluster label, from the cluster columns or else the argument."""
@@ -146,27 +150,38 @@ class Schema:
         if clusters is not None:
             raise ValueError("give either cluster_column or clusters, not both")
         if isinstance(X, pd.DataFrame):
-            return pd.concat([self._series(X, column) for column in self.cluster_columns], axis=1)
+            return self._columns(X, self.cluster_columns)
         return gather(as_matrix(X), np.array(self.cluster_columns))
 
-    def _series(self, X: pd.DataFrame, column: int) -> pd.Series:
-        if not is_named(X) or self.header is None:
-            return X.iloc[:, column]
-        if self.header[column] not in X.columns:
-            raise ValueError(f"X lacks the column {self.header[column]!r}")
-        return X[self.header[column]]
+    def matches_by_label(self, X: Any) -> bool:
+        """Whether X's columns are to be found by their labels, and not by their positions."""
+        labels = self.header or self.labels
+        if labels is None or not isinstance(X, pd.DataFrame):
+            return False
+        known, found = set(labels), set(map(str, X.columns))
+        # pandas numbers the columns of a table that has no labels of its own.
+        numbered = set(map(str, range(self.n_columns)))
+        if found == numbered:
+            return known == numbered
+        return bool(found & known) or (known != numbered and is_named(X) == (self.header is not None))
 
-    def _codes(self, X: pd.DataFrame, column: int, allow_unseen: bool) -> Ints:
-        name = self.column_names[column]
-        codes, found = encode(self._series(X, column), f"X's column {name!r}", sort=False)
-        position = {level: k for k, level in enumerate(self.levels[column])}
-        for level in found:
-            if level not in position and not allow_unseen:
-                raise ValueError(
-                    f"column {name!r} holds {level!r}, which was not seen in training. "
-                    "Set unseen='pooled' to predict such rows without this column's terms"
-                )
-        return np.array([position.get(level, -1) for level in found], dtype=np.intp)[codes]
+    def _columns(self, X: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
+        if not self.matches_by_label(X):
+            return X.iloc[:, columns]
+        labels = self.header or self.labels or []
+        return columns_labelled(X, [labels[column] for column in columns])
+
+    def _blocks(self, X: pd.DataFrame, features: Ints, allow_unseen: bool) -> Iterator[tuple[Ints, Any]]:
+        """For each column in use, its places among the features, and their values."""
+        sources = self.source[features]
+        columns = np.unique(sources).tolist()
+        for column, (_, cells) in zip(columns, self._columns(X, columns).items(), strict=True):
+            wanted, name = np.flatnonzero(sources == column), self.column_names[column]
+            if column in self.levels:
+                indicators = _indicators(cells, name, self.levels[column], allow_unseen)
+                yield wanted, indicators[:, features[wanted] - self.first_feature(column)]
+            else:
+                yield wanted, _numbers(cells, name)[:, None]
 
 
 def is_named(X: Any) -> bool:
@@ -191,19 +206,34 @@ def _numbers(values: pd.Series, name: str) -> Floats:
         raise ValueError(f"column {name!r} must hold numbers: {error}") from None
 
 
-def _levels(values: pd.Series, name: str) -> list[Hashable]:
+def _indicators(values: pd.Series, name: str, levels: list[Hashable], allow_unseen: bool) -> Any:
+    """A sparse 0/1 matrix with a column for each level. The row of an unseen level is all zero."""
+    codes, found = encode(values, f"X's column {name!r}", sort=False)
+    position = {level: k for k, level in enumerate(levels)}
+    for level in found:
+        if level not in position and not allow_unseen:
+            raise ValueError(
+                f"column {name!r} holds {level!r}, which was not seen in training. "
+                "Set unseen='pooled' to predict such rows without this column's terms"
+            )
+    columns = np.array([position.get(level, -1) for level in found], dtype=np.intp)[codes]
+    rows = np.flatnonzero(columns >= 0)
+    return scipy.sparse.csc_array((np.ones(len(rows)), (rows, columns[rows])), (len(values), len(levels)))
+
+
+def _levels(values: pd.Series, name: str, present: Mask) -> list[Hashable]:
     """A categorical column's levels; none if it holds numbers after all."""
     if isinstance(values.dtype, pd.CategoricalDtype):
-        return encode(values.cat.categories, name, sort=False)[1]
+        return encode(values[present].cat.remove_unused_categories().cat.categories, name, sort=False)[1]
     kind = types.infer_dtype(values)
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
         return []
     if kind.startswith(("date", "time", "period")):
         raise TypeError(f"column {name!r} holds dates or times: turn them into numbers, or drop it")
-    levels = encode(values, f"X's column {name!r}")[1]
-    numeric = pd.to_numeric(values, errors="coerce").notna().to_numpy()
-    if numeric.mean() > 0.5:
-        row = int(numeric.argmin())
+    codes, levels = encode(values, f"X's column {name!r}")
+    texts, pattern = [str(level).strip() for level in levels], number_pattern()
+    if share_of_numbers(dict(zip(texts, np.bincount(codes).tolist(), strict=True)), pattern) > 0.5:
+        row = int(np.array([bool(pattern.fullmatch(text)) for text in texts])[codes].argmin())
         raise ValueError(
             f"column {name!r} looks numeric, but holds the text {values.iloc[row]!r} at row {row}: "
             "make it numeric, or give it the 'category' dtype"
@@ -213,4 +243,4 @@ def _levels(values: pd.Series, name: str) -> list[Hashable]:
             f"column {name!r} looks like an identifier, with {len(levels)} distinct values in "
             f"{len(values)} rows: drop it, or give it the 'category' dtype"
         )
-    return levels
+    return [levels[code] for code in np.unique(codes[present])]

@@ -1,16 +1,15 @@
 """Cross-validation over q, γ and a tree's depth."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.stats import rankdata
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 from tqdm import tqdm
@@ -18,119 +17,106 @@ from tqdm import tqdm
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.features import Features
 from sparclur_pyomo.core.result import Result, Status
 from sparclur_pyomo.core.rows import encode
-from sparclur_pyomo.estimators.base import Setting, SparClurBase
-from sparclur_pyomo.estimators.equations import Equations
+from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.trees import partitions
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 
-Grid = dict[int | None, list[Setting]]
-"""The settings at each depth: γ by γ, and q rising within each."""
+Grid = list[list[Settings]]
+"""For each depth, the settings to try: γ by γ, and q rising within each."""
 
 Prepare = Callable[[Ints], Any]
 """Gives all of X as it would be had only these rows been seen: with their medians in its gaps, say."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Searched(SparClurBase):
-    """Chooses its settings by held-out loss."""
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """What cross-validation found: the columns of ``cv_results_``, and the row that it chose."""
 
-    qs: Any = field(default=tuple(range(1, 11)), kw_only=False)
-    gammas: Any = "auto"
-    cv: Any = 5
-    one_standard_error: bool = False
-    n_jobs: int | None = None
-    progress: bool = False
-    random_state: Any = 0
+    table: dict[str, Any]
+    best: int
 
-    def _setting(self) -> Setting:
-        best = self.best_params_
-        return Setting(best["q"], best["gamma"], False, best.get("max_depth"))
+    @cached_property
+    def params(self) -> list[dict[str, Any]]:
+        names = [key.removeprefix("param_") for key in self.table if key.startswith("param_")]
+        rows = zip(*(self.table[f"param_{name}"].tolist() for name in names), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def _depths(self) -> Sequence[int | None]:
-        return [None]
+    @property
+    def best_score(self) -> float:
+        return float(self.table["mean_test_score"][self.best])
 
-    def _search_and_fit(self, sample: Sample, groups: Any, prepare: Prepare | None = None) -> Self:
-        self._fit_at(sample, self._search(sample, groups, prepare))
-        return self
 
-    def _search(self, sample: Sample, groups: Any, prepare: Prepare | None) -> Setting:
-        checks.flag(self.one_standard_error, "one_standard_error")
-        qs, depths = self._useful_qs(sample), self._depths()
-        grid = {
-            depth: [
-                Setting(q, gamma, automatic, depth) for gamma, automatic in self._gammas(part) for q in qs
-            ]
-            for depth, (part, _) in zip(depths, self._partitions(sample, depths), strict=True)
+def cross_validate(
+    sample: Sample, settings: Settings, groups: Any, prepare: Prepare | None
+) -> tuple[Settings, Trials]:
+    """The settings with q, γ and the depth chosen by held-out loss, and the scores of all that were tried."""
+    # Workers have no use for cv, and could not be sent one that is a generator.
+    grid = _grid(sample, replace(settings, cv=None))
+    folds = _folds(settings.cv, sample, groups, settings.random_state)
+    tasks = (delayed(_score_fold)(sample, train, test, grid, prepare) for train, test in folds)
+    outcomes = run(tasks, len(folds), settings.n_jobs, "folds" if settings.progress else None)
+    losses, certified = (np.array(part) for part in zip(*outcomes, strict=True))
+    tried = [point for points in grid for point in points]
+    best = _choose(tried, losses, settings.one_standard_error)
+    return tried[best], Trials(_tabulate(tried, -losses, certified), best)
+
+
+def _grid(sample: Sample, settings: Settings) -> Grid:
+    qs = _useful_qs(sample, settings)
+    depths = _counts(settings.max_depths, "max_depths") if settings.has_tree else [None]
+    return [
+        [
+            replace(settings, q=q, gamma=gamma, gamma_from_auto=automatic, max_depth=depth)
+            for gamma, automatic in _gammas(settings.gammas, part.automatic_gamma())
+            for q in qs
+        ]
+        for depth, (part, _) in zip(depths, partitions(sample, settings, depths), strict=True)
+    ]
+
+
+def _useful_qs(sample: Sample, settings: Settings) -> list[int]:
+    """Leave out each q that cannot hold the forced features, and all but one that hold every feature."""
+    qs, schema = _counts(settings.qs, "qs"), sample.schema
+    features = Features(len(schema.source), None, schema.groups(settings.feature_groups))
+    forced = len(features.resolve(schema.features_for(settings.force_in, "force_in"), "force_in"))
+    if forced > qs[-1]:
+        raise ValueError(f"force_in names {forced} features, but the largest of qs is only {qs[-1]}")
+    enough = next((q for q in qs if q >= features.grouping.size), qs[-1])
+    return [q for q in qs if forced <= q <= enough]
+
+
+def _gammas(gammas: Any, automatic: float) -> list[tuple[float, bool]]:
+    """Each γ, rising, and whether it was made from ``"auto"``."""
+    if isinstance(gammas, str):
+        checks.choice(gammas, "gammas, unless it holds numbers,", ["auto"])
+        return [(automatic * multiple, True) for multiple in _AUTOMATIC_MULTIPLES]
+    return sorted(
+        {
+            (automatic, True)
+            if gamma == "auto"
+            else (checks.number(gamma, "each of gammas", positive=True, finite=False), False)
+            for gamma in _values(gammas, "gammas")
         }
-        folds = make_folds(self.cv, sample, self._strata(sample), groups, self.random_state)
-        worker = without_fit(self)
-        tasks = (delayed(_score_fold)(worker, sample, train, test, grid, prepare) for train, test in folds)
-        outcomes = run(tasks, len(folds), self.n_jobs, "folds" if self.progress else None)
-        losses, certified = (np.array(part) for part in zip(*outcomes, strict=True))
-        settings = [setting for settings in grid.values() for setting in settings]
-        best = _choose(settings, losses, self.one_standard_error)
-        self._keep_search(_tabulate(settings, -losses, certified), best)
-        if not certified.all():
-            warnings.warn(
-                f"{(~certified).sum()} of {certified.size} cross-validation fits are not certified optimal: "
-                "see cv_results_['certified']",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-        return settings[best]
-
-    def _keep_search(self, table: dict[str, Any], best: int) -> None:
-        columns = {
-            key.removeprefix("param_"): table[key].tolist() for key in table if key.startswith("param_")
-        }
-        params = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        self.cv_results_ = table | {"params": params}
-        self.best_index_, self.best_params_ = best, params[best]
-        self.best_score_ = float(table["mean_test_score"][best])
-
-    def _useful_qs(self, sample: Sample) -> list[int]:
-        """Leave out each q that cannot hold the forced features, and all but one that hold every feature."""
-        qs = sorted({checks.count(q, "each of qs") for q in as_grid(self.qs, "qs")})
-        schema = sample.schema
-        features = Features(len(schema.source), None, schema.groups(self.feature_groups))
-        forced = len(features.resolve(schema.features_for(self.force_in, "force_in"), "force_in"))
-        if forced > qs[-1]:
-            raise ValueError(f"force_in names {forced} features, but the largest of qs is only {qs[-1]}")
-        enough = next((q for q in qs if q >= features.grouping.size), qs[-1])
-        return [q for q in qs if forced <= q <= enough]
-
-    def _gammas(self, sample: Sample) -> list[tuple[float, bool]]:
-        """Each γ, rising, and whether it was left to us."""
-        automatic = sample.automatic_gamma()
-        if isinstance(self.gammas, str):
-            checks.choice(self.gammas, "gammas, unless it holds numbers,", ["auto"])
-            return [(automatic * multiple, True) for multiple in _AUTOMATIC_MULTIPLES]
-        return sorted(
-            {
-                (automatic, True)
-                if gamma == "auto"
-                else (checks.number(gamma, "each of gammas", positive=True, finite=False), False)
-                for gamma in as_grid(self.gammas, "gammas")
-            }
-        )
+    )
 
 
-def as_grid(values: Any, argument: str) -> list[Any]:
-    grid = list(values) if isinstance(values, Iterable) else [values]
-    if not grid:
+def _counts(values: Any, argument: str) -> list[Any]:
+    return sorted({checks.count(value, f"each of {argument}") for value in _values(values, argument)})
+
+
+def _values(values: Any, argument: str) -> list[Any]:
+    listed = list(values) if isinstance(values, Iterable) else [values]
+    if not listed:
         raise ValueError(f"{argument} is empty")
-    return grid
-
-
-def without_fit(model: Any) -> Any:
-    """The model without what an earlier fit left, which a worker has no use for and may not unpickle."""
-    bare = object.__new__(type(model))
-    vars(bare).update({k: v for k, v in vars(model).items() if k not in ("problem_", "result_", "cv")})
-    return bare
+    return listed
 
 
 def run(tasks: Iterable[Any], count: int, n_jobs: int | None, label: str | None) -> list[Any]:
@@ -147,8 +133,9 @@ def units_of(groups: Any, n_rows: int) -> Ints:
     return units
 
 
-def make_folds(cv: Any, sample: Sample, strata: Ints, groups: Any, seed: Any) -> list[tuple[Ints, Ints]]:
+def _folds(cv: Any, sample: Sample, groups: Any, seed: Any) -> list[tuple[Ints, Ints]]:
     """Training and held-out rows. A number of folds deals each stratum's rows, or groups, out in turn."""
+    strata = sample.task.strata(sample.owner, sample.y)
     units, weights = units_of(groups, len(strata)), sample.row_weights
     if cv is None or isinstance(cv, Integral):
         count = checks.count(5 if cv is None else cv, "cv", least=2)
@@ -172,19 +159,20 @@ def make_folds(cv: Any, sample: Sample, strata: Ints, groups: Any, seed: Any) ->
 
 
 def _score_fold(
-    model: SparClurBase, sample: Sample, train: Ints, test: Ints, grid: Grid, prepare: Prepare | None
+    sample: Sample, train: Ints, test: Ints, grid: Grid, prepare: Prepare | None
 ) -> tuple[Floats, Any]:
     """The held-out loss of every setting, and whether its fit was certified."""
     if prepare is not None:
         sample = replace(sample, X=sample.schema.numeric(prepare(train)))
     training = sample.repeated(np.bincount(train, minlength=len(sample.y)))
     losses, certified = [], []
-    for settings, (part, _) in zip(grid.values(), model._partitions(training, list(grid)), strict=True):
-        fits = _fit_grid(model, part, settings)
+    parts = partitions(training, grid[0][0], [points[0].max_depth for points in grid])
+    for points, (part, _) in zip(grid, parts, strict=True):
+        fits = _fit_each(part, points)
         used = np.unique(np.concatenate([fit.support for fit, _ in fits if fit] or [np.zeros(0, np.intp)]))
         values = gather(sample.matrix, used)
         held_out, y, weights = values[test], sample.y[test], sample.row_weights[test]
-        for setting, (fit, proved) in zip(settings, fits, strict=True):
+        for settings, (fit, proved) in zip(points, fits, strict=True):
             certified.append(proved)
             if fit is None:
                 losses.append(math.inf)
@@ -192,40 +180,41 @@ def _score_fold(
             columns, owner = np.searchsorted(used, fit.support), fit.locate(part.labels)[part.owner[test]]
             pooled = None
             if (owner < 0).any():
-                pooled = model._pooled(part, fit.support, values[:, columns], float(setting.gamma))
+                pooled = solving.pooled(
+                    part, settings, fit.support, values[:, columns], float(settings.gamma)
+                )
             scores = fit.scores(held_out[:, columns], owner, pooled)
-            losses.append(float(np.average(model._row_losses(scores, y), weights=weights)))
+            losses.append(sample.task.mean_loss(scores, y, weights))
     return np.array(losses), np.array(certified)
 
 
-def _fit_grid(
-    model: SparClurBase, sample: Sample, settings: list[Setting]
-) -> list[tuple[Equations | None, bool]]:
+def _fit_each(sample: Sample, points: list[Settings]) -> list[tuple[Equations | None, bool]]:
     """Fit every setting on shared Gram matrices, each from its neighbour's answer. None if infeasible."""
-    problems = model._pose(sample, settings[0].q, settings[0].gamma)[1]
+    problems = solving.pose(sample, points[0])[1]
     starts: dict[int | None, list[Result]] = {}
     refitted: dict[Any, Equations] = {}
-    previous = None
+    previous: list[Result] = []
     fits: list[tuple[Equations | None, bool]] = []
-    for q, gamma, automatic, _ in settings:
+    for settings in points:
+        q, gamma = settings.q, settings.gamma
         problems = [problem.replace(q=q, gamma=gamma) for problem in problems]
-        results = model._solve(problems, starts.get(q, previous if q != settings[0].q else None))
+        results = solving.solve(problems, settings, starts.get(q, previous if q != points[0].q else []))
         proved = all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in results)
         if not all(math.isfinite(result.objective) for result in results):
             fits.append((None, proved))
-            previous = None
+            previous = []
             continue
         starts[q] = previous = results
-        refit = model._refit_kind(problems, automatic)
+        refit = refit_kind(settings, problems)
         # A refit depends on the support alone, which many settings share.
         key = (refit or gamma, *(tuple(result.support) for result in results))
         if key not in refitted:
-            refitted[key] = model._equations_of(problems, results, refit)
+            refitted[key] = solving.equations_of(problems, results, refit)
         fits.append((refitted[key], proved))
     return fits
 
 
-def _choose(settings: list[Setting], losses: Floats, one_standard_error: bool) -> int:
+def _choose(tried: list[Settings], losses: Floats, one_standard_error: bool) -> int:
     """The simplest setting whose mean loss is the least, or within one standard error of it."""
     means = losses.mean(axis=0)
     best = int(means.argmin())
@@ -235,18 +224,14 @@ def _choose(settings: list[Setting], losses: Floats, one_standard_error: bool) -
     allowed = means[best] * (1 + 1e-9)
     if one_standard_error and len(losses) > 1:
         allowed += losses[:, best].std(ddof=1) / math.sqrt(len(losses))
-    size = {k: (settings[k].depth or 0, settings[k].q) for k in np.flatnonzero(means <= allowed).tolist()}
+    size = {k: (tried[k].max_depth or 0, tried[k].q) for k in np.flatnonzero(means <= allowed).tolist()}
     simplest = [k for k in size if size[k] == min(size.values())]
     return next(k for k in simplest if means[k] <= means[simplest].min() * (1 + 1e-9))
 
 
-def _tabulate(settings: list[Setting], scores: Floats, certified: Any) -> dict[str, Any]:
-    table = {
-        "param_q": np.array([setting.q for setting in settings]),
-        "param_gamma": np.array([setting.gamma for setting in settings]),
-    }
-    if settings[0].depth is not None:
-        table["param_max_depth"] = np.array([setting.depth for setting in settings])
+def _tabulate(tried: list[Settings], scores: Floats, certified: Any) -> dict[str, Any]:
+    names = ["q", "gamma", "max_depth"] if tried[0].has_tree else ["q", "gamma"]
+    table = {f"param_{name}": np.array([getattr(settings, name) for settings in tried]) for name in names}
     table |= {f"split{k}_test_score": row for k, row in enumerate(scores)}
     with np.errstate(invalid="ignore"):
         table |= {"mean_test_score": scores.mean(axis=0), "std_test_score": scores.std(axis=0)}

@@ -19,6 +19,12 @@ class Split:
     right: "Split | None" = None
 
 
+def threshold_between(low: float, high: float) -> float:
+    """The midpoint, unless it rounds up to ``high``, which must go right."""
+    middle = low / 2 + high / 2
+    return float(middle if middle < high else low)
+
+
 Path = tuple[tuple[Split, bool], ...]
 """The splits above a leaf, each with whether the leaf lies to its left."""
 
@@ -30,16 +36,14 @@ class SplitTree:
     root: Split | None
 
     @classmethod
-    def from_sklearn(cls, tree: Any, features: Ints) -> "SplitTree":
-        """Convert a ``tree_`` that was fitted on some of the features."""
+    def from_sklearn(cls, tree: Any) -> "SplitTree":
+        """Convert a scikit-learn estimator's ``tree_``."""
 
         def convert(node: int) -> Split | None:
             left, right = tree.children_left[node], tree.children_right[node]
             if left < 0:
                 return None
-            return Split(
-                int(features[tree.feature[node]]), float(tree.threshold[node]), convert(left), convert(right)
-            )
+            return Split(int(tree.feature[node]), float(tree.threshold[node]), convert(left), convert(right))
 
         return cls(convert(0))
 

@@ -1,15 +1,22 @@
-"""A fitted model in words and tables."""
+"""A fitted model in words."""
+
+from __future__ import annotations
 
 import math
 import textwrap
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.features import as_items
 from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.splits import Path, Split, SplitTree
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.estimators.model import Model
 
 _WIDTH = 100
 _REFITS = {
@@ -25,17 +32,18 @@ class Text(str):
         return str(self)
 
 
-def summary(model: Any) -> Text:
-    report, certificate = model._report, model.certificate_
+def summary(model: Model) -> Text:
+    report, certificate = model.report, model.certificate
     engine = certificate.method + (f" on {certificate.solver}" if certificate.solver else "")
     proof = "certified optimal" if certificate.status == "optimal" else f"not certified: {certificate.status}"
     settings = [f"q = {report.q}"] * (report.q is not None) + [f"gamma = {report.gamma:.4g}"]
-    settings += [f"mu = {model.mu:g}"] * bool(model.mu)
-    settings += ["a support for each cluster"] * (not model.coordinated)
+    settings += [f"mu = {model.settings.mu:g}"] * bool(model.settings.mu)
+    settings += ["a support for each cluster"] * (not model.settings.coordinated)
     facts = {
-        "features": ", ".join(model.selected_features_) or "none",
+        "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
         "settings": ", ".join(settings),
-        "chosen by": hasattr(model, "cv_results_") and _search(model),
+        "chosen by": model.trials and _search(model.trials, model.settings.one_standard_error),
+        "note": "; ".join(grid_edges(model)),
         "status": f"{proof} (gap {certificate.gap:.4%}, method {engine})",
         "objective": f"{certificate.objective:.10g}",
         "bound": f"{certificate.bound:.10g}",
@@ -50,47 +58,37 @@ def summary(model: Any) -> Text:
         if fact
     ]
     rules = leaf_rules(model)
-    for j, label in enumerate(model.clusters_):
+    for j, label in enumerate(model.equations.clusters):
         title = f"leaf {label}: {rules[label]}" if rules else f"cluster {label}"
-        if len(model.clusters_) == 1 and label == 0:
+        if len(model.equations.clusters) == 1 and label == 0:
             title = "all rows"
         lines += ["", f"{title} ({_size_and_fit(model, j)})", *_equations(model, j, "  ")]
     return Text("\n".join(lines))
 
 
-def tree_text(model: Any) -> Text:
-    if not isinstance(model.tree_, SplitTree):
-        raise ValueError(f"a {type(model.tree_).__name__} cannot be written as splits: use summary()")
+def tree_text(model: Model) -> Text:
+    if not isinstance(model.tree, SplitTree):
+        raise ValueError(f"a {type(model.tree).__name__} cannot be written as splits: use summary()")
     lines: list[str] = []
     rules = leaf_rules(model)
     previous: tuple[bool, ...] = ()
-    for leaf, path in enumerate(model.tree_.paths()):
+    for leaf, path in enumerate(model.tree.paths()):
         sides = tuple(left for _, left in path)
         for depth, (split, left) in enumerate(path):
             if sides[: depth + 1] != previous[: depth + 1]:
-                lines.append("|   " * depth + condition(model._schema, split, left))
+                lines.append("|   " * depth + condition(model.schema, split, left))
         previous, indent = sides, "|   " * len(path)
-        [j] = model._equations.locate([leaf])
+        [j] = model.equations.locate([leaf])
         size = _size_and_fit(model, j) if j >= 0 else "no training rows: uses the pooled model"
         lines.append(f"{indent}leaf {leaf}: {rules[leaf]} ({size})")
         lines += _equations(model, j, indent + "  ") if j >= 0 else []
     return Text("\n".join(lines))
 
 
-def coefficient_table(model: Any) -> pd.DataFrame:
-    equations = model._equations
-    index = pd.Index(equations.clusters, name="cluster", tupleize_cols=False)
-    if equations.coef.ndim == 3:
-        index = pd.MultiIndex.from_product([index, model.classes_], names=["cluster", "class"])
-    values = np.concatenate([equations.intercept[..., None], equations.coef], axis=-1)
-    columns = ["intercept", *model.feature_names_[equations.support]]
-    return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=columns)
-
-
-def leaf_rules(model: Any) -> list[str]:
+def leaf_rules(model: Model) -> list[str]:
     """What sends a row to each leaf; empty unless the model has a tree of splits."""
-    tree = getattr(model, "tree_", None)
-    return [_rule(model._schema, path) for path in tree.paths()] if isinstance(tree, SplitTree) else []
+    tree = model.tree
+    return [_rule(model.schema, path) for path in tree.paths()] if isinstance(tree, SplitTree) else []
 
 
 def condition(schema: Schema, split: Split, left: bool) -> str:
@@ -106,31 +104,60 @@ def _rule(schema: Schema, path: Path) -> str:
     return " and ".join(tightest.values()) or "all rows"
 
 
-def _search(model: Any) -> str:
-    folds = sum(key.startswith("split") for key in model.cv_results_)
-    rule = ", within one standard error of the best" if model.one_standard_error else ""
-    depth = f", at depth {model.best_params_['max_depth']}" if "max_depth" in model.best_params_ else ""
-    return f"{folds}-fold cross-validation{rule}{depth}; held-out loss {-model.best_score_:.6g}"
+def _search(trials: Trials, one_standard_error: bool) -> str:
+    folds, chosen = sum(key.startswith("split") for key in trials.table), trials.params[trials.best]
+    rule = ", within one standard error of the best" if one_standard_error else ""
+    depth = f", at depth {chosen['max_depth']}" if "max_depth" in chosen else ""
+    return f"{folds}-fold cross-validation{rule}{depth}; held-out loss {-trials.best_score:.6g}"
 
 
-def _size_and_fit(model: Any, j: int) -> str:
-    size, quality = model._report.sizes[j], model._report.quality[j]
-    return f"n = {size:,.10g}" + ("" if math.isnan(quality) else f", {model._quality_name} = {quality:.3f}")
+def grid_edges(model: Model) -> Iterator[str]:
+    """A sentence for each setting that cross-validation chose at an end of its grid, with values beyond."""
+    if model.trials is None:
+        return
+    chosen, schema, table = model.trials.params[model.trials.best], model.schema, model.trials.table
+    left_out = len(as_items(model.settings.force_out, "force_out")) + len(schema.cluster_columns)
+    spare = (
+        schema.n_columns - left_out - len({*model.report.constant, *schema.names_of(model.equations.support)})
+    )
+    fewest = max(len(as_items(model.settings.force_in, "force_in")), 1)
+    limits = {"q": (fewest, math.inf if spare > 0 else 0), "gamma": (0, math.inf), "max_depth": (0, math.inf)}
+    for name, value in chosen.items():
+        tried, (lowest, highest) = table[f"param_{name}"], limits[name]
+        if name == "gamma":
+            # Each depth has its own grid of γ. A γ that ties with another, as under a refit, shows no trend.
+            rows = np.all(
+                [table[f"param_{other}"] == chosen[other] for other in chosen if other != name], axis=0
+            )
+            ties = np.isclose(table["mean_test_score"][rows], model.trials.best_score, rtol=1e-9, atol=0)
+            tried = tried[rows] if ties.sum() == 1 else tried[:1]
+        label = f"{name.removeprefix('max_')} = {value:.4g}"
+        if tried.min() < value == tried.max() < highest:
+            yield f"{label} is at the upper edge of its grid, so a larger one may do better"
+        elif lowest < value == tried.min() < tried.max():
+            yield f"{label} is at the lower edge of its grid, so a smaller one may do better"
 
 
-def _equations(model: Any, j: int, indent: str) -> list[str]:
-    coef, intercept = model._equations.coef[j], model._equations.intercept[j]
+def _size_and_fit(model: Model, j: int) -> str:
+    size, quality = model.report.sizes[j], model.report.quality[j]
+    return f"n = {size:,.10g}" + (
+        "" if math.isnan(quality) else f", {model.task.quality_name} = {quality:.3f}"
+    )
+
+
+def _equations(model: Model, j: int, indent: str) -> list[str]:
+    schema, equations = model.schema, model.equations
     names = [
-        name if model._schema.level_of(feature) is None else f"[{name}]"
-        for feature, name in zip(model.support_, model.feature_names_[model.support_], strict=True)
+        schema.feature_names[feature]
+        if schema.level_of(feature) is None
+        else f"[{schema.feature_names[feature]}]"
+        for feature in equations.support
     ]
-    if coef.ndim == 1:
-        left = f"log-odds({model.classes_[-1]})" if hasattr(model, "classes_") else "y"
-        return _equation(left, intercept, coef, names, indent)
+    rows = np.atleast_1d(equations.intercept[j]), np.atleast_2d(equations.coef[j])
     return [
         line
-        for label, b, w in zip(model.classes_, intercept, coef, strict=True)
-        for line in _equation(f"score({label})", b, w, names, indent)
+        for left, b, w in zip(model.task.left_sides, *rows, strict=True)
+        for line in _equation(left, b, w, names, indent)
     ]
 
 

@@ -7,52 +7,43 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from sklearn.base import clone
-from sklearn.tree import DecisionTreeRegressor
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.estimators.linear_tree import grow
+from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.estimators import cart, linear_tree
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.splits import SplitTree
 
+_GROWERS = {"linear": linear_tree.grow, "cart": cart.grow}
 
-def make_trees(
-    kind: Any,
-    sample: Sample,
-    targets: Floats,
-    depths: Sequence[int],
-    min_samples_leaf: float,
-    force_out: Any,
-    *,
-    searching: bool,
-) -> list[Any]:
+
+def partitions(sample: Sample, settings: Settings, depths: Sequence[Any]) -> list[tuple[Sample, Any]]:
+    """For each depth, the sample in its clusters, and the tree that made them if there is one."""
+    if not settings.has_tree:
+        return [(sample, None)]
+    trees = _trees(sample, settings, [checks.count(depth, "max_depth") for depth in depths])
+    leaves = (leaves_of(tree, sample.schema, lambda index: gather(sample.matrix, index)) for tree in trees)
+    return [(sample.clustered(found), tree) for found, tree in zip(leaves, trees, strict=True)]
+
+
+def _trees(sample: Sample, settings: Settings, depths: list[int]) -> list[Any]:
     """A tree for each depth: a `SplitTree`, or a fitted estimator that cannot be written as one."""
+    kind, schema = settings.tree, sample.schema
     if not isinstance(kind, str):
         if not hasattr(kind, "apply"):
             raise TypeError(f"tree must be 'linear', 'cart' or an estimator with apply(), not {kind!r}")
-        return [_fit_estimator(kind, sample, depth if searching else None) for depth in depths]
-    checks.choice(kind, "tree, unless it is an estimator,", ["linear", "cart"])
-    least = checks.number(min_samples_leaf, "min_samples_leaf")
-    schema, weights = sample.schema, sample.row_weights
-    allowed = np.flatnonzero(~np.isin(schema.source, schema.positions(force_out, "force_out")))
-    if max(depths) == 0 or weights.sum() < 2 * least or not len(allowed):
-        deepest = SplitTree(None)
-    elif kind == "linear":
-        deepest = grow(sample, targets, allowed, max(depths), least)
-    else:
-        cart = DecisionTreeRegressor(
-            max_depth=max(depths), min_weight_fraction_leaf=least / weights.sum(), random_state=0
-        )
-        X = sample.X if len(allowed) == len(schema.source) else _safe_indexing(sample.X, allowed, axis=1)
-        if scipy.sparse.issparse(X):
-            # scikit-learn's trees need 32-bit indices, which this constructor picks where they suffice.
-            X = X.tocsc()
-            X = scipy.sparse.csc_matrix((X.data, X.indices, X.indptr), X.shape)
-        deepest = SplitTree.from_sklearn(cart.fit(X, targets, sample_weight=weights).tree_, allowed)
-    # Both grow greedily, so a shallower tree is the top of a deeper one.
+        return [_fit_estimator(kind, sample, depth if settings.cross_validated else None) for depth in depths]
+    grow = _GROWERS[checks.choice(kind, "tree, unless it is an estimator,", _GROWERS)]
+    least = checks.number(settings.min_samples_leaf, "min_samples_leaf")
+    allowed = np.flatnonzero(~np.isin(schema.source, schema.positions(settings.force_out, "force_out")))
+    deepest = SplitTree(None)
+    if max(depths) > 0 and sample.row_weights.sum() >= 2 * least and len(allowed):
+        deepest = grow(sample, sample.task.tree_targets(sample.y), allowed, max(depths), least)
+    # Both kinds grow greedily, so a shallower tree is the top of a deeper one.
     return [deepest.truncated(depth) for depth in depths]
 
 
@@ -78,14 +69,16 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
             if not has_fit_parameter(tree, "sample_weight") and type(tree).__name__ != "FrozenEstimator":
                 raise ValueError(f"tree: {type(tree).__name__}.fit takes no sample_weight")
             extra["sample_weight"] = weights
-        X = sample.X if len(rows) == len(sample.y) else _safe_indexing(sample.X, rows)
+        X = gather(sample.matrix, features) if sample.schema.from_table else sample.X
+        if len(rows) < len(sample.y):
+            X = (X.tocsr() if scipy.sparse.issparse(X) else X)[rows]
         tree.fit(_with_names(X, sample.schema), sample.y[rows], **extra)
     if not hasattr(getattr(tree, "tree_", None), "children_left"):
         return tree
     seen = list(getattr(tree, "feature_names_in_", sample.schema.feature_names))
     if tree.n_features_in_ != len(features) or (sample.schema.header and seen != sample.schema.feature_names):
         raise ValueError("tree was fitted on other columns than those of X, or in another order")
-    return SplitTree.from_sklearn(tree.tree_, features)
+    return SplitTree.from_sklearn(tree.tree_)
 
 
 def _with_names(matrix: Any, schema: Schema) -> Any:

@@ -26,7 +26,7 @@ def tree(model: Any, *, ax: Axes | None = None) -> Axes:
     turns = [tuple(left for _, left in path) for path in paths]
     height = {node: float(leaf) for leaf, node in enumerate(turns)}
     conditions = {
-        node[: depth + 1]: _condition(model._schema, *path[depth])
+        node[: depth + 1]: _condition(model._model.schema, *path[depth])
         for node, path in zip(turns, paths, strict=True)
         for depth in range(len(path))
     }
@@ -69,6 +69,7 @@ def _caption(model: Any, leaf: int) -> str:
     if leaf not in model.clusters_:
         return f"leaf {leaf}: no training rows"
     j = model.clusters_.index(leaf)
-    size, quality = model._report.sizes[j], model._report.quality[j]
-    fit = "" if math.isnan(quality) else f", {model._quality_name} = {quality:.2f}"
+    fitted = model._model
+    size, quality = fitted.report.sizes[j], fitted.report.quality[j]
+    fit = "" if math.isnan(quality) else f", {fitted.task.quality_name} = {quality:.2f}"
     return f"leaf {leaf}: n = {size:,.7g}{fit}"

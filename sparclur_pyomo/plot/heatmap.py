@@ -69,4 +69,4 @@ def _table(model: Any) -> tuple[Floats, list[str], list[Any]]:
 def _shades(model: Any, values: Floats) -> tuple[Floats, str]:
     if isinstance(model, Result):
         return values, "coefficient"
-    return values * model._report.deviations, "effect of one\nstandard deviation"
+    return values * model._model.report.deviations, "effect of one\nstandard deviation"

@@ -112,7 +112,7 @@ def test_a_failed_save_keeps_the_old_file(arrays, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda saved: saved.update(version=2), "version 2, which is newer"),
+        (lambda saved: saved.update(version=3), "version 3, which is newer"),
         (lambda saved: saved.pop("format"), "not a saved model"),
         (lambda saved: saved.pop("pooled"), "damaged: the entry 'pooled'"),
         (lambda saved: saved.update(estimator="save"), "damaged: estimator"),

@@ -1,0 +1,111 @@
+"""From data and settings to a fitted model."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.core.result import Status
+from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators.model import Certificate, Model, Report
+from sparclur_pyomo.estimators.refit import refit_kind
+from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.search import Prepare, cross_validate
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.trees import partitions
+
+_LIGHT_WEIGHT = 0.2
+"""Weights whose mean is below this were hardly meant as counts of rows."""
+
+
+def fit_model(
+    sample: Sample, settings: Settings, groups: Any = None, prepare: Prepare | None = None
+) -> Model:
+    """Cross-validate if the settings ask for it, fit on all rows, and warn of what is left in doubt."""
+    trials = None
+    with blas_threads_for(*sample.matrix.shape):
+        if settings.cross_validated:
+            settings, trials = cross_validate(sample, settings, groups, prepare)
+        [(sample, tree)] = partitions(sample, settings, [settings.max_depth])
+        whole, problems = solving.pose(sample, settings)
+        refit, gamma = refit_kind(settings, problems), problems[0].gamma
+        results = solving.solve(problems, settings, final=True)
+        solving.require_models(results)
+        equations = solving.equations_of(problems, results, refit)
+        values = gather(sample.matrix, equations.support)
+        pooled = solving.pooled(sample, settings, equations.support, values, gamma)
+        scores = equations.scores(values, equations.locate(sample.labels)[sample.owner])
+        members, weights = np.split(whole.rows.order, whole.rows.starts[1:-1]), sample.row_weights
+        quality = [sample.task.quality(scores[rows], sample.y[rows], weights[rows]) for rows in members]
+    report = Report(
+        q=problems[0].q,
+        gamma=gamma,
+        refit=refit,
+        sizes=whole.rows.totals,
+        quality=np.array(quality),
+        constant=_constant_columns(sample.schema, whole),
+        deviations=whole.design.deviations()[equations.support],
+    )
+    model = Model(
+        settings=settings,
+        task=sample.task,
+        schema=sample.schema,
+        equations=equations,
+        pooled=pooled,
+        certificate=Certificate.of(results),
+        report=report,
+        tree=tree,
+        trials=trials,
+        problems=problems,
+        results=results,
+    )
+    for doubt in _doubts(model, len(whole.y)):
+        warnings.warn(doubt, stacklevel=4)
+    return model
+
+
+def _constant_columns(schema: Schema, data: Data) -> list[str]:
+    """The columns that say nothing the clusters' intercepts do not."""
+    if not data.fit_intercept:
+        return []
+    varying = np.bincount(schema.source, data.design.deviations() > 0, schema.n_columns) > 0
+    varying[schema.cluster_columns] = True
+    return [schema.column_names[column] for column in np.flatnonzero(~varying)]
+
+
+def _doubts(model: Model, n_rows: int) -> Iterator[Warning]:
+    certificate, total = model.certificate, model.report.sizes.sum()
+    if model.trials and not (certified := model.trials.table["certified"]).all():
+        yield ConvergenceWarning(
+            f"the cross-validation fits of {(~certified).sum()} of {certified.size} settings are not "
+            "certified optimal: see cv_results_['certified']"
+        )
+    if certificate.status != Status.OPTIMAL:
+        yield ConvergenceWarning(
+            f"the features are not certified optimal: the search ended with status {certificate.status!r} "
+            f"and a gap of {certificate.gap:.3%}. A longer time_limit, a smaller q or a smaller gamma helps"
+        )
+    if total < _LIGHT_WEIGHT * n_rows and np.isfinite(model.report.gamma):
+        yield UserWarning(
+            f"the weights total {total:.3g} over {n_rows:,} rows. A weight counts as repeated rows, so the "
+            f"ridge shrinks the coefficients as if there were only {total:.3g}. To rescale them to a mean "
+            f"of 1, multiply sample_weight by {n_rows / total:.4g}"
+        )
+    small = [
+        label
+        for problem, result in zip(model.problems, model.results, strict=True)
+        for label, size in zip(result.clusters, problem.data.rows.sizes, strict=True)
+        if result.support and size <= len(result.support) + problem.data.fit_intercept
+    ]
+    if small and model.report.refit == "ols":
+        more = f" (and {len(small) - 1} more)" if len(small) > 1 else ""
+        yield UserWarning(
+            f"refit='ols': cluster {small[0]!r}{more} has no more rows than coefficients, so its "
+            "equation fits noise. Use refit='shared', or a smaller q"
+        )

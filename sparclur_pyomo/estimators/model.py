@@ -1,0 +1,115 @@
+"""What a fit returns, and a saved file holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.equations import Equations
+from sparclur_pyomo.core.result import Result, Status
+from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.estimators import text
+from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.search import Trials
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.splits import SplitTree
+from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.estimators.trees import leaves_of
+from sparclur_pyomo.problem import Problem
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """No allowed support has an objective below ``bound``. Uncoordinated clusters are added up."""
+
+    status: str
+    objective: float
+    bound: float
+    gap: float
+    method: str
+    solver: str | None
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> "Certificate":
+        worst = max(results, key=lambda result: (result.status != Status.OPTIMAL, result.gap))
+        objective = float(sum(result.objective for result in results))
+        open_part = sum(result.gap * result.objective for result in results)
+        gap = worst.gap if len(results) == 1 or not objective else open_part / objective
+        bound = float(sum(result.bound for result in results))
+        return cls(worst.status.value, objective, bound, float(gap), worst.method, worst.solver)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Report:
+    """What the summary says beside the certificate and the equations."""
+
+    q: int | None
+    gamma: float
+    refit: str | None
+    sizes: Floats
+    """Each cluster's total weight."""
+    quality: Floats
+    """Each cluster's fit on its training rows; NaN where that is undefined."""
+    constant: list[str]
+    """The columns that are constant within every cluster."""
+    deviations: Floats
+    """The standard deviations of the support's features, pooled within clusters."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    """A fitted model, in the user's units."""
+
+    settings: Settings
+    task: Task
+    schema: Schema
+    equations: Equations
+    pooled: Equations
+    """One equation for all rows, which predicts the clusters that training did not see."""
+    certificate: Certificate
+    report: Report
+    tree: Any = None
+    trials: Trials | None = None
+    problems: Sequence[Problem] = ()
+    results: Sequence[Result] = ()
+    """One for each problem. A saved file holds neither."""
+
+    def scores(self, X: Any, clusters: Any, *, allow_unseen: bool) -> Floats:
+        """``xᵀw_j + b_j`` for each row, or for each row and class."""
+        values = self.schema.read(X, self.equations.support, allow_unseen=allow_unseen)
+        if self.tree is None:
+            advice = ". Set unseen='pooled' to predict with one model for all clusters"
+            labels = self.schema.clusters(X, clusters)
+            owner = self.equations.owners(labels, len(values), allow_unseen=allow_unseen, advice=advice)
+        elif clusters is None:
+            codes, leaves = encode(self.leaves(X, allow_unseen=allow_unseen), "leaves", sort=False)
+            owner = self.equations.locate(leaves)[codes]
+        else:
+            raise ValueError("a tree finds each row's cluster itself: leave clusters out")
+        return self.equations.scores(values, owner, self.pooled)
+
+    def leaves(self, X: Any, *, allow_unseen: bool) -> Any:
+        schema = self.schema
+        return leaves_of(self.tree, schema, lambda index: schema.read(X, index, allow_unseen=allow_unseen))
+
+    def summary(self) -> str:
+        return text.summary(self)
+
+    def required_columns(self) -> list[int]:
+        """The columns of X that `scores` reads."""
+        features = self.equations.support
+        if isinstance(self.tree, SplitTree):
+            features = np.union1d(features, self.tree.features())
+        elif self.tree is not None:
+            features = np.arange(len(self.schema.source))
+        return sorted({*self.schema.source[features].tolist(), *self.schema.cluster_columns})
+
+    def importances(self) -> Floats:
+        """Each column's share of the effects of one standard deviation, as root mean squares over rows."""
+        effects = np.square(self.equations.coef * self.report.deviations)
+        by_cluster = effects.sum(axis=1) if effects.ndim == 3 else effects
+        columns = self.schema.source[self.equations.support]
+        sizes = np.sqrt(np.bincount(columns, self.report.sizes @ by_cluster, self.schema.n_columns))
+        return sizes / (sizes.sum() or 1.0)

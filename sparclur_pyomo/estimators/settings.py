@@ -1,0 +1,70 @@
+"""Everything but the data that a fit depends on. docs/estimators.md gives each option's meaning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sparclur_pyomo.core import checks
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Options:
+    """The arguments of every estimator. A field added here reaches all eight, and saved models."""
+
+    mu: float = 0.0
+    coordinated: bool = True
+    force_in: Any = ()
+    force_out: Any = ()
+    feature_groups: Any = None
+    constraints: Callable[[Any], Any] | None = None
+    fit_intercept: bool = True
+    standardize: bool = True
+    method: str = "auto"
+    solver: Any = None
+    rel_gap: float = 1e-4
+    time_limit: float | None = 60
+    solver_options: dict[str, Any] | None = None
+    verbose: bool = False
+    unseen: str = "error"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SearchOptions:
+    """The further arguments of an estimator that cross-validates."""
+
+    qs: Any = field(default=tuple(range(1, 11)), kw_only=False)
+    gammas: Any = "auto"
+    cv: Any = 5
+    one_standard_error: bool = False
+    n_jobs: int | None = None
+    progress: bool = False
+    random_state: Any = 0
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings(SearchOptions, Options):
+    """A copy of an estimator's arguments. Those that it does not take keep the defaults here."""
+
+    task: Any
+    """The subclass of `Task` that reads y."""
+    has_tree: bool = False
+    cross_validated: bool = False
+    q: int | None = None
+    gamma: float | str = "auto"
+    gamma_from_auto: bool = False
+    """Whether cross-validation made this number from ``"auto"``, which ``refit="auto"`` asks."""
+    cluster_column: Any = None
+    tree: Any = None
+    min_samples_leaf: float = 0
+    max_depth: int | None = None
+    max_depths: Any = None
+    refit: str | None = None
+    class_weight: Any = None
+
+    def check(self) -> None:
+        """The other options are checked where they are used."""
+        for name in ("coordinated", "standardize", "one_standard_error"):
+            checks.flag(getattr(self, name), name)
+        checks.choice(self.unseen, "unseen", ["error", "pooled"])
+        if self.constraints is not None and not callable(self.constraints):
+            raise TypeError(f"constraints must be a function of the master, not {self.constraints!r}")

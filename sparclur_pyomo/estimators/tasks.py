@@ -1,0 +1,119 @@
+"""What y is. A task holds all that fitting, cross-validation and printing need to know of the loss."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.equations import per_class
+from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.estimators.settings import Settings
+
+
+class Task(ABC):
+    """In its methods, ``scores`` holds each row's ``xᵀw + b``."""
+
+    loss: Any
+    """As `Problem` takes it."""
+    quality_name: str
+    left_sides: tuple[str, ...]
+    """What each of a cluster's printed equations gives."""
+    classes: Any = None
+
+    @classmethod
+    @abstractmethod
+    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Any, Floats | None]:
+        """Validate y. Returns the task, y as numbers, and the rows' final weights."""
+
+    @abstractmethod
+    def mean_loss(self, scores: Floats, y: Any, weights: Floats) -> float:
+        """What cross-validation minimises on held-out rows."""
+
+    @abstractmethod
+    def quality(self, scores: Floats, y: Any, weights: Floats) -> float:
+        """The figure that the summary gives for one cluster; NaN if it is undefined."""
+
+    def tree_targets(self, y: Any) -> Floats:
+        """The n × K numbers whose squared error a tree's splits lower."""
+        return y[:, None]
+
+    def strata(self, owner: Ints, y: Any) -> Ints:
+        """What folds keep in proportion, given each row's cluster."""
+        return owner
+
+
+class Regression(Task):
+    loss, quality_name, left_sides = "squared", "R²", ("y",)
+
+    @classmethod
+    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+        return cls(), checks.vector(column_or_1d(y, warn=True), "y", len(y)), weights
+
+    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return float(np.average((y - scores) ** 2, weights=weights))
+
+    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        if y.min() == y.max():
+            return math.nan
+        return float(1 - weights @ (y - scores) ** 2 / (weights @ (y - np.average(y, weights=weights)) ** 2))
+
+
+class Classification(Task):
+    """Once it is read, y holds positions in ``classes``."""
+
+    quality_name = "accuracy"
+
+    def __init__(self, classes: list[Any]) -> None:
+        self.classes = pd.Index(classes, tupleize_cols=False).to_numpy()
+        if len(classes) == 2:
+            self.loss, self.left_sides = "logistic", (f"log-odds({self.classes[1]})",)
+        else:
+            self.loss, self.left_sides = "multinomial", tuple(f"score({label})" for label in self.classes)
+
+    @classmethod
+    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Ints, Floats | None]:
+        codes, classes = encode(column_or_1d(y, warn=True) if np.ndim(y) > 1 else y, "y")
+        task = cls(classes)
+        if task.classes.dtype.kind in "fc":
+            check_classification_targets(task.classes[codes])
+        if len(classes) < 2:
+            raise ValueError(f"y holds only one class, {classes[0]!r}: a classifier needs at least two")
+        if settings.class_weight is not None:
+            factors = _class_factors(settings.class_weight, classes, np.bincount(codes, weights))[codes]
+            weights = factors if weights is None else weights * factors
+            if not weights.any():
+                raise ValueError("class_weight leaves every row with a weight of zero")
+        return task, codes, weights
+
+    def mean_loss(self, scores: Floats, y: Ints, weights: Floats) -> float:
+        chances = log_softmax(per_class(scores), axis=1)
+        return float(np.average(-chances[np.arange(len(y)), y], weights=weights))
+
+    def quality(self, scores: Floats, y: Ints, weights: Floats) -> float:
+        return float(np.average(per_class(scores).argmax(axis=1) == y, weights=weights))
+
+    def tree_targets(self, y: Ints) -> Floats:
+        first = 1 if len(self.classes) == 2 else 0
+        return (y[:, None] == np.arange(first, len(self.classes))).astype(float)
+
+    def strata(self, owner: Ints, y: Ints) -> Ints:
+        return owner * len(self.classes) + y
+
+
+def _class_factors(class_weight: Any, classes: list[Any], totals: Any) -> Floats:
+    if not isinstance(class_weight, Mapping):
+        checks.choice(class_weight, "class_weight, unless it is a dict or None,", ["balanced"])
+        return totals[totals > 0].mean() / np.where(totals > 0, totals, 1.0)
+    # A fold may lack a class, so a key that names no class is a mistake only if some class has no key.
+    spare = [label for label in class_weight if label not in classes]
+    if spare and not all(label in class_weight for label in classes):
+        raise ValueError(f"class_weight names {spare[0]!r}, but the classes are {classes}")
+    return np.array([checks.number(class_weight.get(c, 1), f"class_weight[{c!r}]") for c in classes])
