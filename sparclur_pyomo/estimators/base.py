@@ -129,7 +129,7 @@ def train(
     prepare: Prepare | None = None,
 ) -> E:
     """What every ``fit`` does, and the command line too."""
-    vars(estimator).pop("_model", None)
+    estimator.__dict__.pop("_model", None)
     sample = sample_of(estimator, X, y, clusters, sample_weight)
     return adopt(estimator, fit_model(sample, settings_of(estimator), groups, prepare))
 

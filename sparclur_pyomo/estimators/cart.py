@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design import gather
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.splits import Split, SplitTree, threshold_between
+from sparclur_pyomo.estimators.splits import SplitTree, threshold_between
 
 
 def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:
@@ -29,18 +29,14 @@ def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: floa
     ranks = _ranks(sample, present, allowed)
     reached = cart.fit(ranks, Y, sample_weight=weights[present]).decision_path(ranks).tocsc()
 
-    def convert(node: int) -> Split | None:
-        left, right = cart.tree_.children_left[node], cart.tree_.children_right[node]
-        if left < 0:
-            return None
-        feature = allowed[cart.tree_.feature[node]]
+    def test_at(node: int) -> tuple[int, float]:
+        feature = int(allowed[cart.tree_.feature[node]])
         x = gather(sample.matrix, np.array([feature]))[present, 0]
-        threshold = threshold_between(
-            x[reached[:, [left]].indices].max(), x[reached[:, [right]].indices].min()
-        )
-        return Split(int(feature), threshold, convert(left), convert(right))
+        left = reached[:, [cart.tree_.children_left[node]]].indices
+        right = reached[:, [cart.tree_.children_right[node]]].indices
+        return feature, threshold_between(x[left].max(), x[right].min())
 
-    return SplitTree(convert(0))
+    return SplitTree.from_sklearn(cart.tree_, test_at)
 
 
 def _ranks(sample: Sample, rows: Ints, features: Ints) -> Any:

@@ -83,7 +83,7 @@ def _doubts(model: Model, n_rows: int) -> Iterator[Warning]:
     certificate, total = model.certificate, model.report.sizes.sum()
     if model.trials and not (certified := model.trials.table["certified"]).all():
         yield ConvergenceWarning(
-            f"the cross-validation fits of {(~certified).sum()} of {certified.size} settings are not "
+            f"for {(~certified).sum()} of {certified.size} settings, some cross-validation fits are not "
             "certified optimal: see cv_results_['certified']"
         )
     if certificate.status != Status.OPTIMAL:

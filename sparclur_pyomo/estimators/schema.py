@@ -231,9 +231,9 @@ def _levels(values: pd.Series, name: str, present: Mask) -> list[Hashable]:
     if kind.startswith(("date", "time", "period")):
         raise TypeError(f"column {name!r} holds dates or times: turn them into numbers, or drop it")
     codes, levels = encode(values, f"X's column {name!r}")
-    texts, pattern = [str(level).strip() for level in levels], number_pattern()
-    if share_of_numbers(dict(zip(texts, np.bincount(codes).tolist(), strict=True)), pattern) > 0.5:
-        row = int(np.array([bool(pattern.fullmatch(text)) for text in texts])[codes].argmin())
+    texts, pattern = values.astype(str).str.strip(), number_pattern()
+    if share_of_numbers(texts.value_counts().to_dict(), pattern) > 0.5:
+        row = int(texts.map(pattern.fullmatch).notna().argmin())
         raise ValueError(
             f"column {name!r} looks numeric, but holds the text {values.iloc[row]!r} at row {row}: "
             "make it numeric, or give it the 'category' dtype"

@@ -36,14 +36,12 @@ class SplitTree:
     root: Split | None
 
     @classmethod
-    def from_sklearn(cls, tree: Any) -> "SplitTree":
-        """Convert a scikit-learn estimator's ``tree_``."""
+    def from_sklearn(cls, tree: Any, test_at: Callable[[int], tuple[int, float]]) -> "SplitTree":
+        """The shape of a scikit-learn ``tree_``, with the feature and threshold that each node is given."""
 
         def convert(node: int) -> Split | None:
             left, right = tree.children_left[node], tree.children_right[node]
-            if left < 0:
-                return None
-            return Split(int(tree.feature[node]), float(tree.threshold[node]), convert(left), convert(right))
+            return None if left < 0 else Split(*test_at(node), convert(left), convert(right))
 
         return cls(convert(0))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sparclur_pyomo.estimators.model import Model
 
 _WIDTH = 100
-_REFITS = {
+_REFITS: dict[str | None, str] = {
     "shared": "refitted on these features, shrunk toward a model common to all clusters",
     "ols": "refitted on these features by least squares",
 }
@@ -85,10 +85,10 @@ def tree_text(model: Model) -> Text:
     return Text("\n".join(lines))
 
 
-def leaf_rules(model: Model) -> list[str]:
+def leaf_rules(model: Model) -> dict[Any, str]:
     """What sends a row to each leaf; empty unless the model has a tree of splits."""
-    tree = model.tree
-    return [_rule(model.schema, path) for path in tree.paths()] if isinstance(tree, SplitTree) else []
+    paths = model.tree.paths() if isinstance(model.tree, SplitTree) else []
+    return {leaf: _rule(model.schema, path) for leaf, path in enumerate(paths)}
 
 
 def condition(schema: Schema, split: Split, left: bool) -> str:

@@ -69,7 +69,7 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
             if not has_fit_parameter(tree, "sample_weight") and type(tree).__name__ != "FrozenEstimator":
                 raise ValueError(f"tree: {type(tree).__name__}.fit takes no sample_weight")
             extra["sample_weight"] = weights
-        X = gather(sample.matrix, features) if sample.schema.from_table else sample.X
+        X: Any = gather(sample.matrix, features) if sample.schema.from_table else sample.X
         if len(rows) < len(sample.y):
             X = (X.tocsr() if scipy.sparse.issparse(X) else X)[rows]
         tree.fit(_with_names(X, sample.schema), sample.y[rows], **extra)
@@ -78,7 +78,10 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
     seen = list(getattr(tree, "feature_names_in_", sample.schema.feature_names))
     if tree.n_features_in_ != len(features) or (sample.schema.header and seen != sample.schema.feature_names):
         raise ValueError("tree was fitted on other columns than those of X, or in another order")
-    return SplitTree.from_sklearn(tree.tree_)
+    nodes = tree.tree_
+    return SplitTree.from_sklearn(
+        nodes, lambda node: (int(nodes.feature[node]), float(nodes.threshold[node]))
+    )
 
 
 def _with_names(matrix: Any, schema: Schema) -> Any:

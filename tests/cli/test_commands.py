@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from sklearn.model_selection import LeaveOneOut
 
 import sparclur_pyomo as sp
+from sparclur_pyomo import api
 
 FIT = "fit clean.csv --target score"
 
@@ -164,3 +166,23 @@ def test_a_target_of_zeros_and_ones_gets_a_note_unless_the_task_is_given(cli, ta
     table.assign(score=(table.dose > 0).astype(int)).to_csv("clean.csv", index=False)
     assert "--task classification" in cli(f"{FIT} -q 1").err
     assert "--task" not in cli(f"{FIT} -q 1 --task regression").err
+
+
+def test_a_choice_at_the_edge_of_the_grid_is_noted(cli, table):
+    table.assign(score=table.dose.abs() * table.age).to_csv("clean.csv", index=False)
+    line = f"{FIT} --tree-depth 1 -q 1 --cv 4 --gamma 1"
+    assert "depth = 1 is at the upper edge" in cli.ok(line)
+    assert "note: depth = 1 is at the upper edge" in cli(line, "--json").err
+
+
+def test_ctrl_c_in_a_fit_with_stability_stops_and_keeps_the_old_model(cli, table, monkeypatch):
+    solve, solves = api.solve, []
+
+    def interrupted(*problem, **options):
+        solves.append(replace(solve(*problem, **options), status=sp.Status.INTERRUPTED))
+        return solves[-1]
+
+    monkeypatch.setattr(api, "solve", interrupted)
+    Path("model.json").write_text("old")
+    assert cli(f"{FIT} -q 2 --stability 5 --output model.json").status == 130
+    assert len(solves) == 1 and Path("model.json").read_text() == "old"

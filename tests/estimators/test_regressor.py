@@ -225,3 +225,14 @@ def test_a_column_that_is_constant_within_clusters_is_chosen_only_by_force(array
     X[:, 2] = clusters / 10
     assert sp.SparClurRegressor().fit(X, y, clusters).support_.tolist() == [0, 1, 3, 4, 5]
     assert sp.SparClurRegressor(q=2, force_in=[2]).fit(X, y, clusters).support_.tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_light_weights_get_a_warning_with_the_factor_that_mends_them(arrays):
+    weights = np.full(90, 0.005)
+    with pytest.warns(UserWarning, match=r"total 0\.45 over 90 rows.*multiply sample_weight by 200$") as seen:
+        sp.SparClurRegressorCV([2], cv=2).fit(*arrays, weights)
+    assert [warning.filename for warning in seen] == [__file__]
+    mended = sp.SparClurRegressor(q=2).fit(*arrays, weights * 200)
+    assert_allclose(mended.coef_, sp.SparClurRegressor(q=2).fit(*arrays).coef_)
+    sp.SparClurRegressor(q=2, gamma=np.inf).fit(*arrays, weights)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -121,3 +123,20 @@ def test_stability_draws_a_persons_rows_together():
 def test_stability_takes_trees_and_cross_validated_models(table):
     model = sp.SparClurTreeRegressorCV([2], gammas=[1], max_depths=[2], cv=2)
     assert sp.stability(model, *table, n_resamples=3)["area"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"qs": [1, 2, 3], "gammas": [1]}, []),
+        ({"qs": [1, 2], "gammas": [1]}, ["q = 2 is at the upper"]),
+        ({"qs": [1, 2], "gammas": [1], "force_out": [0, 2, 3, 5]}, []),
+        ({"qs": [4, 5], "gammas": [1]}, ["q = 4 is at the lower"]),
+        ({"qs": [2], "gammas": [0.001, 0.01]}, ["gamma = 0.01 is at the upper"]),
+        ({"qs": [2], "gammas": [0.001, np.inf]}, []),
+        ({"qs": [2]}, []),
+    ],
+)
+def test_the_summary_notes_a_choice_at_the_edge_of_its_grid(arrays, options, expected):
+    summary = sp.SparClurRegressorCV(cv=3, one_standard_error=True, **options).fit(*arrays).summary()
+    assert re.findall(r"\w+ = \S+ is at the \w+", " ".join(summary.split())) == expected

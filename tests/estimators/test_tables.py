@@ -1,9 +1,13 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.feature_selection import SelectFromModel
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.estimators import schema
 
 
 def fit(X, y, **options):
@@ -73,3 +77,65 @@ def test_a_doubtful_column_is_refused_by_name(table, column, values, message):
     X, y = table
     with pytest.raises((ValueError, TypeError), match=message):
         fit(X.assign(**{column: values}), y)
+
+
+@pytest.mark.parametrize("labels", [[400, 410, 420, 430, 440], range(5), [4, 2, 0, 1, 3.5]])
+def test_labels_that_are_not_text_are_matched_too(table, labels, tmp_path):
+    X, y = table
+    expected, X = fit(X, y).predict(X), X.set_axis(labels, axis=1)
+    model = fit(X, y, cluster_column=1)
+    sp.save(model, tmp_path / "model.json")
+    for each in (model, sp.load(tmp_path / "model.json")):
+        assert each.selected_features_ == ["x0", "x2"]
+        for other in (X.iloc[:, ::-1], X.iloc[:, [2, 0, 1]], X.to_numpy(), pd.DataFrame(X.to_numpy())):
+            assert_allclose(each.predict(other), expected)
+        with pytest.raises(ValueError, match="lacks the column"):
+            each.predict(X.iloc[:, 1:])
+    numbers = X.iloc[:, [0, 3]]
+    result = sp.solve(sp.Problem(numbers, y, gamma=1, q=1))
+    assert_allclose(result.predict(numbers.iloc[:, ::-1]), numbers.to_numpy() @ result.coef[0])
+
+
+@pytest.mark.parametrize("dtype", ["category", object])
+@pytest.mark.parametrize("by_weight", [False, True])
+def test_a_level_without_training_rows_is_unseen(table, dtype, by_weight):
+    X, y = table[0].astype({"roof": dtype}), table[1]
+    kept, model = X["roof"] != "slate", sp.SparClurRegressor(q=2, cluster_column="town", force_in="roof")
+    model.fit(X, y, sample_weight=kept) if by_weight else model.fit(X[kept], y[kept])
+    assert model.categories_ == {"roof": ["flat", "tile"]}
+    with pytest.raises(ValueError, match="'roof' holds 'slate', which was not seen"):
+        model.predict(X)
+
+
+def test_importances_select_the_chosen_columns_of_the_table(table):
+    X, y = table
+    chooser = sp.SparClurRegressor(q=2, cluster_column="town")
+    selector = SelectFromModel(chooser, importance_getter="feature_importances_", threshold=1e-12).fit(X, y)
+    assert selector.get_feature_names_out().tolist() == ["area", "roof"]
+    shares = selector.estimator_.feature_importances_
+    assert shares.sum() == pytest.approx(1) and shares[0] > shares[2]
+    assert_allclose(fit(X.assign(area=X["area"] * 1e6), y).feature_importances_, shares)
+
+
+def test_a_column_of_many_levels_is_refused_or_costs_little_memory():
+    x = np.random.default_rng(0).normal(size=10_000)
+    X = pd.DataFrame({"x": x, "code": pd.Categorical(np.arange(10_000) // 2)})
+    with pytest.raises(ValueError, match=r"'code' has 5,000 levels, but the limit .* is 2,000"):
+        sp.SparClurRegressor().fit(X, x)
+    sp.SparClurRegressor(q=1).fit(X[:20], x[:20])
+    tracemalloc.start()
+    score = sp.SparClurRegressor(q=1, force_out="code").fit(X, x).score(X, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert score > 0.99 and peak < 8 * 10_000 * 5000 / 10
+
+
+@pytest.mark.parametrize("tree", ["linear", "cart"])
+def test_sparse_indicators_give_the_dense_model(table, tree, monkeypatch):
+    X, y = table[0].assign(street=pd.Categorical(np.arange(240) % 30)), table[1]
+    model = sp.SparClurTreeRegressor(q=2, max_depth=1, tree=tree)
+    dense = model.fit(X, y).predict(X)
+    monkeypatch.setattr(schema, "_DENSE_ENTRIES", 0)
+    assert_allclose(model.fit(X, y).predict(X), dense)
+    with pytest.raises(ValueError, match="NaN at row 0, column 'age'"):
+        model.fit(X.assign(age=np.nan), y)

@@ -117,3 +117,14 @@ def test_cart_takes_a_sparse_matrix():
     X, y = switching()
     model = sp.SparClurTreeRegressor(q=1, tree="cart", force_out=[1])
     assert_allclose(model.fit(scipy.sparse.coo_array(X), y).predict(X), model.fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("x_unit", "x_origin", "y_unit", "y_origin"),
+    [(1, 0, 1e-9, 0), (1, 0, 1, 1e9), (1, 1.7e9, 1, 0), (1e-12, 0, 1, 0), (1e60, 0, 1e60, 0)],
+)
+def test_cart_grows_scikit_learns_tree_in_any_units_and_origin(x_unit, x_origin, y_unit, y_origin):
+    X, y = switching()
+    expected = DecisionTreeRegressor(max_depth=3, min_samples_leaf=30).fit(X, y).apply(X)
+    X, y = X * x_unit + x_origin, y * y_unit + y_origin
+    assert same_partition(sp.SparClurTreeRegressor(q=1, tree="cart").fit(X, y).apply(X), expected)
