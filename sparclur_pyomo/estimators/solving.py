@@ -9,6 +9,7 @@ import numpy as np
 from sparclur_pyomo import api
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.clock import Clock
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.result import Result, Status
@@ -62,7 +63,7 @@ def solve(
     limit = settings.time_limit
     if limit is not None:
         limit = checks.number(limit, "time_limit", finite=False)
-    results, spent = [], 0.0
+    clock, results = Clock(), []
     for k, problem in enumerate(problems):
         master = None
         if settings.constraints is not None:
@@ -76,7 +77,7 @@ def solve(
             solver=settings.solver,
             master=master,
             rel_gap=settings.rel_gap,
-            time_limit=None if limit is None else max(limit - spent, 1e-3) / (len(problems) - k),
+            time_limit=None if limit is None else max(limit - clock.elapsed, 1e-3) / (len(problems) - k),
             warm_start=starts[k] if starts else None,
             solver_options=settings.solver_options,
             verbose=settings.verbose and final,
@@ -86,7 +87,6 @@ def solve(
                 raise KeyboardInterrupt
             limit = 0.0
         results.append(result)
-        spent += result.time
     return results
 
 
