@@ -9,6 +9,10 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 
+MAX_CLASSES = 500
+MAX_CLASS_ENTRIES = 30_000_000
+"""The most classes × rows. A multinomial fit holds about a dozen tables of that size."""
+
 
 def number(value: Any, argument: str, *, positive: bool = False, finite: bool = True) -> float:
     """A number that is at least zero."""
@@ -39,6 +43,16 @@ def choice(value: Any, argument: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def check_classes(n_classes: int, n_rows: int, column: Any = None) -> None:
+    """Refuse a target with too many classes to fit. ``column`` is its name, if it has one."""
+    most = min(MAX_CLASSES, max(MAX_CLASS_ENTRIES // max(n_rows, 1), 2))
+    if n_classes > most:
+        raise ValueError(
+            f"{'y' if column is None else f'the target column {column!r}'} has {n_classes:,} classes, but "
+            f"the limit for {n_rows:,} rows is {most}: merge rare classes, or use regression for amounts"
+        )
 
 
 def vector(values: Any, argument: str, length: int, *, entry: str = "row") -> Floats:

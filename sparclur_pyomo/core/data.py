@@ -47,7 +47,9 @@ class Data:
 
         self.classes: list[Hashable] | None = None
         if categorical:
+            column = getattr(y, "name", None)
             y, self.classes = encode(y, "y")
+            checks.check_classes(len(self.classes), n_rows, column)
         self.y = checks.vector(y, "y", n_rows)[self.rows.order]
         target = self.y[:, None].copy()
         self.y_means = self.rows.standardise(target, centre=self.fit_intercept)[:, 0]

@@ -81,6 +81,7 @@ class Classification(Task):
     @classmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Ints, Floats | None]:
         codes, classes = encode(column_or_1d(y, warn=True) if np.ndim(y) > 1 else y, "y")
+        checks.check_classes(len(classes), len(codes), getattr(y, "name", None))
         task = cls(classes)
         if task.classes.dtype.kind in "fc":
             check_classification_targets(task.classes[codes])

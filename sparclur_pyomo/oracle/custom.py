@@ -6,6 +6,7 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.oracle.curvature import Scalar
 from sparclur_pyomo.oracle.terms import Local, Terms
 
 
@@ -45,12 +46,12 @@ class CustomTerms(Terms):
         # A trial step may overflow; the line search then shortens it.
         with np.errstate(all="ignore"):
             values, slopes = self.loss.value(self.y, z), self.loss.derivative(self.y, z)
-            # Where the loss is straight, as Huber's mostly is, Newton's step would be endless.
+            # Where the loss is linear, as Huber's mostly is, Newton's step would be infinite.
             curvature = np.maximum(self.loss.curvature(self.y, z), 1e-4 * slopes**2 / (values + 1e-300))
             if (values < -1e-9 * (1 + np.abs(z * slopes))).any():
                 self._refuse("value is negative", values == np.nanmin(values), z)
             weights = self.weights
-            return Local(weights * values, -(weights * slopes)[None], (weights * curvature)[None, None], z)
+            return Local(weights * values, -(weights * slopes)[None], Scalar(weights * curvature), z)
 
     def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
         z = local.state + step[0]
@@ -59,7 +60,7 @@ class CustomTerms(Terms):
             return float(a.sum()), alpha[None]
         # Shift each cluster's scores until Σα changes sign: a mixture of the two tangents then balances.
         excess = self.rows.sums(alpha)
-        shift = 2 * excess / (self.rows.sums(local.curvature[0, 0]) + 1e-300)
+        shift = 2 * excess / (self.rows.sums(local.curvature.quadratic(np.ones_like(step))) + 1e-300)
         for _ in range(40):
             other_a, other_alpha = self._tangent(z + shift[self.owner])
             opposite = self.rows.sums(other_alpha)
@@ -79,7 +80,7 @@ class CustomTerms(Terms):
             return self.rows.sums(self.weights * self.loss.value(self.y, z) + alpha * z), alpha
 
     def _check(self) -> None:
-        """Catch the usual slips: a wrong shape, sign or factor, or a loss that is not convex."""
+        """Catch the usual mistakes: a wrong shape, sign or factor, or a loss that is not convex."""
         zero = np.zeros(len(self.y))
         for name in ("value", "derivative", "curvature"):
             found = getattr(self.loss, name)(self.y, zero)

@@ -64,22 +64,23 @@ class Fitter:
     def solve_exactly(self, X: Floats, start: Coefficients) -> Solution:
         """Searches discard a support on the strength of its value, so that must not be a guess."""
         solution, terms = self.solve(X, np.ones(len(X)), start, EXACT), self.terms
-        point, unsettled = solution.point, solution.point.unsettled
-        if unsettled is None and not terms.trusted:
+        point, unconverged = solution.point, solution.point.unconverged
+        if unconverged is None and not (terms.trusted and point.factors):
+            # Newton's decrement may then understate the error, so the dual bound must confirm the value.
             bound = self.bound(X, point)[0]
             if abs(point.value - bound) > 1e-7 * point.value + 1e-12 * self._null_total:
-                unsettled = int(terms.rows.sums(np.abs(point.step[0])).argmax())
-        if unsettled is not None:
+                unconverged = int(terms.rows.sums(np.abs(point.step[0])).argmax())
+        if unconverged is not None:
             hint = "" if terms.trusted else "check that the loss is convex with a continuous derivative, "
             raise ValueError(
-                f"the fit in cluster {terms.clusters[unsettled]!r} does not converge: "
+                f"the fit in cluster {terms.clusters[unconverged]!r} does not converge: "
                 f"{hint}rescale the data, or lower gamma"
             )
         return solution
 
     def plane(self, point: Point) -> tuple[float, Floats]:
         """A plane below the losses, lowered by what rounding in α could be worth at these coefficients."""
-        a, alpha = self.terms.plane(point.local, point.step * (point.unsettled is None))
+        a, alpha = self.terms.plane(point.local, point.step * (point.unconverged is None))
         norms = np.sqrt(np.einsum("kn,kn->k", point.A, point.A))
         reach = float((np.abs(point.theta) @ norms).max()) * math.sqrt(self.terms.m * np.vdot(alpha, alpha))
         return a - 16 * EPS * (abs(a) + reach + self._null_total), alpha

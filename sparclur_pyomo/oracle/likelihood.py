@@ -6,14 +6,17 @@ A class that a cluster lacks has its best intercept at −∞. It is given proba
 limit exactly, and is reported with an intercept so low that the difference is lost in rounding.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.linalg import helmert
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.oracle.curvature import Scalar, Softmax
 from sparclur_pyomo.oracle.terms import Local, Terms
 
-NEVER = 36.0
+ABSENT_LOG_ODDS = 36.0
 """The log odds against a class that a cluster lacks."""
 _TINY = 1e-300
 
@@ -31,9 +34,11 @@ class Likelihood(Terms):
         self.counts = self.rows.sums((self.one_hot * self.weights).T)
         self.absent = (self.counts == 0) & self.has_intercept
         self.barred = self.rows.repeat(np.where(self.absent, -np.inf, 0.0)).T.copy()
-        self.pure = (~self.absent).sum(axis=1) == 1
-        self.weights = np.where(self.pure[self.owner], 0.0, self.weights)
+        """Added to the logits, classes × n: −∞ for a class that the row's cluster lacks, else zero."""
+        self.single_class = (~self.absent).sum(axis=1) == 1
+        self.weights = np.where(self.single_class[self.owner], 0.0, self.weights)
         self.log_counts = np.log(np.where(self.counts > 0, self.counts, 1.0)) * self.has_intercept
+        self._lacking = np.flatnonzero(self.absent.any(axis=1)).tolist()
 
 
 class Logistic(Likelihood):
@@ -50,7 +55,6 @@ class Logistic(Likelihood):
         self.sign = 2.0 * self.labels - 1
         self.signed_weights = self.sign * self.weights
         self.start = np.diff(self.log_counts, axis=1)
-        self.flat = {j: np.ones((1, 1)) for j in np.flatnonzero(self.pure).tolist()}
         self._cell = 2 * self.owner + self.labels
 
     def at(self, scores: Floats) -> Local:
@@ -60,7 +64,7 @@ class Logistic(Likelihood):
         wrong = odds * right
         losses = self.weights * np.maximum(np.log1p(odds), against)
         curvature = self.weights * wrong * right
-        return Local(losses, (self.signed_weights * wrong)[None], curvature[None, None], wrong)
+        return Local(losses, (self.signed_weights * wrong)[None], Scalar(curvature), wrong)
 
     def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
         wrong = local.state
@@ -79,14 +83,19 @@ class Logistic(Likelihood):
         if base.min() < 0 or base.max() > 1:
             return None
         rest = 1 - base
-        use = np.maximum((change / (rest + 1e-150)).max(axis=1), (change / (-1e-150 - base)).max(axis=1))
-        t = 1 / np.maximum(use, 1.0)
+        overshoot = np.maximum(
+            (change / (rest + 1e-150)).max(axis=1), (change / (-1e-150 - base)).max(axis=1)
+        )
+        t = 1 / np.maximum(overshoot, 1.0)
         change *= t[:, None]
         return t, _entropy(base + change, weights) + _entropy(rest - change, weights)
 
+    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
+        return ((j, np.ones((1, 1))) for j in self._lacking)
+
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
-        certain = np.where(self.absent[:, 0], NEVER, -NEVER)
-        return coef[:, 0], np.where(self.pure, certain, intercept[:, 0])
+        certain = np.where(self.absent[:, 0], ABSENT_LOG_ODDS, -ABSENT_LOG_ODDS)
+        return coef[:, 0], np.where(self.single_class, certain, intercept[:, 0])
 
 
 class Multinomial(Likelihood):
@@ -104,11 +113,6 @@ class Multinomial(Likelihood):
         super().__init__(data, n_classes)
         self.contrasts = helmert(n_classes)
         self.start = self.log_counts @ self.contrasts.T
-        self.flat = {
-            j: (self.contrasts * lacks) @ self.contrasts.T
-            for j, lacks in enumerate(self.absent)
-            if lacks.any()
-        }
         self._own = self.labels, np.arange(len(self.labels))
 
     def at(self, scores: Floats) -> Local:
@@ -117,9 +121,7 @@ class Multinomial(Likelihood):
         P = np.exp(logits)
         total = P.sum(axis=0)
         P /= total
-        # As a covariance, the curvature stays positive semidefinite however near P is to a vertex.
-        spread = self.contrasts[:, :, None] - (self.contrasts @ P)[:, None]
-        curvature = np.einsum("akn,bkn->abn", spread * (P * self.weights), spread)
+        curvature = Softmax(P, self.weights, self.contrasts)
         return Local(self.weights * (np.log(total) - logits[self._own]), self._alpha(P), curvature, P)
 
     def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
@@ -137,12 +139,15 @@ class Multinomial(Likelihood):
         t = 1 / (change / (-1e-150 - base)).max(axis=(1, 2), initial=1.0)
         return t, _entropy(base + t[:, None, None] * change, self.weights[rows]).sum(axis=1)
 
+    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
+        return ((j, (self.contrasts * self.absent[j]) @ self.contrasts.T) for j in self._lacking)
+
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         present = ~self.absent
         coef, levels = self.contrasts.T @ coef * present[:, :, None], intercept @ self.contrasts
         levels -= levels.mean(axis=1, keepdims=True, where=present)
         # The present classes' scores average zero on every row, so one of them is at least zero.
-        return coef, np.where(present, levels, -NEVER)
+        return coef, np.where(present, levels, -ABSENT_LOG_ODDS)
 
     def _alpha(self, P: Floats) -> Floats:
         return self.contrasts @ (self.one_hot - P) * self.weights
@@ -153,7 +158,7 @@ class Multinomial(Likelihood):
         return P * (logits - (P * logits).sum(axis=-2, keepdims=True))
 
     def _balanced(self, P: Floats) -> Floats:
-        """Scale the over-predicted classes down; share what each row loses by the others' shortfalls."""
+        """Scale the over-predicted classes down; what a row loses goes to the under-predicted ones."""
         predicted = self.rows.sums((P * self.weights).T)
         keep = np.minimum(self.counts, predicted) / (predicted + _TINY)
         shortfall = np.maximum(self.counts - predicted, 0.0)

@@ -1,5 +1,6 @@
 """One ridge-penalised fit of a smooth loss for each cluster, by Newton's method."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,9 +8,12 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from sparclur_pyomo.core.arrays import EPS, Floats
+from sparclur_pyomo.oracle.curvature import Softmax
 from sparclur_pyomo.oracle.terms import Local, Terms
 
 MAX_STEPS = 500
+_MAX_HESSIAN_ENTRIES = 3e7
+"""Beyond this, a multinomial fit takes its steps by conjugate gradients."""
 
 
 class Tolerance(NamedTuple):
@@ -29,6 +33,7 @@ class Point:
     """Where Newton's method stopped, and the step that it would take next."""
 
     A: Floats
+    """The k × n columns, with a last row of ones if there are intercepts."""
     penalty: Floats
     theta: Floats
     """J × m × k, after that step."""
@@ -38,10 +43,10 @@ class Point:
     step: Floats
     """What that step adds to the scores."""
     factors: list[Floats]
-    """Each cluster's Hessian as an upper Cholesky factor, with rubbish below the diagonal."""
+    """Each cluster's Hessian as a Cholesky factor, in the upper triangle. Empty if none was formed."""
     inflation: float
     """The largest ratio of a Hessian's diagonal entry to its pivot."""
-    unsettled: int | None
+    unconverged: int | None
     """A cluster that did not converge."""
 
 
@@ -62,11 +67,11 @@ def minimise(
 
     scores = _scores(terms, A, theta)
     local, values = evaluate(theta, scores)
-    if (astray := ~(np.add.reduceat(local.losses, starts) <= 1.5 * null)).any():
+    if (too_far := ~(np.add.reduceat(local.losses, starts) <= 1.5 * null)).any():
         # A start taken from other columns can be so far out that the losses have no curvature left.
-        theta = np.where(astray[:, None, None], 0.0, theta)
+        theta = np.where(too_far[:, None, None], 0.0, theta)
         if terms.has_intercept:
-            theta[astray, :, -1] = terms.start[astray]
+            theta[too_far, :, -1] = terms.start[too_far]
         scores = _scores(terms, A, theta)
         local, values = evaluate(theta, scores)
     for remaining in range(MAX_STEPS, -1, -1):
@@ -74,41 +79,41 @@ def minimise(
         step = _scores(terms, A, direction)
         value, decrement = float(values.sum()), float(decrements.sum())
         allowed = tolerance.error * value + negligible
-        settled = decrement <= allowed or (
+        converged = decrement <= allowed or (
             tolerance.order > 0
             and decrement < 1e-2 * value
             and _error(local, step, tolerance.order) <= allowed
         )
-        if settled:
+        if converged:
             theta, value = theta + direction, max(value - decrement / 2, 0.0)
             break
         if not remaining:
             break
+        # Each cluster halves its own step length t until its value falls by enough (Armijo's rule).
         t = np.ones(len(values))
         trial = theta + direction, scores + step
         for attempt in range(60):
-            there, reached = evaluate(*trial)
-            enough = reached <= values * (1 + 8 * EPS) + noise - 1e-3 * t * decrements
-            if enough.all():
+            trial_local, trial_values = evaluate(*trial)
+            accepted = trial_values <= values * (1 + 8 * EPS) + noise - 1e-3 * t * decrements
+            if accepted.all():
                 break
-            t[~enough] *= 0.5 if attempt < 4 else 0.1
+            t[~accepted] *= 0.5 if attempt < 4 else 0.1
             trial = theta + t[:, None, None] * direction, scores + t[terms.owner] * step
         else:
             break
-        (theta, scores), local, values = trial, there, reached
+        (theta, scores), local, values = trial, trial_local, trial_values
     pivots = np.array([factor.diagonal() for factor in factors])
     inflation = float((diagonals / pivots**2).max(initial=1.0))
-    unsettled = None if settled else int(decrements.argmax())
-    return Point(A, penalty, theta, value, local, step, factors, inflation, unsettled)
+    unconverged = None if converged else int(decrements.argmax())
+    return Point(A, penalty, theta, value, local, step, factors, inflation, unconverged)
 
 
 def _error(local: Local, step: Floats, order: int) -> float:
-    if len(step) == 1:
-        squares = step[0] * step[0]
-        energy = local.curvature[0, 0] * squares
-    else:
-        squares, energy = (step * step).sum(axis=0), ((local.curvature * step).sum(axis=1) * step).sum(axis=0)
-    return float(energy @ np.minimum(squares if order == 2 else np.sqrt(squares), 1.0))
+    """The error that the step leaves, as `Tolerance` estimates it."""
+    squares = (step * step).sum(axis=0)
+    return float(
+        local.curvature.quadratic(step) @ np.minimum(squares if order == 2 else np.sqrt(squares), 1.0)
+    )
 
 
 def _scores(terms: Terms, A: Floats, theta: Floats) -> Floats:
@@ -124,28 +129,39 @@ def _direction(
     n_clusters, m, k = theta.shape
     if k == 0:
         return theta, np.zeros(n_clusters), [np.zeros((0, 0))] * n_clusters, np.zeros((n_clusters, 0))
-    hessians: Floats = np.empty((n_clusters, m, k, m, k))
-    downhill = -penalty * theta
+    descent, direction = -penalty * theta, np.empty_like(theta)
     for j, rows in enumerate(terms.rows.slices):
-        block = A[:, rows]
-        downhill[j] += local.alpha[:, rows] @ block.T
-        for a in range(m):
-            weighted = (local.curvature[a, :, None, rows] * block).reshape(m * k, -1)
-            np.matmul(block, weighted.T, out=hessians[j, a].reshape(k, m * k))
-    for j, flat in terms.flat.items():
-        intercepts = hessians[j, :, -1, :, -1]
+        descent[j] += local.alpha[:, rows] @ A[:, rows].T
+    factors, diagonals = [], np.zeros((0, 0))
+    if isinstance(local.curvature, Softmax) and n_clusters * (m * k) ** 2 > _MAX_HESSIAN_ENTRIES:
+        for j, rows in enumerate(terms.rows.slices):
+            direction[j] = local.curvature.newton_step(rows, A[:, rows], penalty, descent[j])
+    else:
+        hessians = _hessians(terms, A, penalty, local)
+        diagonals = hessians.diagonal(axis1=1, axis2=2)
+        for j, hessian in enumerate(hessians):
+            factor, direction[j].flat = _cholesky_solve(hessian, descent[j].ravel(), terms.clusters[j])
+            factors.append(factor)
+    return direction, (direction * descent).sum(axis=(1, 2)), factors, diagonals
+
+
+def _hessians(terms: Terms, A: Floats, penalty: Floats, local: Local) -> Floats:
+    """Each cluster's Hessian of the losses and the penalty, J × mk × mk."""
+    m, k = terms.m, len(A)
+    hessians = np.array([local.curvature.hessian(rows, A[:, rows]) for rows in terms.rows.slices])
+    for j, flat in terms.flat_directions():
+        intercepts = hessians[j, k - 1 :: k, k - 1 :: k]
         intercepts += flat * (intercepts.trace() or 1.0)
-    hessians, downhill = hessians.reshape(n_clusters, m * k, -1), downhill.reshape(n_clusters, -1)
-    diagonals = hessians.reshape(n_clusters, -1)[:, :: m * k + 1]
+    diagonals = hessians.reshape(len(hessians), -1)[:, :: m * k + 1]
     diagonals += (penalty if m == 1 else np.tile(penalty, m)) + 1e-200
-    direction, factors = np.empty_like(downhill), []
-    for j, hessian in enumerate(hessians):
-        factor, direction[j], failed = dposv(hessian, downhill[j])
-        for damping in (1e-14, 1e-11, 1e-6, 1.0) if failed else ():
-            factor, direction[j], failed = dposv(hessian + np.diag(damping * diagonals[j]), downhill[j])
-            if not failed:
-                break
-        if failed:
-            raise ValueError(f"the fit in cluster {terms.clusters[j]!r} overflows: rescale X, or lower gamma")
-        factors.append(factor)
-    return direction.reshape(theta.shape), (direction * downhill).sum(axis=1), factors, diagonals
+    return hessians
+
+
+def _cholesky_solve(hessian: Floats, descent: Floats, cluster: Hashable) -> tuple[Floats, Floats]:
+    """The factor and the solution. If rounding has made the Hessian indefinite, its diagonal is raised."""
+    for damping in (0.0, 1e-14, 1e-11, 1e-6, 1.0):
+        damped = hessian + np.diag(damping * hessian.diagonal()) if damping else hessian
+        factor, solution, failed = dposv(damped, descent)
+        if not failed:
+            return factor, solution
+    raise ValueError(f"the fit in cluster {cluster!r} overflows: rescale X, or lower gamma")

@@ -75,7 +75,8 @@ class SmoothOracle(Oracle):
         columns, nothing = self.grouping.columns(np.flatnonzero(allowed)), np.zeros(self.size)
         k, n, m = len(columns), len(self.rows.order), self.terms.m
         rank = min(k, int(self.rows.sizes.max()))
-        if float(n) * rank * max(k, m * m * rank) > _MAX_FLOOR_WORK or float(k) * n > _MAX_HELD_ENTRIES:
+        work = float(n) * rank * max(k, m * m * rank)
+        if work > _MAX_FLOOR_WORK or float(k) * n > _MAX_HELD_ENTRIES:
             return Floor(0.0, nothing, nothing)
         if self._innermost and np.array_equal(columns, self._nest[-1].columns):
             model, (point, value) = self._nest[-1], self._innermost
@@ -84,7 +85,12 @@ class SmoothOracle(Oracle):
             solution = self._fitter.solve(X, np.ones(k), start, _FOR_FLOORS if self.tall else EXACT)
             self._remember("floor", solution)
             point, (value, delta) = solution.point, self._fitter.bound(X, solution.point)
-            if not (k and self.tall) or solution.rotated or point.unsettled is not None:
+            if (
+                not (k and self.tall)
+                or solution.rotated
+                or point.unconverged is not None
+                or not point.factors
+            ):
                 costs = self._dearest(columns, delta)
                 return _floor(value, costs, costs)
             model = Quadratic(point, columns)
@@ -107,10 +113,9 @@ class SmoothOracle(Oracle):
             if self._squares is None:
                 self._squares = self.held * self.held
             for j, gain in enumerate(gains):
-                rows, slopes = self.rows.slices[j], u[j].T
-                own = point.local.curvature[:, :, rows] @ self._squares[:, rows].T
-                absorbed = self._absorbed(point, j, self.held, u[j])
-                curvature = np.einsum("ak,abk,bk->k", slopes, own, slopes) - (absorbed * absorbed).sum(axis=0)
+                rows, absorbed = self.rows.slices[j], self._refit_root(point, j, self.held, u[j])
+                curvature = point.local.curvature.along(rows, self._squares[:, rows], u[j])
+                curvature -= (absorbed * absorbed).sum(axis=0)
                 gain *= gain / (2 * (np.maximum(curvature, 0.0) + gain / self.gamma) + 1e-300)
         return point.value, self.grouping.total(gains.sum(axis=0))
 
@@ -166,7 +171,7 @@ class SmoothOracle(Oracle):
         return self._last.get(kind, self._fitter.cold).on(columns)
 
     def _remember(self, kind: str, solution: Solution) -> None:
-        if self._remembers and solution.point.unsettled is None:
+        if self._remembers and solution.point.unconverged is None:
             self._last[kind] = Coefficients(solution.columns, solution.w, solution.intercept)
 
     def _solve_support(self, support: Support) -> Solution:
@@ -190,10 +195,8 @@ class SmoothOracle(Oracle):
             index = self.grouping.columns(features)
             X, matrix = self._columns(index), np.zeros((len(index), len(index)))
             for j, slopes in enumerate(self.gamma * u[:, index]):
-                rows, absorbed = self.rows.slices[j], self._absorbed(point, j, X, slopes)
-                for own, curvature in zip(slopes.T, point.local.curvature[:, :, rows], strict=True):
-                    matrix += (own[:, None] * X[:, rows]) @ (slopes @ curvature * X[:, rows]).T
-                matrix -= absorbed.T @ absorbed
+                rows, absorbed = self.rows.slices[j], self._refit_root(point, j, X, slopes)
+                matrix += point.local.curvature.between(rows, X[:, rows], slopes) - absorbed.T @ absorbed
             if self.grouping.trivial:
                 return matrix
             members = (self.grouping.owner[index, None] == features).astype(float)
@@ -201,21 +204,17 @@ class SmoothOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=point.value), hessian)
 
-    def _absorbed(self, point: Point, j: int, X: Floats, slopes: Floats) -> Floats:
-        """Give each column of X the coefficients ``slopes`` in cluster j, one column at a time.
+    def _refit_root(self, point: Point, j: int, X: Floats, slopes: Floats) -> Floats:
+        """R such that ``RᵀR`` is the curvature that refitting cluster j removes from some moves.
 
-        Returns a root of the part of those moves' curvature that refitting takes back.
+        Each move gives one column of X the coefficients in its row of ``slopes``. Without the Hessian's
+        factors nothing is removed, which only makes the steps and estimates that use R more cautious.
         """
-        rows, m, width = self.rows.slices[j], self.terms.m, len(point.A)
-        if not width:
+        if not (len(point.A) and len(X) and point.factors):
             return np.zeros((0, len(X)))
-        pushes = (point.local.curvature[:, :, None, rows] * point.A[:, rows]).reshape(m, m * width, -1)
-        # Solving for the rows is the cheaper order where they are fewer than the columns.
-        early = m * pushes.shape[2] < len(X)
-        if early:
-            pushes = np.array([dtrtrs(point.factors[j], push, trans=1)[0] for push in pushes])
-        cross = np.einsum("alk,ka->lk", pushes @ X[:, rows].T, slopes)
-        return cross if early or not cross.size else dtrtrs(point.factors[j], cross, trans=1)[0]
+        rows = self.rows.slices[j]
+        mixed = point.local.curvature.mixed(rows, point.A[:, rows], X[:, rows], slopes)
+        return dtrtrs(point.factors[j], mixed, trans=1)[0]
 
 
 def _floor(value: float, costs: Floats, importance: Floats) -> Floor:

@@ -1,25 +1,30 @@
-"""A smooth convex loss bound to the rows of a data set."""
+"""A smooth convex loss, summed over the rows of a data set.
+
+A *score* is a row's linear prediction. A *plane* is a linear function of the scores that lies below the sum
+of the losses. Every cut and bound for a smooth loss is made from one.
+"""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.oracle.curvature import Curvature
 
 
 class Local(NamedTuple):
-    """The weighted losses around some scores."""
+    """The weighted losses at some scores, with their first and second derivatives."""
 
     losses: Floats
     alpha: Floats
     """Minus the derivatives, m × n."""
-    curvature: Floats
-    """m × m × n."""
+    curvature: Curvature
     state: Floats
-    """Whatever the loss wants back when it is asked for a plane."""
+    """What `Terms.plane` needs to know of these scores. Each loss says what it keeps here."""
 
 
 class Terms(ABC):
@@ -41,8 +46,6 @@ class Terms(ABC):
         self.owner = np.repeat(np.arange(self.rows.n_clusters), self.rows.sizes)
         self.start = np.zeros((self.rows.n_clusters, self.m))
         """Intercepts from which to start a fit."""
-        self.flat: dict[int, Floats] = {}
-        """For a cluster whose loss ignores some intercepts, an m × m matrix whose range they span."""
 
     @abstractmethod
     def at(self, scores: Floats) -> Local:
@@ -55,6 +58,13 @@ class Terms(ABC):
         It should touch near the scores of ``local`` plus ``step``, but must hold for any step. With
         intercepts, α sums to zero in each cluster.
         """
+
+    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
+        """The clusters whose loss ignores some moves of the intercepts, as when one lacks a class.
+
+        Each comes with an m × m matrix that spans those moves, which keeps its Hessian invertible.
+        """
+        yield from ()
 
     def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
         """Follow ``α − curvature · (step + t·move)`` in one cluster for each of k moves (k × m × rows).
