@@ -150,7 +150,13 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     reading = parser.add_argument_group("reading FILE")
     reading.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="such as cp1252 or utf-16")
     reading.add_argument(
-        "--sep", type=_separator, metavar="CHAR", help="between fields (default: the header's , ; | or tab)"
+        "--sep",
+        type=_separator,
+        metavar="CHAR",
+        help='between fields; " " is any run of spaces and tabs (default: , ; | or tab, as in the header)',
+    )
+    reading.add_argument(
+        "--no-header", action="store_true", help="the columns have no names: call them 1, 2, ..."
     )
     reading.add_argument("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: . or ,")
     reading.add_argument(
@@ -161,7 +167,9 @@ def _reading(parser: argparse.ArgumentParser) -> None:
         "--skip-rows", type=_integer(0), default=0, metavar="N", help="rows above the header"
     )
     reading.add_argument("--drop-rows", type=_integer(1), **_several("ROW"), help="rows to ignore, by number")
-    reading.add_argument("--sheet", metavar="NAME", help="the workbook's sheet (default: the first)")
+    reading.add_argument(
+        "--sheet", metavar="NAME", help="the workbook's sheet (default: the one with the columns)"
+    )
 
 
 def _several(metavar: str) -> dict[str, Any]:

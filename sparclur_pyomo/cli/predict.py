@@ -25,7 +25,7 @@ def run(args: Namespace) -> str:
 
     fitted, training = model_of(model), _training(model)
     needs = _needs(fitted)
-    table = read_table(args, list(needs) or fitted.schema.header or fitted.schema.labels or [])
+    table = read_table(args, [*needs, *args.keep] or fitted.schema.header or fitted.schema.labels or [])
     cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
     columns = {}
     for name, labels in needs.items():

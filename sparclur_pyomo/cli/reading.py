@@ -6,27 +6,32 @@ import re
 import zlib
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
+from sparclur_pyomo.cli.header import Candidate, find_header
 from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, fold, no_such_column, tidy
+from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, tidy
 
 Row = tuple[int, list[str]]
 
 PARQUET = (".parquet", ".pq")
 _SEPARATORS = "\t;,|"
+_EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?\1*\s*', re.IGNORECASE)
+_QUOTED_OR_BLANK = re.compile(r'((?<!\S)"(?:[^"]|"")*"?)|[ \t]+')
 _PREVIEW = 50
+"""The header is looked for in this many rows."""
 _CELLS_AT_ONCE = 2**18
 
 
 def read_table(args: Namespace, wanted: Sequence[str]) -> Table:
-    """Read ``args.file``. The header is known by holding one of the ``wanted`` names."""
+    """Read ``args.file``. The header is the row that holds the ``wanted`` names."""
     path: Path = args.file
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers", ".zip", ".bz2", ".xz"):
@@ -39,7 +44,7 @@ def read_table(args: Namespace, wanted: Sequence[str]) -> Table:
         raise ValueError(
             f"{path} is not {encoding} text: name its encoding, as in --encoding cp1252 or --encoding utf-16"
         ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, BadZipFile, KeyError, SyntaxError) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile, BadZipFile, csv.Error, KeyError, SyntaxError) as error:
         raise ValueError(f"{path} is damaged, or is not a {suffix} file: {error}") from None
     except LookupError as error:
         raise ValueError(f"--encoding: {error}") from None
@@ -56,16 +61,37 @@ def require(package: str, path: Path) -> None:
 def _delimited(args: Namespace, wanted: Sequence[str]) -> Table:
     opener = gzip.open if args.file.suffix.lower() == ".gz" else open
     with opener(args.file, "rt", encoding=args.encoding, newline="") as file:
-        lines = list(islice(file, args.skip_rows + _PREVIEW))[args.skip_rows :]
-        header = next((line for line in lines if line.strip()), "")
-        separator = args.sep or max(_SEPARATORS, key=re.sub(r'"[^"]*"', "", header).count)
-        rows = _records(chain(lines, file), separator, args.skip_rows)
-        advice = "" if separator in header else "; if it holds several names, give their separator with --sep"
-        return _assemble(rows, args, wanted, separator=separator, advice=advice)
+        top = list(islice(file, args.skip_rows + _PREVIEW))
+        skipped, separator = args.skip_rows, args.sep
+        if declared := _EXCEL_SEPARATOR.fullmatch("".join(top[skipped : skipped + 1])):
+            skipped, separator = skipped + 1, separator or declared[1]
+            say("note", f"row {skipped} names the separator, {declared[1]!r}, and is not data")
+        candidates = _top_records(top[skipped:], separator, skipped)
+        split = re.search(f"[{_SEPARATORS}]", next(filter(str.strip, top[skipped:]), ""))
+        advice = "" if split else "; if it holds several names, give their separator with --sep"
+        header = _header(candidates, args, wanted, advice)
+        lines = chain(top[header.number - 1 :], file)
+        return _assemble(header, _records(lines, header.separator or ",", header.number - 1), args, wanted)
+
+
+def _top_records(lines: list[str], separator: str | None, skipped: int) -> Iterator[Candidate]:
+    """Each row is split at its own commonest separator, since a title need not have the table's."""
+    position = 0
+    while position < len(lines):
+        own = separator or max(_SEPARATORS, key=re.sub(r'"[^"]*"', "", lines[position]).count)
+        reader = _reader(lines[position:], own, strict=False)
+        yield Candidate(skipped + position + 1, next(reader), separator=own)
+        position += reader.line_num
+
+
+def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
+    if separator == " ":
+        lines = (_QUOTED_OR_BLANK.sub(lambda match: match[1] or " ", line.strip()) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _records(lines: Iterator[str], separator: str, skipped: int) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = _reader(lines, separator, strict=True)
     number = skipped + 1
     try:
         for cells in reader:
@@ -80,19 +106,28 @@ def _workbook(args: Namespace, wanted: Sequence[str]) -> Table:
     from openpyxl import load_workbook
 
     with args.file.open("rb") as file:
-        book = load_workbook(file, read_only=True, data_only=True)
-        sheets = {sheet.title: sheet for sheet in book.worksheets}
-        name = args.sheet or next(iter(sheets))
-        names = listed(map(repr, sheets))
-        if name not in sheets:
-            raise ValueError(f"--sheet: there is no sheet {name!r}, only {names}")
-        # The size that a sheet declares is often wrong.
-        sheets[name].reset_dimensions()
-        values = islice(enumerate(sheets[name].values, start=1), args.skip_rows, None)
-        decimal = decimal_mark(args)
-        rows = ((number, [as_text(cell, decimal) for cell in row]) for number, row in values)
+        sheets = {sheet.title: sheet for sheet in load_workbook(file, read_only=True, data_only=True)}
+        names, decimal = listed(map(repr, sheets)), decimal_mark(args)
+        if args.sheet and args.sheet not in sheets:
+            raise ValueError(f"--sheet: there is no sheet {args.sheet!r}, only {names}")
+
+        def rows(name: Any, skipped: int) -> Iterator[Row]:
+            sheets[name].reset_dimensions()  # The size that a sheet declares is often wrong.
+            for number, row in islice(enumerate(sheets[name].values, start=1), skipped, None):
+                yield number, [as_text(cell, decimal) for cell in row]
+
+        candidates = (
+            Candidate(number, cells, sheet=name)
+            for name in ([args.sheet] if args.sheet else sheets)
+            for number, cells in islice(rows(name, args.skip_rows), _PREVIEW)
+        )
         advice = f"; choose among the sheets {names} with --sheet" if len(sheets) > 1 else ""
-        return _assemble(rows, args, wanted, separator=None, advice=advice)
+        header = _header(candidates, args, wanted, advice)
+        if args.no_header:
+            # A sheet leaves out a row's last empty cells, so the first row may be too short.
+            width = max(len(cells) for _, cells in rows(header.sheet, header.number - 1))
+            header = header._replace(cells=[""] * width)
+        return _assemble(header, rows(header.sheet, header.number - 1), args, wanted)
 
 
 def _parquet(args: Namespace, wanted: Sequence[str]) -> Table:
@@ -105,51 +140,57 @@ def _parquet(args: Namespace, wanted: Sequence[str]) -> Table:
         raise ValueError(f"{args.file} is damaged, or is not a Parquet file: {error}") from None
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     rows = np.setdiff1d(np.arange(1, len(frame) + 1), args.drop_rows)
-    columns, decimal = [], decimal_mark(args)
-    for _, column in frame.iloc[rows - 1].items():
+    if args.no_header:
+        frame.columns = _numbered(frame.shape[1])
+    columns, nested, decimal = [], set(), decimal_mark(args)
+    for name, column in frame.iloc[rows - 1].items():
         if column.dtype.kind in "iuf":
             columns.append(column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy())
+        elif any(map(pd.api.types.is_list_like, column.dropna()[:1])):
+            nested.add(tidy(str(name)))
+            columns.append(np.zeros(len(rows), dtype=TEXT))
         else:
             cells = column.astype(object).where(column.notna(), None)
             columns.append(np.array([as_text(cell, decimal).strip() for cell in cells], dtype=TEXT))
-    categorical = frozenset(tidy(str(name)) for name in frame.select_dtypes("category"))
-    return Table(_named([str(name) for name in frame.columns], columns), rows, categorical=categorical)
+    categorical = {tidy(str(name)) for name in frame.select_dtypes("category")}
+    return Table(_named(list(map(str, frame.columns)), columns), rows, categorical=categorical, nested=nested)
 
 
-def _assemble(
-    rows: Iterator[Row], args: Namespace, wanted: Sequence[str], *, separator: str | None, advice: str
-) -> Table:
+def _header(
+    candidates: Iterator[Candidate], args: Namespace, wanted: Sequence[str], advice: str
+) -> Candidate:
+    """The row at which the table begins."""
+    candidates = (row for row in candidates if row.names and row.number not in args.drop_rows)
+    first = next(candidates, None)
+    if first is None:
+        raise ValueError(f"{args.file} is empty" + (f" below row {args.skip_rows}" if args.skip_rows else ""))
+    return first if args.no_header else find_header(first, candidates, wanted, advice)
+
+
+def _assemble(header: Candidate, rows: Iterator[Row], args: Namespace, wanted: Sequence[str]) -> Table:
+    """Make a table of the rows from the header on."""
     dropped = set(args.drop_rows)
     rows = (row for row in rows if row[0] not in dropped and any(map(str.strip, row[1])))
-    preview = list(islice(rows, _PREVIEW))
-    if not preview:
-        where = f" below row {args.skip_rows}" if args.skip_rows else ""
-        raise ValueError(f"{args.file} is empty{where}{'' if separator else advice}")
-    _check_header(preview, wanted, advice)
-    header = preview[0][1]
-    numbers, blocks = [], [np.empty((0, len(header)), dtype=TEXT)]
-    rows = chain(preview[1:], rows)
-    # Packed a block at a time, as Python's own strings take four times the memory.
-    while block := list(islice(rows, max(_CELLS_AT_ONCE // len(header), 1))):
+    names = _numbered(len(header.cells)) if args.no_header else next(rows)[1]
+    numbers, blocks = [], [np.empty((0, len(names)), dtype=TEXT)]
+    # Rows are packed a block at a time, as Python's own strings take four times the memory.
+    while block := list(islice(rows, max(_CELLS_AT_ONCE // len(names), 1))):
         numbers += [number for number, _ in block]
-        cells = [_fitted(row, header, separator) for row in block]
+        cells = [_padded(row, names, header.separator) for row in block]
         blocks.append(np.strings.strip(np.array(cells, dtype=TEXT)))
-    return Table(_named(header, list(np.concatenate(blocks).T)), np.array(numbers, dtype=np.intp), separator)
+    columns = _named(names, list(np.concatenate(blocks).T))
+    if args.no_header:
+        columns = {
+            name: cells for name, cells in columns.items() if np.count_nonzero(cells) or name in wanted
+        }
+    return Table(columns, np.array(numbers, dtype=np.intp), header.separator)
 
 
-def _check_header(preview: list[Row], wanted: Sequence[str], advice: str) -> None:
-    names = set(map(fold, wanted))
-    if not names or names.intersection(map(fold, preview[0][1])):
-        return
-    for number, cells in preview[1:]:
-        # A title above the header gives no clue to the separator.
-        pieces = re.split(f'[{_SEPARATORS}"]', "\t".join(cells))
-        if names.intersection(map(fold, cells + pieces)):
-            raise ValueError(f"the header seems to be on row {number}: pass --skip-rows {number - 1}")
-    raise ValueError(no_such_column(wanted[0], filter(None, preview[0][1])) + advice)
+def _numbered(width: int) -> list[str]:
+    return [str(position + 1) for position in range(width)]
 
 
-def _fitted(row: Row, header: list[str], separator: str | None) -> list[str]:
+def _padded(row: Row, header: list[str], separator: str | None) -> list[str]:
     """A row's cells, one for each of the header's."""
     number, cells = row
     if len(cells) == len(header):

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -25,11 +25,22 @@ class Table:
     rows: Ints
     """Each row's number, as an editor or a spreadsheet shows it."""
     separator: str | None = None
-    categorical: frozenset[str] = frozenset()
+    categorical: Collection[str] = ()
     """The columns that the file itself declares to be categories."""
+    nested: Collection[str] = ()
+    """The columns whose cells hold lists or records. They can only be ignored."""
 
     def find(self, name: str) -> str:
-        """The table's own spelling of a column's name."""
+        """The table's own spelling of the name of a column that is to be read."""
+        name = self.spelling(name)
+        if name in self.nested:
+            raise ValueError(
+                f"column {name!r} holds lists or records, not one value a row: "
+                f"give each value a column of its own, or leave it out (in fit, with --drop {name!r})"
+            )
+        return name
+
+    def spelling(self, name: str) -> str:
         if name in self.columns:
             return name
         matches = [column for column in self.columns if fold(column) == fold(name)]

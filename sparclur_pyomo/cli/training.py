@@ -15,6 +15,7 @@ from sparclur_pyomo.cli.messages import listed, say
 from sparclur_pyomo.cli.reading import read_table
 from sparclur_pyomo.cli.table import Table
 from sparclur_pyomo.core.arrays import Ints
+from sparclur_pyomo.core.checks import check_classes
 
 _MOST_CATEGORIES = 100
 _FEWEST_NUMBERED = 20
@@ -50,16 +51,17 @@ class Training:
 
 
 def read_training(args: Namespace, group: str | None = None) -> Training:
-    table = read_table(args, [args.target])
+    named = [args.target, *args.cluster, *args.drop, *args.force_in, *args.categorical, *args.numeric]
+    table = read_table(args, named + ([group] if group else []))
     target, clusters = table.find(args.target), table.find_all(args.cluster)
     grouping = table.find_all([group] if group else [])
-    dropped, force_in = table.find_all(args.drop), table.find_all(args.force_in)
+    dropped, force_in = list(map(table.spelling, args.drop)), table.find_all(args.force_in)
     categorical, numeric = table.find_all(args.categorical), table.find_all(args.numeric)
     _refuse_overlap({"--target": [target], "--cluster": clusters, "--drop": dropped, "--force-in": force_in})
     _refuse_overlap({"--target": [target], "--group": grouping, "--force-in": force_in})
     _refuse_overlap({"--categorical": categorical, "--numeric": numeric})
     others = {target, *clusters, *grouping, *dropped}
-    features = [name for name in table.columns if name not in others]
+    features = table.find_all(name for name in table.columns if name not in others)
     if not features:
         raise ValueError("no column is left to serve as a feature")
 
@@ -138,6 +140,7 @@ def _target(cells: Cells, name: str, task: str | None, *, as_written: bool) -> A
             f"column {name!r} has {len(set(labels)):,} different values, too many for classes: "
             f"pass --task regression, or insist with --categorical {name!r}"
         )
+    check_classes(len(set(labels) - {None}), len(labels), name)
     return labels
 
 
@@ -166,6 +169,9 @@ def _too_many(labels: Any) -> bool:
 def _usable_rows(
     columns: gaps.Columns, features: list[str], table: Table, missing: str | None
 ) -> gaps.Columns:
+    for name, values in columns.items():
+        if name not in features and gaps.absent(values).all():
+            raise ValueError(f"column {name!r} has no values")
     _require_values(columns, features)
     # A target, a cluster or a group is never made up.
     fillable = set(features if missing == "median" else ())

@@ -1,9 +1,11 @@
 """Writing files: whole or not at all, never over an input, and with text that stays text."""
 
+import csv
+import gc
 import json
-import math
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,11 @@ from typing import Any
 from sparclur_pyomo.cli.reading import PARQUET, require
 from sparclur_pyomo.core.files import replacing
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+_BREAK = re.compile(r"[;\t\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+"""Characters at which some reader ends a cell or a row, but which the csv module leaves unquoted."""
+_NOT_XML = re.compile(r"[\x00-\x08\v\f\x0e-\x1f\ufffe\uffff]")
+_SHEET_ROWS, _CELL_CHARACTERS = 2**20, 2**15
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]+(?:[eE][-+]?\d+)?")
 
 
@@ -45,35 +51,56 @@ def write_table(frame: Any, path: Path) -> None:
             _write_workbook(frame, draft)
         else:
             tabs = ".tsv" in map(str.lower, path.suffixes[-2:])
-            _defused(frame).to_csv(draft, sep="\t" if tabs else ",", index=False)
+            _write_text(frame, draft, sep="\t" if tabs else ",")
 
 
 def as_csv(frame: Any) -> str:
-    return _defused(frame).to_csv(index=False, lineterminator="\n").removesuffix("\n")
+    return _write_text(frame, None, lineterminator="\n").removesuffix("\n")
 
 
 def as_json(content: Mapping[str, Any]) -> str:
-    return json.dumps(_plain(content), indent=2, allow_nan=False, default=str)
+    """JSON has no infinity or NaN, so they become null."""
+    text = json.dumps(
+        content, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+    )
+    return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2)
 
 
-def _defused(frame: Any) -> Any:
-    """Spreadsheets show a cell that starts with an apostrophe as text."""
-
-    def defuse(cell: Any) -> Any:
-        risky = isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
-        return f"'{cell}" if risky else cell
-
-    frame = frame.rename(columns=defuse)
+def _write_text(frame: Any, path: Path | None, **options: Any) -> Any:
+    """Write CSV in which no text can run as a formula, or spill into another cell."""
+    frame = frame.rename(columns=_escaped)
+    texts = list(frame.columns)
     for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].map(defuse)
-    return frame
+        frame[name] = frame[name].map(_escaped)
+        texts += frame[name].tolist()
+    quoting = csv.QUOTE_NONNUMERIC if _BREAK.search("".join(map(str, texts))) else csv.QUOTE_MINIMAL
+    return frame.to_csv(path, index=False, quoting=quoting, **options)
+
+
+def _escaped(cell: Any) -> Any:
+    """Spreadsheets show a cell that starts with an apostrophe as text."""
+    formula = isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
+    return f"'{cell}" if formula else cell
 
 
 def _write_workbook(frame: Any, path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    """After a failure, openpyxl's open files would each print a traceback as Python discards them."""
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        return _save_workbook(frame, path)
+    except Exception as error:  # The type depends on which XML library openpyxl finds.
+        cause = getattr(error, "strerror", None) or str(error)
+    finally:
+        gc.collect()
+        sys.unraisablehook = hook
+    raise OSError(cause)
 
-    if len(frame) >= 2**20:
+
+def _save_workbook(frame: Any, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import WriteOnlyCell
+
+    if len(frame) >= _SHEET_ROWS:
         raise ValueError(f"a sheet cannot hold {len(frame):,} rows: write .csv or .parquet")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
@@ -81,20 +108,12 @@ def _write_workbook(frame: Any, path: Path) -> None:
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        if len(value) >= _CELL_CHARACTERS:
+            raise ValueError(f"a sheet's cell cannot hold {len(value):,} characters: write .csv or .parquet")
+        text = WriteOnlyCell(sheet, _NOT_XML.sub("\ufffd", value))
         text.data_type = "s"  # openpyxl takes a leading = for a formula
         return text
 
     for row in [frame.columns, *frame.astype(object).where(frame.notna(), None).to_numpy()]:
         sheet.append([cell(value) for value in row])
     book.save(path)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no arrays of numpy's, and no infinity."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

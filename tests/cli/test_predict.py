@@ -1,3 +1,5 @@
+import csv
+import gc
 import io
 from pathlib import Path
 
@@ -121,6 +123,39 @@ def test_text_cannot_run_as_a_formula(cli, table, model):
     cli.ok("predict model.json new.csv --keep =note --output out.xlsx")
     cells = openpyxl.load_workbook("out.xlsx").active["A"][:2]
     assert [(cell.value, cell.data_type) for cell in cells] == [("=note", "s"), ("=1+1", "s")]
+
+
+@pytest.mark.parametrize(
+    "note", ["hi\r=2+2", "hi\n=2+2", "hi\r\n=2+2", "hi;=2+2", "hi\t=2+2", "hi\u2028=2+2"]
+)
+def test_text_stays_in_its_cell(cli, table, model, note):
+    table[:1].assign(note=note).to_csv("new.csv", index=False, quoting=csv.QUOTE_ALL)
+    line = "predict model.json new.csv --keep note"
+    cli.ok(line, "--output", "out.tsv")
+    for text, separator in (cli.ok(line), ","), (Path("out.tsv").read_bytes().decode(), "\t"):
+        [_, row] = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        assert row[0] == note and f'"{note}"' in text
+        assert float(row[1]) == pytest.approx(model.predict(table[:1])[0])
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("rows", [3, 900])
+def test_a_workbook_that_cannot_be_written_gets_one_line(cli, table, model, rows):
+    table.sample(rows, replace=True, random_state=0).to_csv("new.csv", index=False)
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        message = cli.error("predict model.json new.csv --output out.xlsx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    gc.collect()
+    assert message.startswith("error: out.xlsx: ") and not Path("out.xlsx").exists()
+
+
+def test_text_too_long_for_a_sheet_is_not_cut_short(cli, table, model):
+    table[:1].assign(note="x" * 40_000).to_csv("new.csv", index=False)
+    assert "40,000 characters" in cli.error("predict model.json new.csv --keep note --output out.xlsx")
 
 
 def test_an_input_is_never_overwritten(cli, table, model):

@@ -59,8 +59,7 @@ MENDED = {
     "--thousands ,": lambda t: grouped(t, ",", "."),
     "--encoding cp1252": lambda t: csv(t).encode("cp1252"),
     "--encoding utf-16": lambda t: csv(t, sep="\t").encode("utf-16"),
-    "--skip-rows 2": lambda t: "Trial, second visit\n\n" + csv(t, sep=";"),
-    "--skip-rows 1": lambda t: "sep=,\n" + csv(t),
+    "--skip-rows 2": lambda t: "NA,1,2,3,male,4,5\n" * 2 + csv(t),
     "--drop-rows 2": lambda t: csv(t).replace("\n", "\n,years,EUR,mg,,,points\n", 1),
     "--drop-rows 92": lambda t: with_totals(t, "Gesamt"),
     "--drop-rows 93": lambda t: csv(t) + "\nSource: our own survey\n",
@@ -79,6 +78,77 @@ def test_the_message_names_a_flag_that_gives_the_same_result(cli, table, flag):
     save(MENDED[flag](table))
     assert flag.removesuffix(" :") in cli.error(f"fit saved.csv {FIT}")
     assert fitted(cli, "saved.csv", flag) == fitted(cli, "clean.csv")
+
+
+ABOVE = {
+    "a title": ("Trial, second visit\n\n", ";", 2),
+    "a padded title with one of the names": ("Score,,,,,,\nExported,2024,,,,,\n", ",", 2),
+    "a title with quotes": ('"Big" trial; 5" discs\n', "\t", 1),
+    "Excel's separator": ("sep=;\r\n", ";", 1),
+    "an unusual separator and a title": ("\ufeffsep=:\nTrial\n", ":", 2),
+}
+
+
+@pytest.mark.parametrize("kind", ABOVE)
+def test_what_is_above_the_header_is_passed_over_with_a_note(cli, table, kind):
+    above, separator, rows = ABOVE[kind]
+    save(above + csv(table, sep=separator))
+    clean = fitted(cli, "clean.csv")
+    assert (
+        fitted(cli, "saved.csv")
+        == clean
+        == fitted(cli, "saved.csv", f"--skip-rows {rows} --sep={separator}".replace("\t", "tab"))
+    )
+    save(above + changed(table, "age", "old").replace(",", separator))
+    errors = cli(f"fit saved.csv {FIT}").err
+    assert errors.startswith("note: ") and f"row {rows + 5}, column 'age'" in errors
+
+
+def test_predict_and_compare_find_the_header_too(cli, table):
+    save("Score\n\n" + csv(table))
+    cli.ok("fit saved.csv --target score -q 1 --output model.json")
+    assert cli.ok("predict model.json saved.csv") == cli.ok("predict model.json clean.csv")
+    solved = [cli.json(f"compare {name}.csv {FIT} --solvers highs")["solvers"] for name in ("saved", "clean")]
+    assert solved[0][0]["objective"] == solved[1][0]["objective"]
+
+
+def test_two_rows_that_could_be_the_header(cli, table):
+    save("Trial\nscore,site\n" + csv(table))
+    assert "any of row 2, row 3" in cli.error(f"fit saved.csv {FIT}")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_columns_without_names(cli, table, name):
+    table = table.assign(empty=None, last=[None, *table.noise[1:]])
+    (table.to_csv if name == "t.csv" else table.to_excel)(name, header=False, index=False)
+    line = f"fit {name} --target 7 --cluster 1 -q 4 --missing median"
+    assert "--no-header" in cli.error(line)
+    answer = cli.json(line, "--no-header")
+    assert (answer["rows"], answer["features"]) == (90, ["2", "3", "4", "5"])
+    assert answer["objective"] == pytest.approx(fitted(cli, "clean.csv")[0])
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(cli):
+    save("10,20\n11,23\n2,25\n14,29\n")
+    assert "--no-header" in cli.error("fit saved.csv --target 2")
+
+
+def test_columns_aligned_with_spaces_and_tabs(cli, table):
+    table["site"] = table.site.replace({"007": '"St  Mary\t2"'})
+    rows = [table.columns, *table.to_numpy()]
+    save("".join("  " + " \t ".join(map(str, row)).replace(" \t ", "\t", 1) + " \r\n" for row in rows))
+    answer = cli.json(f"fit saved.csv {FIT} --sep", " ")
+    assert answer["clusters"] == ["NA", "St  Mary\t2", "Zürich"]
+    assert answer["objective"] == pytest.approx(fitted(cli, "clean.csv")[0])
+
+
+@pytest.mark.parametrize("cell", [[1.0, 2.0], [], {"a": 1}])
+def test_a_parquet_column_of_lists_can_only_be_ignored(cli, table, cell):
+    table.assign(tags=[None] + [cell] * 89).to_parquet("t.parquet")
+    assert "column 'tags' holds lists" in cli.error(f"fit t.parquet {FIT}")
+    assert fitted(cli, "t.parquet", "--drop tags --output model.json") == fitted(cli, "clean.csv")
+    assert cli.ok("predict model.json t.parquet") == cli.ok("predict model.json clean.csv")
+    assert "column 'tags' holds lists" in cli.error("predict model.json t.parquet --keep tags")
 
 
 def test_points_between_thousands(cli, table):
@@ -144,8 +214,12 @@ def test_every_format(cli, table, name):
 def test_a_later_sheet(cli, table):
     with pd.ExcelWriter("book.xlsx") as book:
         pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="About", index=False)
-        table.to_excel(book, sheet_name="Data", index=False)
-    assert "'About', 'Data' with --sheet" in cli.error(f"fit book.xlsx {FIT}")
+        table.to_excel(book, sheet_name="Data", index=False, startrow=2)
+    assert "note: the header is on row 3 of sheet 'Data'" in cli(f"fit book.xlsx {FIT}").err
+    assert fitted(cli, "book.xlsx") == fitted(cli, "clean.csv")
+    with pd.ExcelWriter("book.xlsx", mode="a") as book:
+        table[:50].to_excel(book, sheet_name="Half", index=False)
+    assert "'Data', row 1 of sheet 'Half': choose one, as with --sheet" in cli.error(f"fit book.xlsx {FIT}")
     assert fitted(cli, "book.xlsx", "--sheet Data") == fitted(cli, "clean.csv")
 
 
@@ -178,6 +252,8 @@ def test_numbers_are_categories_on_request_or_by_their_parquet_type(cli, table):
         (lambda t: changed(t, "income", "n/a"), "missing values: 1 in 'income'"),
         (lambda t: csv(t.assign(id=[f"P{k}" for k in t.index])), "--drop 'id'"),
         (lambda t: csv(t.assign(blank="")), "'blank' has no values"),
+        (lambda t: csv(t.assign(site="")), "'site' has no values"),
+        (lambda t: "Trial\n" + csv(t.rename(columns={"site": "sites"})), "did you mean 'sites'"),
         (lambda t: csv(t.assign(site=t.index)), "a cluster of its own"),
         (lambda t: csv(t.rename(columns={"noise": "age"})), "2 columns are named 'age'"),
         (lambda t: csv(t.rename(columns={"noise": ""})), "column 6 has values but no name"),
