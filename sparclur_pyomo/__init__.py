@@ -25,7 +25,7 @@ _EXPORTS = {
     ),
     "master.miqp": ("build_miqp",),
     "master.model": ("build_master",),
-    "master.solvers": ("SolverUnavailableError", "available_solvers"),
+    "master.solvers": ("Answer", "Outcome", "Solver", "SolverUnavailableError", "available_solvers"),
     "oracle": ("Fit", "Loss", "Oracle"),
     "problem": ("Problem", "diagonal_cut", "tangent_cut"),
     "rules": ("logic_rules",),

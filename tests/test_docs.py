@@ -13,8 +13,6 @@ ROOT = Path(__file__).parent.parent
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# Its examples name solvers that only the reader has.
-NOT_RUN = {"solvers.md"}
 
 
 def name(page):
@@ -43,8 +41,6 @@ def anchors(page):
 def test_examples_run_and_print_the_lists_in_their_comments(page, tmp_path, monkeypatch):
     script = examples(page)
     code = compile(script, str(page), "exec")
-    if page.name in NOT_RUN:
-        return
     printed = {}
 
     def record(*values):

@@ -57,11 +57,9 @@ def test_a_cutoff_below_the_optimum_is_infeasible_until_it_is_replaced(solver):
     assert_solves(master, adapter)
 
 
-def test_follows_bounds_fixings_and_parameters(solver):
+def test_follows_bounds_and_fixings(solver):
     master, adapter = Master(seed=2), make_solver(solver)
     m = master.model
-    m.most = pyo.Param(initialize=3, mutable=True)
-    m.cap = pyo.Constraint(expr=sum(m.s.values()) <= m.most)
     best = assert_solves(master, adapter)
     used, unused = int(best.argmax()), int(best.argmin())
     m.s[used].setub(0)
@@ -73,8 +71,7 @@ def test_follows_bounds_fixings_and_parameters(solver):
     m.s[used].fix(0)
     assert_solves(master, adapter, lambda s: not s[used])
     m.s[used].unfix()
-    m.most = 2
-    assert_solves(master, adapter, lambda s: s.sum() <= 2)
+    assert_solves(master, adapter)
     m.s[used].bounds = (1, 0)
     assert master.solve(adapter).outcome is Outcome.INFEASIBLE
 

@@ -12,7 +12,7 @@ from solvers.masters import Master, hard_master
 
 from sparclur_pyomo.core.clock import TimeUp
 from sparclur_pyomo.master.solvers import Outcome, make_solver
-from sparclur_pyomo.master.solvers.adapter import Watch
+from sparclur_pyomo.master.solvers.concurrency import Deadline
 
 
 def assert_honest(master, answer):
@@ -65,20 +65,20 @@ def test_ctrl_c(solver, temporary_folder, capfd, monkeypatch):
     master, adapter = hard_master(), make_solver(solver)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     press = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
-    seconds = Watch.seconds
+    seconds = Deadline.seconds
 
-    def press_once_the_solver_starts(watch, most):
+    def press_once_the_solver_starts(deadline, most):
         press.start()
-        return seconds(watch, most)
+        return seconds(deadline, most)
 
-    monkeypatch.setattr(Watch, "seconds", press_once_the_solver_starts)
+    monkeypatch.setattr(Deadline, "seconds", press_once_the_solver_starts)
     try:
         answer = master.solve(adapter, time_limit=30)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         press.cancel()
         signal.signal(signal.SIGINT, handler)
-    monkeypatch.setattr(Watch, "seconds", seconds)
+    monkeypatch.setattr(Deadline, "seconds", seconds)
     assert answer.outcome is Outcome.INTERRUPTED
     assert_honest(master, answer)
     assert not list(temporary_folder.iterdir())
@@ -112,12 +112,12 @@ def test_glpk_gives_its_bound_only_in_the_log(need):
         "+   902: mip =   8.174500000e+02 >=   7.631345164e+02   6.6% (95; 8)\n"
         "TIME LIMIT EXCEEDED; SEARCH TERMINATED\n"
     )
-    verdict = make_solver(need("glpk"))._read_log(log, hurried=False)
+    verdict = make_solver(need("glpk"))._read_log(log, cut_short=False)
     assert verdict.outcome is Outcome.LIMIT
     assert 763.134 < verdict.bound < 763.13451635
 
 
 def test_cbc_is_not_believed_when_the_clock_makes_it_say_infeasible(need):
     adapter, log = make_solver(need("cbc")), "Pre-processing says infeasible or unbounded\n"
-    verdict = adapter._read_log(log, hurried=True)
+    verdict = adapter._read_log(log, cut_short=True)
     assert (verdict.outcome, verdict.bound) == (Outcome.LIMIT, -math.inf)

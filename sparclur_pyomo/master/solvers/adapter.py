@@ -1,97 +1,61 @@
-"""What every adapter does around its solver: the clock, Ctrl-C, and knowing when to start afresh."""
+"""What every adapter does around its solver: it sends the model, catches errors and checks the answer."""
 
 import math
-import signal
-import threading
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.clock import Clock, TimeUp, checkpoint
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
-from sparclur_pyomo.master.solvers.reading import Constants, bounded_below, limits
+from sparclur_pyomo.core.clock import TimeUp
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
+from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
+from sparclur_pyomo.master.solvers.reading import Solutions, integer_points, limits, objective_of
 
 MOST_POINTS = 10
 """How many solutions one solve hands back."""
-_READING = threading.Lock()
-"""Pyomo's persistent interfaces share one expression walker, so threads take turns to send their models."""
+NO_BOUND = 1e19
+"""Solvers write "no bound yet" as a number of this size or more, of either sign."""
 
-
-class Watch:
-    """The deadline of one solve, and whether Ctrl-C has been pressed during it."""
-
-    def __init__(self, time_limit: float | None) -> None:
-        self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-        self.interrupted = False
-
-    @property
-    def remaining(self) -> float:
-        return self._deadline - time.monotonic()
-
-    def seconds(self, most: float) -> float:
-        """The time left, as a value for a solver's option whose largest is `most`."""
-        return min(max(self.remaining, 0.0), most)
-
-    @contextmanager
-    def deferring_interrupts(self) -> Iterator[None]:
-        """Note Ctrl-C instead of raising, since an exception inside a solver's callback loses its bound."""
-        previous = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or not callable(previous):
-            yield
-            return
-
-        def note(number: int, frame: Any) -> None:
-            try:
-                previous(number, frame)
-            except KeyboardInterrupt:
-                self.interrupted = True
-
-        signal.signal(signal.SIGINT, note)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
-
-
-@contextmanager
-def _turn_to_read() -> Iterator[None]:
-    while not _READING.acquire(timeout=0.05):
-        checkpoint()
-    try:
-        yield
-    finally:
-        _READING.release()
+_MISTAKES = (ValueError, TypeError, LookupError, AttributeError, NameError, ImportError, AssertionError)
+"""These come from bad input or a bug, and are raised. Any other exception is the solver's own failure."""
+_LICENCE_REFUSALS = ("size-limited license", "Problem size limits exceeded")
 
 
 class Adapter(Solver):
-    """A solver that is brought up to date with the model, and then run."""
+    """A solver that is brought up to date with the model, run, and then asked for its solutions."""
 
-    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
-        super().__init__(options)
-        self._constants: Constants | None = None
+    _defers_interrupts = True
+    _objective: Any = None
+    """The objective of the model that the solver holds. None makes the next solve start afresh."""
 
-    @abstractmethod
     def _load(self, model: Any) -> None:
         """Forget any earlier model, and take this one."""
 
-    @abstractmethod
     def _update(self, model: Any) -> None:
         """Take the changes to the model's rows and bounds."""
 
     @abstractmethod
-    def _run(self, model: Any, watched: Sequence[Any], watch: Watch, rel_gap: float) -> Answer:
-        """Solve the model that was taken."""
+    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+        """Solve the model, and give the solver's own account of that, without its solutions."""
+
+    @abstractmethod
+    def _solutions(self) -> Solutions:
+        """What the last run found, even if it ended in an error."""
 
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
     ) -> Answer:
-        return self._attempt(
-            model, watched, time_limit, lambda watch: self._run(model, watched, watch, rel_gap)
-        )
+        def run(deadline: Deadline) -> Answer:
+            try:
+                answer = self._run(model, deadline, rel_gap)
+            except Exception as error:
+                answer = self._answer_to(error)
+            return replace(answer, points=integer_points(self._solutions(), watched))
+
+        return self._attempt(model, watched, time_limit, run)
 
     def try_options(self) -> None:
         """Solve a one-variable model, so that a mistyped option is refused before any real work."""
@@ -101,61 +65,74 @@ class Adapter(Solver):
         self.solve(model, [model.x], time_limit=None, rel_gap=0.0)
 
     def _attempt(
-        self, model: Any, watched: Sequence[Any], time_limit: float | None, run: Callable[[Watch], Answer]
+        self, model: Any, watched: Sequence[Any], time_limit: float | None, run: Callable[[Deadline], Answer]
     ) -> Answer:
-        watch = Watch(time_limit)
+        deadline = Deadline(time_limit)
         try:
             # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
             if any(lower > upper for lower, upper in map(limits, watched)):
                 return Answer(Outcome.INFEASIBLE, math.inf)
-            # Sending a large master takes seconds, so it too stops at the limit.
-            with suppress(TimeUp), Clock(time_limit).running(), _turn_to_read():
-                checkpoint()
-                self._synchronise(model)
-            if watch.remaining <= 0 or self._constants is None:
-                return Answer(Outcome.LIMIT, -math.inf)
-            with watch.deferring_interrupts():
-                answer = run(watch)
+            # Sending a large master takes seconds, so it too stops at the limit. Pyomo's persistent
+            # interfaces share one expression walker, so threads take turns at it.
+            with deadline.running(), exclusive("expression walker", deadline):
+                self._send(model)
+            if deadline.passed:
+                return Answer(Outcome.LIMIT)
+            with deadline.deferring_interrupts() if self._defers_interrupts else nullcontext():
+                answer = run(deadline)
         except KeyboardInterrupt:
-            return Answer(Outcome.INTERRUPTED, -math.inf)
-        if watch.interrupted:
-            # A solver that is stopped halfway may call its unfinished search infeasible.
-            bound = answer.bound if answer.bound < math.inf else -math.inf
-            return Answer(Outcome.INTERRUPTED, bound, answer.points, answer.nodes)
-        return answer
+            return Answer(Outcome.INTERRUPTED)
+        except Exception as error:
+            answer = self._answer_to(error)
+        return _believable(answer, deadline)
 
-    def _synchronise(self, model: Any) -> None:
-        constants = Constants(model)
-        # Left as None if this fails halfway, so that the next solve starts afresh.
-        before, self._constants = self._constants, None
-        if constants.same_as(before):
+    def _send(self, model: Any) -> None:
+        objective = objective_of(model).expr
+        # This stays None if sending stops halfway.
+        held, self._objective = self._objective, None
+        if held is objective:
             self._update(model)
         else:
             self._load(model)
-        self._constants = constants
+        self._objective = objective
 
-    def _bad_option(self, name: str, reason: object = "") -> ValueError:
-        detail = f" ({str(reason).strip()})" if reason else ""
-        return ValueError(
-            f"solver_options: {self.name} does not accept {name}={self.options.get(name)!r}{detail}"
-        )
+    def _answer_to(self, error: Exception) -> Answer:
+        """The answer of a solve that an exception ended, unless that is one to raise."""
+        self._objective = None
+        message = str(error).strip() or type(error).__name__
+        if any(refusal in message for refusal in _LICENCE_REFUSALS):
+            raise SolverUnavailableError(
+                f"{self.name}'s licence refuses this model ({message}); highs and scip have no such limit"
+            ) from None
+        if isinstance(error, (*_MISTAKES, SolverUnavailableError)):
+            raise error
+        return Answer(Outcome.LIMIT if isinstance(error, TimeUp) else Outcome.FAILED, message=message)
+
+    def _set_options(self, set_option: Callable[[str, Any], Any], ours: dict[str, Any]) -> None:
+        """Set our options and then the user's, which the solver may refuse with any kind of exception."""
+        for name, value in ours.items():
+            set_option(name, value)
+        for name, value in self.options.items():
+            try:
+                set_option(name, value)
+            except Exception as error:
+                raise ValueError(
+                    f"solver_options: {self.name} does not accept {name}={value!r} ({str(error).strip()})"
+                ) from None
 
 
-def conclude(
-    outcome: Outcome, bound: float | None, points: tuple[Any, ...], nodes: float, status: object
-) -> Answer:
-    """An answer that claims no more than its outcome supports."""
-    nodes = max(int(nodes), 0)
-    if outcome is Outcome.INFEASIBLE:
-        return Answer(outcome, math.inf, (), nodes)
-    if outcome is Outcome.SOLVED and not points:
-        return Answer(Outcome.FAILED, -math.inf, (), nodes, f"{status}, but with no integer solution")
-    if outcome is Outcome.FAILED:
-        return Answer(outcome, -math.inf, points, nodes, str(status))
-    # Solvers write "no bound yet" as a huge number of either sign.
-    known = bound is not None and abs(bound) < 1e19
-    return Answer(outcome, float(bound) if known and bound is not None else -math.inf, points, nodes)
-
-
-def infeasible_or_unbounded(model: Any) -> Outcome:
-    return Outcome.INFEASIBLE if bounded_below(model) else Outcome.FAILED
+def _believable(answer: Answer, deadline: Deadline) -> Answer:
+    """The answer, claiming no more than its outcome and its points support."""
+    outcome, bound, message = answer.outcome, answer.bound, answer.message
+    if outcome is Outcome.SOLVED and not answer.points:
+        outcome, message = Outcome.FAILED, f"it reported an optimum, but no integer solution ({message})"
+    if outcome in (Outcome.FAILED, Outcome.INFEASIBLE):
+        if outcome is Outcome.INFEASIBLE and not deadline.passed:
+            return Answer(outcome, math.inf, (), answer.nodes)
+        # A solver that is stopped halfway may call its unfinished search infeasible, or an error.
+        outcome, bound = Outcome.LIMIT if deadline.passed else outcome, -math.inf
+    if deadline.interrupted:
+        outcome = Outcome.INTERRUPTED
+    return Answer(
+        outcome, bound if abs(bound) < NO_BOUND else -math.inf, answer.points, answer.nodes, message
+    )

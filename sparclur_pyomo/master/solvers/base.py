@@ -1,5 +1,6 @@
 """What the methods ask of a MIP solver."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ class SolverUnavailableError(RuntimeError):
 
 
 class Outcome(Enum):
+    """How one solve of a master ended."""
+
     SOLVED = auto()
     """Finished, to within the gap that was asked for."""
     INFEASIBLE = auto()
@@ -29,11 +32,10 @@ class Answer:
     """One solve of a minimisation."""
 
     outcome: Outcome
-    bound: float
+    bound: float = -math.inf
     """The solver's dual bound, never too high; −∞ where it is unknown."""
     points: tuple[Floats, ...] = ()
-    """Values of the watched variables at integer-feasible solutions, best first. The first is also
-    loaded into the model's variables."""
+    """Values of the watched variables at integer-feasible solutions, best first."""
     nodes: int = 0
     message: str = ""
     """The solver's own account of a failure."""
@@ -78,7 +80,7 @@ class TreeHandler(Protocol):
 
 
 class Solver(ABC):
-    """One solver, bound to one Pyomo model. All of its quirks stay behind this interface."""
+    """A MIP solver. To add one, write `solve` in a subclass, and pass an instance as ``solver=``."""
 
     name: str
 
@@ -90,10 +92,10 @@ class Solver(ABC):
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
     ) -> Answer:
-        """Solve the model as it now stands.
+        """Minimise a linear Pyomo model as it now stands, and report the values of the `watched` variables.
 
-        Between calls the model may gain or lose rows, and its variables may change bounds. A
-        persistent solver is sent only those changes. Ctrl-C gives ``Outcome.INTERRUPTED``.
+        Between calls the model may gain or lose rows, and its variables may change bounds. The solve may
+        stop after `time_limit` seconds, or once its relative gap is at most `rel_gap`.
         """
 
 

@@ -2,41 +2,48 @@
 
 import math
 import re
-import subprocess
+from collections.abc import Mapping
 from typing import Any
 
-from sparclur_pyomo.master.solvers.base import Outcome
-from sparclur_pyomo.master.solvers.shell import NUMBER, ShellSolver, Verdict, last, rounded_down
+from sparclur_pyomo.master.solvers.base import Answer, Outcome
+from sparclur_pyomo.master.solvers.concurrency import Deadline
+from sparclur_pyomo.master.solvers.shell import NUMBER, ShellSolver, ending, is_flag, last, rounded_down
 
 PRUNING = 1e-7
 """GLPK prunes a node whose bound is this close to the incumbent, relative to 1 + |incumbent|."""
 
 # Scaling, which the presolvers imply, magnifies a cut's small coefficients until the primal simplex
 # calls a feasible master infeasible. The dual simplex starts from a feasible basis.
-STEADY = dict.fromkeys(["nointopt", "nopresol", "noscale", "dual"], "")
+STABLE = dict.fromkeys(["nointopt", "nopresol", "noscale", "dual"], "")
 
 
 class GlpkSolver(ShellSolver):
     name = "glpk"
 
-    def _settings(self, seconds: float, rel_gap: float) -> dict[str, Any]:
-        settings: dict[str, Any] = {"mipgap": rel_gap, **STEADY}
-        if seconds < 1e6:
-            settings["tmlim"] = max(round(seconds), 1)  # Whole seconds only.
-        return settings
+    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+        seconds = deadline.seconds(math.inf)
+        limit = {"tmlim": max(round(seconds), 1)} if seconds < 1e6 else {}  # Whole seconds only.
+        log = self._call({"mipgap": rel_gap, **STABLE, **limit, **self.options}, deadline)
+        return self._read_log(log, deadline.passed)
 
-    def _has_solution(self, log: str) -> bool:
-        return "Writing MIP solution" in log
+    def _arguments(self, options: Mapping[str, Any], model_path: str, solution_path: str) -> list[str]:
+        arguments = []
+        for name, value in options.items():
+            arguments += [f"--{name}"] if is_flag(value) else [f"--{name}", str(value)]
+        return [*arguments, "--write", solution_path, "--lp", model_path]
 
-    def _ask_to_stop(self, process: subprocess.Popen[str]) -> None:
-        process.kill()  # glpsol has no gentler way.
+    def _read_solution(self, text: str, log: str) -> dict[int, float] | None:
+        # The line "s mip ROWS COLUMNS STATUS" has o for optimal or f for feasible. Columns count from one.
+        if not re.search(r"(?m)^s mip \d+ \d+ [of] ", text):
+            return None
+        return {int(k) - 1: float(value) for k, value in re.findall(r"(?m)^j (\d+) (\S+)", text)}
 
-    def _read_log(self, log: str, hurried: bool) -> Verdict:
-        if self.options and "Reading problem data" not in log and not hurried:
-            raise ValueError(f"solver_options: glpk does not accept {self.options}: {log.splitlines()[-1]}")
+    def _read_log(self, log: str, cut_short: bool) -> Answer:
+        if self.options and "Reading problem data" not in log and not cut_short:
+            raise ValueError(f"solver_options: glpk does not accept {self.options}: {ending(log)}")
         nodes = int(last(r"\(\d+; (\d+)\)", log) or 0)
         if re.search(r"HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION", log):
-            return Verdict(Outcome.INFEASIBLE, nodes=nodes)
+            return Answer(Outcome.INFEASIBLE, nodes=nodes)
         # Progress lines read "mip = INCUMBENT >= BOUND", with ">>>>>" for "mip =" at a new incumbent.
         bound = last(rf"(?m)^\+.* >= +({NUMBER}) ", log)
         if "INTEGER OPTIMAL SOLUTION FOUND" in log:
@@ -44,8 +51,6 @@ class GlpkSolver(ShellSolver):
         elif "MIP GAP TOLERANCE REACHED" in log:
             outcome = Outcome.SOLVED
         else:
-            outcome = Outcome.LIMIT if "LIMIT EXCEEDED" in log else Outcome.FAILED
-        if bound is None:
-            return Verdict(outcome, -math.inf, nodes)
-        value = rounded_down(bound, 10)
-        return Verdict(outcome, value - PRUNING * (1 + abs(value)), nodes)
+            outcome = Outcome.LIMIT if cut_short or "LIMIT EXCEEDED" in log else Outcome.FAILED
+        value = -math.inf if bound is None else rounded_down(bound, 10)
+        return Answer(outcome, value - PRUNING * (1 + abs(value)), (), nodes, ending(log))

@@ -4,15 +4,13 @@ Pyomo's writer walks every row again for each solve, which costs more than solvi
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
-from pyomo.contrib.solver.common.util import get_objective
 from pyomo.repn import generate_standard_repn
 
-from sparclur_pyomo.master.solvers.reading import Ledger, active, limits, not_linear, read_linear_row
+from sparclur_pyomo.master.solvers.reading import SentRows, limits, objective_of, read_linear_row
 
 # Asked for more precision than they have, GLPK and CBC call feasible masters infeasible and prune
 # optima. So the rows that bound the objective are relaxed, which can only lower the bound.
@@ -29,24 +27,19 @@ class LpFile:
         self.variables: list[Any] = []
         self._solver = solver
         self._names: dict[int, str] = {}
-        self._ledger = Ledger()
+        self._sent = SentRows()
         self._rows: dict[Any, list[str]] = {}
-        for special in active(model, pyo.SOSConstraint):
-            raise not_linear(special, solver)
-        objective = get_objective(model)
-        terms = generate_standard_repn(objective.expr, quadratic=False)
-        if terms.nonlinear_expr is not None:
-            raise not_linear(objective, solver)
+        terms = generate_standard_repn(objective_of(model).expr, quadratic=False)
         self._costs = dict(zip(map(self._name, terms.linear_vars), terms.linear_coefs, strict=True))
         self._continuous_costs = {id(v) for v in terms.linear_vars if v.is_continuous()}
         self._constant = float(terms.constant)
         self.update(model)
 
     def update(self, model: Any) -> None:
-        went, came = self._ledger.changes(model)
-        for constraint in went:
+        removed, added = self._sent.changes(model)
+        for constraint in removed:
             del self._rows[constraint]
-        for constraint in came:
+        for constraint in added:
             row = read_linear_row(constraint, self._solver)
             if not self._continuous_costs.isdisjoint(map(id, row.variables)):
                 row = row.relaxed(RESOLUTION * float(np.abs(row.coefficients).max()), SLACK)
@@ -56,21 +49,18 @@ class LpFile:
                 f"{body}{sense} {side!r}\n" for sense, side in sides if _binds(sense, side)
             ]
 
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self._names.values())
-
     def text(self) -> Iterator[str]:
-        # Naming every column here declares those whose rows have gone.
-        costs = [float(self._costs.get(name, 0.0)) for name in self.names]
-        yield "min\nobjective:\n" + _sum([*costs, self._constant], [*self.names, "one"])
+        names = list(self._names.values())
+        # Naming every column here fixes their order, and declares those whose rows have gone.
+        costs = [float(self._costs.get(name, 0.0)) for name in names]
+        yield "min\nobjective:\n" + _sum([*costs, self._constant], [*names, "one"])
         yield "s.t.\nunit:\n+1 one = 1\n"
         for number, row in enumerate(row for rows in self._rows.values() for row in rows):
             yield f"r{number}:\n"
             yield row
         yield "bounds\n0 <= one <= 1\n"
         integers = []
-        for name, variable in zip(self.names, self.variables, strict=True):
+        for name, variable in zip(names, self.variables, strict=True):
             lower, upper = limits(variable)
             if variable.is_integer():
                 integers.append(name)

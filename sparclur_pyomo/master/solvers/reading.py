@@ -1,18 +1,18 @@
 """Reading a Pyomo model as the numbers that a solver gets, and writing a solution back."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
-from pyomo.contrib.solver.common.util import get_objective
 from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.master.solvers.base import Outcome
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""
@@ -74,49 +74,32 @@ def read_linear_row(constraint: Any, solver: str) -> LinearRow:
     """As `read_row`, for a solver that takes nothing but linear rows."""
     row = read_row(constraint)
     if row is None:
-        raise not_linear(constraint, solver)
+        raise ValueError(f"{constraint.name} is not linear, which {solver} requires")
     return row
-
-
-def not_linear(component: Any, solver: str) -> ValueError:
-    return ValueError(f"{component.name} is not linear, which {solver} requires: use scip, gurobi or cplex")
 
 
 def active(model: Any, kind: Any = pyo.Constraint) -> Iterable[Any]:
     return model.component_data_objects(kind, active=True, descend_into=True)
 
 
-class Ledger:
-    """The rows that have been read so far, so that each is read once."""
+def objective_of(model: Any) -> Any:
+    [objective] = active(model, pyo.Objective)
+    return objective
+
+
+class SentRows:
+    """The rows that a solver has been sent, so that each is read once."""
 
     def __init__(self) -> None:
         self._expressions: dict[Any, Any] = {}
 
     def changes(self, model: Any) -> tuple[list[Any], list[Any]]:
-        """The constraints that went and that came since the last call. A rewritten one does both."""
+        """The constraints removed and those added since the last call. A rewritten one is in both lists."""
         before, now = self._expressions, {row: row.expr for row in active(model)}
         self._expressions = now
-        went = [row for row, expression in before.items() if now.get(row) is not expression]
-        came = [row for row, expression in now.items() if before.get(row) is not expression]
-        return went, came
-
-
-class Constants:
-    """What reading a row folds into its numbers. Once any of it changes, every row is out of date."""
-
-    def __init__(self, model: Any) -> None:
-        fixed = [v for v in model.component_data_objects(pyo.Var, active=None) if v.fixed]
-        mutable = [p for group in model.component_objects(pyo.Param) if group.mutable for p in group.values()]
-        self._values = [(id(item), item(exception=False)) for item in fixed + mutable]
-        named = [*model.component_data_objects(pyo.Expression), *active(model, pyo.Objective)]
-        self._objects = [model, *(item.expr for item in named), *active(model, pyo.SOSConstraint)]
-
-    def same_as(self, other: "Constants | None") -> bool:
-        return (
-            other is not None
-            and self._values == other._values
-            and list(map(id, self._objects)) == list(map(id, other._objects))
-        )
+        removed = [row for row, expression in before.items() if now.get(row) is not expression]
+        added = [row for row, expression in now.items() if before.get(row) is not expression]
+        return removed, added
 
 
 def limits(variable: Any) -> tuple[float, float]:
@@ -127,37 +110,39 @@ def limits(variable: Any) -> tuple[float, float]:
     return -math.inf if lower is None else float(lower), math.inf if upper is None else float(upper)
 
 
-def bounded_below(model: Any) -> bool:
-    """Whether the variables' bounds rule out the second half of "infeasible or unbounded"."""
-    lower, _ = compute_bounds_on_expr(get_objective(model).expr)
-    return lower is not None and lower > -math.inf
+def infeasible_or_unbounded(model: Any) -> Outcome:
+    """That verdict proves infeasibility only if the variables' bounds keep the objective bounded."""
+    lower, _ = compute_bounds_on_expr(objective_of(model).expr)
+    return Outcome.INFEASIBLE if lower is not None and lower > -math.inf else Outcome.FAILED
 
 
-class Columns:
-    """Maps a solver's vector of values to the watched variables, and to the model."""
+class Solutions(NamedTuple):
+    """A solver's solutions, best first, each with a value for every one of the variables."""
 
-    def __init__(self, variables: Sequence[Any], watched: Sequence[Any]) -> None:
-        # A watched variable that is in no row is unknown to the solver, and any value in its bounds will do.
-        position: Mapping[int, int] = {id(v): k for k, v in enumerate(variables)}
-        idle = [v for v in watched if id(v) not in position]
-        self._idle_values = [min(max(0.0, lower), upper) for lower, upper in map(limits, idle)]
-        self._variables = [*variables, *idle]
-        position = {id(v): k for k, v in enumerate(self._variables)}
-        self._watched = np.array([position[id(v)] for v in watched], dtype=np.intp)
-        self._integer = np.array([v.is_integer() for v in self._variables], dtype=bool)
+    variables: Sequence[Any]
+    values: Sequence[Sequence[float] | Floats]
 
-    def points(self, solutions: Iterable[Sequence[float] | Floats]) -> tuple[Floats, ...]:
-        """The distinct integer solutions, as watched values. The first is loaded into the model."""
-        points: dict[bytes, Floats] = {}
-        for solution in solutions:
-            values = np.concatenate([solution, self._idle_values])
-            whole = np.rint(values[self._integer]) + 0.0
-            if not np.abs(whole - values[self._integer]).max(initial=0.0) <= INTEGRALITY:
-                continue
-            values[self._integer] = whole
-            if not points:
-                for variable, value in zip(self._variables, values.tolist(), strict=True):
-                    if not variable.fixed:
-                        variable.set_value(value, skip_validation=True)
-            points.setdefault(whole.tobytes(), values[self._watched])
-        return tuple(points.values())
+
+def integer_points(solutions: Solutions, watched: Sequence[Any]) -> tuple[Floats, ...]:
+    """The distinct integer solutions, as values of the watched variables. The first is left in the model."""
+    # A watched variable that is in no row is unknown to the solver, and any value in its bounds will do.
+    known = set(map(id, solutions.variables))
+    unused = [v for v in watched if id(v) not in known]
+    unused_values = [min(max(0.0, lower), upper) for lower, upper in map(limits, unused)]
+    variables = [*solutions.variables, *unused]
+    position = {id(v): k for k, v in enumerate(variables)}
+    index = np.array([position[id(v)] for v in watched], dtype=np.intp)
+    integer = np.array([v.is_integer() for v in variables], dtype=bool)
+    points: dict[bytes, Floats] = {}
+    for solution in solutions.values:
+        values = np.concatenate([solution, unused_values])
+        whole = np.rint(values[integer]) + 0.0
+        if not np.isfinite(values).all() or np.abs(whole - values[integer]).max(initial=0.0) > INTEGRALITY:
+            continue
+        values[integer] = whole
+        if not points:
+            for variable, value in zip(variables, values.tolist(), strict=True):
+                if not variable.fixed:
+                    variable.set_value(value, skip_validation=True)
+        points.setdefault(whole.tobytes(), values[index])
+    return tuple(points.values())

@@ -1,13 +1,23 @@
-"""From a solver's name, or a Pyomo solver object, to its adapter."""
+"""From what the user passes as ``solver`` to its adapter."""
 
 import re
 import shutil
 from collections.abc import Mapping
+from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import pyomo.environ as pyo
+from pyomo.common.errors import ApplicationError
+from pyomo.common.log import LoggingIntercept
+from pyomo.contrib.appsi.base import Solver as AppsiSolver
+from pyomo.opt.solver import SystemCallSolver
+
 from sparclur_pyomo.master.solvers.base import Solver, SolverUnavailableError, TreeSolver
+from sparclur_pyomo.master.solvers.custom import CustomSolver
+from sparclur_pyomo.master.solvers.generic import GenericSolver, own_options
+from sparclur_pyomo.master.solvers.options import without_unsafe
 
 INSTALL_HINTS = {
     "highs": "pip install highspy",
@@ -27,53 +37,80 @@ _ALIAS = re.compile(
 )
 
 
+class UnknownSolverError(SolverUnavailableError, ValueError):
+    """A name that is either mistyped or that of a program which is not installed."""
+
+
 def available_solvers() -> list[str]:
     """The names of the supported solvers that are installed, the default first."""
     return [name for name in INSTALL_HINTS if _installed(name)]
 
 
 def make_solver(solver: Any = None, options: Mapping[str, Any] | None = None) -> Solver:
-    """The adapter for a solver's name or a Pyomo solver object. None means HiGHS."""
-    options = _checked(options)
-    if solver is None:
-        return _adapter("highs", options)
-    if isinstance(solver, str) and (name := _family(solver)):
+    """The adapter for a solver's name, a Pyomo solver object or a `Solver`. None means HiGHS."""
+    solver = "highs" if solver is None else solver
+    if isinstance(solver, Solver):
+        return CustomSolver(solver, _checked(options))
+    name, options = _name_and_options(solver, options)
+    options = without_unsafe(name, options)
+    if name in INSTALL_HINTS and isinstance(solver, str | AppsiSolver):
         return _adapter(name, options)
-    from sparclur_pyomo.master.solvers import generic
-
     if isinstance(solver, str):
-        found = generic.by_name(solver, list(INSTALL_HINTS))
-        if found is None:
-            raise _unavailable(solver)
-        return generic.GenericSolver(found, options, name=solver)
-    if not callable(getattr(solver, "solve", None)) or isinstance(solver, type):
-        raise TypeError(f"solver must be a solver's name or a Pyomo solver object, not {solver!r}")
-    label = generic.label(solver)
-    name = _family(label)
-    if name and generic.is_appsi(solver):
-        return _adapter(name, {**getattr(solver, f"{name}_options"), **options})
-    if not generic.is_available(solver):
-        raise _unavailable(name or label)
-    if name in _PROGRAMS and generic.is_program(solver):
-        return _tried(_adapter_class(name)(options, solver))
-    return generic.GenericSolver(solver, options, name=name or label)
+        solver = _from_pyomo(solver)
+    if not _is_available(solver):
+        raise _unavailable(name)
+    if name in _PROGRAMS and isinstance(solver, SystemCallSolver):
+        return _adapter(name, options, solver.executable())
+    return GenericSolver(options, solver, name)
 
 
 def make_tree_solver(solver: Any = None, options: Mapping[str, Any] | None = None) -> TreeSolver:
     """The adapter for a solver with lazy-constraint callbacks. None means SCIP."""
-    name = "scip" if solver is None else _family(solver) if isinstance(solver, str) else None
-    if name not in TREE_SOLVERS:
+    name, options = _name_and_options("scip" if solver is None else solver, options)
+    if name not in TREE_SOLVERS or isinstance(solver, Solver):
         raise ValueError(
             f"solver={solver!r} has no working lazy-constraint callback, which a single search tree needs: "
             "name one of 'scip', 'gurobi' or 'cplex', or use method='oa'"
         )
-    return _adapter(name, _checked(options))
+    return _adapter(name, without_unsafe(name, options, search=True))
 
 
-def _family(name: str) -> str | None:
-    """Which of the supported solvers one of Pyomo's names stands for."""
-    match = _ALIAS.fullmatch(name)
-    return match[1].lower() if match else None
+def _name_and_options(solver: Any, options: Any) -> tuple[str, dict[str, Any]]:
+    """A solver's name, the plain one if it is a supported solver, and its own options under the given."""
+    if isinstance(solver, str):
+        name = solver
+    elif not callable(getattr(solver, "solve", None)) or isinstance(solver, type):
+        raise TypeError(f"solver must be a name, a Pyomo solver object or a Solver instance, not {solver!r}")
+    elif isinstance(solver, AppsiSolver):
+        name = next(kind.__name__ for kind in type(solver).__mro__ if "Legacy" not in kind.__name__).lower()
+    else:
+        name = solver.name if isinstance(getattr(solver, "name", None), str) else type(solver).__name__
+    name = alias[1].lower() if (alias := _ALIAS.fullmatch(name)) else name
+    own = getattr(solver, f"{name}_options", {}) if isinstance(solver, AppsiSolver) else own_options(solver)
+    return name, {**own, **_checked(options)}
+
+
+def _from_pyomo(name: str) -> Any:
+    # Pyomo takes a name that it does not know for an AMPL program, and logs at length if there is none.
+    with LoggingIntercept(module="pyomo"):
+        solver = pyo.SolverFactory(name)
+    if name in pyo.SolverFactory or _is_available(solver):
+        return solver
+    guess = "".join(
+        f" Did you mean {match!r}?" for match in get_close_matches(name.lower(), INSTALL_HINTS, 1)
+    )
+    raise UnknownSolverError(
+        f"solver={name!r} is neither a solver that Pyomo knows nor a program on the PATH.{guess} "
+        f"The supported solvers are {', '.join(INSTALL_HINTS)}."
+    )
+
+
+def _is_available(solver: Any) -> bool:
+    with LoggingIntercept(module="pyomo"):
+        try:
+            return not hasattr(solver, "available") or bool(solver.available())
+        except ApplicationError:
+            return False
 
 
 def _installed(name: str) -> bool:
@@ -95,18 +132,12 @@ def _checked(options: Any) -> dict[str, Any]:
     return dict(options)
 
 
-def _adapter_class(name: str) -> Any:
-    # Imported on demand: each adapter imports its solver's package.
-    return getattr(import_module(f"{__package__}.{name}"), f"{name.capitalize()}Solver")
-
-
-def _adapter(name: str, options: dict[str, Any]) -> Any:
-    if not _installed(name):
+def _adapter(name: str, options: dict[str, Any], program: str | None = None) -> Any:
+    if program is None and not _installed(name):
         raise _unavailable(name)
-    return _tried(_adapter_class(name)(options))
-
-
-def _tried(solver: Any) -> Any:
-    if solver.options:
-        solver.try_options()
-    return solver
+    # Adapters are imported on demand, since each imports its solver's package.
+    kind = getattr(import_module(f"{__package__}.{name}"), f"{name.capitalize()}Solver")
+    adapter = kind(options, program or _PROGRAMS[name]) if name in _PROGRAMS else kind(options)
+    if options:
+        adapter.try_options()
+    return adapter

@@ -1,20 +1,19 @@
 """SCIP, through Pyomo's persistent interface."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyscipopt
-from pyomo.contrib.solver.solvers.scip.scip_persistent import ScipPersistent
-from pyomo.repn import generate_standard_repn
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING
 
 from sparclur_pyomo.master.solvers import scip_tree
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Watch, conclude, infeasible_or_unbounded
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
-from sparclur_pyomo.master.solvers.reading import Columns, read_row
-from sparclur_pyomo.master.solvers.referee import Referee, TreeAdapter
-from sparclur_pyomo.master.solvers.settings import SAFE
+from sparclur_pyomo.master.solvers.concurrency import Deadline
+from sparclur_pyomo.master.solvers.options import SAFE
+from sparclur_pyomo.master.solvers.persistent import ScipInterface
+from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
+from sparclur_pyomo.master.solvers.tree import Callbacks, TreeAdapter
 
 ALWAYS = {
     **SAFE["scip"],
@@ -31,54 +30,17 @@ _OUTCOMES = {
 }
 
 
-class _Interface(ScipPersistent):
-    """Gives SCIP linear rows term by term: Pyomo's own sum of them takes quadratic time."""
-
-    linear = True
-
-    def column(self, variable: Any) -> Any:
-        known = self._pyomo_var_to_solver_var_map.get(variable)
-        return self._add_var(variable) if known is None else known
-
-    def _add_constraint(self, con: Any) -> None:
-        row = read_row(con)
-        if row is None:
-            self.linear = False
-            super()._add_constraint(con)
-        else:
-            terms = scip_tree.linear_sum(map(self.column, row.variables), row.coefficients.tolist())
-            lower = row.lower if row.lower > -math.inf else -self._solver_model.infinity()
-            upper = row.upper if row.upper < math.inf else None
-            sent = self._solver_model.addCons(pyscipopt.ExprCons(terms, lower, upper))
-            self._pyomo_con_to_solver_con_map[con] = sent
-
-    def _set_objective(self, obj: Any) -> None:
-        terms = generate_standard_repn(obj.expr, quadratic=False)
-        if terms.nonlinear_expr is not None:
-            self.linear = False
-            super()._set_objective(obj)
-        else:
-            costs = scip_tree.linear_sum(map(self.column, terms.linear_vars), terms.linear_coefs)
-            self._solver_model.setObjective(costs + float(terms.constant))
-            self._objective = obj
-
-    def _remove_variables(self, variables: list[Any]) -> None:
-        # An unused column is harmless, while deleting one corrupts the solutions that SCIP has kept.
-        for variable in variables:
-            del self._pyomo_var_to_solver_var_map[variable]
-
-
 class _Poll(pyscipopt.Eventhdlr):
     """Lets Python see Ctrl-C while SCIP runs."""
 
-    watch: Watch
+    deadline: Deadline
 
     def eventinit(self) -> None:
         for event in (SCIP_EVENTTYPE.PRESOLVEROUND, SCIP_EVENTTYPE.LPEVENT, SCIP_EVENTTYPE.NODEFOCUSED):
             self.model.catchEvent(event, self)
 
     def eventexec(self, event: Any) -> None:
-        if self.watch.interrupted:
+        if self.deadline.interrupted:
             self.model.interruptSolve()
 
 
@@ -86,9 +48,8 @@ class ScipSolver(TreeAdapter):
     name = "scip"
 
     def _load(self, model: Any) -> None:
-        self._interface = _Interface()
-        self._interface.set_instance(model)
-        scip = self._interface._solver_model
+        self._interface = ScipInterface(model)
+        scip = self._interface.native
         scip.hideOutput()
         self._poll = _Poll()
         scip.includeEventhdlr(self._poll, "poll", "looks for Ctrl-C")
@@ -100,36 +61,29 @@ class ScipSolver(TreeAdapter):
             scip.setParams({"conflict/enable": False, "branching/pscost/priority": 100_000})
 
     def _update(self, model: Any) -> None:
-        self._interface._solver_model.freeTransform()
+        self._interface.native.freeTransform()
         self._interface.update()
 
-    def _run(self, model: Any, watched: Sequence[Any], watch: Watch, rel_gap: float) -> Answer:
-        scip = self._interface._solver_model
-        outcome = self._optimise(model, watch, {"limits/gap": rel_gap})
-        columns = self._interface._pyomo_var_to_solver_var_map
-        solutions = [[found[x] for x in columns.values()] for found in scip.getSols()[:MOST_POINTS]]
-        points = Columns(list(columns), watched).points(solutions)
-        return conclude(outcome, scip.getDualbound(), points, scip.getNTotalNodes(), scip.getStatus())
+    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+        return self._optimise(model, deadline, {"limits/gap": rel_gap})
 
-    def _search(self, model: Any, watched: Sequence[Any], referee: Referee) -> Answer:
-        scip = self._interface._solver_model
+    def _solutions(self) -> Solutions:
+        columns, found = self._interface.columns, self._interface.native.getSols()[:MOST_POINTS]
+        return Solutions(list(columns), [[solution[x] for x in columns.values()] for solution in found])
+
+    def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
         columns = [self._interface.column(variable) for variable in watched]
-        scip_tree.install(scip, columns, referee, self.options)
-        outcome = self._optimise(model, referee.watch, scip_tree.SETTINGS)
-        return referee.answer(outcome, scip.getDualbound(), scip.getNTotalNodes(), scip.getStatus())
+        scip_tree.install(self._interface.native, columns, callbacks, self.options)
+        return self._optimise(model, callbacks.deadline, scip_tree.SETTINGS)
 
-    def _optimise(self, model: Any, watch: Watch, settings: Mapping[str, Any]) -> Outcome:
-        scip = self._interface._solver_model
-        scip.setParams({**ALWAYS, **settings, "limits/time": watch.seconds(1e20)})
-        for name, value in self.options.items():
-            try:
-                scip.setParam(name, value)
-            except (LookupError, ValueError, TypeError) as error:
-                raise self._bad_option(name, error) from None
+    def _optimise(self, model: Any, deadline: Deadline, settings: Mapping[str, Any]) -> Answer:
+        scip = self._interface.native
+        self._set_options(scip.setParam, {**ALWAYS, **settings, "limits/time": deadline.seconds(1e20)})
         scip.hideOutput(scip.getParam("display/verblevel") == 0)
-        self._poll.watch = watch
+        self._poll.deadline = deadline
         scip.optimizeNogil()
         status = scip.getStatus()
+        outcome = _OUTCOMES.get(status, Outcome.LIMIT if status.endswith("limit") else Outcome.FAILED)
         if status == "inforunbd":
-            return infeasible_or_unbounded(model)
-        return _OUTCOMES.get(status, Outcome.LIMIT if status.endswith("limit") else Outcome.FAILED)
+            outcome = infeasible_or_unbounded(model)
+        return Answer(outcome, scip.getDualbound(), (), scip.getNTotalNodes(), status)

@@ -1,25 +1,23 @@
 """The constraint handlers that run a search tree inside SCIP."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyscipopt
 from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT
-from pyscipopt.scip import Term, Variable
+from pyscipopt.scip import Variable
 
 from sparclur_pyomo.core.arrays import Mask
 from sparclur_pyomo.core.clock import paused_seconds
 from sparclur_pyomo.master.solvers.base import NodeAdvice
-from sparclur_pyomo.master.solvers.referee import Referee
+from sparclur_pyomo.master.solvers.options import SAFE_SEARCH
+from sparclur_pyomo.master.solvers.persistent import scip_sum
+from sparclur_pyomo.master.solvers.tree import Callbacks
 
 SETTINGS = {
-    # SCIP cannot see the lazy rows, so it must not reason from the absence of a row.
-    "misc/allowstrongdualreds": False,
-    "misc/allowweakdualreds": False,
-    "presolving/maxrestarts": 0,
-    "estimation/restarts/restartpolicy": "n",
+    **SAFE_SEARCH["scip"],
     "conflict/enable": False,
     # The advice bounds a node better than the LP does, and depth first makes moving between nodes cheap.
     "lp/solvefreq": -1,
@@ -30,20 +28,16 @@ UNADVISED = {"lp/solvefreq": 1, "nodeselection/dfs/stdpriority": 0}
 """What replaces those settings when the handler has no advice."""
 
 
-def linear_sum(columns: Iterable[Any], coefficients: Iterable[float]) -> Any:
-    return pyscipopt.Expr({Term(x): float(value) for x, value in zip(columns, coefficients, strict=True)})
-
-
-def install(scip: Any, columns: Sequence[Any], referee: Referee, options: Mapping[str, Any]) -> None:
-    """Make the next solve a search that the referee's handler directs."""
+def install(scip: Any, columns: Sequence[Any], callbacks: Callbacks, options: Mapping[str, Any]) -> None:
+    """Make the next solve a search that the callbacks' handler directs."""
     scip.setPresolve(SCIP_PARAMSETTING.OFF)
     scip.setHeuristics(SCIP_PARAMSETTING.OFF)
     unadvised = {name: value for name, value in UNADVISED.items() if name not in options}
-    # The guide goes before all of SCIP's own handlers. The lazy rows go after them, so that they
+    # Branching goes before all of SCIP's own handlers. The lazy rows go after them, so that they
     # are asked only about points that satisfy the model.
     for name, handler, priority in (
-        ("guide", _Guide(columns, referee, unadvised), 9_000_000),
-        ("lazy", _LazyRows(columns, referee), -9_000_000),
+        ("branching", _Branching(columns, callbacks, unadvised), 9_000_000),
+        ("lazy", _LazyRows(columns, callbacks), -9_000_000),
     ):
         scip.includeConshdlr(
             handler, name, name, enfopriority=priority, chckpriority=priority, needscons=False
@@ -51,9 +45,9 @@ def install(scip: Any, columns: Sequence[Any], referee: Referee, options: Mappin
 
 
 class _Handler(pyscipopt.Conshdlr):
-    def __init__(self, columns: Sequence[Any], referee: Referee) -> None:
+    def __init__(self, columns: Sequence[Any], callbacks: Callbacks) -> None:
         self.originals = columns
-        self.referee = referee
+        self.callbacks = callbacks
 
     def consinitsol(self, constraints: Any) -> None:
         self.columns = [self.model.getTransformedVar(x) for x in self.originals]
@@ -68,8 +62,8 @@ class _Handler(pyscipopt.Conshdlr):
         return {"result": SCIP_RESULT.INFEASIBLE}
 
     def enforce(self, work: Callable[[], int]) -> dict[str, int]:
-        result = self.referee.guard(work)
-        if self.referee.stopping:
+        result = self.callbacks.guard(work)
+        if self.callbacks.stopping:
             self.model.interruptSolve()
         return {"result": SCIP_RESULT.CUTOFF if result is None else result}
 
@@ -84,18 +78,18 @@ class _LazyRows(_Handler):
         return {"result": SCIP_RESULT.SOLVELP}
 
     def _separate(self) -> int:
-        rows = self.referee.cut_off(np.array([x.getLPSol() for x in self.columns]))
+        rows = self.callbacks.cut_off(np.array([x.getLPSol() for x in self.columns]))
         for row in rows:
-            terms = linear_sum([self.columns[k] for k in row.index], row.coefficients.tolist())
+            terms = scip_sum([self.columns[k] for k in row.index], row.coefficients.tolist())
             self.model.addCons(terms >= float(row.lower), removable=True)
         return SCIP_RESULT.CONSADDED if rows else SCIP_RESULT.CUTOFF
 
 
-class _Guide(_Handler):
+class _Branching(_Handler):
     """Bounds each node, fixes variables in it and branches, as the handler advises."""
 
-    def __init__(self, columns: Sequence[Any], referee: Referee, unadvised: Mapping[str, Any]) -> None:
-        super().__init__(columns, referee)
+    def __init__(self, columns: Sequence[Any], callbacks: Callbacks, unadvised: Mapping[str, Any]) -> None:
+        super().__init__(columns, callbacks)
         self._unadvised = unadvised
         self._binary = np.array([x.vtype() != "CONTINUOUS" for x in columns], dtype=bool)
         self._path: dict[int, tuple[int, Mask, Mask]] = {}
@@ -110,14 +104,14 @@ class _Guide(_Handler):
 
     def _visit(self, otherwise: int) -> int:
         scip = self.model
-        self.referee.progress(lambda: (scip.getDualbound(), scip.getNTotalNodes()))
+        self.callbacks.progress(lambda: (scip.getDualbound(), scip.getNTotalNodes()))
         node = scip.getCurrentNode()
         if node.getNumber() == self._advised:
             return otherwise
         self._advised = node.getNumber()
         ones, zeros = self._fixed(node)
         paused_before = paused_seconds()
-        advice = self.referee.handler.advise(ones.copy(), zeros.copy())
+        advice = self.callbacks.handler.advise(ones.copy(), zeros.copy())
         if pause := paused_seconds() - paused_before:
             # The handler has compiled a kernel, which is outside the time limit, but SCIP's clock ran on.
             scip.setParam("limits/time", min(scip.getParam("limits/time") + pause, 1e20))

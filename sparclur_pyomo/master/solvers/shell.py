@@ -1,88 +1,42 @@
-"""Solvers that are programs, through Pyomo's shell interface."""
+"""Solvers that are programs: each solve writes an LP file, starts the program, and reads its log."""
 
-import math
-import os
 import re
 import subprocess
-import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import pyomo.environ as pyo
-from pyomo.common.tempfiles import TempfileManager
-
-from sparclur_pyomo.master.solvers.adapter import Adapter, Watch, conclude
-from sparclur_pyomo.master.solvers.base import Answer, Outcome
+from sparclur_pyomo.master.solvers.adapter import Adapter
+from sparclur_pyomo.master.solvers.concurrency import POLL, Deadline
 from sparclur_pyomo.master.solvers.lp_file import LpFile
-from sparclur_pyomo.master.solvers.reading import Columns
+from sparclur_pyomo.master.solvers.reading import Solutions
 
 GRACE = 0.6
 """Seconds that a program gets, past the time limit or Ctrl-C, to stop and write its answer."""
-POLL = 0.05
 NUMBER = r"[-+]?\d+\.?\d*(?:e[-+]?\d+)?"
-
-SHARED = threading.RLock()
-"""Guards what threads may share: the user's solver object, and Pyomo's capture of the console."""
-
-
-@contextmanager
-def pyomo_turn(lock: Any, watch: Watch) -> Iterator[bool]:
-    """Hold the lock for one of Pyomo's own solves.
-
-    Gives False if the time ran out, or Ctrl-C came, while waiting. No temporary file outlives the turn.
-    """
-    while not lock.acquire(timeout=POLL):
-        if watch.interrupted or watch.remaining <= 0:
-            yield False
-            return
-    ours = TempfileManager.push()
-    try:
-        yield True
-    finally:
-        # A solve that raises leaves its own contexts open above ours.
-        while TempfileManager.context() is not ours:
-            TempfileManager.pop()
-        TempfileManager.pop()
-        lock.release()
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What a program's log says. Pyomo's reading of it has bounds that are missing or too high."""
-
-    outcome: Outcome
-    bound: float = -math.inf
-    nodes: int = 0
-
-
-class _NoSolutionFile(Exception):
-    """The program ended without a solution that Pyomo could read."""
 
 
 class ShellSolver(Adapter):
-    def __init__(self, options: Mapping[str, Any] | None = None, interface: Any = None) -> None:
-        self._interface = pyo.SolverFactory(self.name) if interface is None else interface
-        self._lock = threading.RLock() if interface is None else SHARED
-        super().__init__({**self._interface.options, **(options or {})})
+    """Pyomo's shell interface loses the log, and with it the bound, on Ctrl-C and on a time-out."""
+
+    def __init__(self, options: Mapping[str, Any], program: str) -> None:
+        super().__init__(options)
+        self._program = program
 
     @abstractmethod
-    def _settings(self, seconds: float, rel_gap: float) -> dict[str, Any]:
-        """Our options for one solve. `seconds` may be infinite."""
+    def _arguments(self, options: Mapping[str, Any], model_path: str, solution_path: str) -> list[str]:
+        """The command line, after the program's name."""
 
     @abstractmethod
-    def _read_log(self, log: str, hurried: bool) -> Verdict:
-        """`hurried` says that the program ran into the time limit or Ctrl-C."""
+    def _read_solution(self, text: str, log: str) -> dict[int, float] | None:
+        """The values of the columns, counted from zero; None if the file holds no integer solution."""
 
-    @abstractmethod
-    def _has_solution(self, log: str) -> bool:
-        """Whether the program wrote an integer solution."""
-
-    @abstractmethod
-    def _ask_to_stop(self, process: subprocess.Popen[str]) -> None: ...
+    def _ask_to_stop(self, process: subprocess.Popen[str]) -> None:
+        process.kill()
 
     def _load(self, model: Any) -> None:
         self._file = LpFile(model, self.name)
@@ -90,66 +44,48 @@ class ShellSolver(Adapter):
     def _update(self, model: Any) -> None:
         self._file.update(model)
 
-    def _run(self, model: Any, watched: Sequence[Any], watch: Watch, rel_gap: float) -> Answer:
-        with pyomo_turn(self._lock, watch) as granted:
-            if not granted:
-                return Answer(Outcome.LIMIT, -math.inf)
-            log, solutions = self._call(watch, rel_gap)
-        hurried = watch.interrupted or watch.remaining <= 0
-        verdict = self._read_log(log, hurried)
-        outcome = Outcome.LIMIT if hurried and verdict.outcome is Outcome.FAILED else verdict.outcome
-        points = Columns(self._file.variables, watched).points(solutions)
-        return conclude(outcome, verdict.bound, points, verdict.nodes, " / ".join(log.splitlines()[-6:]))
+    def _solutions(self) -> Solutions:
+        variables, values = self._file.variables, self._values
+        found = [] if values is None else [[values.get(k, 0.0) for k in range(len(variables))]]
+        return Solutions(variables, found)
 
-    def _call(self, watch: Watch, rel_gap: float) -> tuple[str, list[list[float]]]:
-        # A folder of its own, since CBC writes its solution beside the model.
-        path = os.path.join(TempfileManager.create_tempdir(), "master.lp")
-        with open(path, "w") as file:
-            file.writelines(self._file.text())
-        log = ""
+    def _call(self, options: Mapping[str, Any], deadline: Deadline) -> str:
+        """Run the program on the model, keep its solution, and return its log."""
+        self._values = None
+        with TemporaryDirectory() as folder:
+            model, solution = Path(folder, "master.lp"), Path(folder, "solution.txt")
+            model.write_text("".join(self._file.text()))
+            command = [self._program, *self._arguments(options, str(model), str(solution))]
+            code, log = self._execute(command, deadline)
+            if code == 0 and solution.exists():
+                self._values = self._read_solution(solution.read_text(), log)
+        return log
 
-        def execute(command: Any) -> tuple[int, str]:
-            # Pyomo's own loses the log, and with it the bound, on Ctrl-C and on a time-out.
-            nonlocal log
-            code, log = self._execute(command.cmd, watch)
-            if code != 0 or not self._has_solution(log):
-                raise _NoSolutionFile
-            return code, log
-
-        options = {**self._settings(watch.seconds(math.inf), rel_gap), **self.options}
-        saved = self._interface.options
-        self._interface._execute_command = execute
-        try:
-            results = self._interface.solve(path, options=options, load_solutions=False)
-        except _NoSolutionFile:
-            return log, []
-        finally:
-            del self._interface._execute_command
-            self._interface.options = saved
-        found = [results.solution(k).variable for k in range(len(results.solution))]
-        names = self._file.names
-        return log, [
-            [values[n]["Value"] if n in values else 0.0 for n in names] for values in found if values
-        ]
-
-    def _execute(self, command: list[str], watch: Watch) -> tuple[int, str]:
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(command, text=True, errors="replace", **pipes) as process:  # type: ignore[call-overload]
+    def _execute(self, command: list[str], deadline: Deadline) -> tuple[int, str]:
+        pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, text=True, errors="replace", **pipes) as process:
             try:
-                patience = None
                 while True:
-                    try:
+                    with suppress(subprocess.TimeoutExpired):
                         log, _ = process.communicate(timeout=POLL)
                         return process.returncode, log
-                    except subprocess.TimeoutExpired:
-                        pass
-                    if watch.interrupted and patience is None:
+                    if deadline.interrupted:
                         self._ask_to_stop(process)
-                        patience = Watch(0.0)
-                    if (patience or watch).remaining < -GRACE:
+                        deadline = Deadline(0.0)  # The grace period starts now.
+                    if deadline.elapsed > deadline.limit + GRACE:
                         process.kill()
             finally:
                 process.kill()
+
+
+def is_flag(value: Any) -> bool:
+    """Whether an option is given without a value."""
+    return value is None or not str(value).strip()
+
+
+def ending(log: str) -> str:
+    """The last lines of a log, where a program says what went wrong."""
+    return " / ".join(log.splitlines()[-6:])
 
 
 def last(pattern: str, log: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Between a solver's callbacks and the handler of a search."""
+"""What the adapters share to run one search tree, whose callbacks ask a `TreeHandler`."""
 
 import math
 import time
@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import Adapter, Watch, conclude
+from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Adapter
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeHandler, TreeSolver
+from sparclur_pyomo.master.solvers.concurrency import Deadline
 
 VIOLATION = 1e-5
 """A row violated by less, relative to its size, is within some solver's feasibility tolerance."""
@@ -21,21 +22,21 @@ REPORT_EVERY = 0.05
 T = TypeVar("T")
 
 
-class Referee:
-    """Keeps the reason for ending a search, since nothing may be raised through a solver's C code."""
+class Callbacks:
+    """The work of a solver's callbacks. It keeps exceptions for later, since none may pass through C code."""
 
-    def __init__(self, handler: TreeHandler, watched: Sequence[Any], watch: Watch) -> None:
+    def __init__(self, handler: TreeHandler, watched: Sequence[Any]) -> None:
         self.handler = handler
-        self.watch = watch
+        self.deadline = Deadline(None)
         self._integer = np.array([v.is_integer() for v in watched], dtype=bool)
         self._ending: Outcome | None = None
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         self._bound = -math.inf
         self._next_report = -math.inf
 
     @property
     def stopping(self) -> bool:
-        return self._ending is not None or self.watch.interrupted
+        return self._ending is not None or self.deadline.interrupted
 
     def guard(self, callback: Callable[[], T]) -> T | None:
         """Run a callback's work, unless the search is ending. None means that it is."""
@@ -46,7 +47,7 @@ class Referee:
         except KeyboardInterrupt:
             self._ending = Outcome.INTERRUPTED
         except BaseException as error:
-            self._ending, self._error = Outcome.FAILED, error
+            self._ending, self.error = Outcome.FAILED, error
         return None
 
     def cut_off(self, values: Floats) -> list[Row]:
@@ -74,20 +75,18 @@ class Referee:
             return
         self._next_report = now + REPORT_EVERY
         bound, nodes = read()
-        if abs(bound) < 1e19:
+        if abs(bound) < NO_BOUND:
             self._bound = max(self._bound, bound)
         if self.handler.report(self._bound, int(nodes)):
             self._ending = Outcome.INTERRUPTED
 
-    def answer(self, outcome: Outcome, bound: float | None, nodes: float, status: object) -> Answer:
-        """The search's answer, given the solver's account of it."""
-        if self._error is not None:
-            raise self._error
-        if self.stopping:
-            # A node may have been dropped unexamined on the way out, so only earlier bounds hold.
-            outcome, bound = self._ending or Outcome.INTERRUPTED, self._bound
-            status = "the lazy rows did not cut off an integer point"
-        return conclude(outcome, bound, (), nodes, status)
+    def amend(self, answer: Answer) -> Answer:
+        """The solver's account of its search, corrected if a callback ended that."""
+        if not self.stopping:
+            return answer
+        # A node may have been dropped unexamined on the way out, so only earlier bounds hold.
+        message = "the lazy rows did not cut off an integer point"
+        return Answer(self._ending or Outcome.INTERRUPTED, self._bound, (), answer.nodes, message)
 
 
 def _violation(row: Row, values: Floats) -> float:
@@ -96,18 +95,24 @@ def _violation(row: Row, values: Floats) -> float:
 
 class TreeAdapter(Adapter, TreeSolver):
     @abstractmethod
-    def _search(self, model: Any, watched: Sequence[Any], referee: Referee) -> Answer:
+    def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
         """Search the model that was taken."""
 
     def search(
         self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
     ) -> Answer:
-        def run(watch: Watch) -> Answer:
-            return self._search(model, watched, Referee(handler, watched, watch))
+        callbacks = Callbacks(handler, watched)
+
+        def run(deadline: Deadline) -> Answer:
+            callbacks.deadline = deadline
+            return callbacks.amend(self._search(model, watched, callbacks))
 
         # A search leaves its callbacks, settings and lazy rows in the solver, so it shares it with nothing.
-        self._constants = None
+        self._objective = None
         try:
-            return self._attempt(model, watched, time_limit, run)
+            answer = self._attempt(model, watched, time_limit, run)
         finally:
-            self._constants = None
+            self._objective = None
+        if callbacks.error is not None:
+            raise callbacks.error
+        return answer

@@ -1,0 +1,85 @@
+"""Sharing a process: Ctrl-C, other threads, and forks."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+from sparclur_pyomo.core.clock import Clock, TimeUp
+
+POLL = 0.05
+"""Seconds between two looks at the deadline, while waiting."""
+T = TypeVar("T")
+
+_locks: dict[str, Any] = {}
+if hasattr(os, "register_at_fork"):
+    # A forked child has none of the threads that held these locks, so nobody would release them.
+    os.register_at_fork(after_in_child=_locks.clear)
+
+
+class Deadline(Clock):
+    """When one solve must end: at its time limit, or as soon as Ctrl-C has been pressed."""
+
+    interrupted = False
+
+    @property
+    def passed(self) -> bool:
+        return self.interrupted or self.elapsed >= self.limit
+
+    def seconds(self, most: float) -> float:
+        """The time left, as a value for a solver's option whose largest is `most`."""
+        return min(max(self.limit - self.elapsed, 0.0), most)
+
+    @contextmanager
+    def deferring_interrupts(self) -> Iterator[None]:
+        """Note Ctrl-C instead of raising, since an exception inside a solver's callback loses its bound."""
+        previous = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(previous):
+            yield
+            return
+
+        def note(number: int, frame: Any) -> None:
+            try:
+                previous(number, frame)
+            except KeyboardInterrupt:
+                self.interrupted = True
+
+        signal.signal(signal.SIGINT, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def exclusive(resource: Literal["expression walker", "solver object"], deadline: Deadline) -> Iterator[None]:
+    """Keep other threads from a resource. Raises `TimeUp` if the deadline passes while they have it."""
+    lock = _locks.setdefault(resource, threading.RLock())
+    while not lock.acquire(timeout=POLL):
+        if deadline.passed:
+            raise TimeUp
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def in_new_thread(run_highs: Callable[[], T]) -> T:
+    """Call a function that runs HiGHS, through highspy or SciPy, and wait for its result.
+
+    HiGHS keeps a pool of workers for each thread that has called it. A forked child inherits the pool
+    without the workers, and waits for them for ever. A new thread gets a new pool, which ends with it.
+    """
+    result: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(run_highs())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work).start()
+    return result.result()
