@@ -27,10 +27,10 @@ def run(args: Namespace) -> str:
         solvers = [name for name in sp.available_solvers() if name in TREE_SOLVERS]
     data = read_training(args)
     model = make_model(args, data)
-    from sparclur_pyomo.estimators.base import sample_of, settings_of
+    from sparclur_pyomo.estimators.base import read_inputs
     from sparclur_pyomo.estimators.solving import pose
 
-    _, [problem] = pose(sample_of(model, data.X, data.y), settings_of(model))
+    _, [problem] = pose(*read_inputs(model, data.X, data.y))
     options = {"time_limit": model.time_limit} | search_options(args)
     table = sp.compare(problem, solvers, replay=args.replay, **options)
     names, owner = problem.groups, problem.data.features.grouping.owner

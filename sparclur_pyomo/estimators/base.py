@@ -67,7 +67,8 @@ class Estimator(Options, BaseEstimator):
         return tags
 
 
-# The four forms differ only in their arguments: clusters are given or grown, and q and γ given or chosen.
+# The four forms differ only in their arguments. Clusters are either given or grown as the leaves of a tree,
+# and q and γ are either given or cross-validated.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -130,8 +131,8 @@ def train(
 ) -> E:
     """What every ``fit`` does, and the command line too."""
     estimator.__dict__.pop("_model", None)
-    sample = sample_of(estimator, X, y, clusters, sample_weight)
-    return adopt(estimator, fit_model(sample, settings_of(estimator), groups, prepare))
+    sample, settings = read_inputs(estimator, X, y, clusters, sample_weight)
+    return adopt(estimator, fit_model(sample, settings, groups, prepare))
 
 
 def settings_of(estimator: Estimator) -> Settings:
@@ -141,11 +142,13 @@ def settings_of(estimator: Estimator) -> Settings:
     return Settings(**given | kind)
 
 
-def sample_of(
+def read_inputs(
     estimator: Estimator, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None
-) -> Sample:
+) -> tuple[Sample, Settings]:
+    """The data and the settings of a fit, validated."""
+    settings = settings_of(estimator).checked()
     X, header = training_input(estimator, X, y)
-    return Sample.read(X, header, y, clusters, sample_weight, settings_of(estimator))
+    return Sample.read(X, header, y, clusters, sample_weight, settings), settings
 
 
 def model_of(estimator: Estimator) -> Model:

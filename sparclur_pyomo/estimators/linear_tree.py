@@ -23,7 +23,7 @@ def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: floa
     order = data.rows.order
     weights, Y = sample.row_weights[order], targets[order].astype(float)
     data.rows.standardise(Y, centre=True)
-    regressors = allowed if len(allowed) <= _MAX_REGRESSORS else _pursue(data.design, Y, allowed)
+    regressors = allowed if len(allowed) <= _MAX_REGRESSORS else _matching_pursuit(data.design, Y, allowed)
     Z = np.ascontiguousarray(np.column_stack([np.sqrt(weights), data.design.columns(regressors), Y]))
     scan = _Scan(Z, weights, 1 + len(regressors), least)
     blocks = np.array_split(
@@ -42,11 +42,11 @@ def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: floa
             for node, rows in level.items():
                 for feature, x in zip(block.tolist(), values[rows].T, strict=True):
                     loss = scan.best(rows, x)[0]
-                    if loss < to_beat[node] - scan.noise:
+                    if loss < to_beat[node] - scan.tolerance:
                         to_beat[node], winners[node] = loss, (feature, rows, x.copy())
         level = {}
         for node, (feature, rows, x) in winners.items():
-            threshold = scan.best(rows, x, zoom=True)[1]
+            threshold = scan.best(rows, x, refine=True)[1]
             chosen[node] = Split(feature, threshold)
             level[2 * node], level[2 * node + 1] = rows[x <= threshold], rows[x > threshold]
 
@@ -65,16 +65,16 @@ class _Scan:
         self.Z, self.weights, self.width, self.least = Z, weights, width, least
         # Under huge weights the ridge must still outweigh the rounding in a difference of Gram matrices.
         self.ridge = max(_RIDGE, 1e-10 * weights.sum())
-        self.noise = 1e-10 * float(np.square(Z[:, width:]).sum())
+        self.tolerance = 1e-10 * float(np.square(Z[:, width:]).sum())
 
     def unsplit(self, rows: Ints) -> float:
         Z = self.Z[rows]
         return float(self._losses((Z.T @ Z)[None])[0])
 
-    def best(self, rows: Ints, x: Floats, *, zoom: bool = False) -> tuple[float, float]:
+    def best(self, rows: Ints, x: Floats, *, refine: bool = False) -> tuple[float, float]:
         """The least loss over thresholds at the weighted quantiles of x, and its threshold.
 
-        ``zoom`` scans again between the best one's neighbours, until no threshold there is left out.
+        ``refine`` scans again between the best one's neighbours, until no threshold there is left out.
         """
         order = np.argsort(x)
         x, rows = x[order], rows[order]
@@ -89,10 +89,10 @@ class _Scan:
                 quantiles = np.linspace(below[window[0]], below[window[-1]], _BINS)
                 ends = np.union1d(window[np.searchsorted(below[window], quantiles)], [end])
             losses = self._split_losses(Z, ends)
-            k = int(np.argmax(losses <= losses.min() + self.noise))
+            k = int(np.argmax(losses <= losses.min() + self.tolerance))
             end = ends[k]
             near = window[(window >= ends[max(k - 1, 0)]) & (window <= ends[min(k + 1, len(ends) - 1)])]
-            if not zoom or len(ends) == len(window) or len(near) == len(window):
+            if not refine or len(ends) == len(window) or len(near) == len(window):
                 break
             ends = window = near
         return float(losses[k]), threshold_between(x[end], x[end + 1])
@@ -108,13 +108,13 @@ class _Scan:
         slopes, targets = np.arange(1, self.width), np.arange(self.width, grams.shape[1])
         grams[:, slopes, slopes] += self.ridge
         # Cholesky leaves the residuals' Gram matrix in its last block; the shift keeps that definite.
-        shift = self.noise * 1e8 + 1e-300
+        shift = self.tolerance * 1e8 + 1e-300
         grams[:, targets, targets] += shift
         tail = np.linalg.cholesky(grams)[:, self.width :, self.width :]
         return np.square(tail).sum(axis=(1, 2)) - shift * len(targets)
 
 
-def _pursue(design: Design, Y: Floats, allowed: Ints) -> Ints:
+def _matching_pursuit(design: Design, Y: Floats, allowed: Ints) -> Ints:
     """The regressors for a wide X, by orthogonal matching pursuit."""
     chosen: list[int] = []
     basis, residual = np.empty((len(Y), 0)), Y

@@ -13,7 +13,7 @@ from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.oracle.ridge import least_squares
 from sparclur_pyomo.problem import Problem
 
-_SPREADS = np.logspace(-5, 2, 15)
+_CLUSTER_GAMMAS = np.logspace(-5, 2, 15)
 _BLOCK_ROWS = 4096
 
 
@@ -63,7 +63,7 @@ def shared(X: Floats, y: Floats, rows: Rows, *, centred: bool) -> Floats:
     ]
     errors, candidates = [], []
     residual, leverage = np.empty(len(y)), np.empty(len(y))
-    for gamma in _SPREADS:
+    for gamma in _CLUSTER_GAMMAS:
         w, influence = ridge.solve(gamma)
         for j, block in blocks:
             residual[block] = y[block] - X[block] @ w[j]

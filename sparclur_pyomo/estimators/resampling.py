@@ -16,7 +16,7 @@ from sparclur_pyomo.core.arrays import Ints
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.core.threads import blas_threads_for
 from sparclur_pyomo.estimators import solving
-from sparclur_pyomo.estimators.base import Estimator, sample_of, settings_of, train
+from sparclur_pyomo.estimators.base import Estimator, read_inputs, train
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import run, units_of
 from sparclur_pyomo.estimators.settings import Settings
@@ -45,14 +45,13 @@ def stability(
     if not isinstance(model, Estimator):
         raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
     count = checks.count(n_resamples, "n_resamples", least=1)
-    settings = settings_of(model)
+    sample, settings = read_inputs(clone(model), X, y, clusters, sample_weight)
     if settings.has_tree and clusters is not None:
         raise ValueError("a tree finds each row's cluster itself: leave clusters out")
     if settings.cross_validated:
         if not hasattr(model, "best_params_"):
             model = train(clone(model), X, y, clusters, sample_weight, groups)
         settings = replace(settings, cv=None, **model.best_params_)
-    sample = sample_of(clone(model), X, y, clusters, sample_weight)
     units = units_of(groups, len(sample.y))
     seeds = check_random_state(random_state).randint(2**31 - 1, size=count)
     tasks = (delayed(_choose)(sample, settings, units, seed) for seed in seeds)
@@ -69,8 +68,8 @@ def stability(
 
 def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple[Ints, bool]:
     """The columns chosen on one resample, and whether they are certified."""
-    live = np.unique(units[sample.row_weights > 0])
-    draws = np.bincount(np.random.default_rng(seed).choice(live, len(live)), minlength=len(units))
+    present = np.unique(units[sample.row_weights > 0])
+    draws = np.bincount(np.random.default_rng(seed).choice(present, len(present)), minlength=len(units))
     with blas_threads_for(*sample.matrix.shape):
         [(part, _)] = partitions(sample.repeated(draws[units]), settings, [settings.max_depth])
         results = solving.solve(solving.pose(part, settings)[1], settings)

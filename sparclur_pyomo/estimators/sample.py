@@ -22,7 +22,7 @@ from sparclur_pyomo.oracle import is_categorical
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Folds, resamples and single clusters are this with other weights, so X is never copied for them."""
+    """A fold, a resample or one cluster is the same sample with other weights, so X is never copied."""
 
     task: Task
     schema: Schema
@@ -39,7 +39,6 @@ class Sample:
         cls, X: Any, header: list[str] | None, y: Any, clusters: Any, weights: Any, settings: Settings
     ) -> "Sample":
         """Validate the user's data, and turn X's columns into features."""
-        settings.check()
         n_rows = X.shape[0]
         if weights is not None:
             weights = np.full(n_rows, weights) if isinstance(weights, Real) else weights
@@ -100,7 +99,7 @@ class Sample:
 
 def _refuse_many_levels(schema: Schema, n_rows: int, force_out: list[int]) -> None:
     """A fit on a column of L levels holds rows × L numbers, and takes time in proportion to rows × L²."""
-    most = int(np.clip(1e8 // n_rows, 100, 2000))
+    most = int(np.clip(1e8 // n_rows, 100, 1000))
     for column, levels in schema.levels.items():
         if len(levels) > most and column not in force_out:
             raise ValueError(

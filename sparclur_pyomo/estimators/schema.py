@@ -231,7 +231,7 @@ def _levels(values: pd.Series, name: str, present: Mask) -> list[Hashable]:
     if kind.startswith(("date", "time", "period")):
         raise TypeError(f"column {name!r} holds dates or times: turn them into numbers, or drop it")
     codes, levels = encode(values, f"X's column {name!r}")
-    texts, pattern = values.astype(str).str.strip(), number_pattern()
+    texts, pattern = values.map(lambda cell: str(cell).strip()), number_pattern()
     if share_of_numbers(texts.value_counts().to_dict(), pattern) > 0.5:
         row = int(texts.map(pattern.fullmatch).notna().argmin())
         raise ValueError(

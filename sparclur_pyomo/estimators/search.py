@@ -53,6 +53,16 @@ class Trials:
     def best_score(self) -> float:
         return float(self.table["mean_test_score"][self.best])
 
+    def rivals(self, name: str) -> list[float]:
+        """The values of one setting that the chosen one was preferred to."""
+        chosen = self.params[self.best]
+        if name != "gamma":
+            return [point[name] for point in self.params if point[name] != chosen[name]]
+        # Each depth has its own grid of γ. A γ that ties with another, as under a refit, shows no trend.
+        others = [k for k, p in enumerate(self.params) if p != chosen and p | {name: chosen[name]} == chosen]
+        tied = np.isclose(self.table["mean_test_score"][others], self.best_score, rtol=1e-9, atol=0).any()
+        return [] if tied else [self.params[k][name] for k in others]
+
 
 def cross_validate(
     sample: Sample, settings: Settings, groups: Any, prepare: Prepare | None
@@ -134,13 +144,13 @@ def units_of(groups: Any, n_rows: int) -> Ints:
 
 
 def _folds(cv: Any, sample: Sample, groups: Any, seed: Any) -> list[tuple[Ints, Ints]]:
-    """Training and held-out rows. A number of folds deals each stratum's rows, or groups, out in turn."""
+    """Training and held-out rows. Given a number, each stratum's rows or groups go to the folds in turn."""
     strata = sample.task.strata(sample.owner, sample.y)
     units, weights = units_of(groups, len(strata)), sample.row_weights
     if cv is None or isinstance(cv, Integral):
         count = checks.count(5 if cv is None else cv, "cv", least=2)
-        live = np.flatnonzero(weights)
-        firsts = live[np.unique(units[live], return_index=True)[1]]
+        present = np.flatnonzero(weights)
+        firsts = present[np.unique(units[present], return_index=True)[1]]
         if len(firsts) < count:
             what = "n_samples" if groups is None else "the number of groups"
             raise ValueError(f"cv={count} needs that many rows or groups, but {what}={len(firsts)}")

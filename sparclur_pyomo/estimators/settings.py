@@ -1,10 +1,11 @@
 """Everything but the data that a fit depends on. docs/estimators.md gives each option's meaning."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.features import as_items
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -61,10 +62,12 @@ class Settings(SearchOptions, Options):
     refit: str | None = None
     class_weight: Any = None
 
-    def check(self) -> None:
-        """The other options are checked where they are used."""
+    def checked(self) -> "Settings":
+        """The settings with their forced columns in lists. Most options are checked where they are used."""
         for name in ("coordinated", "standardize", "one_standard_error"):
             checks.flag(getattr(self, name), name)
         checks.choice(self.unseen, "unseen", ["error", "pooled"])
         if self.constraints is not None and not callable(self.constraints):
             raise TypeError(f"constraints must be a function of the master, not {self.constraints!r}")
+        force_in, force_out = as_items(self.force_in, "force_in"), as_items(self.force_out, "force_out")
+        return replace(self, force_in=force_in, force_out=force_out)

@@ -115,44 +115,31 @@ def grid_edges(model: Model) -> Iterator[str]:
     """A sentence for each setting that cross-validation chose at an end of its grid, with values beyond."""
     if model.trials is None:
         return
-    chosen, schema, table = model.trials.params[model.trials.best], model.schema, model.trials.table
-    left_out = len(as_items(model.settings.force_out, "force_out")) + len(schema.cluster_columns)
-    spare = (
-        schema.n_columns - left_out - len({*model.report.constant, *schema.names_of(model.equations.support)})
-    )
-    fewest = max(len(as_items(model.settings.force_in, "force_in")), 1)
-    limits = {"q": (fewest, math.inf if spare > 0 else 0), "gamma": (0, math.inf), "max_depth": (0, math.inf)}
-    for name, value in chosen.items():
-        tried, (lowest, highest) = table[f"param_{name}"], limits[name]
-        if name == "gamma":
-            # Each depth has its own grid of γ. A γ that ties with another, as under a refit, shows no trend.
-            rows = np.all(
-                [table[f"param_{other}"] == chosen[other] for other in chosen if other != name], axis=0
-            )
-            ties = np.isclose(table["mean_test_score"][rows], model.trials.best_score, rtol=1e-9, atol=0)
-            tried = tried[rows] if ties.sum() == 1 else tried[:1]
-        label = f"{name.removeprefix('max_')} = {value:.4g}"
-        if tried.min() < value == tried.max() < highest:
+    schema, settings = model.schema, model.settings
+    decided = {*model.report.constant, *schema.names_of(model.equations.support)}
+    barred = len(as_items(settings.force_out, "force_out")) + len(schema.cluster_columns)
+    fewest = max(len(as_items(settings.force_in, "force_in")), 1)
+    for name, value in model.trials.params[model.trials.best].items():
+        rivals, label = model.trials.rivals(name), f"{name.removeprefix('max_')} = {value:.4g}"
+        can_rise = len(decided) + barred < schema.n_columns if name == "q" else math.isfinite(value)
+        can_fall = value > (fewest if name == "q" else 0)
+        if rivals and can_rise and value > max(rivals):
             yield f"{label} is at the upper edge of its grid, so a larger one may do better"
-        elif lowest < value == tried.min() < tried.max():
+        elif rivals and can_fall and value < min(rivals):
             yield f"{label} is at the lower edge of its grid, so a smaller one may do better"
 
 
 def _size_and_fit(model: Model, j: int) -> str:
     size, quality = model.report.sizes[j], model.report.quality[j]
-    return f"n = {size:,.10g}" + (
-        "" if math.isnan(quality) else f", {model.task.quality_name} = {quality:.3f}"
-    )
+    fit = "" if math.isnan(quality) else f", {model.task.quality_name} = {quality:.3f}"
+    return f"n = {size:,.10g}{fit}"
 
 
 def _equations(model: Model, j: int, indent: str) -> list[str]:
     schema, equations = model.schema, model.equations
-    names = [
-        schema.feature_names[feature]
-        if schema.level_of(feature) is None
-        else f"[{schema.feature_names[feature]}]"
-        for feature in equations.support
-    ]
+    names = [schema.feature_names[feature] for feature in equations.support]
+    indicators = np.isin(schema.source[equations.support], list(schema.levels))
+    names = [f"[{name}]" if indicator else name for name, indicator in zip(names, indicators, strict=True)]
     rows = np.atleast_1d(equations.intercept[j]), np.atleast_2d(equations.coef[j])
     return [
         line

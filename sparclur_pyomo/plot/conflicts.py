@@ -49,7 +49,8 @@ def conflict_graph(rules: Any, *, kind: str = "auto", ax: Axes | None = None) ->
 def _ring(ax: Axes, cliques: Cliques, names: list[str]) -> Axes:
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(names)) + 0.5) / len(names)
     points = np.column_stack([np.cos(angles), np.sin(angles)])
-    # The first clique is the largest, and is a prefix. Each later one adds a vertex joined to a prefix.
+    # The largest clique comes first, and holds the first few vertices. Each later clique is one further
+    # vertex, together with as many of the first vertices as it is joined to.
     core = list(combinations(range(cliques.largest), 2))
     rest = [
         (k, last)

@@ -22,7 +22,7 @@ def tree(model: Any, *, ax: Axes | None = None) -> Axes:
     if not hasattr(model.tree_, "paths"):
         raise ValueError(f"a {type(model.tree_).__name__} cannot be drawn as splits")
     paths = model.tree_.paths()
-    # A node is known by the turns that lead to it. It lies midway between its children.
+    # A node's key is the left and right turns that lead to it. It is drawn midway between its children.
     turns = [tuple(left for _, left in path) for path in paths]
     height = {node: float(leaf) for leaf, node in enumerate(turns)}
     conditions = {

@@ -29,7 +29,7 @@ def coefficients(model: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_axis_off()
         return ax
     shades, meaning = _shades(model, values)
-    # One wild cluster must not wash out the rest.
+    # The colours are capped, or one cluster with extreme coefficients would leave all the others pale.
     sizes = np.abs(shades[shades != 0])
     limit = min(sizes.max(), 1.5 * np.quantile(sizes, 0.95)) if len(sizes) else 1.0
     image = ax.imshow(shades, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")

@@ -116,6 +116,7 @@ def test_forced_features_and_constraints_pass_through(table):
     assert fit() == ["area", "roof"]
     assert fit(force_in=["age"]) == fit(force_in=3) == ["area", "age"]
     assert fit(force_out=["roof", "age"]) == ["area", "garden"]
+    assert fit(force_out=iter(["roof", "age"])) == ["area", "garden"]
     assert fit(feature_groups=["a", "t", "r", "a", "g"]) == ["area", "roof", "age"]
     assert fit(constraints=not_both, force_out="garden") == ["area", "age"]
     with pytest.raises(ValueError, match="no choice of features satisfies"):

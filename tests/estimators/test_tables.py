@@ -120,7 +120,7 @@ def test_importances_select_the_chosen_columns_of_the_table(table):
 def test_a_column_of_many_levels_is_refused_or_costs_little_memory():
     x = np.random.default_rng(0).normal(size=10_000)
     X = pd.DataFrame({"x": x, "code": pd.Categorical(np.arange(10_000) // 2)})
-    with pytest.raises(ValueError, match=r"'code' has 5,000 levels, but the limit .* is 2,000"):
+    with pytest.raises(ValueError, match=r"'code' has 5,000 levels, but the limit .* is 1,000"):
         sp.SparClurRegressor().fit(X, x)
     sp.SparClurRegressor(q=1).fit(X[:20], x[:20])
     tracemalloc.start()
