@@ -131,6 +131,12 @@ def test_a_solvers_own_error_keeps_the_incumbent(name, options, message, need, u
         case.check_valid(result)
 
 
+def test_a_mistyped_option_for_a_gurobi_object_is_raised(need):
+    solver = pyo.SolverFactory(f"{need('gurobi')}_direct")
+    with pytest.raises(Exception, match="Unknown parameter 'nonsense'"):
+        Master().solve(make_solver(solver, {"nonsense": 1}))
+
+
 def test_a_target_for_cplexs_objective_is_a_limit(need):
     master = Master(**MASTER)
     answer = master.solve(make_solver(need("cplex"), {"mip_limits_lowerobjstop": 1000}))

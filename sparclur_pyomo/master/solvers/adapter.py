@@ -35,7 +35,7 @@ class Adapter(Solver):
         """Forget any earlier model, and take this one."""
 
     def _update(self, model: Any) -> None:
-        """Take the changes to the model's rows and bounds."""
+        """Take the changes to the model's rows and bounds. The numbers in a row are read only once."""
 
     @abstractmethod
     def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
@@ -104,7 +104,8 @@ class Adapter(Solver):
             raise SolverUnavailableError(
                 f"{self.name}'s licence refuses this model ({message}); highs and scip have no such limit"
             ) from None
-        if isinstance(error, (*_MISTAKES, SolverUnavailableError)):
+        # Gurobi has one class for all its errors, a mistyped option included.
+        if isinstance(error, (*_MISTAKES, SolverUnavailableError)) or "Unknown parameter" in message:
             raise error
         return Answer(Outcome.LIMIT if isinstance(error, TimeUp) else Outcome.FAILED, message=message)
 

@@ -22,7 +22,7 @@ SAFE: dict[str, dict[str, Any]] = {
     # SCIP hangs, past its time limit, once its log fills a pipe.
     "scip": {"display/verblevel": 0},
     # Gurobi also takes a cutoff from its environment, and from a file gurobi.env.
-    "gurobi": {"MIPGapAbs": 0.0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9, "Cutoff": math.inf},
+    "gurobi": {"MIPGapAbs": 0.0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9, "Cutoff": 1e100},
     "cplex": {
         "mip_tolerances_absmipgap": 0.0,
         "simplex_tolerances_feasibility": 1e-9,

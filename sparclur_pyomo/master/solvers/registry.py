@@ -15,6 +15,7 @@ from pyomo.contrib.appsi.base import Solver as AppsiSolver
 from pyomo.opt.solver import SystemCallSolver
 
 from sparclur_pyomo.master.solvers.base import Solver, SolverUnavailableError, TreeSolver
+from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
 from sparclur_pyomo.master.solvers.custom import CustomSolver
 from sparclur_pyomo.master.solvers.generic import GenericSolver, own_options
 from sparclur_pyomo.master.solvers.options import without_unsafe
@@ -86,8 +87,10 @@ def _name_and_options(solver: Any, options: Any) -> tuple[str, dict[str, Any]]:
     else:
         name = solver.name if isinstance(getattr(solver, "name", None), str) else type(solver).__name__
     name = alias[1].lower() if (alias := _ALIAS.fullmatch(name)) else name
-    own = getattr(solver, f"{name}_options", {}) if isinstance(solver, AppsiSolver) else own_options(solver)
-    return name, {**own, **_checked(options)}
+    if isinstance(solver, str | AppsiSolver):
+        return name, {**getattr(solver, f"{name}_options", {}), **_checked(options)}
+    with exclusive("solver object", Deadline(None)):  # A solve in another thread sets its options aside.
+        return name, {**own_options(solver), **_checked(options)}
 
 
 def _from_pyomo(name: str) -> Any:

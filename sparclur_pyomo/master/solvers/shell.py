@@ -21,7 +21,7 @@ NUMBER = r"[-+]?\d+\.?\d*(?:e[-+]?\d+)?"
 
 
 class ShellSolver(Adapter):
-    """Pyomo's shell interface loses the log, and with it the bound, on Ctrl-C and on a time-out."""
+    """We start the program ourselves: on Ctrl-C or a time-out, Pyomo's interface loses the bound."""
 
     def __init__(self, options: Mapping[str, Any], program: str) -> None:
         super().__init__(options)
