@@ -6,6 +6,7 @@ from typing import Any
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import gaps
 from sparclur_pyomo.cli.cells import Cells
+from sparclur_pyomo.cli.messages import say
 from sparclur_pyomo.cli.reading import PARQUET, read_table
 from sparclur_pyomo.cli.table import TEXT
 from sparclur_pyomo.cli.writing import as_csv, check_outputs, write_table
@@ -26,6 +27,11 @@ def run(args: Namespace) -> str:
     fitted, training = model_of(model), _training(model)
     needs = _needs(fitted)
     table = read_table(args, [*needs, *args.keep] or fitted.schema.header or fitted.schema.labels or [])
+    if args.no_header and max(map(int, table.columns)) < training.get("last_column", 0):
+        say(
+            "warning",
+            "this file has fewer columns than fit read: check that none has moved to another number",
+        )
     cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
     columns = {}
     for name, labels in needs.items():

@@ -92,13 +92,16 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
 
     X = pd.DataFrame({name: columns[name] for name in features + clusters})
     X = X.astype(dict.fromkeys(categories, "category"))
+    reading = {"medians": medians, "fill": args.missing == "median", "na": cells.markers}
+    if args.no_header:
+        reading["last_column"] = int(max(features + clusters, key=int))
     return Training(
         X=X,
         y=pd.Series(columns[target].tolist(), name=target),
         groups=columns[grouping[0]] if grouping else None,
         cluster_columns=clusters,
         force_in=force_in,
-        reading={"medians": medians, "fill": args.missing == "median", "na": cells.markers},
+        reading=reading,
         unfilled=unfilled,
     )
 

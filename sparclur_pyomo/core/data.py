@@ -56,7 +56,7 @@ class Data:
         self.target = target[:, 0]
         if np.abs(self.target).max() > 1e140:
             raise ValueError("y is too large to square in floating point: rescale it")
-        self.design = Design(matrix, self.rows, self.features, centred=self.fit_intercept, probe=self.target)
+        self.design = Design(matrix, self.rows, self.features, centred=self.fit_intercept, target=self.target)
 
     def standardised(self) -> "Data":
         """The same data, each column divided by its pooled within-cluster deviation (``design.scale``)."""

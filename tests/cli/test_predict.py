@@ -32,6 +32,16 @@ def test_columns_are_matched_by_name_and_unused_ones_may_be_absent(cli, table, m
     np.testing.assert_allclose(predicted(cli, "new.csv").prediction, model.predict(new), rtol=1e-12)
 
 
+def test_columns_without_names_must_stay_in_their_places(cli, table):
+    table[["score", "dose", "noise", "age"]].to_csv("all.csv", header=False, index=False)
+    table[["dose", "noise", "age"]].to_csv("moved.csv", header=False, index=False)
+    cli.ok("fit all.csv --no-header --target 1 --force-in 2 -q 1 --gamma inf --output model.json")
+    line = np.polyval(np.polyfit(table.dose, table.score, 1), table.dose)
+    np.testing.assert_allclose(predicted(cli, "all.csv --no-header").prediction, line)
+    assert cli("predict model.json all.csv --no-header").err == ""
+    assert "fewer columns" in cli("predict model.json moved.csv --no-header").err
+
+
 def test_a_tree(cli, table):
     table["score"] = table.dose.abs() * table.age
     table.to_csv("clean.csv", index=False)

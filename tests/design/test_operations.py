@@ -5,7 +5,7 @@ import pytest
 from design.kinds import KINDS
 
 from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.design import blocks, cache, dense, design, frame, matrix, sparse, triangles
+from sparclur_pyomo.core.design import blocks, cache, dense, design, frame, matrix, panel, sparse
 
 N, P = 230, 70
 CONSTANT, CONSTANT_IN_ONE, OFFSET = 3, 4, 5
@@ -14,10 +14,10 @@ CONSTANT, CONSTANT_IN_ONE, OFFSET = 3, 4, 5
 @pytest.fixture(autouse=True)
 def tiny_tiles(monkeypatch):
     """Send a small X down the routes of a large one."""
-    for module in blocks, cache, dense, frame, matrix, sparse:
+    for module in blocks, cache, dense, design, frame, matrix, sparse:
         monkeypatch.setattr(module, "TILE", 512, raising=False)
     monkeypatch.setattr(design, "SMALL", 0)
-    monkeypatch.setattr(triangles, "_STEP_ENTRIES", 64)
+    monkeypatch.setattr(panel, "_STEP_ENTRIES", 64)
 
 
 def instance(layout, weighted):
@@ -93,12 +93,12 @@ def test_operations_match_the_written_out_matrix(kind, layout, centred, weighted
     assert_close(data.design.deviations(), deviations, deviations)
 
     index, target = np.arange(1, 13), rng.normal(1, size=len(whole))
-    panel, packed = scaled.compress(index, target)
-    assert panel.rows.sizes.max() <= len(index) + 1
+    held, packed = scaled.compress(index, target)
+    assert held.rows.sizes.max() <= len(index) + 1
     size = np.append(norms[index], np.linalg.norm(target))
-    for part, rows, few in zip(parts, slices, panel.rows.slices, strict=True):
+    for part, rows, few in zip(parts, slices, held.rows.slices, strict=True):
         before = np.column_stack([part[:, index], target[rows]])
-        after = np.column_stack([panel.matrix[few], packed[few]])
+        after = np.column_stack([held.matrix[few], packed[few]])
         assert_close(after.T @ after, before.T @ before, np.outer(size, size))
         assert not after[:, ~before.any(axis=0)].any()
 

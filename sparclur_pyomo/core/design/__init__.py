@@ -1,4 +1,8 @@
-"""The only code that touches X."""
+"""The only code that touches X.
+
+A `Matrix` reads one kind of X where it lies. A `Design` applies the clusters, centring, weights and scaling
+to what it reads. A `Panel` holds a few of the design's columns in memory.
+"""
 
 from sparclur_pyomo.core.design.design import Design
 from sparclur_pyomo.core.design.matrix import Matrix

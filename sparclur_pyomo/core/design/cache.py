@@ -31,9 +31,9 @@ class ColumnCache:
     def __init__(self, matrix: Matrix, rows: Rows, centred: bool) -> None:
         self.matrix, self.rows, self.centred = matrix, rows, centred
         n_rows, n_columns = matrix.shape
-        share = _CACHED_ENTRIES if matrix.costly else min(_CACHED_SHARE * n_rows * n_columns, _CACHED_ENTRIES)
-        self.capacity = int(max(share, 2 * TILE) // n_rows)
-        """In columns."""
+        wanted = np.inf if matrix.slow_to_gather else max(_CACHED_SHARE * n_rows * n_columns, 2 * TILE)
+        self.capacity = int(min(wanted, _CACHED_ENTRIES) // n_rows)
+        """How many columns may be kept."""
         self._shuffled = not np.array_equal(rows.order, np.arange(len(rows.order)))
         self.held = self.prepare(np.empty(0, np.intp), np.empty((n_rows, 0)))
 

@@ -11,110 +11,68 @@ from dask.callbacks import Callback
 
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.clock import checkpoint
-from sparclur_pyomo.core.design.matrix import EVERYTHING, Matrix
+from sparclur_pyomo.core.design.matrix import EVERYTHING, Matrix, overlaps
 from sparclur_pyomo.core.design.sums import Request, Sums, side_by_side, stacked
-from sparclur_pyomo.core.design.triangles import Rotation, Triangles, merged
 from sparclur_pyomo.core.rows import Rows
 
 _FAN_IN = 8
 _POLL_SECONDS = 0.1
 
-Reader = Callable[[Any], Matrix]
-
 
 class Chunked(Matrix):
     """Every task is a pure function of its chunk, so Dask can run it again when a worker is lost."""
 
-    costly = True
+    slow_to_gather = True
 
-    def __init__(self, array: Any, read: Reader) -> None:
+    def __init__(self, array: Any, read: Callable[[Any], Matrix]) -> None:
         """``read`` turns one computed chunk into a `Matrix`."""
         if np.isnan(array.shape).any():
             raise ValueError("X is a Dask array with unknown chunk sizes: call X.compute_chunk_sizes() first")
-        self.array, self.read = array, read
-        self.shape = array.shape
-        self.bands, self.strips = (Rows.of_sizes(sizes) for sizes in array.chunks)
+        self.array, self.shape, self.read = array, array.shape, read
+        self.row_chunks, self.column_chunks = (Rows.of_sizes(sizes) for sizes in array.chunks)
 
     def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
-        start, stop, _ = rows.indices(self.shape[0])
-        bands = [
-            (band, task) for band, task in self._columns(index) if band.start < stop and band.stop > start
-        ]
-        values = np.empty((stop - start, len(index)), order="F")
-        for (band, _), part in zip(bands, _compute([task for _, task in bands]), strict=True):
-            low, high = max(start, band.start), min(stop, band.stop)
-            values[low - start : high - start] = part[low - band.start : high - band.start]
-        return values
-
-    def entries(self, rows: Ints, index: Ints) -> Floats:
-        wanted = [
-            (inside, dask.delayed(np.take)(task, rows[inside] - band.start, axis=0))
-            for band, task in self._columns(index)
-            if (inside := (band.start <= rows) & (rows < band.stop)).any()
-        ]
-        values = np.empty((len(rows), len(index)))
-        for (inside, _), part in zip(wanted, _compute([task for _, task in wanted]), strict=True):
-            values[inside] = part
+        """Only the chunks that hold these rows and columns are computed."""
+        chunks, starts = self.array.to_delayed(), self.column_chunks.starts
+        owners = np.searchsorted(starts, index, side="right") - 1
+        places, tasks = [], []
+        for i, source, place in overlaps(self.row_chunks.slices, rows):
+            for k in np.unique(owners):
+                places.append((place, owners == k))
+                tasks.append(
+                    dask.delayed(_call)(
+                        self.read, chunks[i, k], "gather", index[owners == k] - starts[k], source
+                    )
+                )
+        values = np.empty((len(range(self.shape[0])[rows]), len(index)), order="F")
+        for where, part in zip(places, _compute(tasks), strict=True):
+            values[where] = part
         return values
 
     def summarise(self, request: Request) -> Sums:
         chunks = self.array.to_delayed()
-        parts = {i: _opaque(request.part(self.bands.slices[i])) for i in np.flatnonzero(self.bands.sizes)}
+        # Without traverse=False, Dask would take each dataclass apart in search of tasks.
+        parts = {
+            i: dask.delayed(request.part(self.row_chunks.slices[i]), traverse=False)
+            for i in np.flatnonzero(self.row_chunks.sizes)
+        }
         strips = [
-            _fold(stacked, [dask.delayed(_summarise)(self.read, chunks[i, k], parts[i]) for i in parts])
-            for k in np.flatnonzero(self.strips.sizes)
+            _stack(
+                [dask.delayed(_call)(self.read, chunks[i, k], "summarise", part) for i, part in parts.items()]
+            )
+            for k in np.flatnonzero(self.column_chunks.sizes)
         ]
-        return side_by_side(request, self.shape[1], _compute(strips))
-
-    def rotate(self, index: Ints, rotation: Rotation) -> Triangles:
-        tasks = [
-            dask.delayed(Rotation.apply)(_opaque(rotation.part(band)), task)
-            for band, task in self._columns(index)
-        ]
-        return _compute([_fold(merged, tasks)])[0]
-
-    def _columns(self, index: Ints) -> list[tuple[slice, Any]]:
-        """For each band of rows, a task that gathers some columns from only the chunks that hold them."""
-        chunks = self.array.to_delayed()
-        owners = np.searchsorted(self.strips.starts, index, side="right") - 1
-        places = {k: np.flatnonzero(owners == k) for k in np.unique(owners)}
-        tasks = []
-        for i in np.flatnonzero(self.bands.sizes):
-            parts = [
-                dask.delayed(_gather)(self.read, chunks[i, k], index[at] - self.strips.starts[k])
-                for k, at in places.items()
-            ]
-            shape = int(self.bands.sizes[i]), len(index)
-            tasks.append((self.bands.slices[i], dask.delayed(_place)(shape, list(places.values()), parts)))
-        return tasks
+        return side_by_side(_compute(strips))
 
 
-def _summarise(read: Reader, chunk: Any, request: Request) -> Sums:
-    return read(chunk).summarise(request)
+def _call(read: Callable[[Any], Matrix], chunk: Any, method: str, *arguments: Any) -> Any:
+    return getattr(read(chunk), method)(*arguments)
 
 
-def _gather(read: Reader, chunk: Any, index: Ints) -> Floats:
-    return read(chunk).gather(index)
-
-
-def _place(shape: tuple[int, int], places: list[Ints], parts: list[Floats]) -> Floats:
-    values = np.empty(shape)
-    for at, part in zip(places, parts, strict=True):
-        values[:, at] = part
-    return values
-
-
-def _opaque(value: Any) -> Any:
-    """Dask would otherwise take a dataclass apart in search of tasks."""
-    return dask.delayed(value, traverse=False)
-
-
-def _fold(join: Callable[[list[Any]], Any], tasks: list[Any]) -> Any:
-    """Join results in a tree, in order, so that no worker holds many and every run rounds alike."""
+def _stack(tasks: list[Any]) -> Any:
+    """Join sums a few at a time and in order, so that no worker holds many and every run rounds alike."""
     while len(tasks) > 1:
-        tasks = [
-            dask.delayed(join)(tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)
-        ]
+        tasks = [dask.delayed(stacked)(tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
     return tasks[0]
 
 
@@ -123,8 +81,9 @@ def _compute(tasks: list[Any]) -> list[Any]:
     checkpoint()
     client = getattr(get_scheduler(collections=tasks), "__self__", None)
     if client is None:
-        watch = Callback(pretask=lambda *_: checkpoint())
-        return list(dask.compute(*tasks, callbacks=[*Callback.active, watch._callback]))
+        # A local scheduler takes each callback as (start, start_state, pretask, posttask, finish).
+        before_each_task = (None, None, lambda *_: checkpoint(), None, None)
+        return list(dask.compute(*tasks, callbacks=[*Callback.active, before_each_task]))
 
     from distributed import get_worker, worker_client
 

@@ -2,16 +2,17 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.design.cache import MAX_ENTRIES, ColumnCache
-from sparclur_pyomo.core.design.matrix import TILE, Matrix
-from sparclur_pyomo.core.design.panel import Panel, packed
-from sparclur_pyomo.core.design.sums import Flaw, Request, first_flaw
-from sparclur_pyomo.core.design.triangles import Rotation, triangle, upper
+from sparclur_pyomo.core.design.dense import Dense
+from sparclur_pyomo.core.design.matrix import TILE, Matrix, spans
+from sparclur_pyomo.core.design.panel import Panel, packed, triangle
+from sparclur_pyomo.core.design.sums import Request, unusable
 from sparclur_pyomo.core.features import Features
 from sparclur_pyomo.core.rows import Rows
 
@@ -23,9 +24,9 @@ class Design:
     """The matrix with entries ``√ω_i (x_ik − mean_jk) / scale_k``, rows in working order."""
 
     def __init__(
-        self, matrix: Matrix, rows: Rows, features: Features, *, centred: bool, probe: Floats
+        self, matrix: Matrix, rows: Rows, features: Features, *, centred: bool, target: Floats
     ) -> None:
-        """Check X. ``probe`` is the vector that `correlate` will be asked about first."""
+        """Check X. The same pass correlates it with ``target``, which every solve asks for first."""
         self.matrix, self.rows, self.centred = matrix, rows, centred
         self.n_columns = matrix.shape[1]
         self.scale = np.ones(self.n_columns)
@@ -33,18 +34,20 @@ class Design:
         self._deviations: Floats | None = None
         self._cache = ColumnCache(matrix, rows, centred)
         self._small = matrix.shape[0] * self.n_columns <= SMALL
-        self._known: list[tuple[Floats, Floats]] = []
-        """The probe and the latest other vector, each with its unscaled product."""
+        self._products: list[tuple[Floats, Floats]] = []
+        """The target and the latest other vector, each with its unscaled product with X."""
         if self._small:
             index = np.arange(self.n_columns)
             raw = matrix.gather(index)
-            _refuse(first_flaw(raw), features)
+            _refuse_unusable(raw, index, features)
             self._cache.held = self._cache.prepare(index, raw)
         else:
             self._check_room(1)
-            sums = matrix.summarise(self._request(probe[:, None], check=True))
-            _refuse(sums.flaw, features)
-            self._known.append((probe.copy(), sums.products[: rows.n_clusters, 0]))
+            sums = matrix.summarise(self._request(target[:, None], check=True))
+            suspects = np.flatnonzero(sums.suspect)
+            for strip in spans(len(suspects), self._cache.capacity):
+                _refuse_unusable(matrix.gather(suspects[strip]), suspects[strip], features)
+            self._products.append((target.copy(), sums.products[: rows.n_clusters, 0]))
 
     def columns(self, index: Ints) -> Floats:
         """Some columns, n × k."""
@@ -62,14 +65,14 @@ class Design:
         scale = self.scale if alpha.ndim == 1 else self.scale[:, None]
         if self._small:
             return self.rows.products(self._cache.held.values, alpha) / scale
-        for vector, product in tuple(self._known):
+        for vector, product in tuple(self._products):
             if np.array_equal(vector, alpha):
                 return product / scale
         vectors = alpha.reshape(len(alpha), -1)
         self._check_room(vectors.shape[1])
         products = self.matrix.summarise(self._request(vectors)).products[: self.rows.n_clusters]
         product = products[:, 0] if alpha.ndim == 1 else products.transpose(0, 2, 1)
-        self._known[1:] = [(alpha.copy(), product)]
+        self._products[1:] = [(alpha.copy(), product)]
         return product / scale
 
     def deviations(self) -> Floats:
@@ -106,18 +109,35 @@ class Design:
         """Rotate each cluster's ``[columns, target]`` into at most k + 1 rows. Residuals keep their norms."""
         if len(index) <= self._cache.capacity:
             return Panel(self.columns(index), self.rows).compress(np.arange(len(index)), target)
-        anchors = np.zeros((self.rows.n_clusters, len(index)))
-        if self.centred:
-            anchors = self.matrix.entries(self.rows.order[self.rows.starts[:-1]], index)
-        rotation = Rotation(self._codes, np.sqrt(self._weights), self._scatter(target), anchors)
-        factors = self.matrix.rotate(index, rotation)
-        return packed([self._finish(factors.pop(j), index) for j in range(self.rows.n_clusters)])
+        pieces: list[list[Floats]] = [[] for _ in range(self.rows.n_clusters)]
+        for cluster, block in self._blocks(index, target):
+            own = pieces[cluster]
+            own.append(block)
+            # Factoring after every few rows would cost k³ each time.
+            if sum(map(len, own)) >= 4 * block.shape[1]:
+                own[:] = [triangle(np.vstack(own))]
+        return packed([self._finish(np.vstack(own), index) for own in pieces])
+
+    def _blocks(self, index: Ints, target: Floats) -> Iterator[tuple[int, Floats]]:
+        """``[√ω, √ω (x − anchor), target]`` for some of one cluster's rows at a time."""
+        roots, target = np.sqrt(self._weights)[:, None], self._scatter(target)[:, None]
+        # Only an array can read a few rows at no extra cost. The other kinds read as many as may be held.
+        entries = TILE if isinstance(self.matrix, Dense) else self._cache.capacity * len(roots)
+        anchors: dict[int, Floats] = {}
+        for slab in spans(len(roots), max(entries // len(index), 2 * len(index))):
+            values, codes = self.matrix.gather(index, slab), self._codes[slab]
+            order = np.argsort(codes, kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+                if (cluster := int(codes[rows[0]])) < self.rows.n_clusters:
+                    anchor = anchors.setdefault(cluster, values[rows[0]] * self.centred)
+                    root = roots[slab][rows]
+                    yield cluster, np.hstack([root, root * (values[rows] - anchor), target[slab][rows]])
 
     def _finish(self, factor: Floats, index: Ints) -> Floats:
         """Turn a factor of ``[√ω, columns, target]`` into one of the design's ``[columns, target]``."""
         if self.centred:
             # Once it is triangular, the first row holds all that the columns have along √ω.
-            factor = upper(factor)
+            factor = np.asarray(np.linalg.qr(factor, mode="r"))
             factor[0, 1:-1] = 0.0
         factor[:, 1:-1] /= self.scale[index]
         return triangle(factor[:, 1:])
@@ -161,10 +181,11 @@ class Design:
             )
 
 
-def _refuse(flaw: Flaw | None, features: Features) -> None:
-    if flaw is None:
+def _refuse_unusable(values: Floats, columns: Ints, features: Features) -> None:
+    if not (bad := unusable(values)).any():
         return
-    where = f"at row {flaw.row}, column {features.names[flaw.column]!r}"
-    if math.isfinite(flaw.value):
-        raise ValueError(f"X contains {flaw.value:g} {where}, which is too large to square: rescale it")
-    raise ValueError(f"X contains {'NaN' if math.isnan(flaw.value) else 'an infinite value'} {where}")
+    row, k = np.unravel_index(bad.argmax(), bad.shape)
+    value, where = values[row, k], f"at row {row}, column {features.name(columns[k])!r}"
+    if math.isfinite(value):
+        raise ValueError(f"X contains {value:g} {where}, which is too large to square: rescale it")
+    raise ValueError(f"X contains {'NaN' if math.isnan(value) else 'an infinite value'} {where}")

@@ -18,7 +18,7 @@ class Frame(Matrix):
         self.frame = frame
         self.shape = frame.shape
         self.objects = np.array([dtype == np.object_ for dtype in frame.dtypes], dtype=bool)
-        """The columns of Python objects, where a whole frame's conversion trips over ``pd.NA``."""
+        """The columns of Python objects, which must be converted one by one in case they hold ``pd.NA``."""
 
     def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
         # Rows go first: pandas would copy the chosen columns whole before cutting them.
@@ -30,8 +30,8 @@ class Frame(Matrix):
     def summarise(self, request: Request) -> Sums:
         index = np.arange(self.shape[1])
         strips = spans(self.shape[1], 2 * TILE // self.shape[0])
-        parts = (Dense(self.gather(index[strip])).summarise(request) for strip in strips)
-        return side_by_side(request, self.shape[1], parts)
+        parts = [Dense(self.gather(index[strip])).summarise(request) for strip in strips]
+        return side_by_side(parts)
 
 
 def from_frame(frame: pd.DataFrame) -> Matrix:

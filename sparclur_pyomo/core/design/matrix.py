@@ -1,14 +1,11 @@
-"""The one interface behind which every kind of X lies."""
+"""The two operations that every kind of X must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-
-import numpy as np
+from collections.abc import Iterator, Sequence
 
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.core.design.sums import Request, Sums
-from sparclur_pyomo.core.design.triangles import Rotation, Triangles, merged
 
 TILE = 2**18
 """How many entries of X are copied at a time: 2 MB, which stays in the processor's cache."""
@@ -20,7 +17,7 @@ class Matrix(ABC):
     """The caller's X, left where it lies. Rows are in the caller's order."""
 
     shape: tuple[int, int]
-    costly = False
+    slow_to_gather = False
     """Whether reading a few columns may cost as much as reading them all."""
 
     @abstractmethod
@@ -31,17 +28,14 @@ class Matrix(ABC):
     def summarise(self, request: Request) -> Sums:
         """Make one pass over all entries, in float64."""
 
-    def entries(self, rows: Ints, index: Ints) -> Floats:
-        """The values where some rows meet some columns."""
-        values = np.empty((len(rows), len(index)))
-        for strip in spans(len(index), 4 * TILE // self.shape[0]):
-            values[:, strip] = self.gather(index[strip])[rows]
-        return values
 
-    def rotate(self, index: Ints, rotation: Rotation) -> Triangles:
-        """Factor some columns without ever holding them whole."""
-        slabs = spans(self.shape[0], max(TILE // max(len(index), 1), 2 * len(index)))
-        return merged(rotation.part(rows).apply(self.gather(index, rows)) for rows in slabs)
+def overlaps(parts: Sequence[slice], rows: slice) -> Iterator[tuple[int, slice, slice]]:
+    """Each part that has some of ``rows``: its number, and their places within it and within ``rows``."""
+    start, stop, _ = rows.indices(parts[-1].stop)
+    for number, part in enumerate(parts):
+        low, high = max(start, part.start), min(stop, part.stop)
+        if low < high:
+            yield number, slice(low - part.start, high - part.start), slice(low - start, high - start)
 
 
 def spans(length: int, step: int) -> Iterator[slice]:

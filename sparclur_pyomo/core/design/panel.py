@@ -3,8 +3,10 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design.triangles import triangle
+from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.core.rows import Rows
+
+_STEP_ENTRIES = 2**16
 
 
 class Panel:
@@ -28,7 +30,20 @@ class Panel:
         )
 
 
+def triangle(block: Floats) -> Floats:
+    """Rotate a block into no more rows than it has columns. A column of zeros stays exactly zero."""
+    width = block.shape[1]
+    if len(block) <= width:
+        return block
+    step, factor = max(_STEP_ENTRIES // width, 8 * width), block[:0]
+    for start in range(0, len(block), step):
+        checkpoint()
+        rows = block[start : start + step]
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, rows]) if start else rows, mode="r"))
+    return factor
+
+
 def packed(blocks: list[Floats]) -> tuple[Panel, Floats]:
-    """The panel and the target of one ``[columns, target]`` block a cluster."""
+    """Stack the clusters' ``[columns, target]`` blocks, and split them into a panel and a target."""
     whole = np.vstack(blocks)
     return Panel(whole[:, :-1], Rows.of_sizes([len(block) for block in blocks])), whole[:, -1].copy()

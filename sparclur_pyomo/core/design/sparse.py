@@ -9,8 +9,7 @@ import numpy as np
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.core.design.matrix import EVERYTHING, TILE, Matrix
-from sparclur_pyomo.core.design.sums import Flaw, Request, Sums, first_flaw
-from sparclur_pyomo.core.design.triangles import Rotation, Triangles
+from sparclur_pyomo.core.design.sums import Request, Sums, unusable
 
 
 class Sparse(Matrix):
@@ -32,22 +31,13 @@ class Sparse(Matrix):
             part = self.array[rows][:, index] if self.array.format == "csr" else self.array[:, index][rows]
         return part.astype(float).toarray(order="F")
 
-    def entries(self, rows: Ints, index: Ints) -> Floats:
-        return self.array[rows][:, index].astype(float).toarray()
-
-    def rotate(self, index: Ints, rotation: Rotation) -> Triangles:
-        if self.array.format == "csr":
-            return super().rotate(index, rotation)
-        # Cutting rows from CSC would read the columns whole for every slab.
-        return Sparse(self.array[:, index].tocsr()).rotate(np.arange(len(index)), rotation)
-
     def summarise(self, request: Request) -> Sums:
         sums = Sums.zeros(request, self.shape[1])
         n_vectors, n_columns = sums.products.shape[1:]
         anchors = _Anchors(self.array[request.firsts].tocoo(), request) if request.anchored else None
         for rows, columns, values in self._stored():
-            if request.check and (flaw := first_flaw(values[None])):
-                sums.flaw = Flaw(int(rows[flaw.column]), int(columns[flaw.column]), flaw.value)
+            if request.check and (bad := unusable(values)).any():
+                sums.suspect[columns[bad]] = True
                 return sums
             if anchors is not None:
                 values = anchors.subtract(rows, columns, values)
@@ -73,7 +63,11 @@ class Sparse(Matrix):
 
 
 class _Anchors:
-    """The stored entries of each cluster's first row, and how much of their columns a pass has met."""
+    """Subtracts each cluster's first row from the others, without making the zeros explicit.
+
+    A *cell* is a cluster and a column where the first row has a stored entry. For each cell, ``counts`` and
+    ``covered`` add up the stored entries' rows and vectors. The rest belongs to the zeros.
+    """
 
     def __init__(self, firsts: Any, request: Request) -> None:
         self.request, self.n_columns = request, firsts.shape[1]

@@ -1,19 +1,17 @@
-"""What a pass over X asks for, and what it brings back."""
+"""What a *pass*, which reads every entry of X once, is asked for and returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.rows import Rows
 
 LARGEST = 1e140
 """Beyond this, sums of squares may overflow."""
-
-ALARM = 1e120
-"""A column whose `Request.sentinel` sum reaches this is searched entry by entry."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,7 @@ class Request:
     squares: bool = False
     """Sum ``weights · (x − anchor)²`` too. ``vectors`` must then hold the weights alone."""
     check: bool = False
-    """Look out for entries that are not finite, or are too large."""
+    """Mark the columns that may have an entry that is `unusable`."""
 
     def part(self, rows: slice) -> "Request":
         return replace(
@@ -42,7 +40,7 @@ class Request:
 
     @cached_property
     def clusters(self) -> Ints:
-        """Those that have rows here."""
+        """The clusters that have any of these rows."""
         return np.flatnonzero(np.bincount(self.codes))
 
     @cached_property
@@ -64,7 +62,7 @@ class Request:
         return self.rows.sums(self.vectors.T[self.rows.order])
 
     @cached_property
-    def sentinel(self) -> Floats:
+    def checksum_weights(self) -> Floats:
         """Row weights under which a NaN, an infinity or a huge entry shows in its column's sum.
 
         They are irregular so that huge entries of opposite signs do not cancel.
@@ -72,96 +70,71 @@ class Request:
         return 1 + np.random.default_rng(0).random(len(self.codes))
 
 
-@dataclass(frozen=True)
-class Flaw:
-    """An entry of X that cannot be used."""
-
-    row: int
-    column: int
-    value: float
-
-
 @dataclass
 class Sums:
-    """The answer to a `Request` for one rectangle of X. Rows and columns count from its corner."""
+    """The answer to a `Request` for one rectangle of X."""
 
-    shape: tuple[int, int]
     clusters: Ints
     totals: Floats
     """`Request.totals`."""
     products: Floats
     """J × K × p."""
-    anchors: Floats | None = None
+    anchors: Floats | None
     """J × p."""
-    squares: Floats | None = None
+    squares: Floats | None
     """J × p."""
-    flaw: Flaw | None = None
-    """Where this is set, the sums mean nothing."""
+    suspect: Mask
+    """The columns that may have an unusable entry. If one has, the sums mean nothing."""
 
     @classmethod
     def zeros(cls, request: Request, n_columns: int) -> "Sums":
         n_clusters, n_vectors = request.totals.shape
         return cls(
-            (len(request.codes), n_columns),
             request.clusters,
             request.totals,
             np.zeros((n_clusters, n_vectors, n_columns)),
             np.zeros((n_clusters, n_columns)) if request.anchored else None,
             np.zeros((n_clusters, n_columns)) if request.squares else None,
+            np.zeros(n_columns, dtype=bool),
         )
 
 
-def side_by_side(request: Request, n_columns: int, parts: Iterable[Sums]) -> Sums:
+def side_by_side(parts: Sequence[Sums]) -> Sums:
     """Join the sums of rectangles that have the same rows."""
-    whole, start = Sums.zeros(request, n_columns), 0
-    for part in parts:
-        if part.flaw:
-            return replace(whole, flaw=replace(part.flaw, column=start + part.flaw.column))
-        columns = slice(start, start + part.shape[1])
-        whole.products[..., columns] = part.products
-        for mine, theirs in (whole.anchors, part.anchors), (whole.squares, part.squares):
-            if mine is not None:
-                mine[:, columns] = theirs
-        start += part.shape[1]
-    return whole
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        for name in ("products", "anchors", "squares", "suspect")
+        if getattr(parts[0], name) is not None
+    }
+    return replace(parts[0], **joined)
 
 
+@np.errstate(all="ignore")  # An unusable entry is reported later, by its row and column.
 def stacked(parts: Sequence[Sums]) -> Sums:
     """Join the sums of rectangles that have the same columns, moving each to its cluster's first anchor."""
     first, clusters = parts[0], np.unique(np.concatenate([part.clusters for part in parts]))
-    size = len(clusters), first.shape[1]
-    whole = Sums(
-        (sum(part.shape[0] for part in parts), first.shape[1]),
-        clusters,
-        np.zeros((len(clusters), first.totals.shape[1])),
-        np.zeros((len(clusters), *first.products.shape[1:])),
-        None if first.anchors is None else np.zeros(size),
-        None if first.squares is None else np.zeros(size),
+    totals, products, anchors, squares = (
+        None if table is None else np.zeros((len(clusters), *table.shape[1:]))
+        for table in (first.totals, first.products, first.anchors, first.squares)
     )
-    start = 0
-    for part in parts:
-        if part.flaw:
-            return replace(whole, flaw=replace(part.flaw, row=start + part.flaw.row))
-        start += part.shape[0]
-    if whole.anchors is not None:
+    assert totals is not None and products is not None
+    if anchors is not None:
         for part in reversed(parts):
-            whole.anchors[np.searchsorted(clusters, part.clusters)] = part.anchors
+            anchors[np.searchsorted(clusters, part.clusters)] = part.anchors
     for part in parts:
         at = np.searchsorted(clusters, part.clusters)
-        whole.totals[at] += part.totals
-        whole.products[at] += part.products
-        if whole.anchors is not None and part.anchors is not None:
-            shift = part.anchors - whole.anchors[at]
+        totals[at] += part.totals
+        products[at] += part.products
+        if anchors is not None and part.anchors is not None:
+            shift = part.anchors - anchors[at]
             moved = part.totals[:, :, None] * shift[:, None, :]
-            whole.products[at] += moved
-            if whole.squares is not None and part.squares is not None:
-                whole.squares[at] += part.squares + shift * (2 * part.products[:, 0] + moved[:, 0])
-    return whole
+            products[at] += moved
+            if squares is not None and part.squares is not None:
+                squares[at] += part.squares + shift * (2 * part.products[:, 0] + moved[:, 0])
+    suspect = np.any([part.suspect for part in parts], axis=0)
+    return Sums(clusters, totals, products, anchors, squares, suspect)
 
 
-def first_flaw(values: Floats) -> Flaw | None:
-    """The first unusable entry of a small dense array, row by row."""
-    if values.size == 0 or (values.min() >= -LARGEST and values.max() <= LARGEST):
-        return None
-    row, column = np.unravel_index(np.argmin(np.abs(values) <= LARGEST), values.shape)
-    return Flaw(int(row), int(column), float(values[row, column]))
+def unusable(values: Floats) -> Mask:
+    """The entries that are NaN, infinite, or too large to square."""
+    return ~((values >= -LARGEST) & (values <= LARGEST))
