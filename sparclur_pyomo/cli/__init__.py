@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if answer:
             print(answer, flush=True)
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain when it flushes at exit.
+        # A reader such as `head` has closed the pipe. This keeps Python's flush at exit from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         say("error", "interrupted")

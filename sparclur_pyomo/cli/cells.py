@@ -73,7 +73,7 @@ class Cells:
         return values
 
     def labels(self, name: str, *, as_written: bool = False) -> Any:
-        """Text, or integers where all are plainly so: those sort properly, and 7.0 is 7."""
+        """Text, or integers where all are plainly so: those sort as numbers, and 7.0 is 7."""
         if not as_written:
             self.check_spelling(name)
         texts = self._texts(name)
@@ -101,9 +101,9 @@ class Cells:
         """Each cell's match among a model's labels, which may be of any type."""
         texts = self._texts(name)
         exact = {tidy(as_text(label)): label for label in known}
-        counts = Counter(map(_essence, exact))
-        loose = {_essence(text): label for text, label in exact.items() if counts[_essence(text)] == 1}
-        found = {text: exact.get(text, loose.get(_essence(text))) for text in set(texts) if text}
+        counts = Counter(map(_loose_key, exact))
+        loose = {_loose_key(text): label for text, label in exact.items() if counts[_loose_key(text)] == 1}
+        found = {text: exact.get(text, loose.get(_loose_key(text))) for text in set(texts) if text}
         new = [text for text in dict.fromkeys(texts) if text and found[text] is None]
         if new and not allow_unseen:
             raise ValueError(
@@ -122,7 +122,7 @@ class Cells:
         return ["" if texts[cell] in self.markers else texts[cell] for cell in cells]
 
     def _plain(self, texts: list[str]) -> Floats | None:
-        """The quick way, for a column of nothing but numbers as programs write them."""
+        """Convert at once a column that holds only plain numbers, such as -1.5e3. Otherwise return None."""
         if self.decimal == "." and _PLAIN.fullmatch("\n".join(texts)):
             with suppress(ValueError):
                 return np.array(texts, dtype=float)
@@ -150,6 +150,7 @@ class Cells:
         return float("".join(text.translate(self._cleaner).split()))
 
     def _check_points(self, name: str, texts: list[str]) -> None:
+        """Refuse a column in which every point could as well separate thousands."""
         if self._marks_given or not all(
             _THOUSANDS_POINT.fullmatch(text) for text in texts if text[-1:].isdigit()
         ):
@@ -188,8 +189,8 @@ def _number_advice(text: str, decimal: str) -> str:
     return ""
 
 
-def _essence(text: str) -> str:
-    """What two spellings of one label have in common."""
+def _loose_key(text: str) -> str:
+    """A form that is the same for two spellings of one label, such as Male and male, or 7 and 7.0."""
     integer = _INTEGER.fullmatch(text)
     return integer[1] if integer else fold(text).removesuffix(".")
 

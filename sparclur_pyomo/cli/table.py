@@ -55,7 +55,7 @@ class Table:
 
 
 def tidy(text: str) -> str:
-    """Text without the differences that nobody can see."""
+    """Text without invisible differences: surrounding blanks, no-break spaces and separate accents."""
     return unicodedata.normalize("NFC", text.strip().strip("\0\u200b\ufeff").strip()).translate(_PLAIN_SPACES)
 
 

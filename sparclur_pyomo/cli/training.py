@@ -122,7 +122,7 @@ def _check_clusters(name: str, labels: Any) -> None:
 
 
 def _check_identifier(name: str, values: Any) -> None:
-    """Only a warning, as a count of days looks just like a count of rows."""
+    """Warn of a column of row numbers. It is no error, since a column of days can look the same."""
     values = values[~np.isnan(values)]
     numbered = len(values) >= _FEWEST_NUMBERED and (np.diff(np.sort(values)) == 1).all()
     named = _IDENTIFIER_NAME.search(name) and len(np.unique(values)) > 2
@@ -176,7 +176,7 @@ def _usable_rows(
         if name not in features and gaps.absent(values).all():
             raise ValueError(f"column {name!r} has no values")
     _require_values(columns, features)
-    # A target, a cluster or a group is never made up.
+    # A missing target, cluster or group is never filled in.
     fillable = set(features if missing == "median" else ())
     required = {name: values for name, values in columns.items() if name not in fillable}
     advice = None if missing else "pass --missing drop or --missing median"

@@ -14,11 +14,11 @@ from sparclur_pyomo.cli.reading import PARQUET, require
 from sparclur_pyomo.core.files import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+_SIGNED_NUMBER = re.compile(r"[-+][\d.,]+(?:[eE][-+]?\d+)?")
 _BREAK = re.compile(r"[;\t\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 """Characters at which some reader ends a cell or a row, but which the csv module leaves unquoted."""
 _NOT_XML = re.compile(r"[\x00-\x08\v\f\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _CELL_CHARACTERS = 2**20, 2**15
-_SIGNED_NUMBER = re.compile(r"[-+][\d.,]+(?:[eE][-+]?\d+)?")
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path]) -> None:

@@ -1,4 +1,4 @@
-"""Validated inputs. Nothing here solves anything."""
+"""A problem's validated inputs."""
 
 import copy
 from collections.abc import Hashable

@@ -46,8 +46,8 @@ class Rows:
         return self.sizes.astype(float) if self.weights is None else self.sums(self.weights)
 
     @cached_property
-    def _even(self) -> bool:
-        """Whether the clusters are alike and small, as compressed ones are: one batched call beats a loop."""
+    def _uniform(self) -> bool:
+        """Whether the clusters are small and of one size, so that one batched product beats a loop."""
         return self.sizes.min() == self.sizes.max() <= 256
 
     def sums(self, values: Floats) -> Floats:
@@ -66,7 +66,7 @@ class Rows:
         """``left_jᵀ right_j`` for each cluster j, stacked."""
         if len(self.slices) == 1:
             return (left.T @ right)[None]
-        if self._even and left.size and right.size:
+        if self._uniform and left.size and right.size:
             shape = (self.n_clusters, self.sizes[0], -1)
             stacked = left.reshape(shape).transpose(0, 2, 1) @ right.reshape(shape)
             return stacked.reshape(self.n_clusters, *left.shape[1:], *right.shape[1:])
@@ -78,7 +78,7 @@ class Rows:
         if centre:
             for mean, rows in zip(means, self.slices, strict=True):
                 block = values[rows]
-                # Taking off the first row first leaves a constant column exactly zero.
+                # Subtracting the first row before the mean leaves a constant column exactly zero.
                 first = block[0].copy()
                 block -= first
                 weights = np.ones(len(block)) if self.weights is None else self.weights[rows]

@@ -24,7 +24,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Floor:
-    """What the fit on all allowed features says about their subsets."""
+    """Lower bounds on c for the subsets of some allowed features, from the fit on all of them."""
 
     value: float
     """A lower bound on c for every subset."""
@@ -64,7 +64,7 @@ class Oracle(ABC):
     has_cuts = True
     """Whether `expand` works with ``strong=True``. Without a ridge it may not."""
     tall = False
-    """Whether `floor` is cheap and strong enough to ask at every node."""
+    """Whether rows so outnumber features that `floor` is cheap and strong enough to use at every node."""
     large = False
     """Whether a cut costs so much that work should be done on a few features at a time."""
 
@@ -91,7 +91,10 @@ class Oracle(ABC):
         return [self.tangent_cut(s)]
 
     def expand(self, s: Floats, *, strong: bool) -> Expansion:
-        """Expand a convex function that equals c at binary points: c itself, or the highest one known."""
+        """The gradient and Hessian at s of a convex function that equals c at binary points.
+
+        That is c itself or, if ``strong``, the highest such function that this oracle knows.
+        """
         cut = self.tangent_cut(s)
 
         def hessian(features: Ints) -> Floats:
@@ -114,11 +117,11 @@ class Oracle(ABC):
         return Floor(value, cut.delta, cut.delta)
 
     def floor_against(self, allowed: Mask, free: Mask, enough: float) -> Floor:
-        """`floor`, which may leave out all drop costs but those of free features that reach ``enough``."""
+        """Like `floor`, but needing only the free features' drop costs that lift it to ``enough``."""
         return self.floor(allowed)
 
     def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
-        """None unless trying them all costs about as little as one fit."""
+        """Bound each way to add one or two free features, or return None if that costs more than a fit."""
         return None
 
     def gains(self, support: Support) -> tuple[float, Floats]:

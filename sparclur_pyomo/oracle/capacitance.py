@@ -1,4 +1,7 @@
-"""The oracle for squared loss, which never forms more than the chosen columns' capacitance matrix."""
+"""The oracle for squared loss.
+
+The largest matrix that it forms is the *capacitance* matrix of the k chosen columns, ``XᵀX + diag(1/(γs))``.
+"""
 
 import math
 from dataclasses import dataclass
@@ -29,8 +32,9 @@ class Solution:
     noise: float
     """A bound on the norm of the rounding error in the residual."""
     inverse: Floats | None
-    """Of the capacitance matrices, where all are well conditioned."""
+    """The inverses of the capacitance matrices, if all are well conditioned."""
     inflation: float
+    """The largest variance inflation factor."""
 
 
 class CapacitanceOracle(Oracle):
@@ -79,7 +83,7 @@ class CapacitanceOracle(Oracle):
 
     @property
     def diagonal(self) -> Floats | None:
-        """D for the diagonal cut, J × columns; None where nothing beats I/γ."""
+        """D for the diagonal cut, J × columns; None if I/γ, which gives the tangent cut, is as good."""
         return None
 
     def floor(self, allowed: Mask) -> Floor:
@@ -93,14 +97,14 @@ class CapacitanceOracle(Oracle):
             importance = np.zeros(self.design.n_columns)
             importance[columns] = (solution.w**2).sum(axis=0)
             return Floor(value, costs, self.grouping.total(importance))
-        # Dropping a group costs each cluster at least what dropping its dearest column does.
+        # Dropping a group costs each cluster at least what dropping its costliest column does.
         singly = solution.w**2 / (2 * solution.inverse.diagonal(axis1=1, axis2=2))
         if self.grouping.trivial:
             costs[columns] = singly.sum(axis=0)
         else:
-            dearest = np.zeros((self.size, self.rows.n_clusters))
-            np.maximum.at(dearest, self.grouping.owner[columns], singly.T)
-            costs = dearest.sum(axis=1)
+            largest = np.zeros((self.size, self.rows.n_clusters))
+            np.maximum.at(largest, self.grouping.owner[columns], singly.T)
+            costs = largest.sum(axis=1)
         slack = 16 * k * EPS * solution.inflation * self._y_norm**2
         return Floor(value, np.maximum(costs - slack, 0.0), costs)
 
@@ -144,14 +148,14 @@ class CapacitanceOracle(Oracle):
         inverse = None
         if k > max(self.rows.sizes.max(), 64):
             w, inflation = np.zeros((n_clusters, k)), np.full(n_clusters, np.inf)
-            careful, norms = ridge.solve_wide, np.sqrt(self.rows.squares(X))
+            stable_solve, norms = ridge.solve_wide, np.sqrt(self.rows.squares(X))
         else:
             gram, moments = self._normal_equations(columns, X)
             w, inverse, inflation = ridge.solve_normal(gram, penalty, moments)
-            careful, norms = ridge.solve_orthogonal, np.sqrt(gram.diagonal(axis1=1, axis2=2))
+            stable_solve, norms = ridge.solve_orthogonal, np.sqrt(gram.diagonal(axis1=1, axis2=2))
         for j in np.flatnonzero(~(inflation < ridge.MAX_INFLATION)):
             rows, inverse = self.rows.slices[j], None
-            w[j] = careful(X[rows], self.y[rows], penalty[j % len(penalty)])
+            w[j] = stable_solve(X[rows], self.y[rows], penalty[j % len(penalty)])
         residual = self.y - (X @ w[0] if n_clusters == 1 else np.einsum("nk,nk->n", X, self.rows.repeat(w)))
         value = (residual @ residual + (penalty * w * w).sum()) / 2
         reach = (np.abs(w) * norms).sum(axis=1)

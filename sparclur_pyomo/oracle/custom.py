@@ -31,7 +31,7 @@ class Loss(ABC):
 
 
 class CustomTerms(Terms):
-    """Its planes are tangents, so the user need not know the loss's conjugate. The state is the scores."""
+    """Its planes are tangents, so the user need not give a conjugate. `Local.state` holds the scores."""
 
     trusted = False
 
@@ -69,7 +69,7 @@ class CustomTerms(Terms):
                 break
             shift[~crossed] *= 4
         share = np.divide(excess, excess - opposite, out=np.zeros_like(excess), where=crossed & (excess != 0))
-        # Where the sign never changes, zero is a plane below the loss.
+        # Where the sign never changes, use the plane zero, which is valid as the loss is never negative.
         mixed = np.where(crossed[self.owner], alpha + share[self.owner] * (other_alpha - alpha), 0)
         return float((a + share * (other_a - a))[crossed].sum()), mixed[None]
 

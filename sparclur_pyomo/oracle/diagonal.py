@@ -1,4 +1,4 @@
-"""A large diagonal that a positive definite matrix can spare."""
+"""The diagonal cut's D: a large diagonal whose removal leaves a Gram matrix positive semidefinite."""
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def _follow_path(Q: Floats) -> Floats:
         W = F.transpose(0, 2, 1) @ F
         gradient = 1 - t * W.diagonal(axis1=1, axis2=2)
         x = np.linalg.solve(identity + t * W * W, gradient[:, :, None])[:, :, 0]
-        # The determinant along the step is a product over these eigenvalues, so the line search is free.
+        # The determinant along the step is a product over these eigenvalues, so a line search is cheap.
         rates = np.linalg.eigvalsh((F * x[:, None, :]) @ F.transpose(0, 2, 1))
         longest = 1 / np.maximum(np.maximum(rates[:, -1], -x.min(axis=1)), 0.9)
         steps = (longest[:, None] * _STEP_FRACTIONS)[:, :, None]

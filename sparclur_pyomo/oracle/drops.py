@@ -27,10 +27,10 @@ class Quadratic:
         own = np.arange(len(columns))
         responses = self.inverse.transpose(0, 2, 1, 3, 4)[:, : len(columns)]
         blocks = responses[:, own, :, :, own].transpose(1, 0, 2, 3)
-        held = self.theta.transpose(0, 2, 1)[:, : len(columns), :, None]
-        pulls = held / blocks if m == 1 else np.linalg.solve(blocks, held)
-        self.estimates = (pulls * held).sum(axis=(2, 3)) / 2
-        self.moves = -(pulls[..., None] * responses).sum(axis=2)
+        current = self.theta.transpose(0, 2, 1)[:, : len(columns), :, None]
+        multipliers = current / blocks if m == 1 else np.linalg.solve(blocks, current)
+        self.estimates = (multipliers * current).sum(axis=(2, 3)) / 2
+        self.moves = -(multipliers[..., None] * responses).sum(axis=2)
 
     def covers(self, columns: Ints, *, strictly: bool = False) -> bool:
         return len(columns) + strictly <= len(self.columns) and self._members.issuperset(columns.tolist())
@@ -40,14 +40,14 @@ class Quadratic:
         n_clusters, m, width = self.theta.shape
         kept = np.arange(width) >= len(self.columns)
         kept[np.searchsorted(self.columns, columns)] = True
-        gone = np.flatnonzero(np.tile(~kept, m))
+        dropped = np.flatnonzero(np.tile(~kept, m))
         theta = self.theta.reshape(n_clusters, -1, 1)
-        responses = self.inverse.reshape(n_clusters, m * width, -1)[:, :, gone]
-        best = theta - responses @ np.linalg.solve(responses[:, gone], theta[:, gone])
+        responses = self.inverse.reshape(n_clusters, m * width, -1)[:, :, dropped]
+        best = theta - responses @ np.linalg.solve(responses[:, dropped], theta[:, dropped])
         return best.reshape(self.theta.shape)[:, :, kept]
 
     def drop_costs(self, terms: Terms, point: Point, wanted: Ints) -> Floats:
-        """Lower bounds on what dropping each column costs each cluster; zero but at the ``wanted`` places.
+        """Lower bounds on what dropping each column costs each cluster; zero except for ``wanted`` columns.
 
         Let d be column i's move. ``H d`` is zero outside column i, so ``α' = α − curvature · (t d A)`` still
         balances the intercepts, and has ``Aα' = penalty · (θ + t d)`` in every other column. Without column i
@@ -56,7 +56,7 @@ class Quadratic:
         costs, (n_clusters, m, width) = np.zeros_like(self.estimates), self.theta.shape
         if not len(wanted):
             return costs
-        # The last move is none at all, and gives the dual objective that the others are measured from.
+        # A last move of zero gives the dual objective of the fit itself, from which the costs count.
         moves = np.concatenate([self.moves[:, wanted], np.zeros((n_clusters, 1, m, width))], axis=1)
         t, a = np.array(
             [_slide(terms, point, *own) for own in zip(terms.rows.slices, moves, strict=True)]

@@ -16,6 +16,8 @@ _MAX_INFLATION = 1e10
 
 @dataclass(frozen=True)
 class Coefficients:
+    """Each cluster's coefficients on some sorted columns, and its intercepts."""
+
     columns: Ints
     w: Floats
     """J × m × columns."""
@@ -37,6 +39,8 @@ class Solution(Coefficients):
 
 
 class Fitter:
+    """Runs Newton's method, first rotating the columns if they are too many or too collinear for it."""
+
     def __init__(self, terms: Terms, gamma: float) -> None:
         self.terms, self.gamma = terms, gamma
         self.cold = Coefficients(np.zeros(0, np.intp), np.zeros((*terms.start.shape, 0)), terms.start)
@@ -62,7 +66,7 @@ class Fitter:
         return Solution(start.columns, w, intercept, point, rotated)
 
     def solve_exactly(self, X: Floats, start: Coefficients) -> Solution:
-        """Searches discard a support on the strength of its value, so that must not be a guess."""
+        """Fit a support to full accuracy, or raise an error: a search discards supports by this value."""
         solution, terms = self.solve(X, np.ones(len(X)), start, EXACT), self.terms
         point, unconverged = solution.point, solution.point.unconverged
         if unconverged is None and not (terms.trusted and point.factors):
@@ -79,11 +83,12 @@ class Fitter:
         return solution
 
     def plane(self, point: Point) -> tuple[float, Floats]:
-        """A plane below the losses, lowered by what rounding in α could be worth at these coefficients."""
+        """`Terms.plane` at a fit, lowered by a bound on the effect of rounding in α."""
         a, alpha = self.terms.plane(point.local, point.step * (point.unconverged is None))
         norms = np.sqrt(np.einsum("kn,kn->k", point.A, point.A))
-        reach = float((np.abs(point.theta) @ norms).max()) * math.sqrt(self.terms.m * np.vdot(alpha, alpha))
-        return a - 16 * EPS * (abs(a) + reach + self._null_total), alpha
+        largest_scores = float((np.abs(point.theta) @ norms).max())
+        magnitude = largest_scores * math.sqrt(self.terms.m * np.vdot(alpha, alpha))
+        return a - 16 * EPS * (abs(a) + magnitude + self._null_total), alpha
 
     def bound(self, X: Floats, point: Point) -> tuple[float, Floats]:
         """The tangent cut's bound on the fit to all of X, and each cluster's share of δ."""

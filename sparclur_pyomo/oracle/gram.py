@@ -1,4 +1,4 @@
-"""Squared loss over columns held in memory: with every cluster's Gram matrix, where they are few enough."""
+"""Squared loss over columns held in memory, with each cluster's Gram matrix if the columns are few."""
 
 import math
 from functools import cached_property
@@ -21,12 +21,13 @@ _MAX_PAIRS = 300_000
 
 
 def gram_pays(rows: Rows, p: int) -> bool:
+    """Whether the Gram matrices of p columns fit in memory, and are faster to use than the rows."""
     fits = p <= MAX_GRAM_COLUMNS and rows.n_clusters * p * p <= MAX_GRAM_ENTRIES
     return fits and p <= max(128, rows.sizes.max())
 
 
 class HoldingOracle(CapacitanceOracle):
-    """Its restrictions hold their columns in memory, when they fit."""
+    """An oracle whose `restrict` copies the remaining columns into memory, if there is room."""
 
     def restrict(self, features: Ints) -> Oracle:
         if len(features) == self.size and isinstance(self.design, Panel):

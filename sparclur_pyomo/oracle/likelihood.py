@@ -42,7 +42,7 @@ class Likelihood(Terms):
 
 
 class Logistic(Likelihood):
-    """The score is the log odds of the second class. The state is the probability of the wrong label."""
+    """The score is the log odds of the second class. `Local.state` is the wrong label's probability."""
 
     max_curvature = 0.25
 
@@ -70,7 +70,7 @@ class Logistic(Likelihood):
         wrong = local.state
         wrong = np.minimum(np.maximum(wrong - wrong * (1 - wrong) * self.sign * step[0], 0.0), 1.0)
         if self.has_intercept:
-            # Scale the heavier class's errors down until the two classes balance.
+            # The intercepts need Σα = 0, so scale down the errors of the class whose total is larger.
             errors = np.bincount(self._cell, self.weights * wrong, self.counts.size).reshape(-1, 2)
             wrong *= np.minimum(errors[:, ::-1] / (errors + _TINY), 1.0).ravel()[self._cell]
         entropy = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
@@ -99,7 +99,7 @@ class Logistic(Likelihood):
 
 
 class Multinomial(Likelihood):
-    """The state is P, classes × n.
+    """`Local.state` holds the probabilities P, classes × n.
 
     The loss ignores a shift of all the classes' scores, so the ridge makes their coefficients sum to zero.
     They are held as m = classes − 1 orthonormal contrasts, which keep their norm.

@@ -22,7 +22,7 @@ def solve_normal(gram: Floats, penalty: Floats, moments: Floats) -> tuple[Floats
     unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     outer = unit[:, :, None] * unit[:, None, :]
     scaled = gram * outer
-    # The last bit keeps exactly repeated columns from stopping the whole batch.
+    # A diagonal just above one keeps a repeated column from making the solve fail for all the clusters.
     scaled.reshape(n_clusters, -1)[:, :: k + 1] = 1 + 4e-16
     sides = np.zeros((n_clusters, k, k + 1))
     sides.reshape(n_clusters, -1)[:, :: k + 2] = 1.0

@@ -23,28 +23,29 @@ class SmoothOracle(Oracle):
     """``c(s) = Σ_j min_{w, b} losses(X_j w + b) + Σ_i ‖w_i‖² / (2γ s_i)``.
 
     A problem's own oracle starts every fit afresh, so that its answers never depend on what was asked before.
-    Each restriction belongs to one search, and starts from the fits that it remembers.
+    An oracle made by `restrict` belongs to one search, and starts each fit from an earlier one.
     """
 
     def __init__(self, terms: Terms, data: Data, gamma: float) -> None:
         self.terms, self.design, self.rows, self.gamma = terms, data.design, data.rows, gamma
         self.grouping = data.features.grouping
-        self._root = 1.0 if self.rows.weights is None else np.sqrt(self.rows.weights)
+        self._root_weights = 1.0 if self.rows.weights is None else np.sqrt(self.rows.weights)
         self._index = np.arange(self.design.n_columns)
         self.held: Floats | None = None
-        """The columns, k × n, centred but not weighted. Restrictions hold theirs where they fit."""
+        """The columns, k × n, centred but not weighted. Only `restrict` sets this, if there is room."""
         self._squares: Floats | None = None
         self._fitter = Fitter(terms, gamma)
         self._remembers = False
         self._last: dict[str, Coefficients] = {}
-        self._nest: list[Quadratic] = []
-        """Models from floors on ever smaller sets of columns: in a tree, those of a node's ancestors."""
-        self._innermost: tuple[Point, float] | None = None
-        self._classify()
+        self._ancestors: list[Quadratic] = []
+        """Quadratic models of the fits on ever smaller sets of columns: those of a tree node's ancestors."""
+        self._latest_fit: tuple[Point, float] | None = None
+        """The fit behind the last of those models, and its lower bound."""
+        self._measure()
 
     @property
     def majorisable(self) -> bool:
-        """Whether descent on a quadratic majoriser suits the nodes. Floors suit tall ones better."""
+        """Whether to bound nodes by descent on a quadratic above the loss. Tall data has better bounds."""
         return math.isfinite(self.terms.max_curvature) and self.held is not None and not self.tall
 
     @property
@@ -78,30 +79,29 @@ class SmoothOracle(Oracle):
         work = float(n) * rank * max(k, m * m * rank)
         if work > _MAX_FLOOR_WORK or float(k) * n > _MAX_HELD_ENTRIES:
             return Floor(0.0, nothing, nothing)
-        if self._innermost and np.array_equal(columns, self._nest[-1].columns):
-            model, (point, value) = self._nest[-1], self._innermost
+        if self._latest_fit and np.array_equal(columns, self._ancestors[-1].columns):
+            model, (point, value) = self._ancestors[-1], self._latest_fit
         else:
             X, start = self._columns(columns), self._start(columns, "floor")
             solution = self._fitter.solve(X, np.ones(k), start, _FOR_FLOORS if self.tall else EXACT)
             self._remember("floor", solution)
             point, (value, delta) = solution.point, self._fitter.bound(X, solution.point)
-            if (
-                not (k and self.tall)
-                or solution.rotated
-                or point.unconverged is not None
-                or not point.factors
-            ):
-                costs = self._dearest(columns, delta)
+            has_model = point.factors and point.unconverged is None and not solution.rotated
+            if not (k and self.tall and has_model):
+                costs = self._by_feature(columns, delta)
                 return _floor(value, costs, costs)
             model = Quadratic(point, columns)
             if self._remembers:
-                self._nest = [*(outer for outer in self._nest if outer.covers(columns, strictly=True)), model]
-                self._innermost = point, value
-        importance = self._dearest(columns, model.estimates)
-        # A proof of a cost is dear, and seldom comes out above the estimate.
+                self._ancestors = [
+                    *(outer for outer in self._ancestors if outer.covers(columns, strictly=True)),
+                    model,
+                ]
+                self._latest_fit = point, value
+        importance = self._by_feature(columns, model.estimates)
+        # Proving a drop cost takes time, so prove only those whose estimate is nearly enough to matter.
         wanted = free & (value < enough or not enough) & (value + 1.1 * importance >= enough)
         costs = model.drop_costs(self.terms, point, np.flatnonzero(wanted[self.grouping.owner[columns]]))
-        return _floor(value, self._dearest(columns, costs), importance)
+        return _floor(value, self._by_feature(columns, costs), importance)
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         solution = self._solve_support(support)
@@ -109,7 +109,7 @@ class SmoothOracle(Oracle):
         u = self._correlate(point.local.alpha)
         gains = (u * u).sum(axis=2)
         if self.held is not None:
-            # The best step along each column's gradient, with the support refitted, in the quadratic model.
+            # In the quadratic model, step along each column's gradient as far as pays, and refit the support.
             if self._squares is None:
                 self._squares = self.held * self.held
             for j, gain in enumerate(gains):
@@ -122,7 +122,7 @@ class SmoothOracle(Oracle):
     def restrict(self, features: Ints) -> Oracle:
         columns, part = self.grouping.columns(features), copy.copy(self)
         part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
-        part._remembers, part._last, part._nest, part._innermost = True, {}, [], None
+        part._remembers, part._last, part._ancestors, part._latest_fit = True, {}, [], None
         part._squares = None
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
@@ -131,10 +131,10 @@ class SmoothOracle(Oracle):
         for kind, last in self._last.items():
             kept = last.on(np.intersect1d(last.columns, columns))
             part._last[kind] = Coefficients(columns.searchsorted(kept.columns), kept.w, kept.intercept)
-        part._classify()
+        part._measure()
         return part
 
-    def _classify(self) -> None:
+    def _measure(self) -> None:
         k, n = len(self._index), len(self.rows.order)
         self.size = self.grouping.size
         self.large = self.held is None and float(k) * n > _QUICK_ENTRIES
@@ -144,26 +144,26 @@ class SmoothOracle(Oracle):
         """Some columns, k × n, centred but not weighted."""
         if self.held is not None:
             return self.held[columns]
-        return np.ascontiguousarray(self.design.columns(self._index[columns]).T / self._root)
+        return np.ascontiguousarray(self.design.columns(self._index[columns]).T / self._root_weights)
 
     def _correlate(self, alpha: Floats) -> Floats:
         """``X_jᵀα_j``, J × columns × m."""
         if self.held is not None:
             return self.rows.products(self.held.T, alpha.T)
-        return self.design.correlate(np.ascontiguousarray((alpha / self._root).T))[:, self._index]
+        return self.design.correlate(np.ascontiguousarray((alpha / self._root_weights).T))[:, self._index]
 
-    def _dearest(self, columns: Ints, costs: Floats) -> Floats:
-        """Dropping a group costs each cluster at least what dropping its dearest column does."""
-        dearest = np.zeros((self.size, len(costs)))
+    def _by_feature(self, columns: Ints, costs: Floats) -> Floats:
+        """From J × columns drop costs to one a feature. A group costs at least its costliest column."""
+        largest = np.zeros((self.size, len(costs)))
         if self.grouping.trivial:
-            dearest[columns] = costs.T
+            largest[columns] = costs.T
         else:
-            np.maximum.at(dearest, self.grouping.owner[columns], costs.T)
-        return dearest.sum(axis=1)
+            np.maximum.at(largest, self.grouping.owner[columns], costs.T)
+        return largest.sum(axis=1)
 
     def _start(self, columns: Ints, kind: str) -> Coefficients:
-        """The best guess from a floor on more columns; else the last fit of this kind."""
-        for model in reversed(self._nest if kind != "point" else ()):
+        """Coefficients to start from: an ancestor's estimate of them, or else the last fit of this kind."""
+        for model in reversed(self._ancestors if kind != "point" else ()):
             if model.covers(columns):
                 theta = model.best_on(columns)
                 intercept = theta[:, :, -1] if self.terms.has_intercept else self.terms.start
@@ -218,5 +218,5 @@ class SmoothOracle(Oracle):
 
 
 def _floor(value: float, costs: Floats, importance: Floats) -> Floor:
-    """A bound of zero is worth more than a negative one, but the costs were measured from the latter."""
+    """Raise a negative bound to zero, and lower the drop costs, which count from the bound, to match."""
     return Floor(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance)

@@ -50,7 +50,7 @@ def gather(matrix: Matrix, index: Ints) -> Floats:
 
 
 def _is(X: Any, module: str, name: str) -> bool:
-    """`isinstance` without the import: whoever has such an object has already made it."""
+    """`isinstance` without a slow import. If X is of that class, its module is already loaded."""
     return isinstance(X, getattr(sys.modules.get(module), name, ()))
 
 
