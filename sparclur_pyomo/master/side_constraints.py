@@ -13,6 +13,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from sparclur_pyomo.core.arrays import Floats, Support, indicator
 from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.master.solvers.concurrency import in_new_thread
 
 _TOLERANCE = 1e-9
 _PLAIN = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.Param, pyo.Expression, pyo.Suffix)
@@ -74,7 +75,8 @@ class LinearRows:
             return np.zeros(0)
         checkpoint()
         rest = np.flatnonzero(~self.direct)
-        answer = milp(
+        answer = in_new_thread(
+            milp,
             np.zeros(len(self.extras)),
             constraints=LinearConstraint(
                 self.B[rest], (self.lower - activity)[rest], (self.upper - activity)[rest]

@@ -4,6 +4,7 @@ import multiprocessing
 import threading
 
 import highspy
+import numpy as np
 import pyomo.environ as pyo
 import pytest
 from reference import plain_case
@@ -28,15 +29,16 @@ def bounds():
 def objective_with_a_variable_of_the_users():
     problem = CASE.problem()
     master = sp.build_master(problem)
-    master.z = pyo.Var(range(6), domain=pyo.Binary)
-    master.link = pyo.Constraint(range(6), rule=lambda m, i: m.s[i] <= m.z[i] + m.z[i - 1 if i else 5])
-    master.few = pyo.Constraint(expr=sum(master.z.values()) <= 2)
+    # These rows forbid no support, but HiGHS needs its workers to find values for z.
+    master.z, master.split = pyo.Var(range(14), domain=pyo.Binary), pyo.ConstraintList()
+    for row in np.random.default_rng(0).integers(1, 50, (2, 14)).tolist():
+        master.split.add(pyo.sum_product(row, master.z, index=range(14)) == sum(row[::2]))
     return sp.solve(problem, master=master).objective
 
 
 def in_a_child(function):
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply_async(function).get(timeout=15)
+        return pool.apply_async(function).get(timeout=60)
 
 
 def test_after_the_parent_has_started_the_workers_of_both_copies_of_highs():

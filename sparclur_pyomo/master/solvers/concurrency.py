@@ -67,7 +67,7 @@ def exclusive(resource: Literal["expression walker", "solver object"], deadline:
         lock.release()
 
 
-def in_new_thread(run_highs: Callable[[], T]) -> T:
+def in_new_thread(run_highs: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
     """Call a function that runs HiGHS, through highspy or SciPy, and wait for its result.
 
     HiGHS keeps a pool of workers for each thread that has called it. A forked child inherits the pool
@@ -77,7 +77,7 @@ def in_new_thread(run_highs: Callable[[], T]) -> T:
 
     def work() -> None:
         try:
-            result.set_result(run_highs())
+            result.set_result(run_highs(*arguments, **keywords))
         except BaseException as error:
             result.set_exception(error)
 

@@ -1,6 +1,5 @@
 """HiGHS, through Pyomo's persistent interface."""
 
-from functools import partial
 from typing import Any
 
 import highspy
@@ -54,7 +53,7 @@ class HighsSolver(Adapter):
         self._found: list[tuple[float, Floats]] = []
         limits = {"time_limit": deadline.seconds(highspy.kHighsInf), "mip_rel_gap": rel_gap}
         self._set_options(self._set_option, {**FAST, **SAFE["highs"], **limits})
-        in_new_thread(partial(self._optimise, deadline))
+        in_new_thread(self._optimise, deadline)
         status, info = highs.getModelStatus(), highs.getInfo()
         outcome = _OUTCOMES.get(status, Outcome.FAILED)
         if status == _Status.kUnboundedOrInfeasible:
