@@ -12,8 +12,8 @@ from sparclur_pyomo.oracle.curvature import Softmax
 from sparclur_pyomo.oracle.terms import Local, Terms
 
 MAX_STEPS = 500
-_MAX_HESSIAN_ENTRIES = 3e7
-"""Beyond this, a multinomial fit takes its steps by conjugate gradients."""
+_MAX_HESSIAN_ENTRIES, _MAX_HESSIAN_CLASSES = 3e7, 200
+"""Beyond either, a multinomial fit takes its steps by conjugate gradients, which need no Hessian."""
 
 
 class Tolerance(NamedTuple):
@@ -133,7 +133,8 @@ def _direction(
     for j, rows in enumerate(terms.rows.slices):
         descent[j] += local.alpha[:, rows] @ A[:, rows].T
     factors, diagonals = [], np.zeros((0, 0))
-    if isinstance(local.curvature, Softmax) and n_clusters * (m * k) ** 2 > _MAX_HESSIAN_ENTRIES:
+    too_large = m + 1 > _MAX_HESSIAN_CLASSES or n_clusters * (m * k) ** 2 > _MAX_HESSIAN_ENTRIES
+    if too_large and isinstance(local.curvature, Softmax):
         for j, rows in enumerate(terms.rows.slices):
             direction[j] = local.curvature.newton_step(rows, A[:, rows], penalty, descent[j])
     else:
