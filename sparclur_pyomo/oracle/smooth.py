@@ -16,6 +16,8 @@ from sparclur_pyomo.oracle.newton import Point, Tolerance
 from sparclur_pyomo.oracle.terms import Terms
 
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FLOOR_WORK = 5e6, 3e7, 2e9
+_MAX_KERNEL_CLASSES = 100
+"""A kernel's step costs classes² a row. With more classes, it would run far past a time limit."""
 _FOR_RELAXING, _FOR_FLOORS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
 
 
@@ -50,7 +52,7 @@ class SmoothOracle(Oracle):
 
     @property
     def tree_kernel(self) -> str | None:
-        return self.terms.tree_kernel if self.majorisable else None
+        return self.terms.tree_kernel if self.majorisable and self.terms.m < _MAX_KERNEL_CLASSES else None
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
