@@ -3,13 +3,16 @@
 from importlib import import_module
 from typing import Any
 
+from sparclur_pyomo.core.registration import register_with_pyomo
+
 __version__ = "0.1.0"
 
 # Names load on first use: importing Pyomo, scikit-learn, numba and matplotlib together takes seconds.
 _EXPORTS = {
-    "api": ("algorithm1", "best_supports", "outer_approximation", "solve", "solve_relaxation"),
+    "api": ("algorithm1", "best_supports", "outer_approximation", "solve", "solve_model", "solve_relaxation"),
     "core.cut": ("Cut",),
     "core.result": ("Result", "Status"),
+    "core.solution": ("Solution",),
     "estimators": (
         "SparClurClassifier",
         "SparClurClassifierCV",
@@ -24,7 +27,7 @@ _EXPORTS = {
         "stability",
     ),
     "master.miqp": ("build_miqp",),
-    "master.model": ("build_master",),
+    "master.model": ("build_master", "loss_block"),
     "master.solvers": ("Answer", "Outcome", "Solver", "SolverUnavailableError", "available_solvers"),
     "oracle": ("Fit", "Loss", "Oracle"),
     "problem": ("Problem", "diagonal_cut", "tangent_cut"),
@@ -48,3 +51,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+register_with_pyomo()

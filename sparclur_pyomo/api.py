@@ -1,6 +1,7 @@
-"""Solving one problem: picks a method, and runs it."""
+"""What users call to solve one problem, or one model."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -9,10 +10,12 @@ from typing import Any
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.result import Result, Step
+from sparclur_pyomo.core.solution import Solution
 from sparclur_pyomo.core.threads import blas_threads_for
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.methods.relaxation import round_relaxation
 from sparclur_pyomo.methods.run import Run
+from sparclur_pyomo.methods.start import start, start_model
 from sparclur_pyomo.problem import Problem
 
 
@@ -67,12 +70,31 @@ def solve(
         write_masters=write_masters,
         verbose=verbose,
     )
-    return execute(problem, options).result()
+    return execute(start(problem, options)).results.current()
+
+
+def solve_model(model: Any, *, abs_gap: float | None = None, **options: Any) -> Solution:
+    """Solve a Pyomo model that holds blocks from `loss_block`, and load the answer into its variables.
+
+    The model has one linear objective and linear constraints. The options are `solve`'s, but ``method`` is
+    ``"auto"`` by default.
+
+    Args:
+        abs_gap: Stop once the bound is this close to the objective, or within ``rel_gap`` of it. By default
+            it is 1e-9 of the objective's largest term.
+    """
+    if "master" in options:
+        raise TypeError("solve_model has no option 'master': the model itself is the master")
+    checked = Options.from_keywords({"method": "auto"} | options)
+    if checked.method == "relaxation":
+        raise ValueError("method='relaxation' cannot solve a model: choose 'auto', 'bnb', 'lazy' or 'oa'")
+    abs_gap = None if abs_gap is None else checks.number(abs_gap, "abs_gap")
+    return execute(start_model(model, checked, abs_gap)).results.current()
 
 
 def outer_approximation(problem: Problem, **options: Any) -> Iterator[Step]:
     """Run `solve`'s outer loop one master solve at a time. The last step's ``result`` is the answer."""
-    return _steps(problem, Options.from_keywords(options), bare=False)
+    return _watched_steps(problem, Options.from_keywords(options), "outer_approximation")
 
 
 def algorithm1(problem: Problem, **options: Any) -> Iterator[Step]:
@@ -80,7 +102,7 @@ def algorithm1(problem: Problem, **options: Any) -> Iterator[Step]:
     plain = {"cuts": "tangent", "screening": False, "logic_rules": False}
     for name in plain.keys() & options.keys():
         raise TypeError(f"algorithm1 has no option {name!r}: use outer_approximation to change it")
-    return _steps(problem, Options.from_keywords(options | plain), bare=True)
+    return _watched_steps(problem, Options.from_keywords(options | plain), "algorithm1")
 
 
 def best_supports(problem: Problem, k: int, **options: Any) -> list[Result]:
@@ -91,8 +113,8 @@ def best_supports(problem: Problem, k: int, **options: Any) -> list[Result]:
     checked = Options.from_keywords(options)
     if checked.method == "relaxation":
         raise ValueError("method='relaxation' gives one support only: choose 'oa', 'lazy' or 'bnb'")
-    run = execute(problem, checked, keep=checks.count(k, "k", least=1))
-    return [run.result(rank) for rank in range(len(run.search.best))]
+    run = execute(start(problem, checked, keep=checks.count(k, "k", least=1)))
+    return [run.results.current(rank) for rank in range(len(run.ledger.best))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,62 +133,40 @@ def solve_relaxation(problem: Problem) -> Relaxation:
     return Relaxation(s, bound, problem.data.features.grouping.columns(support).tolist())
 
 
-def start(problem: Problem, options: Options, keep: int | None = None) -> Run:
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    if math.isinf(problem.gamma) and (options.cuts == "tangent" or options.method == "relaxation"):
-        what = "cuts='tangent'" if options.cuts == "tangent" else "the relaxation"
-        raise ValueError(f"{what} needs a finite gamma: with gamma=inf there is no tangent cut")
-    return Run(problem, replace(options, method=_method(options)), keep=keep)
-
-
-def execute(problem: Problem, options: Options, keep: int | None = None) -> Run:
+def execute(run: Run) -> Run:
     """Run a solve to its end. Methods are imported when used: Pyomo and numba are slow to load."""
-    run = start(problem, options, keep)
-    with blas_threads_for(*problem.data.design.matrix.shape):
+    shapes = [problem.data.design.matrix.shape for problem in run.ledger.program.problems]
+    with blas_threads_for(*max(shapes, key=math.prod)):
         if run.options.method == "oa":
-            watched = (
-                options.callback is not None or options.write_masters is not None or callable(options.cuts)
-            )
-            for _ in outer_steps(run, always=watched):
-                pass
+            deque(outer_steps(run, "outer_approximation"), maxlen=0)
         elif run.options.method == "lazy":
             from sparclur_pyomo.master.solvers import make_tree_solver
             from sparclur_pyomo.methods.lazy import single_tree
 
-            single_tree(run, make_tree_solver(options.solver, options.solver_options))
+            single_tree(run, make_tree_solver(run.options.solver, run.options.solver_options))
         elif run.options.method == "bnb":
             from sparclur_pyomo.methods.branch_and_bound import branch_and_bound
 
             branch_and_bound(run)
         else:
-            with run.guarded():
-                run.start()
+            with run.solving(), run.limits.enforced():
                 round_relaxation(run)
-                run.report(force=True)
-            run.finish()
+                run.reporter.report(force=True)
     return run
 
 
-def outer_steps(run: Run, **loop_options: Any) -> Iterator[Step]:
+def outer_steps(run: Run, loop: str) -> Iterator[Step]:
+    """The steps of one of the loops in `methods.outer_approximation`."""
     from sparclur_pyomo.master.solvers import make_solver
-    from sparclur_pyomo.methods.outer_approximation import outer_loop
+    from sparclur_pyomo.methods import outer_approximation, stepping
 
-    return outer_loop(run, make_solver(run.options.solver, run.options.solver_options), **loop_options)
+    solver = make_solver(run.options.solver, run.options.solver_options)
+    return stepping.steps(run, solver, getattr(outer_approximation, loop))
 
 
-def _steps(problem: Problem, options: Options, *, bare: bool) -> Iterator[Step]:
+def _watched_steps(problem: Problem, options: Options, loop: str) -> Iterator[Step]:
     if options.method not in ("oa", "auto"):
         raise ValueError(f"only method='oa' runs step by step, not {options.method!r}: give solve a callback")
-    return outer_steps(start(problem, replace(options, method="oa")), bare=bare, always=True)
-
-
-def _method(options: Options) -> str:
-    if options.method != "auto":
-        return options.method
-    if not options.needs_pyomo:
-        return "bnb"
-    steps_wanted = options.write_masters is not None or options.cuts != "strong"
-    for_default_solver = options.solver is None and options.solver_options is None
-    on_scip = for_default_solver or (isinstance(options.solver, str) and options.solver.lower() == "scip")
-    return "lazy" if on_scip and not steps_wanted else "oa"
+    # Whoever iterates over the steps watches them, as a callback does.
+    watched = replace(options, method="oa", callback=options.callback or (lambda step: None))
+    return outer_steps(start(problem, watched), loop)

@@ -3,7 +3,8 @@
 import copy
 import math
 import uuid
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sparclur_pyomo.core.arrays import Floats, Support
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.design import stack_blocks
+from sparclur_pyomo.core.features import Features
 from sparclur_pyomo.oracle import is_categorical, make_oracle
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 
@@ -21,7 +23,7 @@ from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 class Problem:
     """Sparse regression in which every cluster has its own coefficients, on one shared support S::
 
-        minimise   Σ_j Σ_{i in cluster j} ω_i · loss(y_i, x_iᵀw_j + b_j)  +  Σ_j ‖w_j‖² / (2γ)  +  μ·|S|
+        minimise   Σ_j Σ_{i in cluster j} ω_i · loss(y_i, x_iᵀw_j + b_j) + Σ_j ‖w_j‖² / (2γ) + Σ_{k in S} μ_k
         subject to |S| ≤ q,  w_j = 0 outside S
 
     X is read where it lies, not copied, so leave it unchanged while the problem is in use.
@@ -32,7 +34,8 @@ class Problem:
         clusters: A hashable label for each row. None means one cluster.
         gamma: The ridge's γ; ``math.inf`` for plain best-subset regression.
         q: The most features, or groups, that may be chosen. Forced ones count.
-        mu: The price of each feature, or group.
+        mu: The price of a feature, or group: one number for all, a sequence with one for each, or a mapping
+            from names in which the rest are free.
         loss: ``"squared"`` is ½(y − ŷ)². ``"logistic"`` (two classes) and ``"multinomial"`` are the
             negative log-likelihood. An instance of `Loss` or `Oracle` is your own convex loss.
         fit_intercept: Give each cluster an unpenalised b_j that does not count in q.
@@ -52,7 +55,7 @@ class Problem:
         *,
         gamma: float,
         q: int | None = None,
-        mu: float = 0.0,
+        mu: Any = 0.0,
         loss: Any = "squared",
         fit_intercept: bool = False,
         sample_weight: Any = None,
@@ -121,8 +124,18 @@ class Problem:
         return self._q
 
     @property
-    def mu(self) -> float:
+    def mu(self) -> float | Floats:
+        """The one price of all features, or else an array with a price for each entry of s."""
         return self._mu
+
+    @property
+    def prices(self) -> Floats:
+        return np.broadcast_to(self._mu, self.data.features.grouping.size)
+
+    @cached_property
+    def null_value(self) -> float:
+        """c(∅)."""
+        return self.oracle.value(())
 
     @property
     def n_features(self) -> int:
@@ -147,13 +160,13 @@ class Problem:
     def objective(self, support: Any) -> float:
         """The objective at the best coefficients on some columns, whether or not q allows them."""
         chosen = self.data.features.resolve(support, "support", unique=True)
-        return self.oracle.value(chosen) + self.mu * len(chosen)
+        return self.oracle.value(chosen) + float(self.prices[list(chosen)].sum())
 
     def __repr__(self) -> str:
-        data = self.data
+        data, mu = self.data, f"{self.mu:g}" if isinstance(self.mu, float) else "by feature"
         return (
             f"Problem(n={len(data.y)}, p={self.n_features}, clusters={len(data.clusters)}, "
-            f"gamma={self.gamma:g}, q={self.q}, mu={self.mu:g}, loss={self.loss!r})"
+            f"gamma={self.gamma:g}, q={self.q}, mu={mu}, loss={self.loss!r})"
         )
 
     def _pose(
@@ -162,7 +175,7 @@ class Problem:
         *,
         gamma: float,
         q: int | None = None,
-        mu: float = 0.0,
+        mu: Any = 0.0,
         loss: Any = "squared",
         force_in: Any = (),
         force_out: Any = (),
@@ -175,11 +188,11 @@ class Problem:
         self._set_sizes(gamma, q, mu)
         self.oracle = make_oracle(loss, data, self.gamma)
 
-    def _set_sizes(self, gamma: float, q: int | None, mu: float) -> None:
+    def _set_sizes(self, gamma: float, q: int | None, mu: Any) -> None:
         self.identity = uuid.uuid4().hex
         self._gamma = checks.number(gamma, "gamma", positive=True, finite=False)
         self._q = None if q is None else checks.count(q, "q")
-        self._mu = checks.number(mu, "mu")
+        self._mu = _read_prices(mu, self.data.features)
         if self._q is not None and len(self.forced_in) > self._q:
             raise ValueError(f"force_in names {len(self.forced_in)} features, but q is only {q}")
         if math.isinf(self._gamma):
@@ -195,6 +208,33 @@ class Problem:
                 f"gamma=inf is not well posed: cluster {data.clusters[smallest]!r} has "
                 f"{data.rows.sizes[smallest]} rows for up to {needed} coefficients. Use a finite gamma"
             )
+
+
+def require_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+
+
+def _read_prices(mu: Any, features: Features) -> float | Floats:
+    if isinstance(mu, str) or not isinstance(mu, Iterable):
+        return checks.number(mu, "mu")
+    if isinstance(mu, Mapping | pd.Series):
+        prices = np.full(features.grouping.size, np.nan)
+        for name, price in mu.items():
+            [feature] = features.resolve(name, "mu")
+            if checks.number(price, f"mu[{name!r}]") != prices[feature] and not np.isnan(prices[feature]):
+                raise ValueError(f"mu gives the group {features.label(feature)!r} two prices")
+            prices[feature] = price
+        prices = np.nan_to_num(prices)
+    else:
+        entry = "feature" if features.group_labels is None else "group"
+        prices = checks.vector(mu, "mu", features.grouping.size, entry=entry)
+        for feature in np.flatnonzero(prices < 0).tolist():
+            raise ValueError(
+                f"mu must be at least zero, but is {prices[feature]} for {features.label(feature)!r}"
+            )
+    prices.flags.writeable = False
+    return prices
 
 
 def tangent_cut(problem: Problem, s: Any) -> Cut:

@@ -7,12 +7,11 @@ import numpy as np
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Support
-from sparclur_pyomo.core.result import Presolve
 from sparclur_pyomo.presolve.cliques import Cliques
-from sparclur_pyomo.presolve.node import Node
-from sparclur_pyomo.presolve.reduction import Reduction
-from sparclur_pyomo.presolve.search import PERFECT_FIT, Search
-from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.presolve.ledger import PERFECT_FIT, Ledger
+from sparclur_pyomo.presolve.presolver import Presolver
+from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.program.program import Program
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,19 +38,20 @@ class LogicRules:
         ``variables`` holds a binary for each feature, by position or by name; the default is ``model.s``.
         Unless an ``upper_bound`` was given, the model's rows must allow the rules' own incumbent.
         """
-        from sparclur_pyomo.master.foreign import find_binaries, require_feasible  # Pyomo is slow to import.
+        from sparclur_pyomo.master.foreign import binaries_of, require_feasible  # Pyomo is slow to import.
         from sparclur_pyomo.master.rules_block import write_rules
 
-        binaries = find_binaries(model, variables, self.problem.groups)
+        binaries = binaries_of(model, variables, self.problem.groups)
         if self._incumbent is not None:
             require_feasible(model, binaries, self._incumbent)
         write_rules(model, binaries, self.fixed_in, self.fixed_out, self.cliques)
 
 
-class _KeepingTies(Search):
+class _KeepingTies(Ledger):
     """Discards only what is strictly worse than the upper bound, so that every optimum survives."""
 
     given: float | None = None
+    monotone = False
 
     @property
     def upper_bound(self) -> float:
@@ -59,11 +59,7 @@ class _KeepingTies(Search):
 
     @property
     def cutoff(self) -> float:
-        return self.upper_bound * (1 + 1e-9) + PERFECT_FIT * self.null_value + 1e-300
-
-    @property
-    def monotone(self) -> bool:
-        return False
+        return self.upper_bound * (1 + 1e-9) + PERFECT_FIT * self.program.problems[0].null_value + 1e-300
 
 
 def logic_rules(problem: Problem, upper_bound: float | None = None, *, screening: bool = True) -> LogicRules:
@@ -73,23 +69,21 @@ def logic_rules(problem: Problem, upper_bound: float | None = None, *, screening
         upper_bound: The objective of a solution of your model. By default a heuristic finds one.
         screening: False leaves out the fixings, so that the cliques span every feature.
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    root = Node.root(problem.oracle.size, problem.forced_in, problem.forced_out, problem.q, problem.mu)
-    search = _KeepingTies(problem.oracle, root, rel_gap=0.0)
-    search.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
-    search.evaluate(search.whole, root.smallest)
-    reduction = Reduction(search, Presolve(), screening=checks.flag(screening, "screening"))
+    require_problem(problem)
+    ledger = _KeepingTies(Program.of(problem), rel_gap=0.0, abs_gap=PERFECT_FIT * problem.null_value)
+    ledger.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
+    ledger.offer(ledger.program.smallest)
+    [reduction] = Presolver(ledger, screening=checks.flag(screening, "screening")).reductions
     reduction.run()
-    if search.done and search.incumbent > search.cutoff:
+    if ledger.done and ledger.incumbent > ledger.cutoff:
         raise ValueError(f"upper_bound is {upper_bound:.8g}, but no support has an objective that low")
     node = reduction.node
     return LogicRules(
         fixed_in=np.flatnonzero(node.ones).tolist(),
-        fixed_out=np.flatnonzero(~(node.allowed if node.places > 0 else node.ones)).tolist(),
+        fixed_out=np.flatnonzero(~(node.allowed if node.slots > 0 else node.ones)).tolist(),
         cliques=reduction.cliques(),
         bound=reduction.report.root_bound,
-        upper_bound=search.upper_bound,
+        upper_bound=ledger.upper_bound,
         problem=problem,
-        _incumbent=search.support if upper_bound is None else None,
+        _incumbent=ledger.support if upper_bound is None else None,
     )

@@ -1,15 +1,18 @@
 """Many solves of one data set: along a path of q, μ or γ, or across solvers."""
 
+import math
 import time
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from sparclur_pyomo.api import execute, outer_steps, start
-from sparclur_pyomo.core.result import Result, Status
+from sparclur_pyomo.api import execute
+from sparclur_pyomo.core.result import Result, Status, Step
 from sparclur_pyomo.methods.options import Options
+from sparclur_pyomo.methods.start import start
 from sparclur_pyomo.problem import Problem
 
 
@@ -17,7 +20,7 @@ def solve_path(
     problem: Problem,
     *,
     q: Iterable[int] | None = None,
-    mu: Iterable[float] | None = None,
+    mu: Iterable[Any] | None = None,
     gamma: Iterable[float] | None = None,
     **options: Any,
 ) -> list[Result]:
@@ -41,7 +44,7 @@ def solve_path(
             from sparclur_pyomo.master.model import retarget
 
             checked = replace(checked, master=retarget(checked.master, point))
-        results.append(execute(point, checked).result())
+        results.append(execute(start(point, checked)).results.current())
         if results[-1].status == Status.INTERRUPTED:
             break
         if checked.method != "relaxation":
@@ -81,33 +84,39 @@ def _for_solver(options: Options, solver: Any) -> Options:
 
 
 def _alone(problem: Problem, solver: Any, options: Options) -> dict[str, Any]:
-    run = start(problem, _for_solver(options, solver))
-    if run.options.method != "oa":
-        return _row(execute(problem, run.options).result())
-    master_time = sum(step.master_time for step in outer_steps(run, always=True))
-    return _row(run.result()) | {"master_time": master_time}
+    seconds: list[float] = []
+
+    def watch(step: Step) -> Any:
+        seconds.append(step.master_time)
+        return options.callback and options.callback(step)
+
+    result = execute(start(problem, replace(_for_solver(options, solver), callback=watch))).results.current()
+    return _row(result) | ({"master_time": sum(seconds)} if result.method == "oa" else {})
 
 
 def _replay(problem: Problem, solvers: list[Any], options: Options) -> list[dict[str, Any]]:
     from sparclur_pyomo.master.solvers import make_solver
+    from sparclur_pyomo.master.solvers.recorder import Recorder
+    from sparclur_pyomo.methods import outer_approximation, stepping
 
-    masters: list[Any] = []
-    run = start(problem, _for_solver(options, solvers[0]))
-    for _ in outer_steps(run, always=True, on_master=lambda master: masters.append(master.clone())):
-        pass
-    shared, rows = _row(run.result()), []
+    recorder = Recorder(make_solver(solvers[0], options.solver_options))
+    run = start(
+        problem, replace(_for_solver(options, solvers[0]), callback=options.callback or (lambda step: None))
+    )
+    deque(stepping.steps(run, recorder, outer_approximation.outer_approximation), maxlen=0)
+    shared, rows = _row(run.results.current()), []
     for solver in solvers:
         seconds, nodes, bounds = 0.0, 0, []
-        for master in masters:
-            adapter, watched = make_solver(solver, options.solver_options), [*master.s.values(), master.eta]
+        for model in recorder.models:
+            adapter, watched = make_solver(solver, options.solver_options), [*model.s.values(), model.eta]
             started = time.perf_counter()
             answer = adapter.solve(
-                master, watched, time_limit=options.time_limit, rel_gap=options.rel_gap / 10
+                model, watched, time_limit=options.time_limit, rel_gap=options.rel_gap / 10
             )
             seconds += time.perf_counter() - started
             nodes += answer.nodes
             bounds.append(
-                float("inf") if answer.outcome.name == "INFEASIBLE" else answer.bound * master.scale
+                math.inf if answer.outcome.name == "INFEASIBLE" else answer.bound * model.scale + model.offset
             )
         name = make_solver(solver, options.solver_options).name
         measured = {"solver": name, "nodes": nodes, "time": seconds, "master_time": seconds}

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.presolve.node import Node
 
 SHAPES = ("tall", "wide", "mixed")
 FLAWS = (None, "duplicates", "huge_duplicates", "collinear", "scales", "constants", "integers", "perfect")
@@ -256,3 +257,9 @@ def _spoil(X, y, flaw, rng):
     else:
         assert flaw is None
     return X, y
+
+
+def root_node(size, ones, zeros, q, mu):
+    """The package's node for these fixings, with one price for all features."""
+    chosen, banned = np.isin(range(size), ones), np.isin(range(size), zeros)
+    return Node(chosen, ~chosen & ~banned, size if q is None else min(q, size), np.full(size, float(mu)))

@@ -18,10 +18,11 @@ _EXAMPLES = [("squared", 12), ("squared", 4), ("logistic", 4)]
 
 
 def run(args: Namespace) -> str:
-    features, root, lines = np.arange(_COLUMNS), Node.root(_COLUMNS, (), (), None, 1.0), []
+    features, lines = np.arange(_COLUMNS), []
+    root = Node(features < 0, features >= 0, _COLUMNS, np.ones(_COLUMNS))
     for loss, n in _EXAMPLES:
         X = np.random.default_rng(0).normal(size=(n, _COLUMNS))
-        oracle = Problem(X, np.arange(n) % 2, gamma=1.0, mu=root.mu, loss=loss).oracle.restrict(features)
+        oracle = Problem(X, np.arange(n) % 2, gamma=1.0, loss=loss).oracle.restrict(features)
         engine = choose_engine(Subproblem(features, oracle, root), math.inf, with_diagonal=False)
         assert engine is not None
         Worker(engine, Options())  # A new worker loads or compiles its kernel.

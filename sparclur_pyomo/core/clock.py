@@ -23,6 +23,12 @@ def checkpoint() -> None:
         raise TimeUp
 
 
+def seconds_left() -> float:
+    """How long the running solve has left, for a step that keeps its own time."""
+    clock = _running.get()
+    return math.inf if clock is None else max(clock.limit - clock.elapsed, 0.0)
+
+
 @contextmanager
 def paused() -> Iterator[None]:
     """Leave some work, such as compiling, out of the time of every `Clock` that this thread has made."""

@@ -21,6 +21,7 @@ class Status(StrEnum):
     INTERRUPTED = "interrupted"
     FEASIBLE = "feasible"
     INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
 
 
 class Progress(NamedTuple):

@@ -1,12 +1,16 @@
-"""How many threads the linear algebra library, BLAS, may use."""
+"""The threads of the libraries below us: BLAS and HiGHS."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, and only a loaded one can be found.)
 from threadpoolctl import LibController, ThreadpoolController
 
+T = TypeVar("T")
 _SMALL_ENTRIES, _SMALL_WORK = 5e6, 1e9
 """Up to here, a pass over the data and its Gram matrix take one thread a few hundredths of a second."""
 
@@ -29,6 +33,24 @@ def blas_threads_for(n_rows: int, n_columns: int) -> Iterator[None]:
     finally:
         for blas, count in lowered:
             blas.set_num_threads(count)
+
+
+def in_new_thread(run_highs: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    """Call a function that runs HiGHS, through highspy or SciPy, and wait for its result.
+
+    HiGHS keeps a pool of workers for each thread that has called it. A forked child inherits the pool
+    without the workers, and waits for them for ever. A new thread gets a new pool, which ends with it.
+    """
+    result: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(run_highs(*arguments, **keywords))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work).start()
+    return result.result()
 
 
 @cache

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.master.model import add_indicators, linear
-from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.master.model import add_indicators
+from sparclur_pyomo.master.variables import linear
+from sparclur_pyomo.problem import Problem, require_problem
 
 _MAX_COEFFICIENTS = 2e7
 
@@ -15,14 +16,13 @@ _MAX_COEFFICIENTS = 2e7
 def build_miqp(problem: Problem) -> Any:
     """The whole problem as one model, for SCIP, Gurobi or CPLEX. Its objective is the problem's::
 
-        minimise    ½ Σ residual²  +  Σ t_i / (2γ)  +  μ Σ s_i
+        minimise    ½ Σ residual²  +  Σ t_i / (2γ)  +  Σ μ_i s_i
         subject to  residual_j = y_j − X_j w_j,   Σ_j w_ji² ≤ s_i t_i,   Σ s ≤ q
 
     ``w`` is indexed by cluster position and column. Rows are centred, weighted and rotated, so that a
     cluster has at most p + 1 residuals.
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+    require_problem(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
         raise ValueError("build_miqp needs loss='squared' and a finite gamma")
     data, p = problem.data, problem.n_features
@@ -55,7 +55,7 @@ def build_miqp(problem: Problem) -> Any:
     model.objective = pyo.Objective(
         expr=0.5 * sum(residual**2 for residual in model.residual.values())
         + linear(0.5 / problem.gamma, list(model.t.values()))
-        + linear(problem.mu, list(model.s.values()))
+        + linear(problem.prices, list(model.s.values()))
     )
     # A cone holds at any support, so a feasibility check may pass over these rows.
     model._cones = list(model.perspective.values())

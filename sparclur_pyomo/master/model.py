@@ -1,46 +1,81 @@
-"""The master problem, as a plain Pyomo model."""
+"""The loss as a Pyomo Block, and the master problem as the simplest model with one such block."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.var import IndexedVar
-from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
-from sparclur_pyomo.core.arrays import Ints
-from sparclur_pyomo.problem import Problem
-
-
-class FeatureVar(IndexedVar):
-    """Binaries that iterate over positions, and can also be indexed by name."""
-
-    positions: dict[str, int]
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, str):
-            if index not in self.positions:
-                raise KeyError(f"there is no feature named {index!r}")
-            index = self.positions[index]
-        return super().__getitem__(index)
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.master.variables import FeatureVar, linear, shared_binaries
+from sparclur_pyomo.problem import Problem, require_problem
 
 
-@dataclass
+class KeptCut(NamedTuple):
+    """``η + Σ delta · s ≥ lower`` over some features. Choosing any other feature satisfies it."""
+
+    expression: Any
+    features: Ints
+    delta: Floats
+    lower: float
+
+
+@dataclass(eq=False)
 class Origin:
-    """What `build_master` made, so that a solve can tell the user's changes from it."""
+    """What a block was built from and with, so that a solve can tell the user's changes from our rows."""
 
-    identity: str
-    gamma: float
+    problem: Problem
+    cardinality: Any
     objective: Any = None
-    cardinality: Any = None
-    cuts: set[int] = field(default_factory=set)
+    cuts: dict[int, KeptCut] = field(default_factory=dict)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
+        """A cloned model shares the problem's data."""
+        memo[id(self.problem)] = self.problem
+        return Origin(**copy.deepcopy(vars(self), memo))
 
 
-def linear(coefficients: Any, variables: Sequence[Any]) -> Any:
-    """``Σ coefficient · variable``, built directly: summing NumPy scalars is many times slower."""
-    terms = zip(np.broadcast_to(coefficients, len(variables)).tolist(), variables, strict=True)
-    return LinearExpression([MonomialTermExpression(term) for term in terms])
+def loss_block(problem: Problem, *, s: Any = None) -> Any:
+    """A Block whose ``loss`` stands for c(s), to be used in a model of your own and solved by `solve_model`.
+
+    ``block.s`` has a binary for each feature, by position or by name, and ``block.loss`` is an expression in
+    the problem's units. It may stand only where less is better.
+
+    Args:
+        s: Binaries to use in place of new ones, such as another block's ``s``.
+    """
+    require_problem(problem)
+    if problem.prices.any():
+        raise ValueError("loss_block needs a problem with mu=0: put the features' prices in your objective")
+    block = pyo.Block(concrete=True)
+    if s is None:
+        add_indicators(block, problem, np.arange(problem.oracle.size))
+    else:
+        block.s = shared_binaries(s, problem)
+        block.cardinality = pyo.Constraint(expr=_cardinality(block, problem))
+    _add_loss(block, problem)
+    return block
+
+
+def build_master(problem: Problem) -> Any:
+    """The master problem ``min η + μᵀs`` over binary s with ``Σ s ≤ q``, as a ``ConcreteModel``.
+
+    It has the members of a `loss_block`, and the problem's objective. Add linear constraints on ``master.s``,
+    with variables of your own if you like, and pass it to `solve`.
+    """
+    require_problem(problem)
+    return master_over(problem, np.arange(problem.oracle.size))
+
+
+def master_over(problem: Problem, features: Ints) -> Any:
+    master = pyo.ConcreteModel(name="master")
+    add_indicators(master, problem, features)
+    _add_loss(master, problem)
+    master.objective = pyo.Objective(expr=_objective(master, problem))
+    master._origin.objective = master.objective.expr
+    return master
 
 
 def add_indicators(model: Any, problem: Problem, features: Ints) -> None:
@@ -54,78 +89,45 @@ def add_indicators(model: Any, problem: Problem, features: Ints) -> None:
     model.cardinality = pyo.Constraint(expr=_cardinality(model, problem))
 
 
-def build_master(problem: Problem) -> Any:
-    """The master problem ``min η + μ Σ s`` over binary s with ``Σ s ≤ q``, as a ``ConcreteModel``.
-
-    Add linear constraints on ``master.s``, with variables of your own if you like, and pass it to `solve`.
-    ``master.eta * master.scale`` stands for c(s). ``master.cuts`` collects cuts that hold for every
-    binary s, and ``master.logic_rules`` is the Block for the conflict graph's cliques.
-    """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    return master_over(problem, np.arange(problem.oracle.size))
+def is_loss_block(block: Any) -> bool:
+    return isinstance(getattr(block, "_origin", None), Origin)
 
 
-def master_over(problem: Problem, features: Ints) -> Any:
-    master = pyo.ConcreteModel(name="master")
-    add_indicators(master, problem, features)
-    master.eta = pyo.Var(domain=pyo.NonNegativeReals)
-    master.scale = objective_scale(problem)
-    master.objective = pyo.Objective(expr=_objective(master, problem))
-    master.cuts = pyo.ConstraintList()
-    master.logic_rules = pyo.Block()
-    master._origin = Origin(problem.identity, problem.gamma, master.objective.expr, master.cardinality.expr)
-    return master
+def loss_scale(problem: Problem) -> float:
+    """The unit of η. It puts the loss near 1000, since solvers give false bounds on small objectives."""
+    return max(problem.null_value, float(problem.prices.min())) / 1000 or 1.0
 
 
-def objective_scale(problem: Problem) -> float:
-    """The unit that puts the objective near 1000: solvers give false bounds on small objectives."""
-    return max(problem.oracle.value(()), problem.mu) / 1000 or 1.0
-
-
-def check_master(master: Any, problem: Problem) -> None:
-    origin = getattr(master, "_origin", None)
-    if not isinstance(origin, Origin):
-        raise TypeError("master must be a model from build_master")
-    if origin.identity != problem.identity:
-        raise ValueError("master was built for another problem: call build_master on this one")
-    if len(master.s) != problem.oracle.size:
-        raise ValueError("master holds only the features that survived screening: use one from build_master")
-    objectives = list(master.component_data_objects(pyo.Objective, active=True))
-    if (
-        len(objectives) != 1
-        or objectives[0].expr is not origin.objective
-        or not objectives[0].is_minimizing()
-    ):
-        raise ValueError("master's objective was changed; only constraints and variables may be added")
-    if master.scale != objective_scale(problem):
-        raise ValueError("master.scale was changed; the objective and the cuts depend on it")
-    for variable in master.s.values():
-        if not variable.is_integer() or variable.lb is None or variable.ub is None:
-            raise ValueError(f"master.{variable.name} must stay binary")
-
-
-def keeps_cardinality(master: Any) -> bool:
-    """Whether ``Σ s ≤ q`` stands as it was built."""
-    row = master.component("cardinality")
-    return row is not None and not row.is_indexed() and row.active and row.expr is master._origin.cardinality
+def kept_cuts(block: Any) -> dict[int, KeptCut]:
+    """The cuts of earlier solves that still stand in ``block.cuts`` as they were written."""
+    rows = block.cuts
+    return {k: cut for k, cut in block._origin.cuts.items() if k in rows and rows[k].expr is cut.expression}
 
 
 def retarget(master: Any, problem: Problem) -> Any:
     """A copy of a master for the same data with another q, μ or γ. It keeps the cuts that still hold."""
     other = master.clone()
-    origin, scale = other._origin, objective_scale(problem)
-    if (origin.gamma, other.scale) != (problem.gamma, scale):
-        for index in origin.cuts.intersection(other.cuts):
+    origin, scale, row = other._origin, loss_scale(problem), other.component("cardinality")
+    if (origin.problem.gamma, other.scale) != (problem.gamma, scale):
+        for index in kept_cuts(other):
             del other.cuts[index]
-        origin.cuts = set()
-    if keeps_cardinality(master):
-        other.cardinality.set_value(_cardinality(other, problem))
-        origin.cardinality = other.cardinality.expr
-    other.scale, origin.identity, origin.gamma = scale, problem.identity, problem.gamma
+    if row is not None and not row.is_indexed() and row.expr is origin.cardinality:
+        row.set_value(_cardinality(other, problem))
+        origin.cardinality = row.expr
+    other.scale, origin.problem = scale, problem
+    other.loss.set_value(scale * other.eta)
     other.objective.set_value(_objective(other, problem))
     origin.objective = other.objective.expr
     return other
+
+
+def _add_loss(block: Any, problem: Problem) -> None:
+    block.eta = pyo.Var(domain=pyo.NonNegativeReals)
+    block.scale = loss_scale(problem)
+    block.loss = pyo.Expression(expr=block.scale * block.eta)
+    block.cuts = pyo.ConstraintList()
+    block.logic_rules = pyo.Block()
+    block._origin = Origin(problem, block.cardinality.expr)
 
 
 def _cardinality(model: Any, problem: Problem) -> Any:
@@ -134,5 +136,5 @@ def _cardinality(model: Any, problem: Problem) -> Any:
 
 
 def _objective(master: Any, problem: Problem) -> Any:
-    priced = list(master.s.values()) if problem.mu else []
-    return linear([1.0] + [problem.mu / master.scale] * len(priced), [master.eta, *priced])
+    priced: Sequence[int] = [feature for feature in master.s if problem.prices[feature]]
+    return linear([1.0, *problem.prices[priced] / master.scale], [master.eta, *(master.s[k] for k in priced)])

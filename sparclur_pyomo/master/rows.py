@@ -1,4 +1,4 @@
-"""Cuts, covers, no-goods and the cutoff as the rows that a solver gets: over s, and then η."""
+"""Cuts, covers, no-goods and fixings as the rows that a solver gets: over s, and then η."""
 
 import numpy as np
 
@@ -12,16 +12,16 @@ SOLVER_TOLERANCE = 1e-5
 _SMALLEST, _LARGEST = 1e-7, 1e6
 
 
-def cut_row(cut: Cut, scale: float, floor: float | None) -> Row:
-    """``η + Σ δ_i s_i ≥ a``, scaled. ``floor`` bounds c from below at every s; None leaves δ as it is.
+def cut_row(cut: Cut, scale: float, least_loss: float | None) -> Row:
+    """``η + Σ δ_i s_i ≥ a``, scaled. ``least_loss`` bounds c from below at every s; None leaves δ as it is.
 
-    No binary s needs a δ_i above ``a − floor``, since with it the row asks no more than the floor.
+    No binary s needs a δ_i above ``a − least_loss``, since with it the row asks no more than the least loss.
     """
-    a, lowest = cut.a / scale, (floor or 0.0) / scale
-    cap = max(a - lowest, 0.0) if floor is not None else max(a, _LARGEST / 10)
+    a, lowest = cut.a / scale, (least_loss or 0.0) / scale
+    cap = max(a - lowest, 0.0) if least_loss is not None else max(a, _LARGEST / 10)
     delta = np.minimum(cut.delta / scale, cap)
     if a - lowest > _LARGEST:
-        # A blend of the cut and the floor is valid too, and keeps the coefficients in a solver's range.
+        # A blend of the cut and the least loss is valid too, and keeps the coefficients in a solver's range.
         delta, a = delta * (_LARGEST / (a - lowest)), lowest + _LARGEST
     # Solvers drop tiny coefficients. Assuming that those features are all chosen keeps the row valid.
     tiny = delta < _SMALLEST
@@ -45,13 +45,6 @@ def no_good_row(support: Support, size: int) -> Row:
     coefficients = np.ones(size)
     coefficients[list(support)] = -1.0
     return Row(np.arange(size), coefficients, 1.0 - len(support))
-
-
-def cutoff_row(cutoff: float, mu: float, scale: float, size: int) -> Row:
-    """``η + μ Σ s ≤ cutoff``, scaled. A price too small for a solver is left out, which only loosens it."""
-    price = mu / scale
-    index = np.arange(0 if price >= _SMALLEST else size, size + 1)
-    return Row(index, np.where(index == size, -1.0, -price), -cutoff / scale - SOLVER_TOLERANCE)
 
 
 def fixing_row(ones: Mask, zeros: Mask) -> Row:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.master.model import linear
+from sparclur_pyomo.master.variables import linear
 from sparclur_pyomo.presolve.cliques import Cliques
 
 _MAX_WRITTEN_OUT = 5_000

@@ -9,12 +9,12 @@ from sparclur_pyomo.presolve.node import Node
 
 
 def grow_cover(oracle: Oracle, node: Node, support: Support, cutoff: float) -> Mask | None:
-    """A large superset T of a support with ``c(T) + μ·(number forced in) ≥ cutoff``, if there is one.
+    """A large superset T of a support with ``c(T) + (the least price) ≥ cutoff``, if there is one.
 
     c only falls as features are added, so every support of the node within T misses the cutoff. Features
     that the node rules out count as members of T.
     """
-    needed = cutoff - node.mu * node.n_ones
+    needed = cutoff - node.least_price
     members = (indicator(support, oracle.size) > 0) & node.allowed | node.ones
     trail: list[Mask] = []
     while True:
@@ -32,6 +32,6 @@ def grow_cover(oracle: Oracle, node: Node, support: Support, cutoff: float) -> M
         members = members.copy()
         members[rest[:count]] = True
     for members in reversed(trail[-2:]):
-        if oracle.floor(members).value >= needed:
+        if oracle.full_fit(members).value >= needed:
             return members | ~node.allowed
     return None

@@ -55,9 +55,14 @@ class Options:
     @property
     def needs_pyomo(self) -> list[str]:
         """The options given that only a Pyomo method can honour."""
-        names = ("master", "solver", "solver_options", "write_masters")
+        names = ("solver", "solver_options", "write_masters")
         given = [name for name in names if getattr(self, name) is not None]
         return given + ["cuts"] * (self.cuts != "strong")
+
+    @property
+    def shows_masters(self) -> bool:
+        """Whether the user looks at the masters, so that one is solved even if presolve leaves no need."""
+        return self.callback is not None or self.write_masters is not None or callable(self.cuts)
 
     def master_path(self, iteration: int) -> str:
         assert self.write_masters is not None
@@ -76,7 +81,7 @@ class Options:
             raise ValueError(f"write_masters: the folder {os.path.dirname(path)!r} does not exist")
 
     def _check_method(self) -> None:
-        if self.method in ("bnb", "relaxation") and self.needs_pyomo:
-            given = self.needs_pyomo[0]
-            what = "side constraints or a master" if given == "master" else given
-            raise ValueError(f"method={self.method!r} cannot use {what}: choose method='oa' or 'lazy'")
+        if self.method == "relaxation" and self.master is not None:
+            raise ValueError("method='relaxation' cannot use side constraints or a master: choose another")
+        for given in self.needs_pyomo if self.method in ("bnb", "relaxation") else ():
+            raise ValueError(f"method={self.method!r} cannot use {given}: choose method='oa' or 'lazy'")

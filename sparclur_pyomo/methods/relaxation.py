@@ -9,7 +9,7 @@ from sparclur_pyomo.presolve.relaxation import relax, rounded
 
 def round_relaxation(run: Run) -> tuple[Floats, float, Support]:
     """Offer the rounded relaxation and prove its bound. Returns its s, bound and support."""
-    search = run.search
+    search = run.presolver.reductions[0].search
     whole = search.whole
     allowed = np.flatnonzero(whole.node.allowed)
     sub = whole if whole.oracle.large or not len(allowed) else whole.restrict(allowed)
@@ -18,7 +18,7 @@ def round_relaxation(run: Run) -> tuple[Floats, float, Support]:
     for _ in range(40):
         relaxed = relax(sub.oracle, sub.node, s, strong=False, accuracy=1e-8, max_steps=10)
         search.prove_for_all(relaxed.costs.bound)
-        run.iterations += 1
+        run.statistics.iterations += 1
         stalled = np.array_equal(s, relaxed.s)
         s, bound = relaxed.s, max(bound, relaxed.costs.bound)
         support = rounded(s, sub.node)

@@ -23,7 +23,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Floor:
+class FullFit:
     """Lower bounds on c for the subsets of some allowed features, from the fit on all of them."""
 
     value: float
@@ -64,7 +64,7 @@ class Oracle(ABC):
     has_cuts = True
     """Whether `expand` works with ``strong=True``. Without a ridge it may not."""
     tall = False
-    """Whether rows so outnumber features that `floor` is cheap and strong enough to use at every node."""
+    """Whether rows so outnumber features that `full_fit` is cheap and strong enough to use at every node."""
     large = False
     """Whether a cut costs so much that work should be done on a few features at a time."""
 
@@ -110,15 +110,15 @@ class Oracle(ABC):
 
         return Expansion(cut, hessian)
 
-    def floor(self, allowed: Mask) -> Floor:
+    def full_fit(self, allowed: Mask) -> FullFit:
         """Bound every subset of the allowed features: c only falls as features are added."""
         cut = self.tangent_cut(allowed.astype(float))
         value = cut.a - cut.delta[allowed].sum()
-        return Floor(value, cut.delta, cut.delta)
+        return FullFit(value, cut.delta, cut.delta)
 
-    def floor_against(self, allowed: Mask, free: Mask, enough: float) -> Floor:
-        """Like `floor`, but needing only the free features' drop costs that lift it to ``enough``."""
-        return self.floor(allowed)
+    def full_fit_against(self, allowed: Mask, free: Mask, enough: float) -> FullFit:
+        """Like `full_fit`, but needing only the free features' drop costs that lift it to ``enough``."""
+        return self.full_fit(allowed)
 
     def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
         """Bound each way to add one or two free features, or return None if that costs more than a fit."""
@@ -154,9 +154,9 @@ class _Restricted(Oracle):
         wide = self.whole.expand(self._widen(s), strong=strong)
         return Expansion(self._narrow(wide.cut), lambda features: wide.hessian(self.features[features]))
 
-    def floor(self, allowed: Mask) -> Floor:
-        wide = self.whole.floor(self._widen(allowed) > 0)
-        return Floor(wide.value, wide.drop_costs[self.features], wide.importance[self.features])
+    def full_fit(self, allowed: Mask) -> FullFit:
+        wide = self.whole.full_fit(self._widen(allowed) > 0)
+        return FullFit(wide.value, wide.drop_costs[self.features], wide.importance[self.features])
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         value, gains = self.whole.gains(self._outer(support))

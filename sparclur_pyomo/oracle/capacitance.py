@@ -14,9 +14,9 @@ from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.design import Design, Panel
 from sparclur_pyomo.core.features import Grouping
 from sparclur_pyomo.oracle import ridge
-from sparclur_pyomo.oracle.base import Expansion, Fit, Floor, Oracle
+from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
 
-_MAX_FLOOR_WORK = 2e9
+_MAX_FULL_FIT_WORK = 2e9
 _TINY = 1e-100
 """Entries of s below this count as zero, so that 1 / s stays finite."""
 
@@ -86,17 +86,17 @@ class CapacitanceOracle(Oracle):
         """D for the diagonal cut, J × columns; None if I/γ, which gives the tangent cut, is as good."""
         return None
 
-    def floor(self, allowed: Mask) -> Floor:
+    def full_fit(self, allowed: Mask) -> FullFit:
         columns = self.grouping.columns(np.flatnonzero(allowed))
         k, sizes, costs = len(columns), self.rows.sizes, np.zeros(self.size)
-        if float(k) * (sizes @ np.minimum(sizes, k)) > _MAX_FLOOR_WORK or float(k) * len(self.y) > 2e7:
-            return Floor(0.0, costs, costs)
+        if float(k) * (sizes @ np.minimum(sizes, k)) > _MAX_FULL_FIT_WORK or float(k) * len(self.y) > 2e7:
+            return FullFit(0.0, costs, costs)
         solution = self._solve(columns, np.full((1, k), 1 / self.gamma))
         value = max(solution.value - self._margin(solution), 0.0)
         if solution.inverse is None:
             importance = np.zeros(self.design.n_columns)
             importance[columns] = (solution.w**2).sum(axis=0)
-            return Floor(value, costs, self.grouping.total(importance))
+            return FullFit(value, costs, self.grouping.total(importance))
         # Dropping a group costs each cluster at least what dropping its costliest column does.
         singly = solution.w**2 / (2 * solution.inverse.diagonal(axis1=1, axis2=2))
         if self.grouping.trivial:
@@ -106,7 +106,7 @@ class CapacitanceOracle(Oracle):
             np.maximum.at(largest, self.grouping.owner[columns], singly.T)
             costs = largest.sum(axis=1)
         slack = 16 * k * EPS * solution.inflation * self._y_norm**2
-        return Floor(value, np.maximum(costs - slack, 0.0), costs)
+        return FullFit(value, np.maximum(costs - slack, 0.0), costs)
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         solution = self._solve_support(support)

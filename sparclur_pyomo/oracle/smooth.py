@@ -9,16 +9,16 @@ from scipy.linalg.lapack import dtrtrs
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.oracle.base import Expansion, Fit, Floor, Oracle
+from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.drops import Quadratic
 from sparclur_pyomo.oracle.fitter import EXACT, Coefficients, Fitter, Solution
 from sparclur_pyomo.oracle.newton import Point, Tolerance
 from sparclur_pyomo.oracle.terms import Terms
 
-_QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FLOOR_WORK = 5e6, 3e7, 2e9
+_QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
 _MAX_KERNEL_CLASSES = 100
 """A kernel's step costs classes² a row. With more classes, it would run far past a time limit."""
-_FOR_RELAXING, _FOR_FLOORS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
+_FOR_RELAXING, _FOR_FULL_FITS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
 
 
 class SmoothOracle(Oracle):
@@ -71,27 +71,27 @@ class SmoothOracle(Oracle):
     def expand(self, s: Floats, *, strong: bool) -> Expansion:
         return self._expand(s, _FOR_RELAXING)
 
-    def floor(self, allowed: Mask) -> Floor:
-        return self.floor_against(allowed, allowed, 0.0)
+    def full_fit(self, allowed: Mask) -> FullFit:
+        return self.full_fit_against(allowed, allowed, 0.0)
 
-    def floor_against(self, allowed: Mask, free: Mask, enough: float) -> Floor:
+    def full_fit_against(self, allowed: Mask, free: Mask, enough: float) -> FullFit:
         columns, nothing = self.grouping.columns(np.flatnonzero(allowed)), np.zeros(self.size)
         k, n, m = len(columns), len(self.rows.order), self.terms.m
         rank = min(k, int(self.rows.sizes.max()))
         work = float(n) * rank * max(k, m * m * rank)
-        if work > _MAX_FLOOR_WORK or float(k) * n > _MAX_HELD_ENTRIES:
-            return Floor(0.0, nothing, nothing)
+        if work > _MAX_FULL_FIT_WORK or float(k) * n > _MAX_HELD_ENTRIES:
+            return FullFit(0.0, nothing, nothing)
         if self._latest_fit and np.array_equal(columns, self._ancestors[-1].columns):
             model, (point, value) = self._ancestors[-1], self._latest_fit
         else:
-            X, start = self._columns(columns), self._start(columns, "floor")
-            solution = self._fitter.solve(X, np.ones(k), start, _FOR_FLOORS if self.tall else EXACT)
-            self._remember("floor", solution)
+            X, start = self._columns(columns), self._start(columns, "full_fit")
+            solution = self._fitter.solve(X, np.ones(k), start, _FOR_FULL_FITS if self.tall else EXACT)
+            self._remember("full_fit", solution)
             point, (value, delta) = solution.point, self._fitter.bound(X, solution.point)
             has_model = point.factors and point.unconverged is None and not solution.rotated
             if not (k and self.tall and has_model):
                 costs = self._by_feature(columns, delta)
-                return _floor(value, costs, costs)
+                return _full_fit(value, costs, costs)
             model = Quadratic(point, columns)
             if self._remembers:
                 self._ancestors = [
@@ -103,7 +103,7 @@ class SmoothOracle(Oracle):
         # Proving a drop cost takes time, so prove only those whose estimate is nearly enough to matter.
         wanted = free & (value < enough or not enough) & (value + 1.1 * importance >= enough)
         costs = model.drop_costs(self.terms, point, np.flatnonzero(wanted[self.grouping.owner[columns]]))
-        return _floor(value, self._by_feature(columns, costs), importance)
+        return _full_fit(value, self._by_feature(columns, costs), importance)
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         solution = self._solve_support(support)
@@ -219,6 +219,6 @@ class SmoothOracle(Oracle):
         return dtrtrs(point.factors[j], mixed, trans=1)[0]
 
 
-def _floor(value: float, costs: Floats, importance: Floats) -> Floor:
+def _full_fit(value: float, costs: Floats, importance: Floats) -> FullFit:
     """Raise a negative bound to zero, and lower the drop costs, which count from the bound, to match."""
-    return Floor(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance)
+    return FullFit(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance)

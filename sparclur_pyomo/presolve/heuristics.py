@@ -1,65 +1,79 @@
 """Good supports, with no proof: forward selection, swaps and restarts."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Support, indicator, support_of
+from sparclur_pyomo.core.arrays import Floats, Mask, Support, indicator, support_of
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.relaxation import largest, rounded
 from sparclur_pyomo.presolve.search import Search, Subproblem
+from sparclur_pyomo.presolve.searches import objective_estimates
 
-_IMPROVEMENT = 1 - 1e-10
+_IMPROVEMENT = 1e-10
 _CONSTRAINED_CHOICES = 12
 """Under side constraints the best move is often forbidden, so this many are tried a feature dropped."""
 
 
 def forward(search: Search, sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
-    """Add the most useful feature while one pays for itself. Side constraints are left to `Search.offer`."""
+    """Add the most useful feature while one pays for itself, or until the value is within its limit.
+
+    Side constraints are left to `Search.offer`.
+    """
     node = sub.node
     chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
     open_ = node.free & ~chosen
     open_[list(banned)] = False
+    enough = -math.inf if search.limit is None else search.limit
     while True:
         checkpoint()
         support = support_of(chosen)
-        value, gains = sub.oracle.gains(support)
-        search.offer(sub.outer(support), value + node.mu * len(support))
-        if len(support) >= node.q or not open_.any():
-            break
-        best = int(np.where(open_, gains, -1.0).argmax())
-        if gains[best] <= max(node.mu, 1e-14 * search.null_value) and search.size is None:
-            break
+        loss, gains = sub.oracle.gains(support)
+        value, profits = loss + node.price(support), gains - node.prices
+        search.offer(sub.outer(support), value)
+        if len(support) >= node.q or not open_.any() or value < enough:
+            return support
+        best = int(np.where(open_, profits, -np.inf).argmax())
+        if profits[best] <= 1e-14 * search.null_value and search.ledger.size is None:
+            return support
         chosen[best], open_[best] = True, False
-    return support_of(chosen)
 
 
 def at_once(search: Search, sub: Subproblem) -> None:
     """The features that are most useful alone: an answer to fall back on, for the cost of two fits."""
     node = sub.node
-    gains, chosen = sub.oracle.gains(node.smallest)[1], node.ones.copy()
-    chosen[largest(gains, node.free, min(node.places, 1) if node.mu else node.places)] = True
+    profits, chosen = sub.oracle.gains(node.smallest)[1] - node.prices, node.ones.copy()
+    chosen[largest(profits, node.free, min(node.slots, 1) if node.priced else node.slots)] = True
     search.evaluate(sub, support_of(chosen))
 
 
 def descend(search: Search, sub: Subproblem, start: Support) -> None:
-    """Add, drop or swap one feature at a time, until no such move helps."""
-    support, objective = start, search.evaluate(sub, start)
-    if not search.admits(sub.outer(support)):
-        objective = math.inf
+    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value."""
+
+    def merit(support: Support) -> tuple[float, float]:
+        value = sub.objective(support)
+        return search.objective(sub.outer(support), value), value
+
+    # A move in one of several selections is seldom feasible, and finding that out takes a solver.
+    if not search.decides_all:
+        return
+    support, (objective, value) = start, merit(start)
     while True:
-        evaluations = 0
-        for estimate, candidate in _moves(search, sub, support):
+        if search.limit is not None and math.isfinite(objective):
+            moves = _cheaper_moves(search, sub, support, value)
+        else:
+            beat = search.value_at(objective) if search.limit is None else value
+            moves = _better_moves(
+                search, sub, support, beat if search.admits(sub.outer(support)) else math.inf
+            )
+        admitted = (move for move in moves if search.admits(sub.outer(move)))
+        for move in itertools.islice(admitted, len(support) + 3):
             checkpoint()
-            if estimate >= objective * _IMPROVEMENT or evaluations > len(support) + 2:
-                return
-            if not search.admits(sub.outer(candidate)):
-                continue
-            evaluations += 1
-            value = search.evaluate(sub, candidate)
-            if value < objective * _IMPROVEMENT:
-                support, objective = candidate, value
+            if (found := merit(move)) < (objective, _below(value)):
+                support, (objective, value) = move, found
                 break
         else:
             return
@@ -70,11 +84,11 @@ def restart(search: Search, sub: Subproblem, rounds: int, seed: int = 0) -> None
     generator = np.random.default_rng(seed)
     for _ in range(rounds):
         movable = [feature for feature in sub.inner(search.support) if sub.node.free[feature]]
-        if not movable or search.done:
+        if not movable or search.done or not search.decides_all:
             return
         shuffled = generator.permutation(movable).tolist()
         half = (len(movable) + 1) // 2
-        kept = tuple(shuffled[half:][: max(sub.node.places, 0)])
+        kept = tuple(shuffled[half:][: max(sub.node.slots, 0)])
         descend(search, sub, forward(search, sub, kept, tuple(shuffled[:half])))
 
 
@@ -82,7 +96,7 @@ def on_working_set(search: Search, sub: Subproblem, scores: Floats) -> None:
     """Search among the incumbent's features and those that score highest, without reading the others."""
     node = sub.node
     held = node.ones | (indicator(sub.inner(search.support), len(scores)) > 0)
-    count = 2 * node.places + 10 if node.places <= 20 or not node.mu else max(50, 2 * int(held.sum()))
+    count = 2 * node.slots + 10 if node.slots <= 20 or not node.priced else max(50, 2 * int(held.sum()))
     held[largest(scores, node.free & ~held, count)] = True
     part = sub.restrict(np.flatnonzero(held))
     descend(search, part, forward(search, part))
@@ -105,25 +119,50 @@ class Rounding:
             if len(self._tried) > 100_000:
                 self._tried.clear()
             self._tried.add(support)
-            self.search.evaluate(self.sub, support)
+            self.search.offer(self.sub.outer(support), self.sub.objective(support))
 
 
-def _moves(search: Search, sub: Subproblem, support: Support) -> list[tuple[float, Support]]:
-    """The neighbours worth trying, by estimated objective."""
+def _better_moves(search: Search, sub: Subproblem, support: Support, beat: float) -> list[Support]:
+    """The neighbours whose estimated value is below ``beat``, best first."""
+    choices = 1 if search.ledger.program.constraints is None else _CONSTRAINED_CHOICES
+    moves = []
+    for rest, value, outside, values in _neighbourhood(sub, support):
+        moves += [(value, rest)] if rest != support else []
+        moves += [(values[k], _with(rest, k)) for k in largest(-values, outside, choices).tolist()]
+    return [move for value, move in sorted(moves) if value < _below(beat)]
+
+
+def _cheaper_moves(search: Search, sub: Subproblem, support: Support, present: float) -> list[Support]:
+    """The neighbours within the search's limit that cost less, or cost the same and leave more room."""
+    costs = next(objective_estimates(search.ledger.program)).coefficients[search.selection.span][sub.features]
+    moves = []
+    for rest, value, outside, values in _neighbourhood(sub, support):
+        cost = costs[list(rest)].sum()
+        moves += [(cost, value, rest)] if rest != support and value < search.cutoff else []
+        for k in largest(-costs, outside & (values < search.cutoff), _CONSTRAINED_CHOICES).tolist():
+            moves.append((cost + costs[k], values[k], _with(rest, k)))
+    beat = costs[list(support)].sum(), _below(present)
+    return [move for cost, value, move in sorted(moves) if (cost, value) < beat]
+
+
+def _neighbourhood(sub: Subproblem, support: Support) -> Iterator[tuple[Support, float, Mask, Floats]]:
+    """For the support, and it less each feature: its value, the features to add, and estimates with each."""
     node = sub.node
     outside = node.free.copy()
     outside[list(support)] = False
-    choices = 1 if search.is_feasible is None else _CONSTRAINED_CHOICES
-    moves = []
     for dropped in [None, *(feature for feature in support if node.free[feature])]:
         rest = tuple(feature for feature in support if feature != dropped)
-        if len(rest) >= node.q:
-            continue
-        checkpoint()
-        value, gains = sub.oracle.gains(rest)
-        objective = value + node.mu * len(rest)
-        if dropped is not None:
-            moves.append((objective, rest))
-        for added in largest(gains, outside, choices).tolist():
-            moves.append((objective + node.mu - gains[added], tuple(sorted((*rest, added)))))
-    return sorted(moves)
+        if len(rest) < node.q:
+            checkpoint()
+            loss, gains = sub.oracle.gains(rest)
+            value = loss + node.price(rest)
+            yield rest, value, outside, value + node.prices - gains
+
+
+def _with(support: Support, feature: int) -> Support:
+    return tuple(sorted((*support, feature)))
+
+
+def _below(value: float) -> float:
+    """Lower by more than rounding."""
+    return value * (1 - math.copysign(_IMPROVEMENT, value))

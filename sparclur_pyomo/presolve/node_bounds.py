@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.oracle.base import Completions, Floor
+from sparclur_pyomo.oracle.base import Completions, FullFit
 from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.propagation import Propagator
 from sparclur_pyomo.presolve.relaxation import Relaxed, relax
 from sparclur_pyomo.presolve.search import Search, Subproblem
 
@@ -36,44 +37,52 @@ class NodeBounder:
         self, search: Search, sub: Subproblem, *, screening: bool = True, strong: bool = True
     ) -> None:
         self.search, self.sub, self.screening, self.strong = search, sub, screening, strong
-        self._losses = {"floor": 0, "relaxation": 0}
+        constrained = search.ledger.program.constraints is not None
+        self._propagate = Propagator(search, sub).tighten if constrained else lambda node: node
+        self._failures = {"full_fit": 0, "relaxation": 0}
         self._rounding = heuristics.Rounding(search, sub)
 
     def examine(self, node: Node, start: Floats) -> Verdict:
         search, oracle = self.search, self.sub.oracle
+        node = self._propagate(node)
         if search.settle(self.sub, node):
             return Verdict(math.inf, node)
-        if self.strong and node.places <= 2:
-            completions = oracle.completions(node.ones, node.free, pairs=node.places == 2)
+        if self.strong and node.slots <= 2:
+            completions = oracle.completions(node.ones, node.free, pairs=node.slots == 2)
             if completions is not None:
                 return self._complete(node, completions, start)
-        floor, relaxed = None, None
-        by_floor = by_relaxation = node.mu * node.n_ones
-        if (oracle.tall and self._worth("floor")) or not oracle.has_cuts:
-            # With μ, drop costs that fall short of the cutoff still add to the prices of the others.
-            floor = oracle.floor_against(node.allowed, node.free, 0.0 if node.mu else search.cutoff)
-            by_floor = _floor_bound(floor, node)
-        if by_floor < search.cutoff and oracle.has_cuts and (floor is None or self._worth("relaxation")):
+        full_fit, relaxed = None, None
+        by_full_fit = by_relaxation = node.least_price
+        if (oracle.tall and self._worth("full_fit")) or not oracle.has_cuts:
+            # With prices, a drop cost that falls short of the cutoff can still reach it beside them.
+            full_fit = oracle.full_fit_against(
+                node.allowed, node.free, 0.0 if node.priced else search.cutoff - node.fees
+            )
+            by_full_fit = _full_fit_bound(full_fit, node)
+        if (
+            by_full_fit < search.cutoff
+            and oracle.has_cuts
+            and (full_fit is None or self._worth("relaxation"))
+        ):
             relaxed = relax(
-                oracle, node, start, strong=self.strong, enough=search.cutoff, hopeless=0.9, max_steps=8
+                oracle, node, start, strong=self.strong, enough=search.cutoff, give_up=0.9, max_steps=8
             )
             by_relaxation, start = relaxed.costs.bound, relaxed.s
             if by_relaxation < search.cutoff:
                 self._rounding.offer(relaxed.s, node)
-        if floor is not None and (relaxed is not None or by_floor >= search.cutoff):
-            # The relaxation is the dearer, so it has to close nodes to earn its keep.
-            self._score("floor", by_floor > by_relaxation)
+        if full_fit is not None and (relaxed is not None or by_full_fit >= search.cutoff):
+            # The relaxation costs more than the full fit, so it counts as useful only if it closes the node.
+            self._score("full_fit", by_full_fit > by_relaxation)
             self._score("relaxation", by_relaxation >= search.cutoff)
-        bound = max(by_floor, by_relaxation)
+        bound = max(by_full_fit, by_relaxation)
         if bound >= search.cutoff:
             return Verdict(math.inf, node)
         if self.screening:
-            fixed = self._screen(node, floor, relaxed)
-            if fixed is None or search.settle(self.sub, fixed):
+            node = self._screen(node, full_fit, relaxed)
+            if search.settle(self.sub, node):
                 return Verdict(math.inf, node)
-            node = fixed
-        if floor is not None:
-            scores = floor.importance
+        if full_fit is not None:
+            scores = full_fit.importance
         else:
             assert relaxed is not None
             # s²δ is proportional to the squared weight, and the largest weight splits a node best.
@@ -81,9 +90,11 @@ class NodeBounder:
         return Verdict(bound, node, int(np.where(node.free, scores, -1.0).argmax()), start)
 
     def _complete(self, node: Node, completions: Completions, start: Floats) -> Verdict:
-        """With at most two places left, every support of the node has a bound of its own."""
-        paid, free, cutoff = node.mu * node.n_ones, np.flatnonzero(node.free), self.search.cutoff
-        least = paid + node.mu + np.minimum(completions.with_one, completions.with_two + node.mu)
+        """With at most two slots left, every support of the node has a bound of its own."""
+        paid, free, cutoff = node.paid, np.flatnonzero(node.free), self.search.cutoff
+        prices = node.prices[free]
+        second = prices.min() if node.slots == 2 else 0.0
+        least = paid + prices + np.minimum(completions.with_one, completions.with_two + second)
         bound = min(paid + completions.value, float(least.min()))
         if bound >= cutoff:
             return Verdict(math.inf, node)
@@ -94,28 +105,32 @@ class NodeBounder:
         return Verdict(bound, node, int(free[least.argmin()]), start)
 
     def _score(self, kind: str, won: bool) -> None:
-        self._losses[kind] = 0 if won else self._losses[kind] + 1
+        self._failures[kind] = 0 if won else self._failures[kind] + 1
 
     def _worth(self, kind: str) -> bool:
-        losses = self._losses[kind]
-        if losses < _TRIAL_NODES or losses % _TRIAL_NODES == 0:
+        failures = self._failures[kind]
+        if failures < _TRIAL_NODES or failures % _TRIAL_NODES == 0:
             return True
-        self._losses[kind] += 1
+        self._failures[kind] += 1
         return False
 
-    def _screen(self, node: Node, floor: Floor | None, relaxed: Relaxed | None) -> Node | None:
-        """The node after its fixings; None if they contradict each other."""
+    def _screen(self, node: Node, full_fit: FullFit | None, relaxed: Relaxed | None) -> Node:
+        """The node after its fixings. It is empty if they contradict each other."""
         cutoff = self.search.cutoff
         to_one, to_zero = np.zeros_like(node.free), np.zeros_like(node.free)
-        if floor is not None:
-            to_one = node.free & (floor.value + node.mu * node.n_ones + floor.drop_costs >= cutoff)
+        if full_fit is not None:
+            to_one = node.free & (full_fit.value + node.least_price + full_fit.drop_costs >= cutoff)
         if relaxed is not None:
             fixed_in, fixed_out = relaxed.costs.screen(cutoff)
             to_one[fixed_in] = to_zero[fixed_out] = True
-        return None if (to_one & to_zero).any() else node.fix(np.flatnonzero(to_one), np.flatnonzero(to_zero))
+        return node.within(to_one, ~to_zero)
 
 
-def _floor_bound(floor: Floor, node: Node) -> float:
-    """A support with k of the free features drops the others, one of them at least the (k+1)-th dearest."""
-    dearest = np.append(np.sort(floor.drop_costs[node.free])[::-1], 0.0)[: node.places + 1]
-    return floor.value + node.mu * node.n_ones + float((dearest + node.mu * np.arange(len(dearest))).min())
+def _full_fit_bound(full_fit: FullFit, node: Node) -> float:
+    """A support with k of the free features pays at least the k lowest prices, and drops the others.
+
+    One of those has at least the (k+1)-th largest drop cost.
+    """
+    drops = np.append(np.sort(full_fit.drop_costs[node.free])[::-1], 0.0)[: node.slots + 1]
+    prices = np.append(0.0, np.sort(node.prices[node.free])[: node.slots].cumsum())
+    return full_fit.value + node.paid + float((drops + prices).min())

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from sparclur_pyomo.core.result import Presolve
 from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.cliques import NO_CLIQUES, Cliques, maximal_cliques
 from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.propagation import Propagator
 from sparclur_pyomo.presolve.relaxation import relax, rounded
 from sparclur_pyomo.presolve.screening import reduced_costs
-from sparclur_pyomo.presolve.search import Search
+from sparclur_pyomo.presolve.search import Search, Subproblem
 
 _WORKING_SET_ROUNDS = 4
 _RESTARTS = 3
@@ -34,14 +36,28 @@ class Reduction:
         self.s: Floats = self.sub.node.ones.astype(float)
         self.cut: Cut | None = None
         self._discarded = False
+        constrained = search.ledger.program.constraints is not None
+        self._propagator = Propagator(search, search.whole) if constrained else None
 
     @property
     def node(self) -> Node:
-        """What is left, over all of the problem's features."""
+        """What is left, over all of the selection's features."""
         root, sub = self.search.whole.node, self.sub
         ones, free = np.zeros_like(root.ones), np.zeros_like(root.free)
         ones[sub.features], free[sub.features] = sub.node.ones, sub.node.free
-        return Node(ones, free, root.q, root.mu)
+        return Node(ones, free, sub.node.q, root.prices, sub.node.fees)
+
+    def over(self, features: Ints) -> Subproblem:
+        """What is left, as a subproblem over some of the selection's features."""
+        if np.array_equal(features, self.sub.features):
+            return self.sub
+        return self.search.whole.with_node(self.node).restrict(features)
+
+    def point_over(self, features: Ints) -> Floats:
+        """The relaxation's s at some of the selection's features."""
+        point = np.zeros(self.search.whole.oracle.size)
+        point[self.sub.features] = self.s
+        return point[features]
 
     def run(self, warm_start: Support | None = None) -> None:
         """The whole presolve. It stops as soon as the incumbent is proved."""
@@ -50,7 +66,7 @@ class Reduction:
         self.deepen()
 
     def deepen(self, *, restart: bool = True) -> None:
-        """The dear part: swaps, the relaxation, restarts and screening."""
+        """The costly part: swaps, the relaxation, restarts and screening."""
         self.report.root_gap = math.nan
         if not self.search.done:
             self._improve()
@@ -69,6 +85,7 @@ class Reduction:
     def begin(self) -> None:
         """The cheap part: screen large data at a first incumbent, and find the fastest oracle."""
         search = self.search
+        self._propagate()
         if search.done or self.settle():
             return
         if self.sub.oracle.large:
@@ -83,7 +100,7 @@ class Reduction:
         if not sub.oracle.large and not search.done:
             # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
             start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
-            heuristics.forward(search, sub, tuple(start[: sub.node.places]))
+            heuristics.forward(search, sub, tuple(start[: sub.node.slots]))
 
     def relax(self) -> None:
         search, sub = self.search, self.sub
@@ -96,12 +113,12 @@ class Reduction:
             self.s = relaxed.s
             self._adopt(relaxed.cut)
         if self.strong and sub.oracle.tall:
-            self._prove(sub.oracle.floor(sub.node.allowed).value + sub.node.mu * sub.node.n_ones)
+            self._prove(sub.oracle.full_fit(sub.node.allowed).value + sub.node.least_price)
 
     def tighten(self) -> bool:
         """Screen with the present cutoff, and relax what is left, until nothing changes."""
         started, changed = time.perf_counter(), False
-        while self._screen():
+        while self._propagate() | self._screen():
             changed = True
             if self.search.done or self.settle():
                 break
@@ -112,9 +129,9 @@ class Reduction:
         return changed
 
     def cliques(self) -> Cliques:
-        """The logic rules at the present cutoff, in the problem's numbering."""
+        """The logic rules at the present cutoff, in the selection's numbering."""
         node, cutoff = self.sub.node, self.search.cutoff
-        if self.cut is None or math.isinf(cutoff) or self.search.done or node.places <= 0:
+        if self.cut is None or math.isinf(cutoff) or self.search.done or node.slots <= 0:
             return NO_CLIQUES
         started = time.perf_counter()
         costs = reduced_costs(self.cut, node)
@@ -126,12 +143,13 @@ class Reduction:
     def note_root(self) -> None:
         """Record the gap that stands before any search."""
         if math.isnan(self.report.root_gap):
-            self.report.root_bound = self.search.bound
-            self.report.root_gap = self.search.gap(self.search.incumbent, self.search.bound)
+            self.report.root_bound = self.search.ledger.bound
+            self.report.root_gap = self.search.ledger.gap()
 
     def note_fixings(self, to_one: Ints, to_zero: Ints) -> None:
-        self.report.fixed_in = sorted({*self.report.fixed_in, *to_one.tolist()})
-        self.report.fixed_out = sorted({*self.report.fixed_out, *to_zero.tolist()})
+        start = self.search.selection.start
+        self.report.fixed_in = sorted({*self.report.fixed_in, *(start + to_one).tolist()})
+        self.report.fixed_out = sorted({*self.report.fixed_out, *(start + to_zero).tolist()})
 
     def settle(self) -> bool:
         """Finish a subproblem that has at most one support worth having."""
@@ -139,6 +157,19 @@ class Reduction:
         if settled:
             self._prove(math.inf)
         return settled
+
+    def narrow_to(self, node: Node) -> bool:
+        """Keep only the supports of a node over all of the selection's features. Returns whether any go."""
+        before = self.node
+        after = before.within(node.ones, node.allowed)
+        after = replace(after, q=min(after.q, node.q))
+        if after.slots == before.slots and np.array_equal(after.free, before.free):
+            return False
+        self.sub, self._discarded = self.sub.with_node(after.restrict(self.sub.features)), True
+        return True
+
+    def _propagate(self) -> bool:
+        return self._propagator is not None and self.narrow_to(self._propagator.tighten(self.node))
 
     def _improve(self) -> None:
         search, sub = self.search, self.sub
@@ -153,9 +184,9 @@ class Reduction:
         search, sub = self.search, self.sub
         scores = sub.oracle.gains(sub.node.smallest)[1]
         for _ in range(_WORKING_SET_ROUNDS):
-            before = search.incumbent
+            before = search.ledger.incumbent
             heuristics.on_working_set(search, sub, scores)
-            if search.incumbent >= before and self.cut is not None:
+            if search.ledger.incumbent >= before and self.cut is not None:
                 break
             cut = self._cut_at_incumbent() if sub.oracle.has_cuts else None
             if cut is None or search.done:
@@ -165,7 +196,7 @@ class Reduction:
             self.settle()
 
     def _cut_at_incumbent(self) -> Cut | None:
-        if not self.search.best:
+        if not self.search.ledger.best:
             return None
         s = indicator(self.sub.inner(self.search.support), len(self.s))
         cut = self.sub.oracle.expand(s, strong=self.strong).cut
@@ -185,6 +216,8 @@ class Reduction:
     def _screen(self) -> bool:
         search, node = self.search, self.sub.node
         if not self.screening or self.cut is None or search.done or math.isinf(search.cutoff):
+            return False
+        if node.slots < 0:
             return False
         self.note_root()
         to_one, to_zero = reduced_costs(self.cut, node).screen(search.cutoff)

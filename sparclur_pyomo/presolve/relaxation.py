@@ -34,23 +34,23 @@ def relax(
     strong: bool = True,
     enough: float = math.inf,
     accuracy: float = 1e-6,
-    hopeless: float = 0.0,
+    give_up: float = 0.0,
     max_steps: int = 100,
 ) -> Relaxed:
-    """Minimise ``c(s) + μ Σ s`` over the node's box and budget.
+    """Minimise ``c(s) + μᵀs`` over the node's box and budget.
 
     It stops once the bound reaches ``enough``, or is within ``accuracy`` of the optimum (relatively), or
-    has less left to gain than the share ``hopeless`` of its distance from ``enough``.
+    has less left to gain than the share ``give_up`` of its distance from ``enough``.
     """
     s = _into(node, start)
     here = oracle.expand(s, strong=strong)
     cut, costs = here.cut, reduced_costs(here.cut, node)
-    value = here.cut.value + node.mu * s.sum()
+    value = here.cut.value + float(node.prices @ s) + node.fees
     for _ in range(max_steps):
         slack = value - costs.bound
-        if costs.bound >= enough or slack <= accuracy * value or node.places == 0:
+        if costs.bound >= enough or slack <= accuracy * abs(value) or node.slots == 0:
             break
-        if hopeless and slack <= hopeless * (enough - costs.bound):
+        if give_up and slack <= give_up * (enough - costs.bound):
             break
         checkpoint()
         if oracle.large:
@@ -58,7 +58,7 @@ def relax(
             here = oracle.expand(s, strong=strong)
         else:
             s, here = _newton_step(oracle, node, s, here, strong)
-        previous, value = value, here.cut.value + node.mu * s.sum()
+        previous, value = value, here.cut.value + float(node.prices @ s) + node.fees
         latest = reduced_costs(here.cut, node)
         if latest.bound > costs.bound:
             cut, costs = here.cut, latest
@@ -69,9 +69,9 @@ def relax(
 
 def rounded(s: Floats, node: Node) -> Support:
     """The largest entries of s that fit the budget; with μ, only those of at least a half."""
-    candidates = np.flatnonzero(node.free & (s >= (0.5 if node.mu else 1e-12)))
+    candidates = np.flatnonzero(node.free & (s >= (0.5 if node.priced else 1e-12)))
     chosen = node.ones.copy()
-    chosen[candidates[np.argsort(-s[candidates], kind="stable")[: node.places]]] = True
+    chosen[candidates[np.argsort(-s[candidates], kind="stable")[: node.slots]]] = True
     return support_of(chosen)
 
 
@@ -86,8 +86,8 @@ def largest(values: Floats, among: Mask, count: int) -> Ints:
 def _into(node: Node, start: Floats) -> Floats:
     s = np.where(node.free, start, 0.0)
     total = s.sum()
-    if total > node.places:
-        s *= node.places / total
+    if total > node.slots:
+        s *= node.slots / total
     return s + node.ones
 
 
@@ -95,7 +95,7 @@ def _working_set_step(
     oracle: Oracle, node: Node, s: Floats, cut: Cut, strong: bool, accuracy: float
 ) -> Floats:
     held = (s > 0) | node.ones
-    held[largest(cut.delta, node.free & ~held, max(40, int(held.sum())))] = True
+    held[largest(cut.delta - node.prices, node.free & ~held, max(40, int(held.sum())))] = True
     features = np.flatnonzero(held)
     part = oracle.restrict(features)
     if part.large:
@@ -109,25 +109,25 @@ def _working_set_step(
 def _newton_step(
     oracle: Oracle, node: Node, s: Floats, here: Expansion, strong: bool
 ) -> tuple[Floats, Expansion]:
-    profit = here.cut.delta - node.mu
+    profit = here.cut.delta - node.prices
     moving = node.free & (s > 0)
     inside = moving & (s < 1)
-    price = profit[inside].min() if inside.any() and s[moving].sum() > node.places - 1e-9 else 0.0
+    price = profit[inside].min() if inside.any() and s[moving].sum() > node.slots - 1e-9 else 0.0
     entering = node.free & ~moving & (profit > max(price, 0.0))
-    moving[largest(profit, entering, max(10, node.places, int(moving.sum()) // 2))] = True
+    moving[largest(profit, entering, max(10, node.slots, int(moving.sum()) // 2))] = True
     index = np.flatnonzero(moving)
     if not len(index):
         return s, here
     x, gradient, hessian = s[index], -profit[index], here.hessian(index)
-    step = _budget_qp(hessian, gradient, x, node.places) - x
+    step = _budget_qp(hessian, gradient, x, node.slots) - x
     if not gradient @ step < 0:
-        step = _vertex_step(hessian, gradient, x, node.places)
+        step = _vertex_step(hessian, gradient, x, node.slots)
     slope = gradient @ step
     for _ in range(20 if slope < 0 else 0):
         trial = s.copy()
         trial[index] = (x + step).clip(0.0, 1.0)
         there = oracle.expand(trial, strong=strong)
-        if there.cut.value - here.cut.value + node.mu * step.sum() <= 1e-4 * slope:
+        if there.cut.value - here.cut.value + node.prices[index] @ step <= 1e-4 * slope:
             return trial, there
         checkpoint()
         step, slope = step * 0.4, slope * 0.4

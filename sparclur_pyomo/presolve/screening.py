@@ -22,7 +22,7 @@ class ReducedCosts:
     """The node's free features."""
     r: Floats
     last_in: float
-    """How far the dearest feature of the relaxation's choice lies above λ. Never negative."""
+    """How far the weakest feature of the relaxation's choice lies above λ. Never negative."""
     first_out: float
     """How far the best feature outside that choice lies below λ. Never negative."""
 
@@ -38,19 +38,19 @@ class ReducedCosts:
 
 
 def reduced_costs(cut: Cut, node: Node) -> ReducedCosts:
-    """Dualise the budget: ``r_i = μ + λ − δ_i`` and ``ζ = a − λq + Σ min(0, r_i)``, for the best λ ≥ 0."""
-    features, places = np.flatnonzero(node.free), node.places
-    profit = cut.delta[features] - node.mu
-    if places == 0:
+    """Dualise the budget: ``r_i = μ_i + λ − δ_i`` and ``ζ = a − λq + Σ min(0, r_i)``, for the best λ ≥ 0."""
+    features, slots = np.flatnonzero(node.free), node.slots
+    profit = cut.delta[features] - node.prices[features]
+    if slots == 0:
         low = high = float(profit.max(initial=0.0))
-    elif places >= len(features):
+    elif slots >= len(features):
         low = high = 0.0
     else:
-        ranked = np.partition(profit, (len(profit) - places - 1, len(profit) - places))
-        low, high = max(ranked[-places - 1], 0.0), max(ranked[-places], 0.0)
+        ranked = np.partition(profit, (len(profit) - slots - 1, len(profit) - slots))
+        low, high = max(ranked[-slots - 1], 0.0), max(ranked[-slots], 0.0)
     price = (low + high) / 2
     r = price - profit
-    taken = cut.delta[node.ones].sum() + price * places - np.minimum(r, 0.0).sum()
-    paid = node.mu * node.n_ones
-    margin = 64 * EPS * (abs(cut.a) + taken + node.mu * node.q)
+    taken = cut.delta[node.ones].sum() + price * slots - np.minimum(r, 0.0).sum()
+    paid = node.paid
+    margin = 64 * EPS * (abs(cut.a) + taken + abs(paid) + np.abs(node.prices[features]) @ (r < 0))
     return ReducedCosts(float(cut.a + paid - taken - margin), features, r, high - price, price - low)

@@ -1,23 +1,20 @@
-"""What a solve knows so far: its best supports, and what it has proved about the rest."""
+"""A program as the heuristics and the bounds see it: one loss, a price for each feature, and a cutoff."""
 
-import bisect
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Ints, Support, support_of
 from sparclur_pyomo.oracle.base import Oracle
+from sparclur_pyomo.presolve.ledger import Ledger
 from sparclur_pyomo.presolve.node import Node
-
-PERFECT_FIT = 1e-12
-"""The share of c(∅) below which a difference counts as none."""
+from sparclur_pyomo.program.program import Linear, Selection
 
 
 @dataclass(frozen=True, eq=False)
 class Subproblem:
-    """A node over some of the problem's features, renumbered from zero."""
+    """A node over some of a selection's features, renumbered from zero."""
 
     features: Ints
     oracle: Oracle
@@ -27,11 +24,11 @@ class Subproblem:
         return tuple(self.features[list(support)].tolist())
 
     def inner(self, support: Support) -> Support:
-        """The part of one of the problem's supports that lies among these features."""
+        """The part of one of the selection's supports that lies among these features."""
         return tuple(np.flatnonzero(np.isin(self.features, support)).tolist())
 
     def objective(self, support: Support) -> float:
-        return self.oracle.value(support) + self.node.mu * len(support)
+        return self.oracle.value(support) + self.node.price(support)
 
     def restrict(self, keep: Ints) -> "Subproblem":
         return Subproblem(self.features[keep], self.oracle.restrict(keep), self.node.restrict(keep))
@@ -40,108 +37,116 @@ class Subproblem:
         return replace(self, node=node)
 
 
+@dataclass(frozen=True, eq=False)
 class Search:
-    """The ledger from which the certificate is read.
+    """The ledger, seen through a *value* ``c(s) + pricesᵀs`` that is of no interest from `cutoff` up.
 
-    Methods `offer` every support that they evaluate, and may discard any that cannot beat `cutoff`.
-    Then no feasible support outside ``best`` has an objective below ``proven``.
-
-    Args:
-        keep: How many supports are wanted.
-        size: Admit only supports of exactly this size.
-        is_feasible: The side constraints, if there are any.
+    For a plain `Problem` the value is the objective. In the user's own model, either the objective is at
+    least ``weight · value + offset``, or a constraint keeps the value below ``limit``. Supports here are the
+    selection's own, and numbers are in the value's units.
     """
 
-    def __init__(
-        self,
-        oracle: Oracle,
-        root: Node,
-        *,
-        rel_gap: float,
-        keep: int = 1,
-        size: int | None = None,
-        is_feasible: Callable[[Support], bool] | None = None,
-    ) -> None:
-        self.whole = Subproblem(np.arange(oracle.size), oracle, root)
-        self.rel_gap, self.keep, self.size, self.is_feasible = rel_gap, keep, size, is_feasible
-        self.null_value = oracle.value(())
-        self.best: list[tuple[float, Support]] = []
-        self.proven = root.mu * root.n_ones if root.places >= 0 else math.inf
-
-    @property
-    def incumbent(self) -> float:
-        return self.best[0][0] if self.best else math.inf
-
-    @property
-    def support(self) -> Support:
-        return self.best[0][1] if self.best else ()
-
-    @property
-    def bound(self) -> float:
-        return min(self.proven, self.incumbent)
+    ledger: Ledger
+    selection: Selection
+    whole: Subproblem
+    losses: dict[int, float]
+    """The weight of each of the program's losses in c."""
+    source: Linear
+    """The estimate of the objective, or the constraint, that it was read from."""
+    weight: float = 1.0
+    offset: float = 0.0
+    limit: float | None = None
 
     @property
     def cutoff(self) -> float:
-        """Supports that cost this much or more are of no interest."""
-        if len(self.best) < self.keep:
-            return math.inf
-        worst = self.best[-1][0]
-        return worst - 0.99 * self.tolerance(worst)
+        return self.value_at(self.ledger.cutoff) if self.limit is None else self.limit
+
+    @property
+    def incumbent(self) -> float:
+        """The value of the best support, or else the limit. It sets the scale for margins of rounding."""
+        return self.value_at(self.ledger.incumbent) if self.limit is None else self.limit
+
+    @property
+    def proven(self) -> float:
+        """A bound that every node may start from."""
+        return self.value_at(self.ledger.proven) if self.limit is None else -math.inf
+
+    @property
+    def support(self) -> Support:
+        """The incumbent's features."""
+        return self.selection.part(self.ledger.support)
 
     @property
     def done(self) -> bool:
-        return self.proven >= self.cutoff
+        return self.ledger.done
 
     @property
-    def monotone(self) -> bool:
-        """Whether a support is never wanted while it has room for another feature."""
-        return self.whole.node.mu == 0 and (self.is_feasible is None or self.size is not None)
+    def null_value(self) -> float:
+        problems = self.ledger.program.problems
+        return sum(weight * problems[loss].null_value for loss, weight in self.losses.items())
 
-    def tolerance(self, objective: float) -> float:
-        return max(self.rel_gap * objective, PERFECT_FIT * self.null_value)
+    @property
+    def decides_all(self) -> bool:
+        """Whether this selection is the program's only one, so that its support decides the rest."""
+        return len(self.ledger.program.selections) == 1
 
-    def gap(self, objective: float, bound: float) -> float:
-        if math.isinf(objective):
-            return math.inf
-        return 0.0 if objective - bound <= PERFECT_FIT * self.null_value else (objective - bound) / objective
+    def value_at(self, objective: float) -> float:
+        """The value from which on the objective is at least this."""
+        return (objective - self.offset) / self.weight
+
+    def objective_at(self, value: float) -> float:
+        """The bound on the objective that a bound on the value gives."""
+        if value >= self.cutoff:
+            return (
+                max(self.ledger.cutoff, self.weight * value + self.offset) if self.limit is None else math.inf
+            )
+        return self.weight * value + self.offset if self.limit is None else -math.inf
 
     def admits(self, support: Support) -> bool:
-        if self.size not in (None, len(support)) or not self.whole.node.contains(support):
-            return False
-        return self.is_feasible is None or self.is_feasible(support)
+        return self.ledger.admits(self._in_program(support))
 
-    def offer(self, support: Support, objective: float) -> bool:
-        """Keep a support if it is feasible and among the best. Of equals, the first offered stays."""
-        if not objective >= 0:
-            raise ValueError(f"the loss must be a number and never negative, but an objective is {objective}")
-        if len(self.best) == self.keep and objective >= self.best[-1][0]:
-            return False
-        if any(support == held for _, held in self.best) or not self.admits(support):
-            return False
-        best = list(self.best)
-        bisect.insort(best, (float(objective), support), key=lambda entry: entry[0])
-        self.best = best[: self.keep]
-        return True
+    def offer(self, support: Support, value: float) -> None:
+        """Show the ledger a support, unless its value shows that it would not be kept."""
+        if not value >= (self.value_at(self.ledger.worst_kept) if self.limit is None else self.limit):
+            self.objective(support, value)
+
+    def objective(self, support: Support, value: float) -> float:
+        """Offer a support. Returns the program's objective there, or ∞ if it is infeasible."""
+        price = self.whole.node.price(support)
+        loss = value - price
+        # Where the price swamps the loss, the ledger fits again.
+        return self.ledger.offer(self._in_program(support), None if abs(loss) < 1e-6 * abs(price) else loss)
 
     def evaluate(self, sub: Subproblem, support: Support) -> float:
-        """Offer a support of a subproblem, and return its objective."""
-        objective = sub.objective(support)
-        self.offer(sub.outer(support), objective)
-        return objective
+        """`objective`, for a support of a subproblem."""
+        return self.objective(sub.outer(support), sub.objective(support))
 
     def settle(self, sub: Subproblem, node: Node) -> bool:
         """If a node has at most one support worth having, offer it and return True."""
-        whole = self.monotone and node.places == np.count_nonzero(node.free)
-        if node.places > 0 and not whole:
-            return False
-        if node.places >= 0:
-            self.evaluate(sub, support_of(node.allowed) if whole else node.smallest)
-        return True
+        slots = node.slots
+        take_all = slots == np.count_nonzero(node.free) and self.ledger.monotone
+        if slots >= 0 and self.decides_all and (slots == 0 or take_all):
+            support = support_of(node.allowed) if take_all else node.smallest
+            self.offer(sub.outer(support), sub.objective(support))
+            return True
+        return slots < 0
 
     def prove(self, bound: float) -> None:
-        """Record a bound on the supports that have been neither offered nor discarded."""
-        self.prove_for_all(min(bound, self.cutoff))
+        """Record a bound on the value of the supports that have been neither offered nor discarded."""
+        self.ledger.prove(self.objective_at(bound))
 
     def prove_for_all(self, bound: float) -> None:
         """Record a bound that does not rest on anything having been discarded."""
-        self.proven = max(self.proven, float(bound))
+        if self.limit is None:
+            self.ledger.prove_for_all(self.objective_at(bound))
+        else:
+            self.prove(bound)
+
+    def _in_program(self, support: Support) -> Support:
+        """The other selections stay as they are in the incumbent."""
+        if self.decides_all:
+            return support
+        ledger = self.ledger
+        return self.selection.replace_part(
+            ledger.support if ledger.best else ledger.program.smallest, support
+        )

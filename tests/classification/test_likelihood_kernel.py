@@ -13,7 +13,6 @@ from classification.reference_models import (
 )
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.methods import lazy
 from sparclur_pyomo.methods.branch_and_bound import engines, look_ahead, tree, worker
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.methods.options import Options
@@ -37,7 +36,7 @@ def engines_used(unaided, monkeypatch):
 def solve_one_node(data, state, q, mu):
     """A worker that has solved this node, and branched."""
     oracle = data.problem(q=q).oracle.restrict(np.arange(data.size))
-    root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, mu)
+    root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, np.full(data.size, mu))
     engine = engines.choose_engine(
         Subproblem(np.arange(data.size), oracle, root), np.inf, with_diagonal=False
     )
@@ -120,7 +119,7 @@ def test_separable_data_and_huge_margins(kind, gamma, scale):
 
 def test_the_lazy_tree_looks_ahead_with_it(kind, monkeypatch):
     data = case(kind, "wide")
-    monkeypatch.setattr(lazy, "_LONG_SEARCH", 1)
+    monkeypatch.setattr("sparclur_pyomo.methods.advice._LONG_SEARCH", 1)
     closes, seen = look_ahead.LookAhead.closes, []
     monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
     assert_certifies(sp.solve(data.problem(q=3), method="lazy", rel_gap=1e-6), data, data.table(q=3))

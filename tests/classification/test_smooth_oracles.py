@@ -25,11 +25,11 @@ def assert_below(cut, table):
         assert cut.a - cut.delta[list(support)].sum() <= value + 1e-9
 
 
-def assert_floor_holds(floor, allowed, table):
+def assert_full_fit_holds(full_fit, allowed, table):
     for support, value in table.items():
         if allowed[list(support)].all():
             dropped = np.setdiff1d(np.flatnonzero(allowed), support)
-            assert floor.value + floor.drop_costs[dropped].max(initial=0) <= value + 1e-9
+            assert full_fit.value + full_fit.drop_costs[dropped].max(initial=0) <= value + 1e-9
 
 
 @every_kind
@@ -57,23 +57,23 @@ def test_cuts_touch_c_and_lie_below_it(kind, shape):
 
 @every_kind
 @every_shape
-def test_floors_and_drop_costs_hold(kind, shape):
+def test_full_fits_and_drop_costs_hold(kind, shape):
     data = case(kind, shape)
     oracle = searching(data.problem())
     for left_out in ([], [1], [0, 3]):
         allowed = ~np.isin(np.arange(data.size), left_out)
-        floor = oracle.floor(allowed)
-        assert floor.value == pytest.approx(data.at(allowed * 1.0), rel=1e-5)
-        assert_floor_holds(floor, allowed, data.table())
+        full_fit = oracle.full_fit(allowed)
+        assert full_fit.value == pytest.approx(data.at(allowed * 1.0), rel=1e-5)
+        assert_full_fit_holds(full_fit, allowed, data.table())
 
 
 @both_likelihoods
 def test_drop_costs_recover_most_of_the_true_cost_under_a_weak_ridge(kind):
     data = draw(kind, 3, n=1500, gamma=1e4)
-    floor = searching(data.problem()).floor(np.ones(6, dtype=bool))
+    full_fit = searching(data.problem()).full_fit(np.ones(6, dtype=bool))
     for noise in (1, 3, 5):
-        true = data.value(tuple(k for k in range(6) if k != noise)) - floor.value
-        assert 0.9 * true <= floor.drop_costs[noise] <= true + 1e-7
+        true = data.value(tuple(k for k in range(6) if k != noise)) - full_fit.value
+        assert 0.9 * true <= full_fit.drop_costs[noise] <= true + 1e-7
 
 
 @every_kind
@@ -84,7 +84,7 @@ def test_bounds_hold_when_newton_stops_early(kind, shape, steps, monkeypatch):
     oracle, everything = searching(data.problem()), np.ones(data.size, dtype=bool)
     monkeypatch.setattr(newton, "MAX_STEPS", steps)
     assert_below(oracle.tangent_cut(np.linspace(0, 1, data.size)), data.table())
-    assert_floor_holds(oracle.floor(everything), everything, data.table())
+    assert_full_fit_holds(oracle.full_fit(everything), everything, data.table())
 
 
 def test_a_fit_that_stops_early_is_not_passed_off_as_a_value(monkeypatch):

@@ -15,10 +15,11 @@ LAYERS = [
     "cli",
     "estimators",
     "plot datasets metrics",
-    "api rules sweeps",
+    "api plugin rules sweeps",
     "methods",
     "master",
     "presolve",
+    "program",
     "problem",
     "oracle",
     "core",
@@ -48,7 +49,7 @@ def test_imports_point_down():
 
 @pytest.mark.parametrize(
     ("library", "homes"),
-    [("pyomo", {"master"}), ("sklearn", {"estimators", "datasets"}), ("networkx", set())],
+    [("pyomo", {"master", "plugin"}), ("sklearn", {"estimators", "datasets"}), ("networkx", set())],
 )
 def test_a_library_stays_in_its_layer(library, homes):
     assert not [file for file, layer, name in imports() if name[0] == library and layer not in homes]

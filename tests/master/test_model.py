@@ -9,7 +9,7 @@ import pytest
 from reference import plain_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.master.workspace import Workspace
+from sparclur_pyomo.master.layout import Layout
 
 CASE = plain_case(gamma=0.05, n=16)
 
@@ -69,7 +69,7 @@ def test_so_does_a_solve_that_fails_halfway(method, error, problem, master, monk
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr(Workspace, "support_at", fail)
+        patch.setattr(Layout, "support_at", fail)
         patch.setattr("sparclur_pyomo.presolve.node_bounds.NodeBounder.examine", fail)
         with suppress(ZeroDivisionError):
             status = sp.solve(problem, master=master, method=method).status

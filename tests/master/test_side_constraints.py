@@ -146,7 +146,6 @@ def test_a_nonlinear_row_is_refused_by_name(problem, master):
         sp.solve(problem, master=master)
 
 
-@pytest.mark.parametrize("method", ["bnb", "relaxation"])
-def test_methods_without_a_master_refuse_one(method, problem, master):
-    with pytest.raises(ValueError, match=f"{method}.*side constraints"):
-        sp.solve(problem, master=master, method=method)
+def test_the_relaxation_refuses_a_master(problem, master):
+    with pytest.raises(ValueError, match=r"relaxation.*side constraints"):
+        sp.solve(problem, master=master, method="relaxation")

@@ -16,8 +16,8 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.core import clock
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.highs import HighsSolver
-from sparclur_pyomo.methods import outer_approximation
-from sparclur_pyomo.presolve.search import Search
+from sparclur_pyomo.methods import stepping
+from sparclur_pyomo.presolve.ledger import Ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outer approximation")
 CASE = plain_case(n=16, p=9, gamma=1.0)
@@ -63,7 +63,7 @@ def test_so_does_a_real_ctrl_c(engine, unaided):
 
 @pytest.mark.parametrize("hook", ["offer", "prove_for_all"])
 def test_ctrl_c_at_any_moment(method, hook, unaided, monkeypatch):
-    original, statuses = getattr(Search, hook), set()
+    original, statuses = getattr(Ledger, hook), set()
     for moment in (1, 2, 3, 5, 9):
         calls = itertools.count()
 
@@ -72,7 +72,7 @@ def test_ctrl_c_at_any_moment(method, hook, unaided, monkeypatch):
                 signal.raise_signal(signal.SIGINT)
             return original(*arguments)
 
-        monkeypatch.setattr(Search, hook, press)
+        monkeypatch.setattr(Ledger, hook, press)
         result = sp.solve(CASE.problem(), method=method)
         CASE.check_valid(result)
         statuses.add(result.status)
@@ -124,7 +124,7 @@ def test_a_solver_that_stops_with_nothing_proves_nothing(outcome, status, unaide
 
 
 def test_the_loop_points_to_the_single_trees_once(unaided, monkeypatch):
-    monkeypatch.setattr(outer_approximation, "_PATIENCE_SECONDS", 0.0)
+    monkeypatch.setattr(stepping, "_PATIENCE_SECONDS", 0.0)
     for options in ({"time_limit": 0}, {"cuts": "tangent"}):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

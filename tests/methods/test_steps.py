@@ -111,7 +111,8 @@ def test_auto_takes_a_pyomo_method_only_when_asked_for_one():
     for options, methods in [
         ({}, {"bnb"}),
         ({"solver": "highs"}, {"oa"}),
-        ({"master": sp.build_master(problem)}, {"oa", "lazy"}),
+        ({"master": sp.build_master(problem)}, {"bnb"}),
+        ({"master": sp.build_master(problem), "solver": "scip"}, {"lazy"}),
     ]:
         result = sp.solve(problem, method="auto", **options)
         assert result.method in methods

@@ -8,18 +8,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from master.side_rows import add_random
-from reference import FLAWS, SHAPES, plain_case, random_case
+from reference import FLAWS, SHAPES, plain_case, random_case, root_node
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import main
 from sparclur_pyomo.core import clock
 from sparclur_pyomo.core.cut import Cut
-from sparclur_pyomo.methods import branch_and_bound, lazy
+from sparclur_pyomo.methods import branch_and_bound
 from sparclur_pyomo.methods.branch_and_bound import engines, look_ahead, tree, worker
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import IN, OUT
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.presolve import node_bounds
-from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.screening import reduced_costs
 from sparclur_pyomo.presolve.search import Subproblem
 
@@ -85,7 +84,7 @@ def test_ties_fall_the_same_way_whichever_worker_runs_first(name, threads, unaid
 
 @pytest.mark.parametrize("name", HARD)
 def test_every_round_of_two_workers_has_a_valid_bound(name, threads, unaided, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.methods.run._REPORT_SECONDS", 0.0)
+    monkeypatch.setattr("sparclur_pyomo.methods.reporting._REPORT_SECONDS", 0.0)
     case = HARD[name]
     result = sp.solve(case.problem(), method="bnb")
     case.check_optimal(result)
@@ -147,7 +146,7 @@ def test_the_tree_that_needs_no_kernel(flaw, unaided, monkeypatch):
 @pytest.fixture
 def verdicts(monkeypatch):
     """Look ahead from the first branching. Returns whether each look closed its node."""
-    monkeypatch.setattr(lazy, "_LONG_SEARCH", 1)
+    monkeypatch.setattr("sparclur_pyomo.methods.advice._LONG_SEARCH", 1)
     # Otherwise the smallest subtrees are closed before the look-ahead sees them.
     monkeypatch.setattr("sparclur_pyomo.oracle.gram.GramOracle.completions", lambda *_, **__: None)
     closes, seen = look_ahead.LookAhead.closes, []
@@ -173,7 +172,7 @@ def test_the_lazy_trees_look_ahead_agrees_with_enumeration(constrained, work, un
 
 def solve_one_node(case, cutoff=np.inf):
     """Run a kernel on a node with one feature in and one out. Returns the worker, the oracle and the node."""
-    features, node = np.arange(case.size), Node.root(case.size, (0,), (1,), case.q, case.mu)
+    features, node = np.arange(case.size), root_node(case.size, (0,), (1,), case.q, case.mu)
     sub = Subproblem(features, case.problem().oracle.restrict(features), node)
     one = worker.Worker(engines.choose_engine(sub, np.inf, with_diagonal=False), Options(logic_rules=False))
     one.queue = [worker.OpenNode(0.0, 0, worker.pack(node.ones, node.free))]
@@ -192,7 +191,7 @@ def test_the_tall_kernel_and_numpy_agree_on_the_best_completion(q):
 @pytest.mark.parametrize("mu", [0.0, 0.5])
 def test_the_tall_kernel_and_numpy_agree_on_the_bound_from_drop_costs(mu):
     one, oracle, node = solve_one_node(HARD["tall"].but(gamma=np.inf, mu=mu))
-    expected = node_bounds._floor_bound(oracle.floor(node.allowed), node)
+    expected = node_bounds._full_fit_bound(oracle.full_fit(node.allowed), node)
     assert one.stack.bounds[1] == pytest.approx(expected, rel=1e-6)
 
 

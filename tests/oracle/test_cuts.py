@@ -1,4 +1,4 @@
-"""The squared-loss cuts and floors, against every binary point and the paper's formulas."""
+"""The squared-loss cuts and full fits, against every binary point and the paper's formulas."""
 
 import math
 
@@ -92,16 +92,16 @@ def test_without_a_ridge_only_the_diagonal_cut_exists():
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_a_floor_bounds_every_subset_and_every_drop(flaw):
+def test_a_full_fit_bounds_every_subset_and_every_drop(flaw):
     for seed in range(20):
         case = random_case(seed, flaw=flaw)
         points, values = case.everywhere
         allowed = np.random.default_rng(seed).random(case.size) < 0.8
-        floor = case.problem().oracle.floor(allowed)
+        full_fit = case.problem().oracle.full_fit(allowed)
         inside = ~points[:, ~allowed].any(axis=1)
-        claimed = floor.value + np.where(allowed & ~points, floor.drop_costs, 0.0).max(axis=1)
+        claimed = full_fit.value + np.where(allowed & ~points, full_fit.drop_costs, 0.0).max(axis=1)
         assert (claimed <= values + case.noise(values))[inside].all()
-        assert floor.value == pytest.approx(values[inside].min(), abs=1e-6 * case.null_value)
+        assert full_fit.value == pytest.approx(values[inside].min(), abs=1e-6 * case.null_value)
 
 
 @pytest.mark.parametrize("flaw", FLAWS)

@@ -8,9 +8,10 @@ from reference import FLAWS, plain_case, random_case
 from scipy.optimize import minimize
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.ledger import Ledger
 from sparclur_pyomo.presolve.node_bounds import NodeBounder
-from sparclur_pyomo.presolve.search import Search
+from sparclur_pyomo.presolve.searches import searches_of
+from sparclur_pyomo.program.program import Program
 
 
 def relaxed_optimum(case):
@@ -64,8 +65,10 @@ def test_a_nodes_verdict_loses_no_support_below_the_cutoff(flaw, use_heuristics)
     branched = 0
     for seed in range(30):
         case = random_case(seed, p=8, flaw=flaw).but(force_in=[], force_out=[])
-        root = Node.root(case.size, (), (), case.q, case.mu)
-        search = Search(case.problem().oracle, root, rel_gap=1e-4)
+        [search] = searches_of(
+            Ledger(Program.of(case.problem()), rel_gap=1e-4, abs_gap=1e-12 * case.null_value)
+        )
+        root = search.whole.node
         ranked = sorted(case.objectives, key=case.objectives.get)
         search.evaluate(search.whole, ranked[len(ranked) // 4])
         node = root.fix([0][: seed % 2], [1][: seed % 3])

@@ -5,10 +5,9 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
-from reference import FLAWS, plain_case, random_case
+from reference import FLAWS, plain_case, random_case, root_node
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.screening import reduced_costs
 
 
@@ -53,9 +52,9 @@ def test_reduced_costs_give_the_cuts_exact_minimum_and_fix_all_that_it_decides()
     for _ in range(500):
         cut = sp.Cut(a=50.0, delta=rng.integers(0, 8, 7))
         ones, zeros = (0,)[: rng.integers(2)], (1,)[: rng.integers(2)]
-        node = Node.root(7, ones, zeros, int(rng.integers(2, 8)), float(rng.integers(0, 4)))
+        node = root_node(7, ones, zeros, int(rng.integers(2, 8)), float(rng.integers(0, 4)))
         inside = points[[node.contains(tuple(np.flatnonzero(s))) for s in points]]
-        values = cut.a - inside @ cut.delta + node.mu * inside.sum(axis=1)
+        values = cut.a - inside @ cut.delta + inside @ node.prices
         costs = reduced_costs(cut, node)
         assert costs.bound == pytest.approx(values.min(), abs=1e-9) and costs.bound <= values.min()
         departs = inside[:, costs.features] == (costs.r >= 0)

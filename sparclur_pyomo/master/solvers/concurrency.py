@@ -3,16 +3,14 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from sparclur_pyomo.core.clock import Clock, TimeUp
 
 POLL = 0.05
 """Seconds between two looks at the deadline, while waiting."""
-T = TypeVar("T")
 
 _locks: dict[str, Any] = {}
 if hasattr(os, "register_at_fork"):
@@ -65,21 +63,3 @@ def exclusive(resource: Literal["expression walker", "solver object"], deadline:
         yield
     finally:
         lock.release()
-
-
-def in_new_thread(run_highs: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    """Call a function that runs HiGHS, through highspy or SciPy, and wait for its result.
-
-    HiGHS keeps a pool of workers for each thread that has called it. A forked child inherits the pool
-    without the workers, and waits for them for ever. A new thread gets a new pool, which ends with it.
-    """
-    result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(run_highs(*arguments, **keywords))
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work).start()
-    return result.result()

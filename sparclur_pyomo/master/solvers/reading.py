@@ -111,7 +111,9 @@ def limits(variable: Any) -> tuple[float, float]:
 
 
 def infeasible_or_unbounded(model: Any) -> Outcome:
-    """That verdict proves infeasibility only if the variables' bounds keep the objective bounded."""
+    """That verdict proves infeasibility only if the objective is bounded: by design, or by its variables."""
+    if getattr(model, "bounded", False):
+        return Outcome.INFEASIBLE
     lower, _ = compute_bounds_on_expr(objective_of(model).expr)
     return Outcome.INFEASIBLE if lower is not None and lower > -math.inf else Outcome.FAILED
 

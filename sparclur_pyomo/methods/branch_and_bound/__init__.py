@@ -21,19 +21,20 @@ _FIRST_RESTART, _MAX_RESTARTS = 400_000_000, 64
 
 
 def branch_and_bound(run: Run) -> None:
-    with run.guarded():
-        run.start()
-        with run.presolving() as reduction:
+    reduction = run.presolver.reductions[0]
+    search = reduction.search
+    with run.solving(), run.limits.enforced():
+        with run.presolving():
             reduction.begin()
             oracle = reduction.sub.oracle
             # In the wide kernel, a dive finds what forward selection would, and sooner.
             wide = oracle.tree_kernel is not None and not oracle.tall and not oracle.large
-            diving = wide and run.warm_start is None and not run.search.done
+            diving = wide and run.warm_start is None and not search.done
             if diving:
-                heuristics.at_once(run.search, reduction.sub)
+                heuristics.at_once(search, reduction.sub)
             else:
                 reduction.select(run.warm_start)
-        run.report(force=True)
+        run.reporter.report(force=True)
         tree = None
         if oracle.tree_kernel == "gram" and oracle.tall:
             _trial_search(run, reduction.sub)
@@ -41,30 +42,35 @@ def branch_and_bound(run: Run) -> None:
             tree = _compiled_tree(run, reduction.sub, with_diagonal=False)
         if tree is not None and diving:
             tree.dive()
-            run.nodes += tree.take_node_count()
+            run.statistics.nodes += tree.take_node_count()
         if tree is None and not run.over:
             with run.presolving():
                 # Restarting the heuristics seldom improves on the incumbent of a trial search.
-                reduction.deepen(restart=not run.nodes)
+                reduction.deepen(restart=not run.statistics.nodes)
             tree = _compiled_tree(run, reduction.sub, with_diagonal=True)
         if tree is None:
             generic_tree(run, reduction)
         else:
             _search_with_restarts(run, tree)
-    run.reduction.note_root()
-    run.finish()
+    reduction.note_root()
 
 
 def _compiled_tree(run: Run, sub: Subproblem, *, with_diagonal: bool) -> "Tree | None":
     """None if the solve is over, or no kernel suits the problem."""
-    if run.over or sub.oracle.tree_kernel is None:
+    search = run.presolver.reductions[0].search
+    if (
+        run.over
+        or sub.oracle.tree_kernel is None
+        or run.ledger.program.constraints
+        or search.limit is not None
+    ):
         return None
     with paused():  # Importing numba is part of loading a kernel, and is slow.
         from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine
         from sparclur_pyomo.methods.branch_and_bound.tree import Tree
 
-    engine = choose_engine(sub, run.search.incumbent, with_diagonal=with_diagonal)
-    return None if engine is None else Tree(engine, run.search, run.options)
+    engine = choose_engine(sub, search.incumbent, with_diagonal=with_diagonal)
+    return None if engine is None else Tree(engine, search, run.options)
 
 
 def _trial_search(run: Run, sub: Subproblem) -> None:
@@ -80,21 +86,23 @@ def _search_with_restarts(run: Run, tree: "Tree") -> None:
         _search(run, tree, _FIRST_RESTART * 2**stage)
         if run.over:
             return
-        heuristics.restart(run.search, tree.engine.sub, min(2**stage // 2 + 1, _MAX_RESTARTS), seed=stage + 1)
+        heuristics.restart(
+            tree.search, tree.engine.sub, min(2**stage // 2 + 1, _MAX_RESTARTS), seed=stage + 1
+        )
 
 
 def _search(run: Run, tree: "Tree", budget: float) -> None:
     """Run rounds until the solve is over, or the tree has done this much work in all."""
-    search, sub = run.search, tree.engine.sub
+    search, sub, reduction = tree.search, tree.engine.sub, run.presolver.reductions[0]
     with ThreadPoolExecutor(1) as threads:
         while not run.over and tree.spent < budget:
             checkpoint()
-            at_root, incumbent = not tree.spent, search.incumbent
+            at_root, incumbent = not tree.spent, run.ledger.incumbent
             tree.run_round(threads)
-            run.nodes += tree.take_node_count()
-            if search.incumbent < incumbent and tree.is_long and not search.done:
+            run.statistics.nodes += tree.take_node_count()
+            if run.ledger.incumbent < incumbent and tree.is_long and not search.done:
                 heuristics.descend(search, sub, sub.inner(search.support))
             if at_root:
-                run.reduction.note_root()
-                run.reduction.note_fixings(*tree.root_fixings())
-            run.report()
+                reduction.note_root()
+                reduction.note_fixings(*tree.root_fixings())
+            run.reporter.report()

@@ -47,13 +47,16 @@ class Engine(ABC):
 def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> Engine | None:
     """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out."""
     name = sub.oracle.tree_kernel
-    return None if name is None else _ENGINES[name](sub, sub.oracle, incumbent, with_diagonal)
+    one_price = sub.node.prices.min() == sub.node.prices.max() >= 0
+    return (
+        None if name is None or not one_price else _ENGINES[name](sub, sub.oracle, incumbent, with_diagonal)
+    )
 
 
 def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_diagonal: bool) -> Engine | None:
     node = sub.node
-    supports = math.comb(int(np.count_nonzero(node.free)), node.places) * oracle.rows.n_clusters
-    enumerable = not node.mu and supports < _ENUMERABLE
+    supports = math.comb(int(np.count_nonzero(node.free)), node.slots) * oracle.rows.n_clusters
+    enumerable = not node.priced and supports < _ENUMERABLE
     if not (oracle.tall or enumerable) or 16 * _depth(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
         return _wide_engine(sub, oracle)
     engine = TallEngine(sub, oracle, with_diagonal)
@@ -82,7 +85,7 @@ _ENGINES: dict[str, Any] = {"gram": _gram_engine, "wide": _wide_engine, "likelih
 
 def _depth(sub: Subproblem) -> int:
     """The most levels that a stack needs: only an include child goes up a level."""
-    return sub.node.places + 2
+    return sub.node.slots + 2
 
 
 def _has_room(sub: Subproblem, atoms: int) -> bool:

@@ -10,7 +10,7 @@ from sparclur_pyomo.presolve.reduction import Reduction
 
 def generic_tree(run: Run, reduction: Reduction) -> None:
     """Search what the reduction has left: include before exclude."""
-    search, sub = run.search, reduction.sub
+    search, sub = reduction.search, reduction.sub
     bounder = NodeBounder(search, sub, screening=run.options.screening)
     # Each entry carries the least bound of itself and all entries below it.
     stack = [(sub.node, reduction.s, search.proven, search.proven)]
@@ -19,7 +19,7 @@ def generic_tree(run: Run, reduction: Reduction) -> None:
         node, start, inherited, _ = stack.pop()
         if inherited < search.cutoff:
             verdict = bounder.examine(node, start)
-            run.nodes += 1
+            run.statistics.nodes += 1
             if verdict.branch is not None:
                 bound = max(inherited, verdict.bound)
                 least = min(bound, stack[-1][3]) if stack else bound
@@ -27,4 +27,4 @@ def generic_tree(run: Run, reduction: Reduction) -> None:
                 stack.append((verdict.node.fix([], [verdict.branch]), start, bound, least))
                 stack.append((verdict.node.fix([verdict.branch], []), start, bound, least))
         search.prove(stack[-1][3] if stack else math.inf)
-        run.report()
+        run.reporter.report()

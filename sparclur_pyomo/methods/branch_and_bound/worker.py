@@ -32,7 +32,7 @@ class Worker:
     def __init__(self, engine: Engine, options: Options) -> None:
         self.engine, node = engine, engine.sub.node
         screening, pair_rules = bool(options.screening), bool(options.logic_rules)
-        self.settings = Settings(int(node.q), float(node.mu), screening, pair_rules)
+        self.settings = Settings(int(node.q), float(node.prices[0]), screening, pair_rules)
         self.levels, self.stack = engine.new_levels(), new_stack(engine.depth, len(engine.sub.features))
         self.queue: list[OpenNode] = []
         self.found: list[tuple[Support, float]] = []

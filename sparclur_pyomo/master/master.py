@@ -1,0 +1,186 @@
+"""The mixed-integer linear program that a solver gets. It serves both ``"oa"`` and ``"lazy"``."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from sparclur_pyomo.core.arrays import Floats, Ints, Support
+from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.master import rows
+from sparclur_pyomo.master.layout import Layout
+from sparclur_pyomo.master.mirror import KINDS, Mirror
+from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
+from sparclur_pyomo.master.solvers.base import Answer, Row, Solver, TreeHandler, TreeSolver
+from sparclur_pyomo.master.user_model import UserModel
+from sparclur_pyomo.master.variables import linear
+from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.program.program import Linear, Program, Selection
+from sparclur_pyomo.program.scaling import NEGLIGIBLE, Columns
+
+
+class Master:
+    """A program in which each loss is a variable η, held up only by the cuts that have been added.
+
+    Its Pyomo model is a scaled copy, so the user's stays as it was written. Bounds go in and out in the
+    program's units. It is a context manager: on leaving, the user's model is tidied.
+
+    Args:
+        features: The program's features that it holds. The others are zero.
+        user: A model in which to show the rows too.
+
+    Attributes:
+        rows: Every row so far, for the search for supports that none of them excludes.
+    """
+
+    def __init__(self, program: Program, features: Ints, solver: Solver, user: UserModel | None) -> None:
+        self.layout, self.solver = Layout(program, features), solver
+        self.rows: list[Row] = []
+        self.excluded: set[Support] = set()
+        self.model = pyo.ConcreteModel(name="master")
+        columns = self.layout.program_columns()
+        self.watched = self._add_variables(columns.take(self.layout.columns), user)
+        self._set_objective(program.objective, columns)
+        for kind in KINDS:
+            self.model.add_component(kind, pyo.ConstraintList())
+        self._add_constraints(program, columns, user)
+        self._mirror = None if user is None else Mirror(user, self.layout)
+
+    def __enter__(self) -> "Master":
+        for row in [] if self._mirror is None else self._mirror.earlier_cuts():
+            self.model.cuts.add(self._inequality(row))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._mirror is not None:
+            self._mirror.close()
+
+    def solve(self, *, time_limit: float | None, rel_gap: float) -> Answer:
+        answer = self.solver.solve(self.model, self.watched, time_limit=time_limit, rel_gap=rel_gap)
+        if answer.points and self._mirror is not None:
+            self._mirror.show(answer.points[0])
+        return replace(answer, bound=self.true_bound(answer.bound))
+
+    def search(self, handler: TreeHandler, *, time_limit: float | None) -> Answer:
+        assert isinstance(self.solver, TreeSolver)
+        answer = self.solver.search(self.model, self.watched, handler, time_limit=time_limit)
+        return replace(answer, bound=self.true_bound(answer.bound))
+
+    @property
+    def has_cutoff(self) -> bool:
+        return len(self.model.cutoff) > 0
+
+    def true_bound(self, bound: float) -> float:
+        """A solver's dual bound in the program's units, less what its tolerances could hide."""
+        if math.isinf(bound):
+            return bound
+        return (bound - 1e-9 * abs(bound) - rows.SOLVER_TOLERANCE) * self.scale + self._offset
+
+    def solver_bound(self, bound: float) -> float:
+        """A bound on the program's objective, in the solver's units."""
+        return (bound - self._offset) / self.scale if self.scale else -math.inf
+
+    def cut_row(self, loss: int, cut: Cut, least_loss: float | None = None) -> Row:
+        """The row for a cut over the held features of one loss."""
+        layout = self.layout
+        row = rows.cut_row(cut, layout.units[layout.losses][loss], least_loss)
+        return layout.place(row, layout.program.selection_of(loss), loss)
+
+    def no_good_row(self, support: Support) -> Row:
+        self.excluded.add(support)
+        return rows.no_good_row(self.layout.positions(support), self.layout.size)
+
+    def cutoff_row(self, cutoff: float) -> Row:
+        """The objective is at most the cutoff."""
+        index = np.flatnonzero(self._costs * self.scale)
+        return Row(index, -self._costs[index], -self.solver_bound(cutoff) - rows.SOLVER_TOLERANCE)
+
+    def add(self, kind: str, row: Row) -> None:
+        """Add a row of one of the `KINDS`. Only cuts outlive the solve in the user's model."""
+        if len(row.index):
+            self.model.component(kind).add(self._inequality(row))
+            self.show(kind, row)
+
+    def show(self, kind: str, row: Row) -> None:
+        """Put a row in the user's model alone."""
+        if self._mirror is not None:
+            self._mirror.add(kind, row)
+
+    def replace_rows(self, kind: str, row: Row) -> None:
+        self.model.component(kind).clear()
+        if self._mirror is not None:
+            self._mirror.clear(kind)
+        self.add(kind, row)
+
+    def takes_rules(self, selection: Selection) -> bool:
+        return self._mirror is None or self._mirror.takes_rules(selection)
+
+    def set_cliques(self, selection: Selection, number: int, cliques: Cliques) -> None:
+        """Write the logic rules of one of the program's searches, in place of its earlier ones."""
+        s = dict(
+            zip(self.layout.held(selection).tolist(), self.watched[self.layout.span(selection)], strict=True)
+        )
+        add_cliques(fresh_block(self.model, f"logic_rules_{number}"), cliques, s)
+        if self._mirror is not None:
+            self._mirror.set_cliques(selection, number, cliques)
+
+    def _add_variables(self, columns: Columns, user: UserModel | None) -> list[Any]:
+        model, layout, n_losses = self.model, self.layout, len(self.layout.program.problems)
+        model.s = pyo.Var(layout.features.tolist(), domain=pyo.Binary)
+        model.eta = pyo.Var(*[range(n_losses)] * (n_losses > 1), domain=pyo.NonNegativeReals)
+        extras = layout.columns[layout.losses.stop :].tolist()
+        model.extras = pyo.Var([] if user is None else [f"{k}_{user.variables[k].name}" for k in extras])
+        watched = [*model.s.values(), *model.eta.values(), *model.extras.values()]
+        for k in [*np.flatnonzero(columns.lower == columns.upper), *range(layout.losses.stop, len(watched))]:
+            if not layout.losses.start <= k < layout.losses.stop:
+                watched[k].domain = (
+                    pyo.Binary if columns.binary[k] else pyo.Integers if columns.integer[k] else pyo.Reals
+                )
+                watched[k].bounds = (columns.lower[k] / columns.units[k], columns.upper[k] / columns.units[k])
+        return watched
+
+    def _set_objective(self, objective: Linear, columns: Columns) -> None:
+        """Scale the objective's largest term to about 1000, and count negligible ones at their least."""
+        layout, columns = self.layout, columns.take(self.layout.columns)
+        coefficients = objective.coefficients[layout.columns]
+        costs = coefficients * columns.units * (columns.lower < columns.upper)
+        self.scale = float(max(np.abs(costs).max() / 1000, costs[layout.losses].max()))
+        bounded = np.isfinite(np.where(costs > 0, columns.lower, columns.upper))
+        left_out = (costs == 0) | (bounded & (np.abs(costs) < NEGLIGIBLE * self.scale))
+        self._offset = Linear(coefficients * left_out, objective.constant).least(columns.lower, columns.upper)
+        self._costs: Floats = np.where(left_out, 0.0, costs / (self.scale or 1.0))
+        if not self.scale:
+            # Any feasible point will do, and low losses are the likeliest to be feasible.
+            self._costs[layout.losses] = 1.0
+        index = np.flatnonzero(self._costs)
+        self.model.objective = pyo.Objective(expr=self._body(index, self._costs[index]))
+        self.model.scale, self.model.offset = self.scale, self._offset
+        # A program with a ray has lost its objective, so "infeasible or unbounded" means infeasible.
+        self.model.bounded = True
+
+    def _add_constraints(self, program: Program, columns: Columns, user: UserModel | None) -> None:
+        model = self.model
+        model.cardinality, model.constraints = pyo.ConstraintList(), pyo.Constraint(pyo.Any)
+        for selection in program.selections:
+            model.cardinality.add(linear(1, self.watched[self.layout.span(selection)]) <= selection.q)
+        if program.constraints is None or user is None:
+            return
+        scaled = program.constraints.scaled(columns)
+        matrix = scaled.matrix[:, self.layout.columns]
+        for k in np.flatnonzero(np.diff(matrix.indptr)).tolist():
+            checkpoint()
+            entries, source = slice(*matrix.indptr[k : k + 2]), program.constraints.sources[k]
+            row = Row(matrix.indices[entries], -matrix.data[entries], -float(scaled.sides[k]))
+            model.constraints[f"{k}_{user.rows[source].name if source >= 0 else 'shared'}"] = (
+                self._inequality(row)
+            )
+
+    def _body(self, index: Ints, coefficients: Floats) -> Any:
+        return linear(coefficients, [self.watched[k] for k in index.tolist()])
+
+    def _inequality(self, row: Row) -> Any:
+        self.rows.append(row)
+        return self._body(row.index, row.coefficients) >= row.lower

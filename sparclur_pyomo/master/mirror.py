@@ -1,0 +1,115 @@
+"""Shows a master's rows in the model that the user sees, over the user's own variables."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.master.layout import Layout
+from sparclur_pyomo.master.model import KeptCut, kept_cuts
+from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
+from sparclur_pyomo.master.solvers.base import Row
+from sparclur_pyomo.master.variables import linear
+from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.program.program import Selection
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.master.user_model import UserModel
+
+KINDS = ("limits", "cuts", "covers", "no_goods", "fixings", "cutoff")
+_TEMPORARY, _RULES = "last_solve", "derived"
+
+
+class Mirror:
+    """Cuts stay in each block's ``cuts``. Other rows hold for one solve, and go in ``last_solve``."""
+
+    def __init__(self, user: "UserModel", layout: Layout) -> None:
+        self.user, self.layout, program = user, layout, user.program
+        self.variables = [user.variables[column] for column in layout.columns.tolist()]
+        self._units = layout.units.copy()
+        self._units[layout.losses] = 1.0
+        self._block = fresh_block(user.blocks[0], _TEMPORARY)
+        for kind in KINDS:
+            self._block.add_component(kind, pyo.ConstraintList())
+        # One expression counts the chosen features that the master lacks, however many rows use it.
+        self._absent = {}
+        for selection in program.selections:
+            columns = set(range(selection.start, selection.span.stop)).difference(layout.features.tolist())
+            absent = [user.variables[column] for column in sorted(columns) if column in user.variables]
+            if absent:
+                self._absent[selection] = linear(1, absent)
+                self._block.limits.add(self._absent[selection] <= 0)
+
+    def earlier_cuts(self) -> list[Row]:
+        """The active cuts of earlier solves, as rows of this master."""
+        rows = []
+        for loss, block in enumerate(self.user.blocks):
+            selection = self.user.program.selection_of(loss)
+            for cut in (cut for index, cut in kept_cuts(block).items() if block.cuts[index].active):
+                delta = np.full(len(selection.ones), cut.lower)
+                delta[cut.features] = cut.delta
+                delta = delta[self.layout.held(selection)]
+                index = np.flatnonzero(delta)
+                row = Row(np.append(index, len(delta)), np.append(delta[index], 1.0), cut.lower)
+                rows.append(self.layout.place(row, selection, loss))
+        return rows
+
+    def add(self, kind: str, row: Row) -> None:
+        if kind != "cuts" or not self._keep(row):
+            self._block.component(kind).add(self._body(row) >= row.lower)
+
+    def clear(self, kind: str) -> None:
+        self._block.component(kind).clear()
+
+    def takes_rules(self, selection: Selection) -> bool:
+        rules = [self.user.blocks[loss].component("logic_rules") for loss in selection.losses]
+        return all(block is not None and block.active for block in rules)
+
+    def set_cliques(self, selection: Selection, number: int, cliques: Cliques) -> None:
+        block = self.user.blocks[selection.losses[0]]
+        add_cliques(fresh_block(block.logic_rules, _RULES + f"_{number}" * (number > 0)), cliques, block.s)
+
+    def show(self, point: Floats) -> None:
+        """Put the master's latest answer in the user's variables."""
+        for variable, value in zip(self.variables, (point * self._units).tolist(), strict=True):
+            if not variable.fixed:
+                variable.set_value(value, skip_validation=True)
+
+    def close(self) -> None:
+        """Leave the temporary rows readable, but deactivated."""
+        for block in (each for owner in self.user.blocks for each in _temporary(owner)):
+            for row in block.component_objects(pyo.Constraint, active=True):
+                row.deactivate()
+            block.deactivate()
+
+    def _keep(self, row: Row) -> bool:
+        """Keep a cut in a form that holds for every binary s, unless the user has switched ``cuts`` off."""
+        loss = int(row.index[-1]) - self.layout.losses.start
+        block, selection = self.user.blocks[loss], self.user.program.selection_of(loss)
+        if block.cuts.active:
+            body, held = self._body(row), self.layout.held(selection)
+            if selection in self._absent:
+                body = body + row.lower * self._absent[selection]
+            delta = np.zeros(len(held))
+            delta[row.index[:-1] - self.layout.span(selection).start] = row.coefficients[:-1]
+            kept = block.cuts.add(body >= row.lower)
+            block._origin.cuts[kept.index()] = KeptCut(kept.expr, held, delta, row.lower)
+        return bool(block.cuts.active)
+
+    def _body(self, row: Row) -> Any:
+        index: Ints = row.index
+        return linear(row.coefficients / self._units[index], [self.variables[k] for k in index.tolist()])
+
+
+def remove_temporary_rows(block: Any) -> None:
+    for temporary in _temporary(block):
+        temporary.parent_block().del_component(temporary)
+
+
+def _temporary(block: Any) -> Sequence[Any]:
+    rules = block.component("logic_rules")
+    derived = [] if rules is None else list(rules.component_objects(pyo.Block, descend_into=False))
+    found = [each for each in derived if each.local_name.rstrip("_0123456789") == _RULES]
+    return found + [each for each in [block.component(_TEMPORARY)] if each is not None]

@@ -1,0 +1,159 @@
+"""The user's Pyomo model: reading it as a `Program`, and loading an answer into it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from scipy import sparse
+
+from sparclur_pyomo.core.arrays import Ints, indicator
+from sparclur_pyomo.master import checks
+from sparclur_pyomo.master.matrix import MatrixReader, active_rows
+from sparclur_pyomo.master.mirror import remove_temporary_rows
+from sparclur_pyomo.master.model import is_loss_block, kept_cuts, master_over
+from sparclur_pyomo.master.variables import allows
+from sparclur_pyomo.presolve.ledger import Point
+from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
+from sparclur_pyomo.program.program import Linear, Program, Selection, known_bounds
+
+
+@dataclass(frozen=True, eq=False)
+class UserModel:
+    """A Pyomo model beside its program.
+
+    Attributes:
+        blocks: The block of each of the program's losses.
+        variables: The variable of each column. A loss's is its block's η.
+        rows: The constraints that the program's rows came from.
+        sense: −1 if the user maximises, so that the program's objective is minus theirs.
+        has_ray: Whether the objective is unbounded if the model is feasible. The program then has none.
+    """
+
+    model: Any
+    program: Program
+    blocks: Sequence[Any]
+    variables: Mapping[int, Any]
+    rows: Sequence[Any] = ()
+    sense: int = 1
+    has_ray: bool = False
+
+    def objective_value(self, value: float) -> float:
+        """One of the program's objectives or bounds, as the user's."""
+        return self.sense * (-math.inf if self.has_ray and value < math.inf else value) + 0.0
+
+    def load(self, point: Point) -> None:
+        """Put a solution in the variables. One that stands nowhere gets the value nearest zero."""
+        etas = point.losses / [block.scale for block in self.blocks]
+        values = np.concatenate([indicator(point.support, self.program.features.stop), etas, point.extras])
+        for column, variable in self.variables.items():
+            set_value(variable, values[column])
+        for variable in self.model.component_data_objects(pyo.Var, active=True):
+            if variable.value is None and not variable.fixed:
+                set_value(variable, np.clip(0.0, *variable.bounds) if variable.bounds != (None, None) else 0)
+
+
+def set_value(variable: Any, value: float) -> None:
+    if not variable.fixed:
+        variable.set_value(round(value) if variable.is_integer() else float(value), skip_validation=True)
+
+
+def model_to_show(program: Program, features: Ints) -> UserModel:
+    """A master over some of a plain problem's features, for a user who gave none and is watching."""
+    master = master_over(program.problems[0], features)
+    return UserModel(master, program, [master], {**dict(master.s.items()), program.losses.start: master.eta})
+
+
+def read_master(master: Any, problem: Problem) -> UserModel:
+    """A model from `build_master`, whose objective is the problem's."""
+    checks.check_master(master, problem)
+    return _read(master, [master], None)
+
+
+def read_model(model: Any) -> UserModel:
+    """Any model with loss blocks and one linear objective."""
+    objective = checks.the_objective(model)
+    blocks = [block for block in model.block_data_objects(active=True) if is_loss_block(block)]
+    if not blocks:
+        raise ValueError(f"the model {model.name} has no active loss block: add one from loss_block")
+    user = _read(model, blocks, objective)
+    program = user.program
+    has_ray = program.constraints and program.constraints.extras.has_ray(
+        program.objective.coefficients[program.extras]
+    )
+    return replace(user, program=program.without_objective(), has_ray=True) if has_ray else user
+
+
+def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
+    """With no objective given, the first block's problem has it, and rows may hold a loss on either side."""
+    for block in blocks:
+        checks.check_block(block)
+        remove_temporary_rows(block)
+    problems = [block._origin.problem for block in blocks]
+    selections, binaries = _selections(blocks)
+    reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
+    losses = slice(len(binaries), len(reader.variables))
+    used, slopes, constant = ([], (), 0.0) if objective is None else reader.terms(objective.expr, objective)
+    ours = {id(block.cuts[index]) for block in blocks for index in kept_cuts(block)}
+    rows = [row for row in active_rows(model) if id(row) not in ours]
+    matrix, sides, sources = reader.inequalities(rows)
+    checks.check_extras(reader.variables[losses.stop :])
+
+    # Pyomo's rows are over η, and the program's are over the loss itself.
+    per_loss, costs = np.ones(len(reader.variables)), np.zeros(len(reader.variables))
+    per_loss[losses] = [1 / block.scale for block in blocks]
+    matrix.data *= per_loss[matrix.indices]
+    sense = 1 if objective is None else int(objective.sense)
+    if objective is None:
+        costs[: losses.stop] = Program.of(problems[0]).objective.coefficients
+    else:
+        costs[used] = sense * np.array(slopes, dtype=float) * per_loss[used]
+        checks.check_objective(objective, costs, constant, losses, blocks)
+        checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
+
+    units = np.append(np.ones(len(binaries)), [problem.null_value or 1.0 for problem in problems])
+    columns = reader.columns(
+        *known_bounds(problems, selections), np.arange(losses.stop) < losses.start, units
+    )
+    links = _links(binaries, matrix.shape[1])
+    matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
+    sources = np.append(sources, np.full(links.shape[0], -1))
+    needed, selections = absorb_cardinality(matrix, sides, columns, selections)
+    constraints = None
+    if needed.any() or len(reader.variables) > losses.stop:
+        constraints = Constraints(matrix[needed], sides[needed], sources[needed], columns, losses)
+        checks.check_spans(constraints, rows)
+    program = Program(problems, selections, Linear(costs, sense * float(constant)), constraints)
+    return UserModel(model, program, blocks, dict(enumerate(reader.variables)), rows, sense)
+
+
+def _selections(blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
+    """One selection for each distinct s, and all their binaries in order. Each q is still among the rows."""
+    sharing: dict[tuple[int, ...], list[int]] = {}
+    for loss, block in enumerate(blocks):
+        sharing.setdefault(tuple(map(id, block.s.values())), []).append(loss)
+    selections: list[Selection] = []
+    binaries: list[Any] = []
+    for losses in sharing.values():
+        s = list(blocks[losses[0]].s.values())
+        may_be_zero, may_be_one = (np.array([allows(binary, value) for binary in s]) for value in (0, 1))
+        for problem in (blocks[loss]._origin.problem for loss in losses):
+            may_be_zero[list(problem.forced_in)] = may_be_one[list(problem.forced_out)] = False
+        q = len(s) if (may_be_zero | may_be_one).all() else -1
+        selections.append(Selection(len(binaries), ~may_be_zero, may_be_zero & may_be_one, q, tuple(losses)))
+        binaries += s
+    return selections, binaries
+
+
+def _links(binaries: Sequence[Any], n_columns: int) -> Any:
+    """Rows that keep the columns of one binary equal, where blocks share only some of theirs."""
+    first: dict[int, int] = {}
+    pairs = [
+        (k, first[id(binary)]) for k, binary in enumerate(binaries) if first.setdefault(id(binary), k) != k
+    ]
+    columns = np.array(pairs + [pair[::-1] for pair in pairs], dtype=np.intp).reshape(-1, 2)
+    entries = np.tile([1.0, -1.0], len(columns)), columns.ravel(), 2 * np.arange(len(columns) + 1)
+    return sparse.csr_array(entries, (len(columns), n_columns))

@@ -1,0 +1,48 @@
+"""What one search knows about the nodes of a solver's tree."""
+
+import math
+from collections.abc import Callable
+
+from sparclur_pyomo.core.arrays import Floats, Mask
+from sparclur_pyomo.methods.options import Options
+from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.node_bounds import NodeBounder, Verdict
+from sparclur_pyomo.presolve.search import Search, Subproblem
+
+_START_ENTRIES = 5_000_000
+_LONG_SEARCH = 1000
+"""After this many branchings, nodes are also bounded by a short compiled search."""
+
+
+class Adviser:
+    """Bounds each node, starting its relaxation from its parent's."""
+
+    def __init__(self, search: Search, sub: Subproblem, start: Floats, options: Options) -> None:
+        self.search, self.sub, self.options = search, sub, options
+        self._bounder = NodeBounder(search, sub, screening=options.screening, strong=options.cuts == "strong")
+        self._starts: dict[bytes, Floats] = {}
+        self._last_start = start
+        self._branchings = 0
+        self._closes: Callable[[Node], bool] | None = None
+
+    def examine(self, ones: Mask, allowed: Mask) -> Verdict:
+        node = self.sub.node.within(ones, allowed)
+        verdict = self._bounder.examine(node, self._starts.get(node.ones.tobytes(), self._last_start))
+        if verdict.branch is None or self._closed_by_look_ahead(verdict.node):
+            return Verdict(math.inf, node)
+        if verdict.s is not None:
+            # The solver may fix more features to zero in a child, so children are known by their ones.
+            if len(self._starts) * len(ones) > _START_ENTRIES:
+                self._starts.clear()
+            self._last_start = self._starts[verdict.node.ones.tobytes()] = verdict.s
+            self._starts[verdict.node.fix([verdict.branch], []).ones.tobytes()] = verdict.s
+        return verdict
+
+    def _closed_by_look_ahead(self, node: Node) -> bool:
+        self._branchings += 1
+        if self._branchings == _LONG_SEARCH and self.options.cuts == "strong":
+            # numba is slow to import.
+            from sparclur_pyomo.methods.branch_and_bound.look_ahead import LookAhead
+
+            self._closes = LookAhead(self.search, self.sub, self.options).closes
+        return self._closes is not None and self._closes(node)
