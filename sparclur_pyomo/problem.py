@@ -192,7 +192,7 @@ class Problem:
         self.identity = uuid.uuid4().hex
         self._gamma = checks.number(gamma, "gamma", positive=True, finite=False)
         self._q = None if q is None else checks.count(q, "q")
-        self._mu = _read_prices(mu, self.data.features)
+        self._mu = read_prices(mu, self.data.features)
         if self._q is not None and len(self.forced_in) > self._q:
             raise ValueError(f"force_in names {len(self.forced_in)} features, but q is only {q}")
         if math.isinf(self._gamma):
@@ -215,7 +215,7 @@ def require_problem(problem: Any) -> None:
         raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
 
 
-def _read_prices(mu: Any, features: Features) -> float | Floats:
+def read_prices(mu: Any, features: Features) -> float | Floats:
     if isinstance(mu, str) or not isinstance(mu, Iterable):
         return checks.number(mu, "mu")
     if isinstance(mu, Mapping | pd.Series):

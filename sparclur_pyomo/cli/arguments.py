@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -107,11 +108,12 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
 def _problem(parser: argparse.ArgumentParser) -> Any:
     parser.add_argument("file", type=Path, metavar="FILE", help="a table: CSV, TSV, gzip, Parquet or xlsx")
-    columns = parser.add_argument_group("columns (all others are candidate features)")
+    columns = parser.add_argument_group("columns")
     columns.add_argument("--target", required=True, metavar="COL", help="the column to predict")
     columns.add_argument(
         "--cluster", **_several("COL"), help="each value, or combination of values, is a cluster"
     )
+    columns.add_argument("--features", **_several("COL"), help="the only candidates (default: all others)")
     columns.add_argument("--drop", **_several("COL"), help="columns to ignore")
     columns.add_argument(
         "--force-in", **_several("COL"), help="features that must be chosen; they count in -q"
@@ -132,6 +134,12 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         type=_gamma,
         metavar="G",
         help="larger means less shrinkage; inf means none (default: auto)",
+    )
+    model.add_argument(
+        "--mu",
+        type=_price,
+        **_several("[COL=]PRICE"),
+        help="one price for every feature, or some features' own",
     )
     model.add_argument("--task", choices=["regression", "classification"], help="(default: regression)")
     return model
@@ -197,6 +205,15 @@ def _positive(text: str) -> float:
 
 def _gamma(text: str) -> float | None:
     return None if text == "auto" else _positive(text)
+
+
+def _price(text: str) -> tuple[str, float]:
+    """A column's name, which is empty for all columns, and its price."""
+    name, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if 0 <= float(number) < math.inf:
+            return name, float(number)
+    raise argparse.ArgumentTypeError(f"must be a price of at least zero, such as 5 or mri=40, not {text!r}")
 
 
 def _separator(text: str) -> str:

@@ -81,6 +81,7 @@ def _draw(model: Any, path: Path, target: str) -> None:
 
 def _facts(model: Any, data: Training) -> dict[str, Any]:
     from sparclur_pyomo.estimators.base import model_of
+    from sparclur_pyomo.estimators.by_column import prices_paid
     from sparclur_pyomo.estimators.text import grid_edges, leaf_rules
 
     facts = {"features": model.selected_features_, **asdict(model.certificate_)}
@@ -92,14 +93,17 @@ def _facts(model: Any, data: Training) -> dict[str, Any]:
         "coef": model.coef_[..., model.support_],
         "intercept": model.intercept_,
     }
+    fitted = model_of(model)
+    if paid := prices_paid(fitted.schema, fitted.settings, model.support_):
+        facts["prices"] = paid
     if hasattr(model, "classes_"):
         facts["classes"] = model.classes_
     if hasattr(model, "tree_"):
-        rules = leaf_rules(model_of(model))
+        rules = leaf_rules(fitted)
         facts["rules"] = [rules[leaf] for leaf in model.clusters_]
     if hasattr(model, "cv_results_"):
         facts["cv"] = {"held_out_loss": -model.best_score_, **model.best_params_}
-    for edge in grid_edges(model_of(model)):
+    for edge in grid_edges(fitted):
         say("note", edge)
     return facts
 

@@ -15,7 +15,7 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
             f"column {data.y.name!r} holds only 0 and 1, and is fitted as a number: "
             "--task classification fits its probability, and --task regression silences this note",
         )
-    options: dict[str, Any] = {"force_in": data.force_in, **search_options(args)}
+    options: dict[str, Any] = data.options | search_options(args)
     if depth is None:
         options["cluster_column"] = data.cluster_columns or None
     if folds is None:

@@ -29,7 +29,8 @@ class Training:
     y: Any
     groups: Any
     cluster_columns: list[str]
-    force_in: list[str]
+    options: dict[str, Any]
+    """The estimator's arguments that name columns, as the table spells them."""
     reading: dict[str, Any]
     """What `predict` must know to read its table in the same way."""
     unfilled: gaps.Columns
@@ -52,6 +53,7 @@ class Training:
 
 def read_training(args: Namespace, group: str | None = None) -> Training:
     named = [args.target, *args.cluster, *args.drop, *args.force_in, *args.categorical, *args.numeric]
+    named += args.features
     table = read_table(args, named + ([group] if group else []))
     target, clusters = table.find(args.target), table.find_all(args.cluster)
     grouping = table.find_all([group] if group else [])
@@ -60,10 +62,8 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
     _refuse_overlap({"--target": [target], "--cluster": clusters, "--drop": dropped, "--force-in": force_in})
     _refuse_overlap({"--target": [target], "--group": grouping, "--force-in": force_in})
     _refuse_overlap({"--categorical": categorical, "--numeric": numeric})
-    others = {target, *clusters, *grouping, *dropped}
-    features = table.find_all(name for name in table.columns if name not in others)
-    if not features:
-        raise ValueError("no column is left to serve as a feature")
+    others = {"--target": [target], "--cluster": clusters, "--group": grouping, "--drop": dropped}
+    features = _candidates(table, table.find_all(args.features), force_in, others)
 
     cells = Cells(table, args)
     columns = {name: cells.labels(name, as_written=name in categorical) for name in clusters + grouping}
@@ -100,10 +100,40 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
         y=pd.Series(columns[target].tolist(), name=target),
         groups=columns[grouping[0]] if grouping else None,
         cluster_columns=clusters,
-        force_in=force_in,
+        options={"force_in": force_in, "mu": _prices(args.mu, table, features)},
         reading=reading,
         unfilled=unfilled,
     )
+
+
+def _candidates(
+    table: Table, wanted: list[str], forced: list[str], others: dict[str, list[str]]
+) -> list[str]:
+    """The columns of --features and --force-in, or else all that have no other role, in the table's order."""
+    for flag, names in others.items():
+        _refuse_overlap({flag: names, "--features": wanted})
+    taken = {name for names in others.values() for name in names}
+    allowed = {*wanted, *forced} if wanted else table.columns.keys() - taken
+    if not allowed:
+        raise ValueError("no column is left to serve as a feature")
+    return table.find_all(name for name in table.columns if name in allowed)
+
+
+def _prices(given: list[tuple[str, float]], table: Table, features: list[str]) -> Any:
+    """One number, a mapping from columns, or None."""
+    if not all(name for name, _ in given):
+        if len(given) > 1:
+            raise ValueError("--mu takes one price for every feature, or else only COL=PRICE pairs")
+        return given[0][1]
+    prices = {}
+    for name, price in given:
+        column = table.find(name)
+        if column not in features:
+            raise ValueError(f"--mu: column {column!r} is not a candidate feature")
+        if column in prices:
+            raise ValueError(f"--mu names {column!r} twice")
+        prices[column] = price
+    return prices or None
 
 
 def _refuse_overlap(roles: dict[str, list[str]]) -> None:

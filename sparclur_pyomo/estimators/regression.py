@@ -35,7 +35,8 @@ class SparClurRegressor(Regressor, PlainForm):
     Args:
         q: The most features that may be chosen. A categorical column counts once, the intercept not at all.
         gamma: The ridge's γ: smaller shrinks more. ``"auto"`` is 1/√(n/J).
-        mu: The price of each feature.
+        mu: The price of a feature: one number for all, one for each column of X, or a mapping from columns
+            in which the rest are free.
         cluster_column: The column of X, or a list of columns, that holds each row's cluster.
         coordinated: False gives each cluster a support of its own.
         force_in, force_out: Columns of X, by name or position.

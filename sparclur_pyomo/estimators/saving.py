@@ -4,10 +4,12 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import asdict
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sparclur_pyomo import __version__
 from sparclur_pyomo.core import checks
@@ -26,6 +28,15 @@ from sparclur_pyomo.estimators.values import from_json, to_json
 FORMAT = "sparclur-pyomo model"
 VERSION = 2
 
+_OPTIONS_OF_VERSION_1 = {
+    *("q", "gamma", "mu", "cluster_column", "coordinated", "force_in", "force_out", "feature_groups"),
+    *("constraints", "fit_intercept", "standardize", "unseen", "refit", "class_weight"),
+    *("method", "solver", "rel_gap", "time_limit", "solver_options", "verbose"),
+    *("qs", "gammas", "cv", "one_standard_error", "n_jobs", "progress", "random_state"),
+    *("tree", "min_samples_leaf", "max_depth", "max_depths"),
+}
+"""A reader of version 1 refuses any other option, so those are written only where they are in use."""
+
 
 def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
     """Write what ``predict`` and ``summary`` need. An existing file is replaced whole, or not at all.
@@ -36,16 +47,11 @@ def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] |
         raise TypeError(f"save takes a fitted SparClur estimator, not {type(model).__name__}")
     fitted = model_of(model)
     kind: Any = next(cls for cls in type(model).__mro__ if cls in _kinds().values())
-    options = {}
-    for name in kind().get_params(deep=False):
-        # Functions cannot be written. Folds list training rows, and solver options may hold licence keys.
-        with suppress(TypeError):
-            if name != "solver_options" and (name != "cv" or np.isscalar(getattr(model, name))):
-                options[name] = to_json(getattr(model, name))
+    options = _options(model, kind())
     saved = {
         "format": FORMAT,
         # A model takes the lowest version that holds it, so that as many releases as possible can open it.
-        "version": 1 if fitted.schema.labels is None else 2,
+        "version": 1 if _fits_version_1(fitted, options) else 2,
         "written_by": __version__,
         "estimator": kind.__name__,
         "options": options,
@@ -88,6 +94,29 @@ def _kinds() -> dict[str, Any]:
     from sparclur_pyomo import estimators  # That package imports this module.
 
     return {name: getattr(estimators, name) for name in estimators.__all__ if name.startswith("SparClur")}
+
+
+def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
+    options = {}
+    for name, default in defaults.get_params(deep=False).items():
+        value = getattr(model, name)
+        # Folds list training rows, and solver options may hold licence keys.
+        if name == "solver_options" or (name == "cv" and not np.isscalar(value)):
+            continue
+        if name == "mu" and isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
+            value = value.to_dict()
+        with suppress(TypeError):  # Functions cannot be written.
+            if name in _OPTIONS_OF_VERSION_1 or to_json(value) != to_json(default):
+                options[name] = to_json(value)
+    return options
+
+
+def _fits_version_1(model: Model, options: dict[str, Any]) -> bool:
+    return (
+        options.keys() <= _OPTIONS_OF_VERSION_1
+        and isinstance(model.settings.mu, Real)
+        and model.schema.labels is None
+    )
 
 
 def _describe(model: Model) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from sparclur_pyomo.core.features import as_items
 class Options:
     """The arguments of every estimator. A field added here reaches all eight, and saved models."""
 
-    mu: float = 0.0
+    mu: Any = 0.0
     coordinated: bool = True
     force_in: Any = ()
     force_out: Any = ()

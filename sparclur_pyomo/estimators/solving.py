@@ -13,6 +13,7 @@ from sparclur_pyomo.core.clock import Clock
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.result import Result, Status
+from sparclur_pyomo.estimators import by_column
 from sparclur_pyomo.estimators.refit import coefficients
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
@@ -37,7 +38,8 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
     force_in = schema.features_for(settings.force_in, "force_in")
     force_out = schema.features_for(settings.force_out, "force_out")
     force_out += [] if schema.from_table else schema.cluster_columns
-    shared = {"gamma": gamma, "q": settings.q, "mu": settings.mu, "loss": sample.task.loss}
+    mu = by_column.prices(schema, settings)
+    shared = {"gamma": gamma, "q": settings.q, "mu": mu, "loss": sample.task.loss}
     problems = []
     for part in parts:
         # A side constraint may need a feature that does nothing for the fit.

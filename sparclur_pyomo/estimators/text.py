@@ -11,6 +11,7 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.features import as_items
+from sparclur_pyomo.estimators import by_column
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.splits import Path, Split, SplitTree
@@ -37,11 +38,14 @@ def summary(model: Model) -> Text:
     engine = certificate.method + (f" on {certificate.solver}" if certificate.solver else "")
     proof = "certified optimal" if certificate.status == "optimal" else f"not certified: {certificate.status}"
     settings = [f"q = {report.q}"] * (report.q is not None) + [f"gamma = {report.gamma:.4g}"]
-    settings += [f"mu = {model.settings.mu:g}"] * bool(model.settings.mu)
+    mu = by_column.prices(model.schema, model.settings)
+    settings += [f"mu = {mu:g}"] * bool(mu) if isinstance(mu, float) else ["mu by feature"]
+    paid = by_column.prices_paid(model.schema, model.settings, model.equations.support)
     settings += ["a support for each cluster"] * (not model.settings.coordinated)
     facts = {
         "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
         "settings": ", ".join(settings),
+        "prices": ", ".join(f"{name} {price:g}" for name, price in paid.items()),
         "chosen by": model.trials and _search(model.trials, model.settings.one_standard_error),
         "note": "; ".join(grid_edges(model)),
         "status": f"{proof} (gap {certificate.gap:.4%}, method {engine})",

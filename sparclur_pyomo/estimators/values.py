@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -27,7 +27,7 @@ def to_json(value: Any) -> Any:
             return {"tuple": [to_json(item) for item in value]}
         case list() | range() | set() | np.ndarray() | pd.Index() | pd.Series():
             return [to_json(item) for item in value]
-        case dict():
+        case Mapping():
             return {"dict": [[to_json(key), to_json(item)] for key, item in value.items()]}
         case datetime.date():
             return {"date": value.isoformat()}
