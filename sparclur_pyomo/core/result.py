@@ -97,11 +97,12 @@ class Result:
 
     def __str__(self) -> str:
         engine = self.method + (f" on {self.solver}" if self.solver else "")
+        proved = not np.isnan(self.bound)  # A block's result has no bound of its own.
         return "\n".join(
             [
-                f"status     {self.status.value} (gap {self.gap:.4%})",
+                f"status     {self.status.value}" + f" (gap {self.gap:.4%})" * proved,
                 f"objective  {self.objective:.10g}",
-                f"bound      {self.bound:.10g}",
+                *[f"bound      {self.bound:.10g}"] * proved,
                 f"features   {', '.join(self.feature_names) or 'none'}",
                 f"clusters   {len(self.clusters)}",
                 f"method     {engine}: {self.iterations} iterations, {self.nodes} nodes, {self.time:.3g} s",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sparclur_pyomo.core.arrays import Support
+from sparclur_pyomo.core.clock import Clock
 from sparclur_pyomo.methods.limits import Limits
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.methods.reporting import Reporter
@@ -16,6 +17,8 @@ from sparclur_pyomo.presolve.presolver import Presolver
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.user_model import UserModel
+
+_GRACE_SECONDS = 1.0
 
 
 @dataclass(eq=False)
@@ -42,7 +45,7 @@ class Run:
         However the block ends, the answer is left in the user's model.
         """
         try:
-            with self.limits.enforced():
+            with self.limits.enforced(), Clock(self.limits.clock.limit + _GRACE_SECONDS).running():
                 for support in dict.fromkeys([self.ledger.program.smallest, self.warm_start]):
                     if support is not None:
                         self.ledger.offer(support)
