@@ -35,6 +35,7 @@ def solve(
     callback: Callable[[Step], Any] | None = None,
     write_masters: str | PathLike[str] | None = None,
     verbose: bool = False,
+    threads: int | None = None,
 ) -> Result:
     """Find the best support, and prove how close to optimal it is.
 
@@ -54,6 +55,7 @@ def solve(
         callback: Gets each step. Returning True stops the solve.
         write_masters: A path such as ``"m{iteration}.mps"``, to save each master.
         verbose: Print the incumbent, the bound and the gap as they move.
+        threads: For ``"bnb"``. None is the cores available, or one inside a parallel cross-validation.
     """
     options = Options(
         method=method,
@@ -69,6 +71,7 @@ def solve(
         callback=callback,
         write_masters=write_masters,
         verbose=verbose,
+        threads=threads,
     )
     return execute(start(problem, options)).results.current()
 

@@ -60,8 +60,12 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--group", metavar="COL", help="keep rows with the same value together in folds and resamples"
     )
-    _search(parser).add_argument(
+    search = _search(parser)
+    search.add_argument(
         "--solver", metavar="NAME", help="highs, glpk, cbc, scip, gurobi, cplex or another Pyomo solver"
+    )
+    search.add_argument(
+        "--threads", type=_integer(1), metavar="N", help="for the built-in tree (default: all cores)"
     )
     output = parser.add_argument_group("output")
     output.add_argument("--output", type=Path, metavar="MODEL.json", help="save the model")

@@ -33,7 +33,7 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
 
 
 def search_options(args: Namespace) -> dict[str, Any]:
-    names = ("method", "solver", "time_limit")
+    names = ("method", "solver", "time_limit", "threads")
     return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
 
 

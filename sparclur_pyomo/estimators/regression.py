@@ -48,7 +48,7 @@ class SparClurRegressor(Regressor, PlainForm):
             certified coefficients. ``"auto"`` is ``"shared"`` if γ is ``"auto"`` and there are several
             clusters on one support, and otherwise None.
         unseen: ``"error"``, or ``"pooled"`` to predict a new cluster with one model for all clusters.
-        method, solver, rel_gap, time_limit, solver_options, verbose: As for `solve`.
+        method, solver, rel_gap, time_limit, threads, solver_options, verbose: As for `solve`.
 
     Attributes:
         selected_features_: The names of the chosen columns of X.

@@ -100,8 +100,8 @@ def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
     options = {}
     for name, default in defaults.get_params(deep=False).items():
         value = getattr(model, name)
-        # Folds list training rows, and solver options may hold licence keys.
-        if name == "solver_options" or (name == "cv" and not np.isscalar(value)):
+        # Folds list training rows, solver options may hold licence keys, and threads suit one machine.
+        if name in ("solver_options", "threads") or (name == "cv" and not np.isscalar(value)):
             continue
         if name == "mu" and isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
             value = value.to_dict()

@@ -24,6 +24,7 @@ class Options:
     solver: Any = None
     rel_gap: float = 1e-4
     time_limit: float | None = 60
+    threads: int | None = None
     solver_options: dict[str, Any] | None = None
     verbose: bool = False
     unseen: str = "error"

@@ -80,6 +80,7 @@ def solve(
             master=master,
             rel_gap=settings.rel_gap,
             time_limit=None if limit is None else max(limit - clock.elapsed, 1e-3) / (len(problems) - k),
+            threads=settings.threads,
             warm_start=starts[k] if starts else None,
             solver_options=settings.solver_options,
             verbose=settings.verbose and final,

@@ -26,6 +26,7 @@ class Options:
     callback: Callable[[Step], Any] | None = None
     write_masters: str | os.PathLike[str] | None = None
     verbose: bool = False
+    threads: int | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -50,6 +51,8 @@ class Options:
             raise TypeError("callback must be a function that takes a step")
         if self.write_masters is not None:
             self._check_pattern()
+        if self.threads is not None:
+            checks.count(self.threads, "threads", least=1)
         self._check_method()
 
     @property
@@ -85,3 +88,8 @@ class Options:
             raise ValueError("method='relaxation' cannot use side constraints or a master: choose another")
         for given in self.needs_pyomo if self.method in ("bnb", "relaxation") else ():
             raise ValueError(f"method={self.method!r} cannot use {given}: choose method='oa' or 'lazy'")
+        if self.threads is not None and self.method not in ("bnb", "auto"):
+            raise ValueError(
+                f"method={self.method!r} cannot use threads: choose method='bnb', or set a solver's own "
+                "threads in solver_options"
+            )

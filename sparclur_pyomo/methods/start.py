@@ -62,7 +62,8 @@ def _run(
         what = "cuts='tangent'" if options.cuts == "tangent" else "the relaxation"
         raise ValueError(f"{what} needs a finite gamma: with gamma=inf there is no tangent cut")
     presolver = Presolver(ledger, screening=options.screening, strong=options.cuts != "tangent")
-    options = replace(options, method=_method(options, presolver, user))
+    method = _method(options, presolver, user)
+    options = replace(options, method=method, threads=options.threads if method == "bnb" else None)
     statistics = Statistics(options.method, presolver.report)
     results = (
         Solutions(ledger, limits, statistics, user)

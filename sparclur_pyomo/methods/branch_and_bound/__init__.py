@@ -94,7 +94,7 @@ def _search_with_restarts(run: Run, tree: "Tree") -> None:
 def _search(run: Run, tree: "Tree", budget: float) -> None:
     """Run rounds until the solve is over, or the tree has done this much work in all."""
     search, sub, reduction = tree.search, tree.engine.sub, run.presolver.reductions[0]
-    with ThreadPoolExecutor(1) as threads:
+    with ThreadPoolExecutor(run.options.threads or 1) as threads:
         while not run.over and tree.spent < budget:
             checkpoint()
             at_root, incumbent = not tree.spent, run.ledger.incumbent

@@ -22,7 +22,7 @@ from sparclur_pyomo.presolve.search import Search
 
 _ROUND_WORK = 10_000_000
 _LONG_WORK = 20_000_000
-"""The work after which a search counts as long, and gets its second worker."""
+"""The work after which a search counts as long, and gets its other workers."""
 _HEAP_BYTES = 20_000_000
 _DIVE_ROUNDS = 50
 
@@ -58,7 +58,7 @@ class Tree:
 
     def run_round(self, threads: Executor) -> None:
         """Let each worker search for a while. The first round solves the root alone."""
-        if self.is_long and len(self.workers) == 1:
+        while self.is_long and len(self.workers) < (self.options.threads or 2):
             self.workers.append(Worker(self.engine, self.options))
         self._distribute()
         cutoff = self.search.cutoff
