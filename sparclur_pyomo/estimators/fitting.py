@@ -11,13 +11,14 @@ from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.design import gather
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.core.threads import blas_threads_for
-from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators import mle, solving
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
 from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Prepare, cross_validate
 from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
 
 _LIGHT_WEIGHT = 0.2
@@ -43,6 +44,7 @@ def fit_model(
         scores = equations.scores(values, equations.locate(sample.labels)[sample.owner])
         members, weights = np.split(whole.rows.order, whole.rows.starts[1:-1]), sample.row_weights
         quality = [sample.task.quality(scores[rows], sample.y[rows], weights[rows]) for rows in members]
+        measures = [sample.task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
     report = Report(
         q=problems[0].q,
         gamma=gamma,
@@ -60,6 +62,7 @@ def fit_model(
         pooled=pooled,
         certificate=Certificate.of(results),
         report=report,
+        measures={name: np.array([found[name] for found in measures]) for name in measures[0]},
         tree=tree,
         trials=trials,
         problems=problems,
@@ -104,8 +107,15 @@ def _doubts(model: Model, n_rows: int) -> Iterator[Warning]:
         if result.support and size <= len(result.support) + problem.data.fit_intercept
     ]
     if small and model.report.refit == "ols":
-        more = f" (and {len(small) - 1} more)" if len(small) > 1 else ""
         yield UserWarning(
-            f"refit='ols': cluster {small[0]!r}{more} has no more rows than coefficients, so its "
+            f"refit='ols': {some_clusters(small)} has no more rows than coefficients, so its "
             "equation fits noise. Use refit='shared', or a smaller q"
         )
+    if model.report.refit == "mle":
+        pairs = zip(model.problems, model.results, strict=True)
+        if separated := [label for pair in pairs for label in mle.diverging(*pair)]:
+            yield ConvergenceWarning(
+                f"refit='mle': in {some_clusters(separated)} the features predict some rows perfectly "
+                "(separation), so the likelihood has no maximum and the size of the coefficients is "
+                "arbitrary. Use refit=None, or a smaller q"
+            )

@@ -70,6 +70,8 @@ class Model:
     """One equation for all rows, which predicts the clusters that training did not see."""
     certificate: Certificate
     report: Report
+    measures: dict[str, Floats] | None
+    """`Task.measures` for each cluster. None for a file that lacks them, which prints as it always has."""
     tree: Any = None
     trials: Trials | None = None
     problems: Sequence[Problem] = ()

@@ -6,9 +6,9 @@ import numpy as np
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.result import Result
 from sparclur_pyomo.core.rows import Rows
+from sparclur_pyomo.estimators import mle
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.oracle.ridge import least_squares
 from sparclur_pyomo.problem import Problem
@@ -21,7 +21,7 @@ def refit_kind(settings: Settings, problems: Sequence[Problem]) -> str | None:
     """The name of the refit that replaces the certified coefficients, if any."""
     if settings.refit is None:
         return None
-    kind = checks.choice(settings.refit, "refit, unless it is None,", ["auto", "shared", "ols"])
+    kind = checks.choice(settings.refit, "refit, unless it is None,", settings.task.refits)
     if kind == "shared" and not settings.coordinated:
         raise ValueError("refit='shared' needs one support for all clusters: set coordinated=True")
     if kind == "auto":
@@ -31,11 +31,13 @@ def refit_kind(settings: Settings, problems: Sequence[Problem]) -> str | None:
     return kind
 
 
-def coefficients(data: Data, result: Result, refit: str | None) -> tuple[Floats, Floats]:
+def coefficients(problem: Problem, result: Result, refit: str | None) -> tuple[Floats, Floats]:
     """Coefficients on the support, for the scaled features, and intercepts."""
     if refit is None or not result.support:
         return result.coef[..., result.support], result.intercept
-    support = np.array(result.support)
+    if refit == "mle":
+        return mle.fit(problem, result)
+    data, support = problem.data, np.array(result.support)
     X = data.design.columns(support)
     if refit == "ols":
         coef = least_squares(X, data.target, data.rows)

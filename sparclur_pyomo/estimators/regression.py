@@ -69,6 +69,7 @@ class SparClurRegressorCV(Regressor, CVForm):
         qs: The values of q to try.
         gammas: The values of γ to try. ``"auto"`` is 0.1, 1 and 10 times 1/√(n/J).
         cv: A number of folds, stratified by cluster; or a scikit-learn splitter; or pairs of row positions.
+        scoring: A scikit-learn scorer, or its name, to choose by instead.
         one_standard_error: Choose the simplest model within one standard error of the best.
         n_jobs: How many folds joblib runs at once.
         progress: Show a progress bar.

@@ -30,7 +30,7 @@ VERSION = 2
 
 _OPTIONS_OF_VERSION_1 = {
     *("q", "gamma", "mu", "cluster_column", "coordinated", "force_in", "force_out", "feature_groups"),
-    *("constraints", "fit_intercept", "standardize", "unseen", "refit", "class_weight"),
+    *("constraints", "fit_intercept", "standardize", "unseen", "class_weight"),
     *("method", "solver", "rel_gap", "time_limit", "solver_options", "verbose"),
     *("qs", "gammas", "cv", "one_standard_error", "n_jobs", "progress", "random_state"),
     *("tree", "min_samples_leaf", "max_depth", "max_depths"),
@@ -106,16 +106,21 @@ def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
         if name == "mu" and isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
             value = value.to_dict()
         with suppress(TypeError):  # Functions cannot be written.
-            if name in _OPTIONS_OF_VERSION_1 or to_json(value) != to_json(default):
+            if name in _options_of_version_1(defaults._task) or to_json(value) != to_json(default):
                 options[name] = to_json(value)
     return options
 
 
+def _options_of_version_1(task: Any) -> set[str]:
+    return _OPTIONS_OF_VERSION_1 if task is Classification else _OPTIONS_OF_VERSION_1 | {"refit"}
+
+
 def _fits_version_1(model: Model, options: dict[str, Any]) -> bool:
     return (
-        options.keys() <= _OPTIONS_OF_VERSION_1
+        options.keys() <= _options_of_version_1(model.settings.task)
         and isinstance(model.settings.mu, Real)
         and model.schema.labels is None
+        and not (model.trials and model.trials.scoring)
     )
 
 
@@ -138,6 +143,8 @@ def _describe(model: Model) -> dict[str, Any]:
     }
     if schema.labels is not None:
         saved["columns"]["labels"] = schema.labels
+    if model.measures is not None:
+        saved["measures"] = _entries(model.measures)
     if model.task.classes is not None:
         saved["classes"] = to_json(model.task.classes)
     if model.tree is not None:
@@ -149,6 +156,8 @@ def _describe(model: Model) -> dict[str, Any]:
         saved["tree"] = asdict(model.tree)["root"]
     if model.trials is not None:
         saved["search"] = {"best": model.trials.best, "results": _entries(model.trials.table)}
+        if model.trials.scoring:
+            saved["search"]["scoring"] = model.trials.scoring
     return saved
 
 
@@ -170,12 +179,16 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
 
     facts = _values(saved["report"])
     facts |= {name: np.array(facts[name], dtype=float) for name in ("sizes", "quality", "deviations")}
+    measures = None
+    if "measures" in saved:
+        measures = {name: np.array(found, dtype=float) for name, found in _values(saved["measures"]).items()}
     if settings.has_tree:
         tree = SplitTree(_split(saved["tree"], len(schema.source)))
         _positions(clusters, "clusters", len(tree.paths()))
     if settings.cross_validated:
         table = {name: np.array(column) for name, column in _values(saved["search"]["results"]).items()}
-        trials = Trials(table, checks.count(saved["search"]["best"], "search.best"))
+        best = checks.count(saved["search"]["best"], "search.best")
+        trials = Trials(table, best, saved["search"].get("scoring"))
     return Model(
         settings=settings,
         task=task,
@@ -184,6 +197,7 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
         pooled=equations("pooled", [0]),
         certificate=Certificate(**_values(saved["certificate"])),
         report=Report(**facts),
+        measures=measures,
         tree=tree,
         trials=trials,
     )

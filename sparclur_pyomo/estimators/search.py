@@ -24,6 +24,7 @@ from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.trees import partitions
 
@@ -42,6 +43,8 @@ class Trials:
 
     table: dict[str, Any]
     best: int
+    scoring: str | None = None
+    """The name of the score, unless it is minus the task's own loss."""
 
     @cached_property
     def params(self) -> list[dict[str, Any]]:
@@ -67,16 +70,17 @@ class Trials:
 def cross_validate(
     sample: Sample, settings: Settings, groups: Any, prepare: Prepare | None
 ) -> tuple[Settings, Trials]:
-    """The settings with q, γ and the depth chosen by held-out loss, and the scores of all that were tried."""
+    """The settings with q, γ and the depth chosen on held-out rows, and the scores of all that were tried."""
+    scoring = scoring_name(settings.scoring)
     # Workers have no use for cv, and could not be sent one that is a generator.
     grid = _grid(sample, replace(settings, cv=None))
     folds = _folds(settings.cv, sample, groups, settings.random_state)
     tasks = (delayed(_score_fold)(sample, train, test, grid, prepare) for train, test in folds)
     outcomes = run(tasks, len(folds), settings.n_jobs, "folds" if settings.progress else None)
-    losses, certified = (np.array(part) for part in zip(*outcomes, strict=True))
+    scores, certified = (np.array(part) for part in zip(*outcomes, strict=True))
     tried = [point for points in grid for point in points]
-    best = _choose(tried, losses, settings.one_standard_error)
-    return tried[best], Trials(_tabulate(tried, -losses, certified), best)
+    best = _choose(tried, -scores, settings.one_standard_error)
+    return tried[best], Trials(_tabulate(tried, scores, certified), best, scoring)
 
 
 def _grid(sample: Sample, settings: Settings) -> Grid:
@@ -171,11 +175,11 @@ def _folds(cv: Any, sample: Sample, groups: Any, seed: Any) -> list[tuple[Ints, 
 def _score_fold(
     sample: Sample, train: Ints, test: Ints, grid: Grid, prepare: Prepare | None
 ) -> tuple[Floats, Any]:
-    """The held-out loss of every setting, and whether its fit was certified."""
+    """The held-out score of every setting, and whether its fit was certified."""
     if prepare is not None:
         sample = replace(sample, X=sample.schema.numeric(prepare(train)))
     training = sample.repeated(np.bincount(train, minlength=len(sample.y)))
-    losses, certified = [], []
+    earned, certified = [], []
     parts = partitions(training, grid[0][0], [points[0].max_depth for points in grid])
     for points, (part, _) in zip(grid, parts, strict=True):
         fits = _fit_each(part, points)
@@ -185,7 +189,7 @@ def _score_fold(
         for settings, (fit, proved) in zip(points, fits, strict=True):
             certified.append(proved)
             if fit is None:
-                losses.append(math.inf)
+                earned.append(-math.inf)
                 continue
             columns, owner = np.searchsorted(used, fit.support), fit.locate(part.labels)[part.owner[test]]
             pooled = None
@@ -194,8 +198,8 @@ def _score_fold(
                     part, settings, fit.support, values[:, columns], float(settings.gamma)
                 )
             scores = fit.scores(held_out[:, columns], owner, pooled)
-            losses.append(sample.task.mean_loss(scores, y, weights))
-    return np.array(losses), np.array(certified)
+            earned.append(held_out_score(settings.scoring, sample.task, scores, y, weights))
+    return np.array(earned), np.array(certified)
 
 
 def _fit_each(sample: Sample, points: list[Settings]) -> list[tuple[Equations | None, bool]]:
@@ -231,12 +235,13 @@ def _choose(tried: list[Settings], losses: Floats, one_standard_error: bool) -> 
     if not math.isfinite(means[best]):
         raise ValueError("no q in qs gave features that satisfy the constraints")
     # Settings that give one model differ by rounding, which must not decide between them.
-    allowed = means[best] * (1 + 1e-9)
+    rounding = 1e-9 * abs(means[best])
+    allowed = means[best] + rounding
     if one_standard_error and len(losses) > 1:
         allowed += losses[:, best].std(ddof=1) / math.sqrt(len(losses))
     size = {k: (tried[k].max_depth or 0, tried[k].q) for k in np.flatnonzero(means <= allowed).tolist()}
     simplest = [k for k in size if size[k] == min(size.values())]
-    return next(k for k in simplest if means[k] <= means[simplest].min() * (1 + 1e-9))
+    return next(k for k in simplest if means[k] <= means[simplest].min() + rounding)
 
 
 def _tabulate(tried: list[Settings], scores: Floats, certified: Any) -> dict[str, Any]:

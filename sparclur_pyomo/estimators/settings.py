@@ -37,6 +37,7 @@ class SearchOptions:
     qs: Any = field(default=tuple(range(1, 11)), kw_only=False)
     gammas: Any = "auto"
     cv: Any = 5
+    scoring: Any = None
     one_standard_error: bool = False
     n_jobs: int | None = None
     progress: bool = False

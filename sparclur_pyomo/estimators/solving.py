@@ -109,7 +109,7 @@ def equations_of(problems: Sequence[Problem], results: Sequence[Result], refit: 
     parts = []
     for problem, result in zip(problems, results, strict=True):
         support = np.array(result.support, dtype=np.intp)
-        coef, intercept = coefficients(problem.data, result, refit)
+        coef, intercept = coefficients(problem, result, refit)
         parts.append(
             Equations(result.clusters, support, coef / problem.data.design.scale[support], intercept)
         )

@@ -12,7 +12,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.equations import per_class
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators.settings import Settings
@@ -26,6 +26,8 @@ class Task(ABC):
     quality_name: str
     left_sides: tuple[str, ...]
     """What each of a cluster's printed equations gives."""
+    refits: tuple[str, ...] = ("mle",)
+    """What ``refit`` may be, besides None. The last is the one without a penalty."""
     classes: Any = None
 
     @classmethod
@@ -41,6 +43,10 @@ class Task(ABC):
     def quality(self, scores: Floats, y: Any, weights: Floats) -> float:
         """The figure that the summary gives for one cluster; NaN if it is undefined."""
 
+    def measures(self, scores: Floats, y: Any, weights: Floats) -> dict[str, float]:
+        """Further figures for one cluster, by name; NaN where one is undefined."""
+        return {}
+
     def tree_targets(self, y: Any) -> Floats:
         """The n × K numbers whose squared error a tree's splits lower."""
         return y[:, None]
@@ -52,6 +58,7 @@ class Task(ABC):
 
 class Regression(Task):
     loss, quality_name, left_sides = "squared", "R²", ("y",)
+    refits = ("auto", "shared", "ols")
 
     @classmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
@@ -101,12 +108,29 @@ class Classification(Task):
     def quality(self, scores: Floats, y: Ints, weights: Floats) -> float:
         return float(np.average(per_class(scores).argmax(axis=1) == y, weights=weights))
 
+    def measures(self, scores: Floats, y: Ints, weights: Floats) -> dict[str, float]:
+        """The AUC of several classes is the mean, over those that have rows, of each against the rest."""
+        chances, present = log_softmax(per_class(scores), axis=1), np.unique(y[weights > 0])
+        areas = [_area_under_curve(chances[:, c], y == c, weights) for c in present if len(present) > 1]
+        deviance = 2 * weights.sum() * self.mean_loss(scores, y, weights)
+        return {"deviance": deviance, "AUC": float(np.mean(areas)) if areas else math.nan}
+
     def tree_targets(self, y: Ints) -> Floats:
         first = 1 if len(self.classes) == 2 else 0
         return (y[:, None] == np.arange(first, len(self.classes))).astype(float)
 
     def strata(self, owner: Ints, y: Ints) -> Ints:
         return owner * len(self.classes) + y
+
+
+def _area_under_curve(ranking: Floats, positive: Mask, weights: Floats) -> float:
+    """The chance that a positive row outranks a negative one, where a tie counts half.
+
+    scikit-learn's `roc_auc_score` spends too long validating to be called for every cluster and class.
+    """
+    ranks = np.unique(ranking, return_inverse=True)[1]
+    positives, negatives = np.bincount(ranks, weights * positive), np.bincount(ranks, weights * ~positive)
+    return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))
 
 
 def _class_factors(class_weight: Any, classes: list[Any], totals: Any) -> Floats:

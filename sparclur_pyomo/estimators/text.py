@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.features import as_items
 from sparclur_pyomo.estimators import by_column
+from sparclur_pyomo.estimators.references import against_references, reference_levels
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.splits import Path, Split, SplitTree
@@ -23,6 +25,7 @@ _WIDTH = 100
 _REFITS: dict[str | None, str] = {
     "shared": "refitted on these features, shrunk toward a model common to all clusters",
     "ols": "refitted on these features by least squares",
+    "mle": "refitted on these features by maximum likelihood",
 }
 
 
@@ -31,6 +34,11 @@ class Text(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+def some_clusters(labels: list[Any]) -> str:
+    """The first of some clusters by name, and a count of the rest, for a warning."""
+    return f"cluster {labels[0]!r}" + (f" (and {len(labels) - 1} more)" if len(labels) > 1 else "")
 
 
 def summary(model: Model) -> Text:
@@ -52,6 +60,7 @@ def summary(model: Model) -> Text:
         "objective": f"{certificate.objective:.10g}",
         "bound": f"{certificate.bound:.10g}",
         "equations": _REFITS.get(report.refit),
+        **({} if model.measures is None else _reading_aids(model)),
         "no slope": report.constant and f"{', '.join(report.constant)} (constant within every cluster)",
     }
     lines = [
@@ -61,12 +70,12 @@ def summary(model: Model) -> Text:
         for name, fact in facts.items()
         if fact
     ]
-    rules = leaf_rules(model)
+    rules, equations = leaf_rules(model), _printed_equations(model)
     for j, label in enumerate(model.equations.clusters):
         title = f"leaf {label}: {rules[label]}" if rules else f"cluster {label}"
         if len(model.equations.clusters) == 1 and label == 0:
             title = "all rows"
-        lines += ["", f"{title} ({_size_and_fit(model, j)})", *_equations(model, j, "  ")]
+        lines += ["", f"{title} ({_size_and_fit(model, j)})", *_equations(model, equations, j, "  ")]
     return Text("\n".join(lines))
 
 
@@ -74,7 +83,7 @@ def tree_text(model: Model) -> Text:
     if not isinstance(model.tree, SplitTree):
         raise ValueError(f"a {type(model.tree).__name__} cannot be written as splits: use summary()")
     lines: list[str] = []
-    rules = leaf_rules(model)
+    rules, equations = leaf_rules(model), _printed_equations(model)
     previous: tuple[bool, ...] = ()
     for leaf, path in enumerate(model.tree.paths()):
         sides = tuple(left for _, left in path)
@@ -85,7 +94,7 @@ def tree_text(model: Model) -> Text:
         [j] = model.equations.locate([leaf])
         size = _size_and_fit(model, j) if j >= 0 else "no training rows: uses the pooled model"
         lines.append(f"{indent}leaf {leaf}: {rules[leaf]} ({size})")
-        lines += _equations(model, j, indent + "  ") if j >= 0 else []
+        lines += _equations(model, equations, j, indent + "  ") if j >= 0 else []
     return Text("\n".join(lines))
 
 
@@ -112,7 +121,10 @@ def _search(trials: Trials, one_standard_error: bool) -> str:
     folds, chosen = sum(key.startswith("split") for key in trials.table), trials.params[trials.best]
     rule = ", within one standard error of the best" if one_standard_error else ""
     depth = f", at depth {chosen['max_depth']}" if "max_depth" in chosen else ""
-    return f"{folds}-fold cross-validation{rule}{depth}; held-out loss {-trials.best_score:.6g}"
+    score = (
+        f"{trials.scoring} {trials.best_score:.6g}" if trials.scoring else f"loss {-trials.best_score:.6g}"
+    )
+    return f"{folds}-fold cross-validation{rule}{depth}; held-out {score}"
 
 
 def grid_edges(model: Model) -> Iterator[str]:
@@ -133,14 +145,29 @@ def grid_edges(model: Model) -> Iterator[str]:
             yield f"{label} is at the lower edge of its grid, so a smaller one may do better"
 
 
+def _reading_aids(model: Model) -> dict[str, Any]:
+    """What a reader must know before taking the printed coefficients for effects."""
+    schema, support, report = model.schema, model.equations.support, model.report
+    shrunk = report.refit == "shared" or (report.refit is None and math.isfinite(report.gamma))
+    remedy = f"refit={model.task.refits[-1]!r} fits these features without it"
+    return {
+        "shrinkage": shrunk and len(support) and f"the ridge shrinks the coefficients toward zero; {remedy}",
+        "reference": ", ".join(schema.feature_names[f] for f in reference_levels(schema, support)),
+    }
+
+
 def _size_and_fit(model: Model, j: int) -> str:
-    size, quality = model.report.sizes[j], model.report.quality[j]
-    fit = "" if math.isnan(quality) else f", {model.task.quality_name} = {quality:.3f}"
-    return f"n = {size:,.10g}{fit}"
+    figures = {model.task.quality_name: model.report.quality} | (model.measures or {})
+    fit = [f", {name} = {found[j]:.3f}" for name, found in figures.items() if not math.isnan(found[j])]
+    return f"n = {model.report.sizes[j]:,.10g}{''.join(fit)}"
 
 
-def _equations(model: Model, j: int, indent: str) -> list[str]:
-    schema, equations = model.schema, model.equations
+def _printed_equations(model: Model) -> Equations:
+    return model.equations if model.measures is None else against_references(model.schema, model.equations)
+
+
+def _equations(model: Model, equations: Equations, j: int, indent: str) -> list[str]:
+    schema = model.schema
     names = [schema.feature_names[feature] for feature in equations.support]
     indicators = np.isin(schema.source[equations.support], list(schema.levels))
     names = [f"[{name}]" if indicator else name for name, indicator in zip(names, indicators, strict=True)]

@@ -61,30 +61,32 @@ def _zoom(ax: Axes, runs: list[Result]) -> None:
 
 
 def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Held-out loss against q, with one standard error around the chosen curve.
+    """Held-out loss, or the ``scoring``, against q, with one standard error around the chosen curve.
 
     There is a curve for each γ or, where several depths were tried, for each depth at its best γ.
     """
     require_fitted(model, "cv_results_", "cross-validated estimator")
     table = pd.DataFrame({key: column for key, column in model.cv_results_.items() if key != "params"})
-    table["loss"] = -table["mean_test_score"]
+    scoring = model._model.trials.scoring
+    table["shown"] = table["mean_test_score"] * (1 if scoring else -1)
     chosen = table.loc[model.best_index_]
     by_depth = "param_max_depth" in table and table["param_max_depth"].nunique() > 1
     key = "param_max_depth" if by_depth else "param_gamma"
     folds = table.filter(regex=r"^split\d+_test_score$").shape[1]
-    curves = table.sort_values("loss").drop_duplicates([key, "param_q"]).sort_values("param_q").groupby(key)
+    best_first = table.sort_values("mean_test_score", ascending=False)
+    curves = best_first.drop_duplicates([key, "param_q"]).sort_values("param_q").groupby(key)
     ax = axes(ax)
     for (value, curve), shade in zip(curves, np.linspace(0, 0.85, len(curves)), strict=True):
         colour, label = colormaps["viridis"](shade), f"depth {value}" if by_depth else f"γ = {value:.3g}"
-        ax.plot(curve["param_q"], curve["loss"], marker="o", markersize=4, color=colour, label=label)
+        ax.plot(curve["param_q"], curve["shown"], marker="o", markersize=4, color=colour, label=label)
         if value == chosen[key] and folds > 1:
             error = curve["std_test_score"] / np.sqrt(folds - 1)
-            band = curve["loss"] - error, curve["loss"] + error
+            band = curve["shown"] - error, curve["shown"] + error
             ax.fill_between(curve["param_q"], *band, color=colour, alpha=0.15, linewidth=0)
     ring: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2, "color": ORANGE}
-    ax.plot(chosen["param_q"], chosen["loss"], "o", label=f"chosen: q = {model.q_}", **ring)
+    ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **ring)
     loss = "log loss" if hasattr(model, "classes_") else "mean squared error"
-    ax.set(xlabel="q, the number of features", ylabel=f"held-out {loss}")
+    ax.set(xlabel="q, the number of features", ylabel=f"held-out {scoring or loss}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()
     open_frame(ax)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,3 +30,26 @@ def table():
     )
     slope = X["town"].map({"Ayr": 1.0, "Bath": 3.0, "Cork": 2.0})
     return X, slope * X["area"] + 40 * (X["roof"] == "slate") + rng.normal(size=240)
+
+
+@pytest.fixture
+def patients():
+    """A trial at two sites, with whole weights and an outcome for each loss that age and the arm drive."""
+    rng, n = np.random.default_rng(2), 300
+    X = pd.DataFrame(
+        {
+            "age": rng.normal(50, 10, n),
+            "site": rng.choice(["east", "west"], n),
+            "arm": rng.choice(["high", "low", "placebo"], n),
+            "smoker": rng.integers(2, size=n),
+            "dose": rng.normal(0, 1e-3, n),
+        }
+    )
+    score = (X["age"] - 50) / np.where(X["site"] == "east", 10, 20) + (X["arm"] == "low") + 200 * X["dose"]
+    latent = score + rng.logistic(size=n)
+    y = {
+        "squared": latent,
+        "logistic": (latent > 0).map({True: "yes", False: "no"}),
+        "multinomial": pd.qcut(latent, 3, ["a", "b", "c"]).astype(str),
+    }
+    return SimpleNamespace(X=X, y=y, weights=rng.integers(4, size=n))
