@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 from sparclur_pyomo import __version__
 from sparclur_pyomo.cli.messages import say
 
+_CLIP = "hold each feature, at prediction, within its cluster's training range"
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -60,6 +62,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--group", metavar="COL", help="keep rows with the same value together in folds and resamples"
     )
+    model.add_argument("--clip", action="store_true", help=_CLIP)
     search = _search(parser)
     search.add_argument(
         "--solver", metavar="NAME", help="highs, glpk, cbc, scip, gurobi, cplex or another Pyomo solver"
@@ -93,6 +96,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="for a cluster that training did not see, stop or use one model for all clusters "
         "(default: error, unless the model was saved with pooled)",
     )
+    parser.add_argument("--clip", action=argparse.BooleanOptionalAction, help=f"{_CLIP} (default: as in fit)")
     _reading(parser)
 
 
@@ -144,6 +148,18 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         type=_price,
         **_several("[COL=]PRICE"),
         help="one price for every feature, or some features' own",
+    )
+    model.add_argument(
+        "--interactions",
+        nargs="*",
+        action="extend",
+        metavar="COL:COL",
+        help="add these products of columns as candidates; with none listed, all",
+    )
+    model.add_argument(
+        "--hierarchy",
+        choices=["strong", "weak", "none"],
+        help="an interaction needs both its columns, one, or neither (default: strong)",
     )
     model.add_argument("--task", choices=["regression", "classification"], help="(default: regression)")
     return model

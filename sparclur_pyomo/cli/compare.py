@@ -28,10 +28,12 @@ def run(args: Namespace) -> str:
     data = read_training(args)
     model = make_model(args, data)
     from sparclur_pyomo.estimators.base import read_inputs
-    from sparclur_pyomo.estimators.solving import pose
+    from sparclur_pyomo.estimators.solving import master_for, pose
 
-    _, [problem] = pose(*read_inputs(model, data.X, data.y))
+    sample, settings = read_inputs(model, data.X, data.y)
+    _, [problem] = pose(sample, settings)
     options = {"time_limit": model.time_limit} | search_options(args)
+    options["master"] = master_for(problem, sample.schema, settings)
     table = sp.compare(problem, solvers, replay=args.replay, **options)
     names, owner = problem.groups, problem.data.features.grouping.owner
     table["features"] = [[names[k] for k in sorted(set(owner[support]))] for support in table.pop("support")]

@@ -23,10 +23,7 @@ def run(args: Namespace) -> str:
     watched = sys.stderr.isatty()
     if args.cv:
         model.set_params(progress=watched)
-    # scikit-learn is slow to load, and a mistake in the flags or the table need not wait for it.
-    from sparclur_pyomo.estimators.base import train
-
-    train(model, data.X, data.y, groups=data.groups, prepare=data.filled_from if data.unfilled else None)
+    model.fit(data.X, data.y, **({"groups": data.groups} if args.cv else {}))
     if args.stability and model.certificate_.status == sp.Status.INTERRUPTED:
         raise KeyboardInterrupt
     # Saved at once, so that nothing after it can lose the fit.

@@ -1,6 +1,5 @@
 """Rows that are incomplete, or are not data."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,22 +36,17 @@ def complete_rows(columns: Columns, table: Table, *, advice: str | None) -> Mask
     return ~incomplete
 
 
-def median(column: Any) -> Any:
-    """The median of a column that has values, or its commonest label."""
-    values = column[~absent(column)]
-    if values.dtype == object:
-        return Counter(sorted(values)).most_common(1)[0][0]
-    return float(np.median(values))
+def note_filled(columns: Columns) -> None:
+    counts = {name: absent(column).sum() for name, column in columns.items()}
+    if filled := [f"{count:,} in {name!r}" for name, count in counts.items() if count]:
+        say("note", f"filled in missing values: {listed(filled)}")
 
 
 def fill(columns: Columns, values: Mapping[str, Any]) -> None:
-    filled = []
-    for name, column in columns.items():
-        if name in values and (gap := absent(column)).any():
-            column[gap] = values[name]
-            filled.append(f"{gap.sum():,} in {name!r}")
-    if filled:
-        say("note", f"filled in missing values: {listed(filled)}")
+    fillable = {name: column for name, column in columns.items() if name in values}
+    note_filled(fillable)
+    for name, column in fillable.items():
+        column[absent(column)] = values[name]
 
 
 def refuse_totals(columns: Columns, table: Table) -> None:

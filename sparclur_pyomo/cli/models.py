@@ -16,6 +16,10 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
             "--task classification fits its probability, and --task regression silences this note",
         )
     options: dict[str, Any] = data.options | search_options(args)
+    options |= {
+        "missing": "median" if args.missing == "median" else None,
+        "clip": getattr(args, "clip", None),
+    }
     if depth is None:
         options["cluster_column"] = data.cluster_columns or None
     if folds is None:
@@ -29,7 +33,16 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
         }
     task = "Classifier" if args.task == "classification" else "Regressor"
     kind = getattr(sp, f"SparClur{'' if depth is None else 'Tree'}{task}{'' if folds is None else 'CV'}")
-    return kind(**{name: value for name, value in options.items() if value is not None})
+    given = {name: value for name, value in options.items() if value is not None}
+    return kind(**given, **_hierarchy(args))
+
+
+def _hierarchy(args: Namespace) -> dict[str, str | None]:
+    if args.hierarchy is None:
+        return {}
+    if args.interactions is None:
+        raise ValueError("--hierarchy ties interactions to their columns: give --interactions too")
+    return {"hierarchy": None if args.hierarchy == "none" else args.hierarchy}
 
 
 def search_options(args: Namespace) -> dict[str, Any]:

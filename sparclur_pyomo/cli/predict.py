@@ -21,7 +21,7 @@ def run(args: Namespace) -> str:
     for path in (args.model, args.file):
         path.stat()  # A mistyped name need not wait for scikit-learn to load.
     model = sp.load(args.model)
-    model.set_params(unseen=args.unseen or model.unseen)
+    model.set_params(unseen=args.unseen or model.unseen, clip=model.clip if args.clip is None else args.clip)
     from sparclur_pyomo.estimators.base import model_of
 
     fitted, training = model_of(model), _training(model)
@@ -42,10 +42,10 @@ def run(args: Namespace) -> str:
             columns[name] = cells.known_labels(found, labels, allow_unseen=model.unseen == "pooled")
     gaps.refuse_totals(columns, table)
 
-    medians = training.get("medians", {})
-    if args.missing == "median" and not training:
-        raise ValueError("--missing median needs the training medians, which only fit --output saves")
-    filling = args.missing == "median" or (training.get("fill") and not args.missing)
+    medians = training.get("medians") or {_names(fitted)[k]: fill for k, fill in fitted.schema.fills.items()}
+    if args.missing == "median" and not medians:
+        raise ValueError("--missing median needs the training medians: fit with missing='median'")
+    filling = args.missing == "median" or ((training.get("fill") or fitted.schema.fills) and not args.missing)
     if filling:
         gaps.fill(columns, medians)
     advice = "pass --missing drop to leave those predictions blank"
@@ -73,14 +73,19 @@ def _training(model: Any) -> dict[str, Any]:
     return entry if ours else {}
 
 
+def _names(model: Any) -> list[str]:
+    names = model.schema.header or model.schema.labels
+    if names is None:
+        raise ValueError("this model has no column names to match: fit it on a DataFrame")
+    return names
+
+
 def _needs(model: Any) -> dict[str, list[Any] | None]:
     """The columns that the model reads, each with its labels, or None if it holds numbers."""
     schema, clusters = model.schema, model.equations.clusters
     if len(clusters) > 1 and model.tree is None and not schema.cluster_columns:
         raise ValueError("this model does not say which column holds the clusters: set cluster_column")
-    names = schema.header or schema.labels
-    if names is None:
-        raise ValueError("this model has no column names to match: fit it on a DataFrame")
+    names = _names(model)
     needs = {names[column]: schema.levels.get(column) for column in model.required_columns()}
     several = len(schema.cluster_columns) > 1
     for k, column in enumerate(schema.cluster_columns):

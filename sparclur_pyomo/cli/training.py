@@ -12,9 +12,9 @@ import numpy as np
 from sparclur_pyomo.cli import gaps
 from sparclur_pyomo.cli.cells import Cells
 from sparclur_pyomo.cli.messages import listed, say
+from sparclur_pyomo.cli.options import column_options, columns_in
 from sparclur_pyomo.cli.reading import read_table
 from sparclur_pyomo.cli.table import Table
-from sparclur_pyomo.core.arrays import Ints
 from sparclur_pyomo.core.checks import check_classes
 
 _MOST_CATEGORIES = 100
@@ -33,31 +33,19 @@ class Training:
     """The estimator's arguments that name columns, as the table spells them."""
     reading: dict[str, Any]
     """What `predict` must know to read its table in the same way."""
-    unfilled: gaps.Columns
-    """The features that have gaps, as they were read."""
 
     @property
     def n_features(self) -> int:
         return self.X.shape[1] - len(self.cluster_columns)
 
-    def filled_from(self, rows: Ints) -> Any:
-        """X with the medians of these rows in its gaps, so that a fold learns nothing from held-out rows."""
-        X = self.X.copy()
-        for name, values in self.unfilled.items():
-            gap = gaps.absent(values)
-            # With no value in these rows, the column is constant in them whatever fills it.
-            if not gap[rows].all():
-                X.loc[gap, name] = gaps.median(values[rows])
-        return X
-
 
 def read_training(args: Namespace, group: str | None = None) -> Training:
-    named = [args.target, *args.cluster, *args.drop, *args.force_in, *args.categorical, *args.numeric]
-    named += args.features
+    named = [args.target, *args.cluster, *args.drop, *args.categorical, *args.numeric]
+    named += args.features + [name for name in args.force_in if ":" not in name]
     table = read_table(args, named + ([group] if group else []))
     target, clusters = table.find(args.target), table.find_all(args.cluster)
     grouping = table.find_all([group] if group else [])
-    dropped, force_in = list(map(table.spelling, args.drop)), table.find_all(args.force_in)
+    dropped, force_in = list(map(table.spelling, args.drop)), columns_in(args.force_in, table)
     categorical, numeric = table.find_all(args.categorical), table.find_all(args.numeric)
     _refuse_overlap({"--target": [target], "--cluster": clusters, "--drop": dropped, "--force-in": force_in})
     _refuse_overlap({"--target": [target], "--group": grouping, "--force-in": force_in})
@@ -81,9 +69,7 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
             columns[name] = _categories(cells, name)
     gaps.refuse_totals(columns, table)
     columns = _usable_rows(columns, features, table, args.missing)
-    unfilled = {name: values.copy() for name, values in columns.items() if gaps.absent(values).any()}
-    medians = {name: gaps.median(columns[name]) for name in features}
-    gaps.fill(columns, medians)
+    gaps.note_filled(columns)
     categories = [name for name in features if columns[name].dtype == object]
     if categories:
         say("note", f"read as categories: {listed(map(repr, categories))}")
@@ -92,7 +78,11 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
 
     X = pd.DataFrame({name: columns[name] for name in features + clusters})
     X = X.astype(dict.fromkeys(categories, "category"))
-    reading = {"medians": medians, "fill": args.missing == "median", "na": cells.markers}
+    reading = {
+        "medians": _medians(X[features], categories),
+        "fill": args.missing == "median",
+        "na": cells.markers,
+    }
     if args.no_header:
         reading["last_column"] = int(max(features + clusters, key=int))
     return Training(
@@ -100,9 +90,8 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
         y=pd.Series(columns[target].tolist(), name=target),
         groups=columns[grouping[0]] if grouping else None,
         cluster_columns=clusters,
-        options={"force_in": force_in, "mu": _prices(args.mu, table, features)},
+        options=column_options(args, table, features),
         reading=reading,
-        unfilled=unfilled,
     )
 
 
@@ -119,21 +108,12 @@ def _candidates(
     return table.find_all(name for name in table.columns if name in allowed)
 
 
-def _prices(given: list[tuple[str, float]], table: Table, features: list[str]) -> Any:
-    """One number, a mapping from columns, or None."""
-    if not all(name for name, _ in given):
-        if len(given) > 1:
-            raise ValueError("--mu takes one price for every feature, or else only COL=PRICE pairs")
-        return given[0][1]
-    prices = {}
-    for name, price in given:
-        column = table.find(name)
-        if column not in features:
-            raise ValueError(f"--mu: column {column!r} is not a candidate feature")
-        if column in prices:
-            raise ValueError(f"--mu names {column!r} twice")
-        prices[column] = price
-    return prices or None
+def _medians(X: Any, categories: list[str]) -> dict[str, Any]:
+    """What ``predict --missing median`` fills in, whether or not this table has gaps."""
+    from sparclur_pyomo.estimators.missing import medians
+
+    found = medians(X, None, [X.columns.get_loc(name) for name in categories])
+    return {X.columns[column]: fill for column, fill in found.items()}
 
 
 def _refuse_overlap(roles: dict[str, list[str]]) -> None:

@@ -83,9 +83,9 @@ def per_class(scores: Floats) -> Floats:
     return np.column_stack([np.zeros(len(scores)), scores]) if scores.ndim == 1 else scores
 
 
-def require_finite(values: Floats, names: Sequence[str]) -> Floats:
-    """Refuse n × k values that cannot be scored, by the name of their column."""
+def require_finite(values: Floats, names: Sequence[str], advice: str = "") -> Floats:
+    """Refuse n × k values that cannot be scored, by their column's name. ``advice`` is about NaN."""
     for row, k in np.argwhere(~np.isfinite(values))[:1]:
-        kind = "NaN" if np.isnan(values[row, k]) else "an infinite value"
-        raise ValueError(f"X contains {kind} at row {row}, column {names[k]!r}")
+        kind, end = ("NaN", advice) if np.isnan(values[row, k]) else ("an infinite value", "")
+        raise ValueError(f"X contains {kind} at row {row}, column {names[k]!r}{end}")
     return values

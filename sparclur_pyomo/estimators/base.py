@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.inputs import prediction_input, training_input
 from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.search import Prepare
 from sparclur_pyomo.estimators.settings import Options, SearchOptions, Settings
 
 
@@ -64,6 +64,7 @@ class Estimator(Options, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "median"
         return tags
 
 
@@ -127,12 +128,11 @@ def train(
     clusters: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
-    prepare: Prepare | None = None,
 ) -> E:
-    """What every ``fit`` does, and the command line too."""
+    """What every ``fit`` does."""
     estimator.__dict__.pop("_model", None)
     sample, settings = read_inputs(estimator, X, y, clusters, sample_weight)
-    return adopt(estimator, fit_model(sample, settings, groups, prepare))
+    return adopt(estimator, fit_model(sample, settings, groups))
 
 
 def settings_of(estimator: Estimator) -> Settings:
@@ -159,7 +159,9 @@ def model_of(estimator: Estimator) -> Model:
 def scores_of(estimator: Any, X: Any, clusters: Any) -> Floats:
     model = model_of(estimator)
     X = prediction_input(estimator, X, model.schema)
-    return model.scores(X, clusters, allow_unseen=estimator.unseen == "pooled")
+    return model.scores(
+        X, clusters, allow_unseen=estimator.unseen == "pooled", clip=checks.flag(estimator.clip, "clip")
+    )
 
 
 def adopt(estimator: Any, model: Model) -> Any:

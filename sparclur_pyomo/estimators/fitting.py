@@ -13,10 +13,11 @@ from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.core.threads import blas_threads_for
 from sparclur_pyomo.estimators import mle, solving
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
+from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import Prepare, cross_validate
+from sparclur_pyomo.estimators.search import cross_validate
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
@@ -25,23 +26,22 @@ _LIGHT_WEIGHT = 0.2
 """Weights whose mean is below this were hardly meant as counts of rows."""
 
 
-def fit_model(
-    sample: Sample, settings: Settings, groups: Any = None, prepare: Prepare | None = None
-) -> Model:
+def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
     """Cross-validate if the settings ask for it, fit on all rows, and warn of what is left in doubt."""
     trials = None
     with blas_threads_for(*sample.matrix.shape):
         if settings.cross_validated:
-            settings, trials = cross_validate(sample, settings, groups, prepare)
+            settings, trials = cross_validate(sample, settings, groups)
         [(sample, tree)] = partitions(sample, settings, [settings.max_depth])
         whole, problems = solving.pose(sample, settings)
         refit, gamma = refit_kind(settings, problems), problems[0].gamma
-        results = solving.solve(problems, settings, final=True)
+        results = solving.solve(problems, sample.schema, settings, final=True)
         solving.require_models(results)
         equations = solving.equations_of(problems, results, refit)
         values = gather(sample.matrix, equations.support)
         pooled = solving.pooled(sample, settings, equations.support, values, gamma)
-        scores = equations.scores(values, equations.locate(sample.labels)[sample.owner])
+        owner = equations.locate(sample.labels)[sample.owner]
+        scores = equations.scores(values, owner)
         members, weights = np.split(whole.rows.order, whole.rows.starts[1:-1]), sample.row_weights
         quality = [sample.task.quality(scores[rows], sample.y[rows], weights[rows]) for rows in members]
         measures = [sample.task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
@@ -63,6 +63,7 @@ def fit_model(
         certificate=Certificate.of(results),
         report=report,
         measures={name: np.array([found[name] for found in measures]) for name in measures[0]},
+        ranges=Ranges.of(values, owner, weights > 0, len(equations.clusters)),
         tree=tree,
         trials=trials,
         problems=problems,
@@ -77,7 +78,7 @@ def _constant_columns(schema: Schema, data: Data) -> list[str]:
     """The columns that say nothing the clusters' intercepts do not."""
     if not data.fit_intercept:
         return []
-    varying = np.bincount(schema.source, data.design.deviations() > 0, schema.n_columns) > 0
+    varying = np.bincount(schema.source, data.design.deviations() > 0, len(schema.column_names)) > 0
     varying[schema.cluster_columns] = True
     return [schema.column_names[column] for column in np.flatnonzero(~varying)]
 

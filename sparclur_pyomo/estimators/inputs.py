@@ -27,7 +27,7 @@ def prediction_input(estimator: Any, X: Any, schema: Schema) -> Any:
     checked = _checked(estimator, X, mixed=bool(schema.levels or schema.cluster_columns))
     validate_data(estimator, X if hasattr(X, "columns") else checked, reset=False, skip_check_array=True)
     if type(checked) is np.ndarray:
-        assert_all_finite(checked, input_name="X")
+        assert_all_finite(checked, allow_nan=bool(schema.fills), input_name="X")
     return pd.DataFrame(checked) if schema.levels else checked
 
 

@@ -1,16 +1,18 @@
 """What a fit returns, and a saved file holds."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.result import Result, Status
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators import text
+from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.settings import Settings
@@ -72,25 +74,49 @@ class Model:
     report: Report
     measures: dict[str, Floats] | None
     """`Task.measures` for each cluster. None for a file that lacks them, which prints as it always has."""
+    ranges: Ranges | None = None
+    """Those of the support's features. An old file has none."""
     tree: Any = None
     trials: Trials | None = None
     problems: Sequence[Problem] = ()
     results: Sequence[Result] = ()
     """One for each problem. A saved file holds neither."""
 
-    def scores(self, X: Any, clusters: Any, *, allow_unseen: bool) -> Floats:
+    def scores(self, X: Any, clusters: Any, *, allow_unseen: bool, clip: bool = False) -> Floats:
         """``xᵀw_j + b_j`` for each row, or for each row and class."""
         values = self.schema.read(X, self.equations.support, allow_unseen=allow_unseen)
+        owner = self.owners(X, clusters, allow_unseen=allow_unseen)
+        if not clip:
+            self._warn_if_far(values, owner)
+        elif self.ranges is None:
+            raise ValueError(
+                "clip=True needs the training ranges, which this model's file lacks: fit it again"
+            )
+        else:
+            values = self.ranges.clip(values, owner)
+        return self.equations.scores(values, owner, self.pooled)
+
+    def owners(self, X: Any, clusters: Any, *, allow_unseen: bool) -> Ints:
+        """Each row's position among the clusters; −1 where the pooled model predicts it."""
         if self.tree is None:
             advice = ". Set unseen='pooled' to predict with one model for all clusters"
             labels = self.schema.clusters(X, clusters)
-            owner = self.equations.owners(labels, len(values), allow_unseen=allow_unseen, advice=advice)
-        elif clusters is None:
-            codes, leaves = encode(self.leaves(X, allow_unseen=allow_unseen), "leaves", sort=False)
-            owner = self.equations.locate(leaves)[codes]
-        else:
+            return self.equations.owners(labels, X.shape[0], allow_unseen=allow_unseen, advice=advice)
+        if clusters is not None:
             raise ValueError("a tree finds each row's cluster itself: leave clusters out")
-        return self.equations.scores(values, owner, self.pooled)
+        codes, leaves = encode(self.leaves(X, allow_unseen=allow_unseen), "leaves", sort=False)
+        return self.equations.locate(leaves)[codes]
+
+    def _warn_if_far(self, values: Floats, owner: Ints) -> None:
+        if self.ranges is None:
+            return
+        equations = self.equations
+        in_use = np.concatenate([equations.coef, self.pooled.coef]) != 0
+        far = self.ranges.far_outside(values, owner, self.report.sizes)
+        far &= (in_use.any(axis=1) if in_use.ndim == 3 else in_use)[owner]
+        if far.any():
+            names = [self.schema.feature_names[feature] for feature in equations.support]
+            warnings.warn(self.ranges.describe(far, values, owner, names, equations.clusters), stacklevel=5)
 
     def leaves(self, X: Any, *, allow_unseen: bool) -> Any:
         schema = self.schema
@@ -101,17 +127,21 @@ class Model:
 
     def required_columns(self) -> list[int]:
         """The columns of X that `scores` reads."""
-        features = self.equations.support
+        features = self.schema.plain_features(self.equations.support)
         if isinstance(self.tree, SplitTree):
             features = np.union1d(features, self.tree.features())
         elif self.tree is not None:
-            features = np.arange(len(self.schema.source))
+            features = np.arange(self.schema.n_plain)
         return sorted({*self.schema.source[features].tolist(), *self.schema.cluster_columns})
 
     def importances(self) -> Floats:
         """Each column's share of the effects of one standard deviation, as root mean squares over rows."""
         effects = np.square(self.equations.coef * self.report.deviations)
         by_cluster = effects.sum(axis=1) if effects.ndim == 3 else effects
-        columns = self.schema.source[self.equations.support]
-        sizes = np.sqrt(np.bincount(columns, self.report.sizes @ by_cluster, self.schema.n_columns))
+        schema = self.schema
+        columns = schema.source[self.equations.support]
+        every = np.sqrt(np.bincount(columns, self.report.sizes @ by_cluster, len(schema.column_names)))
+        sizes, products = np.split(every, [schema.n_columns])
+        for pair, size in zip(schema.interactions, products, strict=True):
+            sizes[list(pair)] += size / 2
         return sizes / (sizes.sum() or 1.0)

@@ -48,6 +48,11 @@ class SparClurRegressor(Regressor, PlainForm):
             certified coefficients. ``"auto"`` is ``"shared"`` if γ is ``"auto"`` and there are several
             clusters on one support, and otherwise None.
         unseen: ``"error"``, or ``"pooled"`` to predict a new cluster with one model for all clusters.
+        missing: ``"error"``, or ``"median"`` to fill a feature's gaps with its median or commonest level.
+        clip: Hold each feature, at prediction, within its cluster's training range.
+        interactions: True for the products of all pairs of columns, or a list of pairs. Each counts once.
+        hierarchy: ``"strong"`` lets an interaction in only with both its columns, ``"weak"`` with one, and
+            None alone.
         method, solver, rel_gap, time_limit, threads, solver_options, verbose: As for `solve`.
 
     Attributes:

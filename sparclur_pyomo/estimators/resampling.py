@@ -60,7 +60,7 @@ def stability(
         message = f"{certified.count(False)} of {count} resamples' fits are not certified optimal"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     schema = sample.schema
-    shares = np.bincount(np.concatenate(chosen), minlength=schema.n_columns) / count
+    shares = np.bincount(np.concatenate(chosen), minlength=len(schema.column_names)) / count
     table = pd.Series(shares, index=pd.Index(schema.column_names, name="feature"), name="frequency")
     table = table.drop(table.index[schema.cluster_columns])
     return table.sort_values(ascending=False, kind="stable")
@@ -72,7 +72,7 @@ def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple
     draws = np.bincount(np.random.default_rng(seed).choice(present, len(present)), minlength=len(units))
     with blas_threads_for(*sample.matrix.shape):
         [(part, _)] = partitions(sample.repeated(draws[units]), settings, [settings.max_depth])
-        results = solving.solve(solving.pose(part, settings)[1], settings)
+        results = solving.solve(solving.pose(part, settings)[1], part.schema, settings)
     solving.require_models(results)
     features = np.array([feature for result in results for feature in result.support], dtype=np.intp)
     return np.unique(sample.schema.source[features]), all(r.status == Status.OPTIMAL for r in results)

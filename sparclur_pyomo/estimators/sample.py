@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.data import Data, checked_weights
 from sparclur_pyomo.core.design import Matrix, as_matrix
 from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.estimators.columns import most_levels
+from sparclur_pyomo.estimators.interactions import with_interactions
+from sparclur_pyomo.estimators.missing import medians
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
@@ -33,6 +36,8 @@ class Sample:
     owner: Ints
     """Each row's position in ``labels``."""
     labels: list[Hashable] = field(default_factory=lambda: [0])
+    unfilled: Any = None
+    """The user's X and weights, if gaps are filled."""
 
     @classmethod
     def read(
@@ -48,11 +53,16 @@ class Sample:
         y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
         if np.shape(y)[:1] != (n_rows,):
             raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")
+        unfilled = (X, np.ones(n_rows) if weights is None else weights)
         task, y, weights = settings.task.read(y, weights, settings)
         present = np.ones(n_rows, dtype=bool) if weights is None else weights > 0
-        schema = Schema.of(X, header, settings.cluster_column, present)
+        schema = with_interactions(Schema.of(X, header, settings.cluster_column, present), settings, n_rows)
         _refuse_many_levels(schema, n_rows, schema.positions(settings.force_out, "force_out"))
-        sample = cls(task, schema, schema.numeric(X), y, weights, np.zeros(n_rows, np.intp))
+        sample = cls(task, schema, X, y, weights, np.zeros(n_rows, np.intp))
+        if settings.missing == "median":
+            sample = replace(sample, unfilled=unfilled).filled_from(present)
+        else:
+            sample = replace(sample, X=schema.numeric(X))
         return sample.clustered(schema.clusters(X, clusters))
 
     @cached_property
@@ -75,6 +85,20 @@ class Sample:
         """The sample with each row taken so many times."""
         return replace(self, weights=self.row_weights * counts)
 
+    def filled_from(self, rows: Mask) -> "Sample":
+        """The sample with these rows' medians in its gaps, so that a fold learns nothing from the others."""
+        if self.unfilled is None:
+            return self
+        (X, weights), schema = self.unfilled, self.schema
+        # A column with no value in a fold's rows is constant there, whatever fills it.
+        fills = schema.fills | medians(X, weights * rows, schema.levels, schema.cluster_columns)
+        for column in set(range(schema.n_columns)).difference(fills, schema.cluster_columns):
+            raise ValueError(
+                f"column {schema.column_names[column]!r} has no values, and so no median: drop it"
+            )
+        schema = replace(schema, fills=fills)
+        return replace(self, schema=schema, X=schema.numeric(X))
+
     def automatic_gamma(self) -> float:
         """1/√(n/J), where n is the total weight."""
         totals = np.bincount(self.owner, self.weights)
@@ -82,7 +106,12 @@ class Sample:
 
     def data(self, fit_intercept: bool, groups: Any = None, *, standardize: bool = False) -> Data:
         schema = self.schema
-        named = schema.header or schema.levels or (schema.from_table and schema.cluster_columns)
+        named = (
+            schema.header
+            or schema.levels
+            or schema.interactions
+            or (schema.from_table and schema.cluster_columns)
+        )
         data = Data(
             self.matrix,
             self.y,
@@ -98,8 +127,7 @@ class Sample:
 
 
 def _refuse_many_levels(schema: Schema, n_rows: int, force_out: list[int]) -> None:
-    """A fit on a column of L levels holds rows × L numbers, and takes time in proportion to rows × L²."""
-    most = int(np.clip(1e8 // n_rows, 100, 1000))
+    most = most_levels(n_rows)
     for column, levels in schema.levels.items():
         if len(levels) > most and column not in force_out:
             raise ValueError(

@@ -18,6 +18,7 @@ from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.files import replacing
 from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
+from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.settings import Settings
@@ -119,7 +120,7 @@ def _fits_version_1(model: Model, options: dict[str, Any]) -> bool:
     return (
         options.keys() <= _options_of_version_1(model.settings.task)
         and isinstance(model.settings.mu, Real)
-        and model.schema.labels is None
+        and not (model.schema.labels or model.schema.interactions or model.schema.fills)
         and not (model.trials and model.trials.scoring)
     )
 
@@ -145,6 +146,12 @@ def _describe(model: Model) -> dict[str, Any]:
         saved["columns"]["labels"] = schema.labels
     if model.measures is not None:
         saved["measures"] = _entries(model.measures)
+    if schema.interactions:
+        saved["columns"]["interactions"] = schema.interactions
+    if schema.fills:
+        saved["columns"]["fills"] = [[column, to_json(fill)] for column, fill in schema.fills.items()]
+    if model.ranges is not None:
+        saved["ranges"] = {"low": model.ranges.low.tolist(), "high": model.ranges.high.tolist()}
     if model.task.classes is not None:
         saved["classes"] = to_json(model.task.classes)
     if model.tree is not None:
@@ -183,7 +190,7 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
     if "measures" in saved:
         measures = {name: np.array(found, dtype=float) for name, found in _values(saved["measures"]).items()}
     if settings.has_tree:
-        tree = SplitTree(_split(saved["tree"], len(schema.source)))
+        tree = SplitTree(_split(saved["tree"], schema.n_plain))
         _positions(clusters, "clusters", len(tree.paths()))
     if settings.cross_validated:
         table = {name: np.array(column) for name, column in _values(saved["search"]["results"]).items()}
@@ -198,6 +205,7 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
         certificate=Certificate(**_values(saved["certificate"])),
         report=Report(**facts),
         measures=measures,
+        ranges=_ranges(saved["ranges"], (len(clusters) + 1, len(support))) if "ranges" in saved else None,
         tree=tree,
         trials=trials,
     )
@@ -221,7 +229,25 @@ def _schema(columns: dict[str, Any]) -> Schema:
     _positions(list(levels), "columns.levels", count)
     clusters = _positions(columns["clusters"], "columns.clusters", count)
     from_table = checks.flag(columns["from_table"], "columns.from_table")
-    return Schema(count, header, clusters, levels, from_table, labels)
+    pairs = [_positions(pair, "columns.interactions", count) for pair in columns.get("interactions", [])]
+    fills = {column: _fill(from_json(fill), levels.get(column)) for column, fill in columns.get("fills", [])}
+    _positions(list(fills), "columns.fills", count)
+    return Schema(count, header, clusters, levels, from_table, labels, [(a, b) for a, b in pairs], fills)
+
+
+def _fill(fill: Any, levels: list[Any] | None) -> Any:
+    if levels is None:
+        return float(_array(fill, "columns.fills", ()))
+    if fill not in levels:
+        raise ValueError(f"columns.fills holds {fill!r}, which is not one of its column's levels")
+    return fill
+
+
+def _ranges(saved: dict[str, Any], shape: tuple[int, int]) -> Ranges:
+    low, high = (_array(saved[end], f"ranges.{end}", shape) for end in ("low", "high"))
+    if (low > high).any():
+        raise ValueError("ranges.low must not exceed ranges.high")
+    return Ranges(low, high)
 
 
 def _labels(values: Any, name: str) -> list[Any]:

@@ -15,11 +15,9 @@ from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.design import as_matrix, gather
 from sparclur_pyomo.core.equations import require_finite
 from sparclur_pyomo.core.features import as_items, column_position, columns_labelled
-from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 from sparclur_pyomo.core.rows import encode
-
-_FEW_LEVELS = 20
-"""A text column with no more distinct values than this is never taken for an identifier."""
+from sparclur_pyomo.estimators import missing
+from sparclur_pyomo.estimators.columns import indicators, levels_of, numbers
 
 _DENSE_ENTRIES = 1e7
 """Past this size, features that are nearly all indicators are held as a sparse matrix."""
@@ -27,7 +25,10 @@ _DENSE_ENTRIES = 1e7
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The *columns* of X, and the *features* made from them: one for a number, one a level for a category."""
+    """The *columns* of X, and the *features* made from them: one for a number, one a level for a category.
+
+    An interaction is a further column, after those of X. Its features are the products of its two columns'.
+    """
 
     n_columns: int
     header: list[str] | None = None
@@ -37,6 +38,9 @@ class Schema:
     """A table's cluster columns give no feature. A matrix keeps them, so that it need not be copied."""
     labels: list[str] | None = None
     """A table's labels where they are no names, such as 400 and 410. They serve only to match columns."""
+    interactions: list[tuple[int, int]] = field(default_factory=list)
+    fills: missing.Fills = field(default_factory=dict)
+    """What stands for a missing value in each column; empty if missing values are errors."""
 
     @classmethod
     def of(cls, X: Any, header: list[str] | None, cluster_column: Any, present: Mask) -> "Schema":
@@ -50,7 +54,7 @@ class Schema:
             column: found
             for column, dtype in enumerate(X.dtypes)
             if column not in schema.cluster_columns and not types.is_numeric_dtype(dtype)
-            if (found := _levels(X.iloc[:, column], schema.column_names[column], present))
+            if (found := levels_of(X.iloc[:, column], schema.column_names[column], present))
         }
         labels = list(dict.fromkeys(map(str, X.columns)))
         usable = header is None and len(labels) == X.shape[1]
@@ -58,24 +62,50 @@ class Schema:
 
     @cached_property
     def column_names(self) -> list[str]:
-        return self.header or [f"x{column}" for column in range(self.n_columns)]
+        names = self.header or [f"x{column}" for column in range(self.n_columns)]
+        return names + [f"{names[first]}:{names[second]}" for first, second in self.interactions]
 
     @cached_property
-    def source(self) -> Ints:
-        """The column that each feature comes from."""
+    def widths(self) -> Ints:
+        """How many features each column gives."""
         widths = np.ones(self.n_columns, dtype=np.intp)
         widths[list(self.levels)] = [len(levels) for levels in self.levels.values()]
         if self.from_table:
             widths[self.cluster_columns] = 0
-        return np.repeat(np.arange(self.n_columns), widths)
+        return np.append(widths, widths[np.array(self.interactions, np.intp).reshape(-1, 2)].prod(axis=1))
+
+    @cached_property
+    def source(self) -> Ints:
+        """The column that each feature comes from."""
+        return np.repeat(np.arange(len(self.widths)), self.widths)
+
+    @property
+    def n_plain(self) -> int:
+        """How many features come before the interactions'."""
+        return self.first_feature(self.n_columns)
 
     @cached_property
     def feature_names(self) -> list[str]:
-        names = [self.column_names[column] for column in self.source.tolist()]
+        names = [self.column_names[column] for column in self.source[: self.n_plain].tolist()]
         for column, levels in self.levels.items():
             first = self.first_feature(column)
             names[first : first + len(levels)] = [f"{names[first]}={level}" for level in levels]
-        return names
+        products = range(len(names), len(self.source))
+        return names + [":".join(names[factor] for factor in self.factors(feature)) for feature in products]
+
+    def factors(self, feature: int) -> tuple[int, ...]:
+        """The two features whose product this one is, or else the feature itself."""
+        column = int(self.source[feature])
+        if column < self.n_columns:
+            return (feature,)
+        first, second = self.interactions[column - self.n_columns]
+        i, k = divmod(feature - self.first_feature(column), int(self.widths[second]))
+        return self.first_feature(first) + i, self.first_feature(second) + k
+
+    def plain_features(self, features: Ints) -> Ints:
+        """The features of X's own columns that some features are made from, sorted."""
+        found = {factor for feature in features.tolist() for factor in self.factors(feature)}
+        return np.array(sorted(found), dtype=np.intp)
 
     def first_feature(self, column: int) -> int:
         return int(np.searchsorted(self.source, column))
@@ -117,17 +147,20 @@ class Schema:
         codes, labels = encode(feature_groups, "feature_groups", sort=False)
         if len(codes) != self.n_columns:
             raise ValueError(f"feature_groups has {len(codes)} labels, but X has {self.n_columns} columns")
-        return [labels[code] for code in codes[self.source]]
+        by_column = [labels[code] for code in codes] + self.column_names[self.n_columns :]
+        return [by_column[column] for column in self.source]
 
     def numeric(self, X: Any) -> Any:
-        """Every feature. Only a table with categories or cluster columns is copied."""
-        if not isinstance(X, pd.DataFrame):
-            return X
+        """Every feature. X is copied only for categories, cluster columns, gaps or interactions."""
         if not len(self.source):
             raise ValueError("X has no column to use as a feature")
-        if not self.levels and not self.cluster_columns and all(_is_plain(dtype) for dtype in set(X.dtypes)):
-            return X
         features = np.arange(len(self.source))
+        if self.interactions:
+            return self.read(X, features, allow_unseen=True)
+        if not isinstance(X, pd.DataFrame):
+            return self._filled(X, features)
+        if not self.levels and not self.cluster_columns and _is_plain(X):
+            return X
         if len(X) * len(features) <= _DENSE_ENTRIES or len(features) <= 4 * self.n_columns:
             return self.read(X, features, allow_unseen=True)
         blocks = self._blocks(X, features, allow_unseen=True)
@@ -135,13 +168,29 @@ class Schema:
 
     def read(self, X: Any, features: Ints, *, allow_unseen: bool = False) -> Floats:
         """Some features, n × k, from the columns that they need and no others."""
+        if not self.interactions:
+            return self._read_plain(X, features, allow_unseen)
+        plain = self.plain_features(features)
+        factors = self._read_plain(X, plain, allow_unseen)
+        values = np.empty((len(factors), len(features)), order="F")
+        for k, feature in enumerate(features.tolist()):
+            values[:, k] = factors[:, np.searchsorted(plain, self.factors(feature))].prod(axis=1)
+        return require_finite(values, [self.feature_names[feature] for feature in features])
+
+    def _read_plain(self, X: Any, features: Ints, allow_unseen: bool) -> Floats:
         if isinstance(X, pd.DataFrame):
             values = np.empty((len(X), len(features)), order="F")
             for wanted, block in self._blocks(X, features, allow_unseen):
                 values[:, wanted] = block.toarray() if scipy.sparse.issparse(block) else block
         else:
-            values = gather(as_matrix(X), self.source[features])
-        return require_finite(values, [self.feature_names[feature] for feature in features])
+            values = self._filled(gather(as_matrix(X), self.source[features]), features)
+        return require_finite(values, [self.feature_names[feature] for feature in features], missing.ADVICE)
+
+    def _filled(self, values: Any, features: Ints) -> Any:
+        if not self.fills:
+            return values
+        fills = [self.fills.get(column, np.nan) for column in self.source[features].tolist()]
+        return missing.filled_matrix(values, np.array(fills)) if fills else values
 
     def clusters(self, X: Any, clusters: Any) -> Any:
         """Each row's cluster label, from the cluster columns or else the argument."""
@@ -177,11 +226,12 @@ class Schema:
         columns = np.unique(sources).tolist()
         for column, (_, cells) in zip(columns, self._columns(X, columns).items(), strict=True):
             wanted, name = np.flatnonzero(sources == column), self.column_names[column]
+            cells = missing.filled(cells, self.fills.get(column))
             if column in self.levels:
-                indicators = _indicators(cells, name, self.levels[column], allow_unseen)
-                yield wanted, indicators[:, features[wanted] - self.first_feature(column)]
+                block = indicators(cells, name, self.levels[column], allow_unseen)
+                yield wanted, block[:, features[wanted] - self.first_feature(column)]
             else:
-                yield wanted, _numbers(cells, name)[:, None]
+                yield wanted, numbers(cells, name)[:, None]
 
 
 def is_named(X: Any) -> bool:
@@ -193,54 +243,8 @@ def is_named(X: Any) -> bool:
     return True
 
 
-def _is_plain(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
-
-
-def _numbers(values: pd.Series, name: str) -> Floats:
-    if values.dtype.kind in "cmM":
-        raise TypeError(f"column {name!r} holds {values.dtype} values, not real numbers")
-    try:
-        return values.to_numpy(dtype=float, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"column {name!r} must hold numbers: {error}") from None
-
-
-def _indicators(values: pd.Series, name: str, levels: list[Hashable], allow_unseen: bool) -> Any:
-    """A sparse 0/1 matrix with a column for each level. The row of an unseen level is all zero."""
-    codes, found = encode(values, f"X's column {name!r}", sort=False)
-    position = {level: k for k, level in enumerate(levels)}
-    for level in found:
-        if level not in position and not allow_unseen:
-            raise ValueError(
-                f"column {name!r} holds {level!r}, which was not seen in training. "
-                "Set unseen='pooled' to predict such rows without this column's terms"
-            )
-    columns = np.array([position.get(level, -1) for level in found], dtype=np.intp)[codes]
-    rows = np.flatnonzero(columns >= 0)
-    return scipy.sparse.csc_array((np.ones(len(rows)), (rows, columns[rows])), (len(values), len(levels)))
-
-
-def _levels(values: pd.Series, name: str, present: Mask) -> list[Hashable]:
-    """A categorical column's levels; none if it holds numbers after all."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return encode(values[present].cat.remove_unused_categories().cat.categories, name, sort=False)[1]
-    kind = types.infer_dtype(values)
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
-        return []
-    if kind.startswith(("date", "time", "period")):
-        raise TypeError(f"column {name!r} holds dates or times: turn them into numbers, or drop it")
-    codes, levels = encode(values, f"X's column {name!r}")
-    texts, pattern = values.map(lambda cell: str(cell).strip()), number_pattern()
-    if share_of_numbers(texts.value_counts().to_dict(), pattern) > 0.5:
-        row = int(texts.map(pattern.fullmatch).notna().argmin())
-        raise ValueError(
-            f"column {name!r} looks numeric, but holds the text {values.iloc[row]!r} at row {row}: "
-            "make it numeric, or give it the 'category' dtype"
-        )
-    if len(levels) > max(_FEW_LEVELS, len(values) / 2):
-        raise ValueError(
-            f"column {name!r} looks like an identifier, with {len(levels)} distinct values in "
-            f"{len(values)} rows: drop it, or give it the 'category' dtype"
-        )
-    return [levels[code] for code in np.unique(codes[present])]
+def _is_plain(X: pd.DataFrame) -> bool:
+    """Whether the core can read a table as it is: NumPy's numbers, with no gap."""
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(X.dtypes)):
+        return False
+    return not X.max(skipna=False).hasnans

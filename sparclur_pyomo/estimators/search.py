@@ -1,7 +1,7 @@
 """Cross-validation over q, γ and a tree's depth."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -22,6 +22,7 @@ from sparclur_pyomo.core.features import Features
 from sparclur_pyomo.core.result import Result, Status
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
@@ -32,9 +33,6 @@ _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 
 Grid = list[list[Settings]]
 """For each depth, the settings to try: γ by γ, and q rising within each."""
-
-Prepare = Callable[[Ints], Any]
-"""Gives all of X as it would be had only these rows been seen: with their medians in its gaps, say."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,15 +65,13 @@ class Trials:
         return [] if tied else [self.params[k][name] for k in others]
 
 
-def cross_validate(
-    sample: Sample, settings: Settings, groups: Any, prepare: Prepare | None
-) -> tuple[Settings, Trials]:
+def cross_validate(sample: Sample, settings: Settings, groups: Any) -> tuple[Settings, Trials]:
     """The settings with q, γ and the depth chosen on held-out rows, and the scores of all that were tried."""
     scoring = scoring_name(settings.scoring)
     # Workers have no use for cv, and could not be sent one that is a generator.
     grid = _grid(sample, replace(settings, cv=None))
     folds = _folds(settings.cv, sample, groups, settings.random_state)
-    tasks = (delayed(_score_fold)(sample, train, test, grid, prepare) for train, test in folds)
+    tasks = (delayed(_score_fold)(sample, train, test, grid) for train, test in folds)
     outcomes = run(tasks, len(folds), settings.n_jobs, "folds" if settings.progress else None)
     scores, certified = (np.array(part) for part in zip(*outcomes, strict=True))
     tried = [point for points in grid for point in points]
@@ -172,13 +168,11 @@ def _folds(cv: Any, sample: Sample, groups: Any, seed: Any) -> list[tuple[Ints, 
     return folds
 
 
-def _score_fold(
-    sample: Sample, train: Ints, test: Ints, grid: Grid, prepare: Prepare | None
-) -> tuple[Floats, Any]:
+def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Floats, Any]:
     """The held-out score of every setting, and whether its fit was certified."""
-    if prepare is not None:
-        sample = replace(sample, X=sample.schema.numeric(prepare(train)))
-    training = sample.repeated(np.bincount(train, minlength=len(sample.y)))
+    counts = np.bincount(train, minlength=len(sample.y))
+    sample = sample.filled_from(counts > 0)
+    training = sample.repeated(counts)
     earned, certified = [], []
     parts = partitions(training, grid[0][0], [points[0].max_depth for points in grid])
     for points, (part, _) in zip(grid, parts, strict=True):
@@ -186,6 +180,9 @@ def _score_fold(
         used = np.unique(np.concatenate([fit.support for fit, _ in fits if fit] or [np.zeros(0, np.intp)]))
         values = gather(sample.matrix, used)
         held_out, y, weights = values[test], sample.y[test], sample.row_weights[test]
+        if points[0].clip:
+            ranges = Ranges.of(values, part.owner, part.row_weights > 0, len(part.labels))
+            held_out = ranges.clip(held_out, part.owner[test])
         for settings, (fit, proved) in zip(points, fits, strict=True):
             certified.append(proved)
             if fit is None:
@@ -212,7 +209,9 @@ def _fit_each(sample: Sample, points: list[Settings]) -> list[tuple[Equations | 
     for settings in points:
         q, gamma = settings.q, settings.gamma
         problems = [problem.replace(q=q, gamma=gamma) for problem in problems]
-        results = solving.solve(problems, settings, starts.get(q, previous if q != points[0].q else []))
+        results = solving.solve(
+            problems, sample.schema, settings, starts.get(q, previous if q != points[0].q else [])
+        )
         proved = all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in results)
         if not all(math.isfinite(result.objective) for result in results):
             fits.append((None, proved))

@@ -10,7 +10,7 @@ from sparclur_pyomo.core.features import as_items
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
-    """The arguments of every estimator. A field added here reaches all eight, and saved models."""
+    """The arguments of every estimator. A field added here reaches them all, and saved models."""
 
     mu: Any = 0.0
     coordinated: bool = True
@@ -28,6 +28,10 @@ class Options:
     solver_options: dict[str, Any] | None = None
     verbose: bool = False
     unseen: str = "error"
+    missing: str = "error"
+    clip: bool = False
+    interactions: Any = False
+    hierarchy: str | None = "strong"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -66,9 +70,13 @@ class Settings(SearchOptions, Options):
 
     def checked(self) -> "Settings":
         """The settings with their forced columns in lists. Most options are checked where they are used."""
-        for name in ("coordinated", "standardize", "one_standard_error"):
+        for name in ("coordinated", "standardize", "one_standard_error", "clip"):
             checks.flag(getattr(self, name), name)
         checks.choice(self.unseen, "unseen", ["error", "pooled"])
+        if self.missing is not None:
+            checks.choice(self.missing, "missing", ["error", "median"])
+        if self.hierarchy is not None:
+            checks.choice(self.hierarchy, "hierarchy, unless it is None,", ["strong", "weak"])
         if self.constraints is not None and not callable(self.constraints):
             raise TypeError(f"constraints must be a function of the master, not {self.constraints!r}")
         force_in, force_out = as_items(self.force_in, "force_in"), as_items(self.force_out, "force_out")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from sparclur_pyomo.core.clock import Clock
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.result import Result, Status
-from sparclur_pyomo.estimators import by_column
+from sparclur_pyomo.estimators import by_column, interactions
 from sparclur_pyomo.estimators.refit import coefficients
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
@@ -40,26 +41,32 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
     force_out += [] if schema.from_table else schema.cluster_columns
     mu = by_column.prices(schema, settings)
     shared = {"gamma": gamma, "q": settings.q, "mu": mu, "loss": sample.task.loss}
+    # A side constraint may need a feature that does nothing for the fit.
+    needed = force_in + interactions.families(schema, settings)[:, 1:].ravel().tolist()
     problems = []
     for part in parts:
-        # A side constraint may need a feature that does nothing for the fit.
-        useless = _useless(part, force_in) if settings.constraints is None else []
+        useless = _useless(part, needed) if settings.constraints is None else []
         problems.append(Problem.from_data(part, force_in=force_in, force_out=force_out + useless, **shared))
     return whole, problems
 
 
-def _useless(data: Data, force_in: list[int]) -> list[int]:
+def _useless(data: Data, needed: list[int]) -> list[int]:
     """Features that add nothing to the intercepts, and would otherwise be chosen just because q allows."""
     if not data.fit_intercept:
         return []
     grouping = data.features.grouping
     wanted = grouping.total(data.design.deviations()) > 0
-    wanted[grouping.owner[force_in]] = True
+    wanted[grouping.owner[needed]] = True
     return np.flatnonzero(~wanted[grouping.owner]).tolist()
 
 
 def solve(
-    problems: Sequence[Problem], settings: Settings, starts: Sequence[Result] = (), *, final: bool = False
+    problems: Sequence[Problem],
+    schema: Schema,
+    settings: Settings,
+    starts: Sequence[Result] = (),
+    *,
+    final: bool = False,
 ) -> list[Result]:
     """Solve the problems within one time limit between them. Ctrl-C keeps a final fit, and ends any other."""
     limit = settings.time_limit
@@ -67,17 +74,11 @@ def solve(
         limit = checks.number(limit, "time_limit", finite=False)
     clock, results = Clock(), []
     for k, problem in enumerate(problems):
-        master = None
-        if settings.constraints is not None:
-            from sparclur_pyomo.master.model import build_master  # Pyomo is slow to load.
-
-            master = build_master(problem)
-            settings.constraints(master)
         result = api.solve(
             problem,
             method=settings.method,
             solver=settings.solver,
-            master=master,
+            master=master_for(problem, schema, settings),
             rel_gap=settings.rel_gap,
             time_limit=None if limit is None else max(limit - clock.elapsed, 1e-3) / (len(problems) - k),
             threads=settings.threads,
@@ -93,10 +94,27 @@ def solve(
     return results
 
 
+def master_for(problem: Problem, schema: Schema, settings: Settings) -> Any:
+    """A master with the hierarchy's rows and the user's; None if there are none."""
+    families = interactions.families(schema, settings)
+    if settings.constraints is None and not len(families):
+        return None
+    from sparclur_pyomo.master.model import build_master  # Pyomo is slow to load.
+
+    master = build_master(problem)
+    if len(families):
+        interactions.add_hierarchy(master, problem.data.features.grouping.owner[families], settings.hierarchy)
+    if settings.constraints is not None:
+        settings.constraints(master)
+    return master
+
+
 def require_models(results: Sequence[Result]) -> None:
     for result in results:
         if result.status == Status.INFEASIBLE:
-            raise ValueError("no choice of features satisfies the constraints, with this q and force_in")
+            raise ValueError(
+                "no choice of features satisfies the constraints or the hierarchy, with this q and force_in"
+            )
         if not math.isfinite(result.objective):
             raise RuntimeError(
                 f"the search ended with status {result.status.value!r} before it found features that "

@@ -137,7 +137,7 @@ def grid_edges(model: Model) -> Iterator[str]:
     fewest = max(len(as_items(settings.force_in, "force_in")), 1)
     for name, value in model.trials.params[model.trials.best].items():
         rivals, label = model.trials.rivals(name), f"{name.removeprefix('max_')} = {value:.4g}"
-        can_rise = len(decided) + barred < schema.n_columns if name == "q" else math.isfinite(value)
+        can_rise = len(decided) + barred < len(schema.column_names) if name == "q" else math.isfinite(value)
         can_fall = value > (fewest if name == "q" else 0)
         if rivals and can_rise and value > max(rivals):
             yield f"{label} is at the upper edge of its grid, so a larger one may do better"
@@ -150,9 +150,10 @@ def _reading_aids(model: Model) -> dict[str, Any]:
     schema, support, report = model.schema, model.equations.support, model.report
     shrunk = report.refit == "shared" or (report.refit is None and math.isfinite(report.gamma))
     remedy = f"refit={model.task.refits[-1]!r} fits these features without it"
+    references = [feature for feature in reference_levels(schema, support) if feature < schema.n_plain]
     return {
         "shrinkage": shrunk and len(support) and f"the ridge shrinks the coefficients toward zero; {remedy}",
-        "reference": ", ".join(schema.feature_names[f] for f in reference_levels(schema, support)),
+        "reference": ", ".join(schema.feature_names[f] for f in references),
     }
 
 
@@ -168,15 +169,19 @@ def _printed_equations(model: Model) -> Equations:
 
 def _equations(model: Model, equations: Equations, j: int, indent: str) -> list[str]:
     schema = model.schema
-    names = [schema.feature_names[feature] for feature in equations.support]
-    indicators = np.isin(schema.source[equations.support], list(schema.levels))
-    names = [f"[{name}]" if indicator else name for name, indicator in zip(names, indicators, strict=True)]
+    names = [_term(schema, feature) for feature in equations.support]
     rows = np.atleast_1d(equations.intercept[j]), np.atleast_2d(equations.coef[j])
     return [
         line
         for left, b, w in zip(model.task.left_sides, *rows, strict=True)
         for line in _equation(left, b, w, names, indent)
     ]
+
+
+def _term(schema: Schema, feature: int) -> str:
+    """A feature's name in an equation, with each indicator in brackets."""
+    names = {factor: schema.feature_names[factor] for factor in schema.factors(feature)}
+    return ":".join(name if schema.level_of(k) is None else f"[{name}]" for k, name in names.items())
 
 
 def _equation(left: str, intercept: float, coef: Floats, names: list[str], indent: str) -> list[str]:

@@ -39,7 +39,8 @@ def _trees(sample: Sample, settings: Settings, depths: list[int]) -> list[Any]:
         return [_fit_estimator(kind, sample, depth if settings.cross_validated else None) for depth in depths]
     grow = _GROWERS[checks.choice(kind, "tree, unless it is an estimator,", _GROWERS)]
     least = checks.number(settings.min_samples_leaf, "min_samples_leaf")
-    allowed = np.flatnonzero(~np.isin(schema.source, schema.positions(settings.force_out, "force_out")))
+    barred = schema.positions(settings.force_out, "force_out")
+    allowed = np.flatnonzero(~np.isin(schema.source[: schema.n_plain], barred))
     deepest = SplitTree(None)
     if max(depths) > 0 and sample.row_weights.sum() >= 2 * least and len(allowed):
         deepest = grow(sample, sample.task.tree_targets(sample.y), allowed, max(depths), least)
@@ -51,7 +52,7 @@ def leaves_of(tree: Any, schema: Schema, read: Callable[[Ints], Floats]) -> Any:
     """Each row's leaf. ``read`` gives the n × k values of some features."""
     if isinstance(tree, SplitTree):
         return tree.leaves(read)
-    return np.asarray(tree.apply(_with_names(read(np.arange(len(schema.source))), schema)))
+    return np.asarray(tree.apply(_with_names(read(np.arange(schema.n_plain)), schema)))
 
 
 def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
@@ -60,7 +61,8 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
     tree = clone(estimator, safe=False)
     if depth is not None and hasattr(tree, "get_params") and "max_depth" in tree.get_params():
         tree.set_params(max_depth=depth)
-    features = np.arange(len(sample.schema.source))
+    schema = sample.schema
+    features, names = np.arange(schema.n_plain), schema.feature_names[: schema.n_plain]
     if hasattr(tree, "fit"):
         # Not every estimator takes a weight of zero for an absent row, and held-out rows must not leak.
         rows = np.flatnonzero(sample.row_weights)
@@ -69,14 +71,14 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
             if not has_fit_parameter(tree, "sample_weight") and type(tree).__name__ != "FrozenEstimator":
                 raise ValueError(f"tree: {type(tree).__name__}.fit takes no sample_weight")
             extra["sample_weight"] = weights
-        X: Any = gather(sample.matrix, features) if sample.schema.from_table else sample.X
+        X: Any = gather(sample.matrix, features) if schema.from_table or schema.interactions else sample.X
         if len(rows) < len(sample.y):
             X = (X.tocsr() if scipy.sparse.issparse(X) else X)[rows]
-        tree.fit(_with_names(X, sample.schema), sample.y[rows], **extra)
+        tree.fit(_with_names(X, schema), sample.y[rows], **extra)
     if not hasattr(getattr(tree, "tree_", None), "children_left"):
         return tree
-    seen = list(getattr(tree, "feature_names_in_", sample.schema.feature_names))
-    if tree.n_features_in_ != len(features) or (sample.schema.header and seen != sample.schema.feature_names):
+    seen = list(getattr(tree, "feature_names_in_", names))
+    if tree.n_features_in_ != len(features) or (schema.header and seen != names):
         raise ValueError("tree was fitted on other columns than those of X, or in another order")
     nodes = tree.tree_
     return SplitTree.from_sklearn(
@@ -85,4 +87,4 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
 
 
 def _with_names(matrix: Any, schema: Schema) -> Any:
-    return pd.DataFrame(matrix, columns=schema.feature_names) if schema.header else matrix
+    return pd.DataFrame(matrix, columns=schema.feature_names[: schema.n_plain]) if schema.header else matrix

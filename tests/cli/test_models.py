@@ -1,8 +1,17 @@
 """The flags that shape a model give what the estimators' options do."""
 
+from io import StringIO
+
+import pandas as pd
+from numpy.testing import assert_allclose
+
 import sparclur_pyomo as sp
 
 FIT = "fit clean.csv --target score --cluster site"
+
+
+def predicted(cli, line):
+    return pd.read_csv(StringIO(cli.ok(f"predict model.json {line}"))).prediction
 
 
 def test_features_names_the_only_candidates(cli, table):
@@ -21,3 +30,34 @@ def test_prices(cli, table):
     assert cli.json(f"{FIT} --mu 1e6")["features"] == []
     assert "not a candidate" in cli.error(f"{FIT} --mu site=1")
     assert "at least zero" in cli.error(f"{FIT} --mu age=-1")
+
+
+def test_interactions_and_clip(cli, table):
+    X, y = table.drop(columns="score"), table.score
+    flags = "--interactions dose:Sex age:noise --hierarchy weak --force-in sex:dose -q 3 --clip"
+    cli.ok(f"{FIT} {flags} --output model.json")
+    options = {
+        "interactions": [("dose", "sex"), ("age", "noise")],
+        "hierarchy": "weak",
+        "force_in": "dose:sex",
+    }
+    model = sp.SparClurRegressor(3, cluster_column="site", clip=True, **options).fit(X, y)
+    new = X.assign(dose=100 * X.dose)
+    new.to_csv("new.csv", index=False)
+    assert_allclose(predicted(cli, "new.csv"), model.predict(new))
+    assert "--clip" in cli("predict model.json new.csv --no-clip").err
+    assert "pairs of columns" in cli.error(f"{FIT} --interactions age")
+    assert "give --interactions" in cli.error(f"{FIT} --hierarchy none")
+    assert cli.json(f"{FIT} --interactions --force-in dose:age -q 3")["features"] == [
+        "age",
+        "dose",
+        "age:dose",
+    ]
+
+
+def test_predict_fills_gaps_for_a_model_from_python(cli, table):
+    model = sp.SparClurRegressor(missing="median").fit(table[["dose", "sex"]], table.score)
+    sp.save(model, "model.json")
+    new = table[:3].assign(dose=[None, 1, 2], sex=["male", None, "female"])
+    new.to_csv("new.csv", index=False)
+    assert_allclose(predicted(cli, "new.csv"), model.predict(new))

@@ -1,0 +1,58 @@
+"""Where the training rows lay. A cluster's equation is only known to hold there."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+
+_FEW_ROWS = 10
+"""The range of fewer rows than this says little about how widely a cluster's rows spread."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """The least and greatest values of k features, (J + 1) × k.
+
+    The last row is for all clusters together, so the owner −1 of an unseen cluster finds it.
+    """
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Floats, owner: Ints, present: Mask, n_clusters: int) -> "Ranges":
+        """The ranges over the rows that are present. A cluster with none takes those of all clusters."""
+        rows = np.flatnonzero(present)
+        rows = rows[np.argsort(owner[rows], kind="stable")]
+        clusters, starts = np.unique(owner[rows], return_index=True)
+        ordered, ends = values[rows], []
+        for extreme in (np.minimum, np.maximum):
+            by_cluster = extreme.reduceat(ordered, starts, axis=0)
+            ends.append(np.tile(extreme.reduce(by_cluster, axis=0), (n_clusters + 1, 1)))
+            ends[-1][clusters] = by_cluster
+        return cls(*ends)
+
+    def clip(self, values: Floats, owner: Ints) -> Floats:
+        return values.clip(self.low[owner], self.high[owner])
+
+    def far_outside(self, values: Floats, owner: Ints, sizes: Floats) -> Mask:
+        """The n × k values that lie further outside their cluster's range than that range is wide."""
+        widths = self.high - self.low
+        widths = np.where((widths > 0) & (np.append(sizes, 0) >= _FEW_ROWS)[:, None], widths, widths[-1])
+        return (values < (self.low - widths)[owner]) | (values > (self.high + widths)[owner])
+
+    def describe(
+        self, far: Mask, values: Floats, owner: Ints, names: Sequence[str], clusters: Sequence[Hashable]
+    ) -> str:
+        """A warning about the values that `far_outside` found."""
+        count, (row, k) = int(far.any(axis=1).sum()), np.argwhere(far)[0]
+        j = owner[row]
+        where = f"cluster {clusters[j]!r}" if j >= 0 and len(clusters) > 1 else "training"
+        return (
+            f"{count:,} of {len(values):,} rows {'lies' if count == 1 else 'lie'} far outside the training "
+            f"range: one has {names[k]} = {values[row, k]:.6g}, where {where} had {self.low[j, k]:.6g} to "
+            f"{self.high[j, k]:.6g}. Set clip=True (on the command line, --clip) to hold each feature "
+            "within its cluster's range"
+        )
