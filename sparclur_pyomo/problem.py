@@ -16,7 +16,7 @@ from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.design import stack_blocks
 from sparclur_pyomo.core.features import Features
-from sparclur_pyomo.oracle import is_categorical, make_oracle
+from sparclur_pyomo.oracle import make_oracle, response_reader
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 
 
@@ -30,19 +30,21 @@ class Problem:
 
     Args:
         X: n × p numbers.
-        y: n responses, or class labels.
+        y: n responses, counts or class labels. For Cox loss, n × 2: the time, and 1 for an event or else 0.
         clusters: A hashable label for each row. None means one cluster.
         gamma: The ridge's γ; ``math.inf`` for plain best-subset regression.
         q: The most features, or groups, that may be chosen. Forced ones count.
         mu: The price of a feature, or group: one number for all, a sequence with one for each, or a mapping
             from names in which the rest are free.
         loss: ``"squared"`` is ½(y − ŷ)². ``"logistic"`` (two classes) and ``"multinomial"`` are the
-            negative log-likelihood. An instance of `Loss` or `Oracle` is your own convex loss.
-        fit_intercept: Give each cluster an unpenalised b_j that does not count in q.
+            negative log-likelihood, ``"poisson"`` is half the deviance, and ``"cox"`` is minus Breslow's log
+            partial likelihood, with clusters as strata. An instance of `Loss` or `Oracle` is your own.
+        fit_intercept: Give each cluster an unpenalised b_j that does not count in q. Cox loss has none.
         sample_weight: ω. A weight counts as repeated rows, so a row of weight zero is absent.
         feature_groups: A label for each column. Columns with one label enter together and count once.
         force_in, force_out: Column positions or names. Naming a column names its group.
         feature_names: Taken from a DataFrame's columns, else ``x0``, ``x1``, ….
+        offset: For Poisson loss, a known part of each row's log mean, such as the log of its exposure.
 
     Members that docs/api.md does not list, such as ``data`` and ``oracle``, are for the package itself.
     """
@@ -63,6 +65,7 @@ class Problem:
         force_in: Any = (),
         force_out: Any = (),
         feature_names: Any = None,
+        offset: Any = None,
     ) -> None:
         data = Data(
             X,
@@ -72,32 +75,32 @@ class Problem:
             sample_weight=sample_weight,
             feature_groups=feature_groups,
             feature_names=feature_names,
-            categorical=is_categorical(loss),
+            offset=offset,
+            read=response_reader(loss),
         )
         self._pose(data, gamma=gamma, q=q, mu=mu, loss=loss, force_in=force_in, force_out=force_out)
 
     @classmethod
     def from_blocks(cls, Xs: Sequence[Any], ys: Sequence[Any], **options: Any) -> "Problem":
-        """One matrix and one vector a cluster, labelled 0, 1, …. Weights may come in blocks too."""
+        """One X and one y a cluster, labelled 0, 1, …. Weights and offsets may come in blocks too."""
         Xs, ys = list(Xs), list(ys)
         if len(Xs) != len(ys) or not Xs:
             raise ValueError(f"Xs and ys need one block a cluster, but hold {len(Xs)} and {len(ys)}")
         shapes = [np.shape(X) for X in Xs]
-        for j, (shape, y) in enumerate(zip(shapes, ys, strict=True)):
+        for j, shape in enumerate(shapes):
             if len(shape) != 2 or shape[1:] != shapes[0][1:] or shape[0] == 0:
                 raise ValueError(f"Xs[{j}] has shape {shape}: each block needs rows, and the same columns")
-            if np.shape(y)[:1] != shape[:1]:
-                raise ValueError(f"ys[{j}] has shape {np.shape(y)}, but Xs[{j}] has {shape[0]} rows")
         if all(isinstance(X, pd.DataFrame) for X in Xs):
             for j, X in enumerate(Xs):
                 if not X.columns.equals(Xs[0].columns):
                     raise ValueError(f"Xs[{j}] has other column names, or another order, than Xs[0]")
             options.setdefault("feature_names", Xs[0].columns)
-        weights = options.get("sample_weight")
-        if isinstance(weights, list | tuple) and weights and np.ndim(weights[0]) > 0:
-            options["sample_weight"] = np.concatenate(weights)
+        for name in ("sample_weight", "offset"):
+            blocks = options.get(name)
+            if isinstance(blocks, list | tuple) and blocks and np.ndim(blocks[0]) > 0:
+                options[name] = _joined(blocks, name, shapes)
         clusters = np.repeat(np.arange(len(Xs)), [shape[0] for shape in shapes])
-        return cls(stack_blocks(Xs), np.concatenate([np.ravel(y) for y in ys]), clusters, **options)
+        return cls(stack_blocks(Xs), _joined(ys, "ys", shapes), clusters, **options)
 
     @classmethod
     def from_data(cls, data: Data, **options: Any) -> "Problem":
@@ -213,6 +216,16 @@ class Problem:
 def require_problem(problem: Any) -> None:
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+
+
+def _joined(blocks: Sequence[Any], argument: str, shapes: list[tuple[int, ...]]) -> Any:
+    """The clusters' blocks end to end. Each must have as many rows as its block of X."""
+    if len(blocks) != len(shapes):
+        raise ValueError(f"{argument} needs one block a cluster, but holds {len(blocks)} for {len(shapes)}")
+    for j, (block, shape) in enumerate(zip(blocks, shapes, strict=True)):
+        if np.shape(block)[:1] != shape[:1]:
+            raise ValueError(f"{argument}[{j}] has shape {np.shape(block)}, but Xs[{j}] has {shape[0]} rows")
+    return np.concatenate([np.ravel(block) if np.size(block) == len(block) else block for block in blocks])
 
 
 def read_prices(mu: Any, features: Features) -> float | Floats:

@@ -1,7 +1,6 @@
 """A problem's validated inputs."""
 
 import copy
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -12,14 +11,16 @@ from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.design import Design, Panel, as_matrix
 from sparclur_pyomo.core.features import Features
-from sparclur_pyomo.core.rows import arrange, encode
+from sparclur_pyomo.core.response import Reader, read_numbers, read_offset
+from sparclur_pyomo.core.rows import arrange
 
 
 class Data:
     """X, y, clusters and weights. Problems that differ only in γ, q or μ share one, and its caches.
 
     Attributes:
-        y: The response in working order; for classification, positions in ``classes``.
+        y: `Response.values`, in working order.
+        offset: What is added to each row's score, in working order.
         target: ``√ω (y − y_means)``, which squared loss fits with the design's columns.
     """
 
@@ -33,9 +34,10 @@ class Data:
         sample_weight: Any = None,
         feature_groups: Any = None,
         feature_names: Any = None,
-        categorical: bool = False,
+        offset: Any = None,
+        read: Reader = read_numbers,
     ) -> None:
-        self.fit_intercept = checks.flag(fit_intercept, "fit_intercept")
+        fit_intercept = checks.flag(fit_intercept, "fit_intercept")
         matrix = as_matrix(X)
         n_rows, n_columns = matrix.shape
         if n_rows == 0 or n_columns == 0:
@@ -45,18 +47,23 @@ class Data:
         self.features = Features(n_columns, feature_names, feature_groups)
         self.rows, self.clusters = arrange(clusters, checked_weights(sample_weight, n_rows), n_rows)
 
-        self.classes: list[Hashable] | None = None
-        if categorical:
-            column = getattr(y, "name", None)
-            y, self.classes = encode(y, "y")
-            checks.check_classes(len(self.classes), n_rows, column)
-        self.y = checks.vector(y, "y", n_rows)[self.rows.order]
-        target = self.y[:, None].copy()
-        self.y_means = self.rows.standardise(target, centre=self.fit_intercept)[:, 0]
+        response = read(y, n_rows)
+        self.y, self.classes, self.log_link = (
+            response.values[self.rows.order],
+            response.classes,
+            response.log_link,
+        )
+        self.offset = read_offset(offset, n_rows, log_link=self.log_link)[self.rows.order]
+        self.fit_intercept, centred = (
+            fit_intercept and not response.relative,
+            fit_intercept or response.relative,
+        )
+        target = self.y.reshape(len(self.y), -1)[:, :1].copy()
+        self.y_means = self.rows.standardise(target, centre=centred)[:, 0]
         self.target = target[:, 0]
         if np.abs(self.target).max() > 1e140:
             raise ValueError("y is too large to square in floating point: rescale it")
-        self.design = Design(matrix, self.rows, self.features, centred=self.fit_intercept, target=self.target)
+        self.design = Design(matrix, self.rows, self.features, centred=centred, target=self.target)
 
     def standardised(self) -> "Data":
         """The same data, each column divided by its pooled within-cluster deviation (``design.scale``)."""

@@ -13,6 +13,7 @@ from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.design import as_matrix, gather
 from sparclur_pyomo.core.equations import Equations, per_class, require_finite
 from sparclur_pyomo.core.features import Features, columns_labelled
+from sparclur_pyomo.core.response import read_offset
 
 
 class Status(StrEnum):
@@ -75,19 +76,26 @@ class Result:
     history: list[Progress]
     presolve: Presolve
     _features: Features
+    _log_link: bool = False
 
-    def decision_function(self, X: Any, clusters: Any = None) -> Floats:
-        """``xᵀw_j + b_j`` for each row; for multinomial loss, for each row and class."""
+    def decision_function(self, X: Any, clusters: Any = None, *, offset: Any = None) -> Floats:
+        """``xᵀw_j + b_j`` for each row, plus any offset; for multinomial loss, for each row and class."""
         if not np.isfinite(self.objective):
             raise ValueError(f"this result holds no model: its status is {self.status.value!r}")
         values, equations = require_finite(self._chosen_columns(X), self.feature_names), self._equations()
-        return equations.scores(values, equations.owners(clusters, len(values)))
+        scores = equations.scores(values, equations.owners(clusters, len(values)))
+        return (
+            scores if offset is None else scores + read_offset(offset, len(scores), log_link=self._log_link)
+        )
 
-    def predict(self, X: Any, clusters: Any = None) -> Any:
-        """The response, or the most likely class. A table's columns are matched by name."""
-        scores = self.decision_function(X, clusters)
+    def predict(self, X: Any, clusters: Any = None, *, offset: Any = None) -> Any:
+        """The mean response, the most likely class, or for Cox loss the log relative hazard.
+
+        A table's columns are matched by name. Without ``offset``, a Poisson mean is for an exposure of one.
+        """
+        scores = self.decision_function(X, clusters, offset=offset)
         if self.classes is None:
-            return scores
+            return np.exp(scores) if self._log_link else scores
         return pd.Series(self.classes).to_numpy()[per_class(scores).argmax(axis=1)]
 
     def to_frame(self) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from sparclur_pyomo.estimators.missing import medians
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.oracle import is_categorical
+from sparclur_pyomo.oracle import response_reader
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class Sample:
             feature_names=schema.feature_names if named else None,
             feature_groups=groups,
             fit_intercept=fit_intercept,
-            categorical=is_categorical(self.task.loss),
+            read=response_reader(self.task.loss),
         )
         data.clusters = [self.labels[code] for code in np.array(data.clusters)]
         return data.standardised() if standardize else data

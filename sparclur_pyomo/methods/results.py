@@ -93,6 +93,7 @@ class Results:
             intercept=np.array(fit.intercept),
             classes=data.classes,
             _features=data.features,
+            _log_link=data.log_link,
             **certificate,
             **self._statistics(),
         )

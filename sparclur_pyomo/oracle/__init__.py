@@ -4,28 +4,36 @@ import math
 from typing import Any
 
 from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.response import Reader, read_numbers
 from sparclur_pyomo.oracle.base import Fit, Oracle
+from sparclur_pyomo.oracle.cox import Cox
 from sparclur_pyomo.oracle.custom import CustomTerms, Loss
 from sparclur_pyomo.oracle.likelihood import Logistic, Multinomial
+from sparclur_pyomo.oracle.poisson import Poisson
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared import SquaredOracle
 from sparclur_pyomo.oracle.terms import Terms
 
-__all__ = ["Fit", "Loss", "Oracle", "is_categorical", "make_oracle"]
+__all__ = ["Fit", "Loss", "Oracle", "make_oracle", "response_reader"]
 
-_SMOOTH_LOSSES: dict[str, type[Terms]] = {"logistic": Logistic, "multinomial": Multinomial}
+_SMOOTH_LOSSES: dict[str, type[Terms]] = {
+    "logistic": Logistic,
+    "multinomial": Multinomial,
+    "poisson": Poisson,
+    "cox": Cox,
+}
 """The losses that have names, besides squared loss. A new one is a subclass of `Terms`, listed here."""
 
 
-def is_categorical(loss: Any) -> bool:
-    """Whether this loss reads y as class labels."""
+def response_reader(loss: Any) -> Reader:
+    """How this loss reads y."""
     if isinstance(loss, Loss | Oracle):
-        return False
+        return read_numbers
     names = ["squared", *_SMOOTH_LOSSES]
     if not isinstance(loss, str) or loss not in names:
         listed = ", ".join(map(repr, names))
         raise ValueError(f"loss must be one of {listed}, or an instance of Loss or Oracle, not {loss!r}")
-    return loss in _SMOOTH_LOSSES and _SMOOTH_LOSSES[loss].categorical
+    return _SMOOTH_LOSSES[loss].read if loss in _SMOOTH_LOSSES else read_numbers
 
 
 def make_oracle(loss: Any, data: Data, gamma: float) -> Oracle:

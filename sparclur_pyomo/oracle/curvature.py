@@ -1,8 +1,8 @@
 """The second derivatives of the rows' losses, and the products with them that Newton's method needs.
 
-Row i has an m × m matrix H_i of second derivatives in its m scores. The methods take one cluster's ``rows``,
-and its part of some columns: A (w × rows) holds those of a fit, and X (k × rows) any others. Column l of X
-comes with a direction ``slopes[l]``, in which its m coefficients move.
+In most losses, row i has an m × m matrix H_i of second derivatives in its own m scores. The methods take one
+cluster's ``rows``, and its part of some columns: A (w × rows) holds those of a fit, and X (k × rows) any
+others. Column l of X comes with a direction ``slopes[l]``, in which its m coefficients move.
 """
 
 from abc import ABC, abstractmethod

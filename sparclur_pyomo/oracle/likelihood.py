@@ -13,8 +13,9 @@ from scipy.linalg import helmert
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.response import read_classes
 from sparclur_pyomo.oracle.curvature import Scalar, Softmax
-from sparclur_pyomo.oracle.terms import Local, Terms
+from sparclur_pyomo.oracle.terms import Local, Terms, entropy
 
 ABSENT_LOG_ODDS = 36.0
 """The log odds against a class that a cluster lacks."""
@@ -22,7 +23,7 @@ _TINY = 1e-300
 
 
 class Likelihood(Terms):
-    categorical = True
+    read = staticmethod(read_classes)
     tree_kernel = "likelihood"
     contrasts: Floats
     """m × classes: what each score adds to each class's logit."""
@@ -73,8 +74,8 @@ class Logistic(Likelihood):
             # The intercepts need Σα = 0, so scale down the errors of the class whose total is larger.
             errors = np.bincount(self._cell, self.weights * wrong, self.counts.size).reshape(-1, 2)
             wrong *= np.minimum(errors[:, ::-1] / (errors + _TINY), 1.0).ravel()[self._cell]
-        entropy = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
-        return float(self.weights @ entropy), (self.signed_weights * wrong)[None]
+        entropies = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
+        return float(self.weights @ entropies), (self.signed_weights * wrong)[None]
 
     def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
         wrong, sign, weights = local.state[rows], self.sign[rows], self.weights[rows]
@@ -88,7 +89,7 @@ class Logistic(Likelihood):
         )
         t = 1 / np.maximum(overshoot, 1.0)
         change *= t[:, None]
-        return t, _entropy(base + change, weights) + _entropy(rest - change, weights)
+        return t, entropy(base + change, weights) + entropy(rest - change, weights)
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, np.ones((1, 1))) for j in self._lacking)
@@ -129,7 +130,7 @@ class Multinomial(Likelihood):
         P /= P.sum(axis=0)
         if self.has_intercept:
             P = self._balanced(P)
-        return float(_entropy(P, self.weights).sum()), self._alpha(P)
+        return float(entropy(P, self.weights).sum()), self._alpha(P)
 
     def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
         P = local.state[:, rows]
@@ -137,7 +138,7 @@ class Multinomial(Likelihood):
         if base.min() < 0:
             return None
         t = 1 / (change / (-1e-150 - base)).max(axis=(1, 2), initial=1.0)
-        return t, _entropy(base + t[:, None, None] * change, self.weights[rows]).sum(axis=1)
+        return t, entropy(base + t[:, None, None] * change, self.weights[rows]).sum(axis=1)
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, (self.contrasts * self.absent[j]) @ self.contrasts.T) for j in self._lacking)
@@ -172,11 +173,3 @@ def _count_classes(data: Data, loss: str) -> int:
     if len(classes) < 2:
         raise ValueError(f"y holds only one class, {classes[0]!r}: loss={loss!r} needs at least two")
     return len(classes)
-
-
-def _entropy(P: Floats, weights: Floats) -> Floats:
-    """``−Σ_i ω_i P_i log P_i`` along the last axis. Rounding may have left P just below zero."""
-    terms = np.maximum(P, _TINY)
-    np.log(terms, out=terms)
-    terms *= P
-    return -(terms @ weights)

@@ -14,6 +14,8 @@ from sparclur_pyomo.oracle.terms import Local, Terms
 MAX_STEPS = 500
 _MAX_HESSIAN_ENTRIES, _MAX_HESSIAN_CLASSES = 3e7, 200
 """Beyond either, a multinomial fit takes its steps by conjugate gradients, which need no Hessian."""
+_MAX_UNCHECKED_STEP = 10.0
+"""A row whose score moves further than this can gain a curvature of which it now shows no sign."""
 
 
 class Tolerance(NamedTuple):
@@ -82,6 +84,7 @@ def minimise(
         converged = decrement <= allowed or (
             tolerance.order > 0
             and decrement < 1e-2 * value
+            and np.abs(step).max() < _MAX_UNCHECKED_STEP
             and _error(local, step, tolerance.order) <= allowed
         )
         if converged:

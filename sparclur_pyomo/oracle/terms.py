@@ -13,6 +13,7 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.response import read_numbers
 from sparclur_pyomo.oracle.curvature import Curvature
 
 
@@ -33,8 +34,8 @@ class Terms(ABC):
     m = 1
     max_curvature = math.inf
     """A bound on the eigenvalues of a row's curvature, at a weight of one."""
-    categorical = False
-    """Whether y holds class labels."""
+    read = staticmethod(read_numbers)
+    """Validates the user's y."""
     tree_kernel: str | None = None
     """The compiled kernel that can search this loss, if there is one."""
     trusted = True
@@ -77,3 +78,16 @@ class Terms(ABC):
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         """Turn J × m × k coefficients and J × m intercepts into those that the user sees."""
         return coef[:, 0], intercept[:, 0]
+
+
+def entropy(P: Floats, weights: Floats) -> Floats:
+    """``−Σ_i ω_i P_i log P_i`` along the last axis. Rounding may have left P just below zero."""
+    terms = np.maximum(P, 1e-300)
+    np.log(terms, out=terms)
+    terms *= P
+    return -(terms @ weights)
+
+
+def longest_step(base: Floats, changes: Floats) -> Floats:
+    """For each row of ``changes``, the largest t ≤ 1 at which ``base + t·change`` has no negative entry."""
+    return 1 / (changes / (-1e-150 - base)).max(axis=1, initial=1.0)

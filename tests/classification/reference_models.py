@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import expit, huber, log_softmax
+from scipy.special import expit, huber, log_softmax, xlogy
 
 import sparclur_pyomo as sp
 
@@ -27,6 +27,17 @@ class Huber(sp.Loss):
         return (np.abs(z - y) <= self.delta).astype(float)
 
 
+def breslow(y, z, weights):
+    """The Cox loss of one stratum and its gradient, from a table of who is at risk of each event."""
+    time, events = y[:, 0], weights * y[:, 1]
+    own = events > 0
+    at_risk = (time >= time[own, None]) & (weights > 0)
+    logs = np.where(at_risk, z + np.log(np.where(weights > 0, weights, 1)), -np.inf)
+    totals = np.logaddexp.reduce(logs, axis=1)
+    value = events[own] @ (totals - z[own] - np.log(np.minimum(weights[own], 1)))
+    return value, (events[own] @ np.exp(logs - totals[:, None]) - events)[:, None]
+
+
 def losses(kind, y, scores):
     """Each row's loss, and its gradient in the n × K scores."""
     if kind == "multinomial":
@@ -35,6 +46,9 @@ def losses(kind, y, scores):
     z = scores[:, 0]
     if kind == "logistic":
         return np.logaddexp(0, z) - y * z, (expit(z) - y)[:, None]
+    if kind == "poisson":
+        means = np.exp(np.minimum(z, 50))
+        return xlogy(y, y) - y * z - y + means, (means - y)[:, None]
     return huber(1.0, z - y), np.clip(z - y, -1, 1)[:, None]
 
 
@@ -48,6 +62,7 @@ class Case:
     intercept: bool = True
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    offset: np.ndarray | None = None
     known: dict = field(default_factory=dict)
 
     @property
@@ -68,6 +83,7 @@ class Case:
             fit_intercept=self.intercept,
             sample_weight=self.weights,
             feature_groups=self.groups,
+            offset=self.offset,
             **options,
         )
 
@@ -89,17 +105,24 @@ class Case:
         sizes = range((self.size if q is None else q) + 1)
         return {S: self.value(S) + mu * k for k in sizes for S in combinations(range(self.size), k)}
 
+    def loss(self, rows, scores):
+        """One cluster's weighted loss, and its gradient in the scores."""
+        weights = np.ones(len(scores)) if self.weights is None else self.weights[rows]
+        if self.kind == "cox":
+            return breslow(self.y[rows], scores[:, 0], weights)
+        offset = 0.0 if self.offset is None else self.offset[rows, None]
+        values, slopes = losses(self.kind, self.y[rows], scores + offset)
+        return weights @ values, weights[:, None] * slopes
+
     def _cluster(self, X, rows):
         width = self.y.max() + 1 if self.kind == "multinomial" else 1
-        A, y = np.column_stack([X[rows], np.full(rows.sum(), float(self.intercept))]), self.y[rows]
-        weights = np.ones(len(y)) if self.weights is None else self.weights[rows]
+        A = np.column_stack([X[rows], np.full(rows.sum(), float(self.intercept and self.kind != "cox"))])
         ridge = np.append(np.full(X.shape[1], 1 / self.gamma), 0.0)[:, None]
 
         def objective(flat):
             w = flat.reshape(-1, width)
-            values, slopes = losses(self.kind, y, A @ w)
-            gradient = A.T @ (weights[:, None] * slopes) + ridge * w
-            return weights @ values + (ridge * w * w).sum() / 2, gradient.ravel()
+            value, slopes = self.loss(rows, A @ w)
+            return value + (ridge * w * w).sum() / 2, (A.T @ slopes + ridge * w).ravel()
 
         start, options = np.zeros(A.shape[1] * width), {"ftol": 1e-15, "gtol": 1e-10, "maxcor": 30}
         return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).fun
@@ -110,14 +133,24 @@ def draw(kind, seed, *, n=70, p=6, n_clusters=2, gamma=1.0, **options):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, p)) + 0.8 * rng.normal(size=(n, 1)) + rng.normal(size=p) / 2
     clusters = rng.permutation(n) % n_clusters
-    width = {"huber": 1, "logistic": 2, "multinomial": 3}[kind]
+    width = {"logistic": 2, "multinomial": 3}.get(kind, 1)
     scores = np.einsum("nk,nkc->nc", X[:, [0, 2, 4]], rng.normal(size=(n_clusters, 3, width))[clusters]) * 0.7
     if kind == "huber":
         return Case(kind, X, scores[:, 0] + rng.standard_t(2, n) + 3, clusters, gamma, **options)
+    if kind == "poisson":
+        offset = np.log(rng.uniform(0.5, 4, n))
+        counts = rng.poisson(np.exp(scores[:, 0] / 2 + offset))
+        return Case(kind, X, counts, clusters, gamma, offset=offset, **options)
+    if kind == "cox":
+        # Rounding the times up makes many ties, among events and with censored rows.
+        times = np.ceil(8 * rng.exponential(np.exp(-scores[:, 0])))
+        return Case(kind, X, np.c_[times, rng.random(n) < 0.7], clusters, gamma, **options)
     return Case(kind, X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1), clusters, gamma, **options)
 
 
-KINDS = ["logistic", "multinomial", "huber"]
+quiet_strata = pytest.mark.filterwarnings("ignore:the stratum .* has no events")
+
+KINDS = ["logistic", "multinomial", "huber", "poisson", "cox"]
 SHAPES = ["weak ridge", "strong ridge", "no intercept", "weights and groups", "wide", "missing classes"]
 
 
@@ -136,8 +169,13 @@ def case(kind, shape):
     if shape == "wide":
         return draw(kind, seed, n=12, gamma=3.0)
     drawn = draw(kind, seed, n_clusters=3)
-    drawn.y[drawn.clusters == 0] = 1
-    drawn.y[drawn.clusters == 1] %= 2
+    if kind == "cox":
+        # One stratum has no events, and in another all the times are tied.
+        drawn.y[drawn.clusters == 0, 1] = 0
+        drawn.y[drawn.clusters == 1, 0] = 1
+    else:
+        drawn.y[drawn.clusters == 0] = 0 if kind == "poisson" else 1
+        drawn.y[drawn.clusters == 1] %= 2
     return drawn
 
 

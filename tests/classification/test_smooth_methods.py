@@ -5,11 +5,21 @@ import json
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from classification.reference_models import KINDS, SHAPES, Case, assert_certifies, case, draw, losses, price
+from classification.reference_models import (
+    KINDS,
+    SHAPES,
+    Case,
+    assert_certifies,
+    case,
+    draw,
+    price,
+    quiet_strata,
+)
 from sklearn.linear_model import LogisticRegression
 
 import sparclur_pyomo as sp
 
+pytestmark = quiet_strata
 every_kind = pytest.mark.parametrize("kind", KINDS)
 every_shape = pytest.mark.parametrize("shape", SHAPES)
 every_method = pytest.mark.parametrize("method", ["oa", "lazy", "bnb"])
@@ -71,8 +81,8 @@ def test_the_reported_coefficients_have_the_reported_objective(kind, shape):
     data = case(kind, shape)
     result = sp.solve(data.problem(q=3), method="bnb")
     scores = result.decision_function(data.X, data.clusters).reshape(len(data.y), -1)
-    loss = losses(kind, data.y, scores)[0] * (1 if data.weights is None else data.weights)
-    assert loss.sum() + (result.coef**2).sum() / (2 * data.gamma) == pytest.approx(result.objective, rel=1e-9)
+    loss = sum(data.loss(data.clusters == j, scores[data.clusters == j])[0] for j in result.clusters)
+    assert loss + (result.coef**2).sum() / (2 * data.gamma) == pytest.approx(result.objective, rel=1e-9)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -1,15 +1,16 @@
-"""The oracles for logistic, multinomial and a user's loss, against independently fitted models."""
+"""The oracles for every loss but the squared one, against independently fitted models."""
 
 import math
 
 import numpy as np
 import pytest
-from classification.reference_models import KINDS, SHAPES, Case, case, draw, separable
+from classification.reference_models import KINDS, SHAPES, Case, case, draw, quiet_strata, separable
 from scipy import sparse
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle import newton, smooth
 
+pytestmark = quiet_strata
 every_kind = pytest.mark.parametrize("kind", KINDS)
 every_shape = pytest.mark.parametrize("shape", SHAPES)
 both_likelihoods = pytest.mark.parametrize("kind", KINDS[:2])
@@ -67,9 +68,9 @@ def test_full_fits_and_drop_costs_hold(kind, shape):
         assert_full_fit_holds(full_fit, allowed, data.table())
 
 
-@both_likelihoods
+@pytest.mark.parametrize("kind", ["logistic", "multinomial", "poisson", "cox"])
 def test_drop_costs_recover_most_of_the_true_cost_under_a_weak_ridge(kind):
-    data = draw(kind, 3, n=1500, gamma=1e4)
+    data = draw(kind, 3, n=400 if kind == "cox" else 1500, gamma=1e4)
     full_fit = searching(data.problem()).full_fit(np.ones(6, dtype=bool))
     for noise in (1, 3, 5):
         true = data.value(tuple(k for k in range(6) if k != noise)) - full_fit.value
