@@ -61,10 +61,6 @@ def check_block(block: Any) -> None:
         raise ValueError(
             f"{name}.eta's bounds or domain were changed; write a constraint on the loss instead"
         )
-    for variable in block.s.values():
-        lower, upper = variable.bounds
-        if not variable.is_integer() or lower is None or upper is None or lower <= -1 or upper >= 2:
-            raise ValueError(f"the variable {variable.name} must stay binary")
 
 
 def check_extras(variables: Sequence[Any]) -> None:

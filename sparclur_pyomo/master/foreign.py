@@ -9,7 +9,7 @@ import pyomo.environ as pyo
 from sparclur_pyomo.core.arrays import Support, indicator
 from sparclur_pyomo.master.matrix import MatrixReader, active_rows
 from sparclur_pyomo.master.rules_block import RULE_COMPONENTS
-from sparclur_pyomo.master.variables import allows, find_binaries
+from sparclur_pyomo.master.variables import find_binaries
 from sparclur_pyomo.program.constraints import Constraints
 
 _REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
@@ -41,7 +41,7 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
         raise ValueError(f"{error}. {_REMEDY}") from None
     columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool), np.ones(size))
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
-    within_bounds = all(allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))
+    within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))
     if (
         not within_bounds
         or Constraints(*rows, columns, slice(size, size)).complete(s, s[:0], no_costs) is None
@@ -50,3 +50,10 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
             f"the model's constraints forbid the support {list(support)}, on which the rules rest, so they "
             f"could cut off its optimum. {_REMEDY}"
         )
+
+
+def _allows(variable: Any, value: int) -> bool:
+    """Whether a variable's bounds and fixing leave it this value. It need not be an integer."""
+    lower, upper = variable.bounds
+    inside = (lower is None or lower <= value) and (upper is None or value <= upper)
+    return inside and (not variable.fixed or variable.value == value)

@@ -35,6 +35,11 @@ class MatrixReader:
         # A variable that is known twice takes its first column.
         self._column = {id(variable): k for k, variable in reversed(list(enumerate(known)))}
 
+    @property
+    def has_only_distinct_knowns(self) -> bool:
+        """Whether no other variable has been met, and no known one stands in two columns."""
+        return len(self._column) == len(self.variables) == self._n_known
+
     def terms(self, expression: Any, component: Any) -> tuple[list[int], Sequence[float], float]:
         """The columns, coefficients and constant of a component's linear expression."""
         terms = generate_standard_repn(expression, quadratic=False)

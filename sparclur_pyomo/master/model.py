@@ -1,7 +1,6 @@
 """The loss as a Pyomo Block, and the master problem as the simplest model with one such block."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -104,16 +103,29 @@ def kept_cuts(block: Any) -> dict[int, KeptCut]:
     return {k: cut for k, cut in block._origin.cuts.items() if k in rows and rows[k].expr is cut.expression}
 
 
+def keeps_cardinality(block: Any) -> bool:
+    """Whether ``Σ s ≤ q`` stands as it was built."""
+    row = block.component("cardinality")
+    return row is not None and not row.is_indexed() and row.active and row.expr is block._origin.cardinality
+
+
+def own_rows(block: Any) -> list[Any]:
+    """The rows of a block that are ours and unchanged, so that they need not be read."""
+    return [block.cuts[index] for index in kept_cuts(block)] + (
+        [block.cardinality] if keeps_cardinality(block) else []
+    )
+
+
 def retarget(master: Any, problem: Problem) -> Any:
     """A copy of a master for the same data with another q, μ or γ. It keeps the cuts that still hold."""
     other = master.clone()
-    origin, scale, row = other._origin, loss_scale(problem), other.component("cardinality")
+    origin, scale = other._origin, loss_scale(problem)
     if (origin.problem.gamma, other.scale) != (problem.gamma, scale):
         for index in kept_cuts(other):
             del other.cuts[index]
-    if row is not None and not row.is_indexed() and row.expr is origin.cardinality:
-        row.set_value(_cardinality(other, problem))
-        origin.cardinality = row.expr
+    if keeps_cardinality(master):
+        other.cardinality.set_value(_cardinality(other, problem))
+        origin.cardinality = other.cardinality.expr
     other.scale, origin.problem = scale, problem
     other.loss.set_value(scale * other.eta)
     other.objective.set_value(_objective(other, problem))
@@ -136,5 +148,5 @@ def _cardinality(model: Any, problem: Problem) -> Any:
 
 
 def _objective(master: Any, problem: Problem) -> Any:
-    priced: Sequence[int] = [feature for feature in master.s if problem.prices[feature]]
+    priced = [feature for feature in np.flatnonzero(problem.prices).tolist() if feature in master.s]
     return linear([1.0, *problem.prices[priced] / master.scale], [master.eta, *(master.s[k] for k in priced)])

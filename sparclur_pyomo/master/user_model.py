@@ -9,16 +9,16 @@ import numpy as np
 import pyomo.environ as pyo
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Ints, indicator
+from sparclur_pyomo.core.arrays import Floats, Ints, indicator
 from sparclur_pyomo.master import checks
 from sparclur_pyomo.master.matrix import MatrixReader, active_rows
 from sparclur_pyomo.master.mirror import remove_temporary_rows
-from sparclur_pyomo.master.model import is_loss_block, kept_cuts, master_over
-from sparclur_pyomo.master.variables import allows
+from sparclur_pyomo.master.model import is_loss_block, keeps_cardinality, master_over, own_rows
+from sparclur_pyomo.master.variables import allowed_values
 from sparclur_pyomo.presolve.ledger import Point
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
-from sparclur_pyomo.program.program import Linear, Program, Selection, known_bounds
+from sparclur_pyomo.program.program import Linear, Program, Selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +48,19 @@ class UserModel:
     def load(self, point: Point) -> None:
         """Put a solution in the variables. One that stands nowhere gets the value nearest zero."""
         etas = point.losses / [block.scale for block in self.blocks]
-        values = np.concatenate([indicator(point.support, self.program.features.stop), etas, point.extras])
+        s = indicator(point.support, self.program.features.stop).astype(int)
+        values = [*s.tolist(), *etas.tolist(), *point.extras.tolist()]
+        for column in range(self.program.extras.start, len(values)):
+            values[column] = round(values[column]) if self.variables[column].is_integer() else values[column]
         for column, variable in self.variables.items():
-            set_value(variable, values[column])
-        for variable in self.model.component_data_objects(pyo.Var, active=True):
-            if variable.value is None and not variable.fixed:
-                set_value(variable, np.clip(0.0, *variable.bounds) if variable.bounds != (None, None) else 0)
-
-
-def set_value(variable: Any, value: float) -> None:
-    if not variable.fixed:
-        variable.set_value(round(value) if variable.is_integer() else float(value), skip_validation=True)
+            if not variable.fixed:
+                variable.set_value(values[column], skip_validation=True)
+        for component in self.model.component_objects(pyo.Var, active=True):
+            for variable in (each for each in component.values() if each.value is None):
+                lower, upper = variable.bounds
+                variable.set_value(
+                    min(max(0, lower or 0), math.inf if upper is None else upper), skip_validation=True
+                )
 
 
 def model_to_show(program: Program, features: Ints) -> UserModel:
@@ -96,42 +98,54 @@ def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
     selections, binaries = _selections(blocks)
     reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
     losses = slice(len(binaries), len(reader.variables))
-    used, slopes, constant = ([], (), 0.0) if objective is None else reader.terms(objective.expr, objective)
-    ours = {id(block.cuts[index]) for block in blocks for index in kept_cuts(block)}
+    ours = {id(row) for block in blocks for row in own_rows(block)}
     rows = [row for row in active_rows(model) if id(row) not in ours]
-    matrix, sides, sources = reader.inequalities(rows)
+    terms = None if objective is None else reader.terms(objective.expr, objective)
+    inequalities = reader.inequalities(rows) if rows or not reader.has_only_distinct_knowns else None
     checks.check_extras(reader.variables[losses.stop :])
 
-    # Pyomo's rows are over η, and the program's are over the loss itself.
-    per_loss, costs = np.ones(len(reader.variables)), np.zeros(len(reader.variables))
-    per_loss[losses] = [1 / block.scale for block in blocks]
-    matrix.data *= per_loss[matrix.indices]
-    sense = 1 if objective is None else int(objective.sense)
-    if objective is None:
+    # Pyomo's expressions are over η, and the program's are over the loss itself.
+    per_unit, costs = np.ones(len(reader.variables)), np.zeros(len(reader.variables))
+    per_unit[losses] = [1 / block.scale for block in blocks]
+    sense, constant = 1, 0.0
+    if terms is None:
         costs[: losses.stop] = Program.of(problems[0]).objective.coefficients
     else:
-        costs[used] = sense * np.array(slopes, dtype=float) * per_loss[used]
+        used, slopes, constant = terms
+        sense = int(objective.sense)
+        costs[used] = sense * np.array(slopes, dtype=float) * per_unit[used]
         checks.check_objective(objective, costs, constant, losses, blocks)
-        checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
-
-    units = np.append(np.ones(len(binaries)), [problem.null_value or 1.0 for problem in problems])
-    columns = reader.columns(
-        *known_bounds(problems, selections), np.arange(losses.stop) < losses.start, units
-    )
-    links = _links(binaries, matrix.shape[1])
-    matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
-    sources = np.append(sources, np.full(links.shape[0], -1))
-    needed, selections = absorb_cardinality(matrix, sides, columns, selections)
-    constraints = None
-    if needed.any() or len(reader.variables) > losses.stop:
-        constraints = Constraints(matrix[needed], sides[needed], sources[needed], columns, losses)
-        checks.check_spans(constraints, rows)
-    program = Program(problems, selections, Linear(costs, sense * float(constant)), constraints)
+    program = Program(problems, selections, Linear(costs, sense * float(constant)))
+    if inequalities is not None:
+        matrix, sides, sources = inequalities
+        matrix.data *= per_unit[matrix.indices]
+        if objective is not None:
+            checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
+        program = _constrained(program, reader, matrix, sides, sources)
+    if program.constraints is not None:
+        checks.check_spans(program.constraints, rows)
     return UserModel(model, program, blocks, dict(enumerate(reader.variables)), rows, sense)
 
 
+def _constrained(
+    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: Ints
+) -> Program:
+    """The program with these rows. It has no constraints if q says all that they do."""
+    features, losses = program.features, program.losses
+    units = np.append(np.ones(features.stop), [problem.null_value or 1.0 for problem in program.problems])
+    columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop, units)
+    links = _links(reader.variables[features], matrix.shape[1])
+    matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
+    sources = np.append(sources, np.full(links.shape[0], -1))
+    needed, selections = absorb_cardinality(matrix, sides, columns, program.selections)
+    if not needed.any() and len(reader.variables) == losses.stop:
+        return replace(program, selections=selections)
+    constraints = Constraints(matrix[needed], sides[needed], sources[needed], columns, losses)
+    return replace(program, selections=selections, constraints=constraints)
+
+
 def _selections(blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
-    """One selection for each distinct s, and all their binaries in order. Each q is still among the rows."""
+    """One selection for each distinct s, and all their binaries in order."""
     sharing: dict[tuple[int, ...], list[int]] = {}
     for loss, block in enumerate(blocks):
         sharing.setdefault(tuple(map(id, block.s.values())), []).append(loss)
@@ -139,10 +153,13 @@ def _selections(blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
     binaries: list[Any] = []
     for losses in sharing.values():
         s = list(blocks[losses[0]].s.values())
-        may_be_zero, may_be_one = (np.array([allows(binary, value) for binary in s]) for value in (0, 1))
-        for problem in (blocks[loss]._origin.problem for loss in losses):
+        may_be_zero, may_be_one = allowed_values(s)
+        q = len(s)
+        for block in (blocks[loss] for loss in losses):
+            problem = block._origin.problem
             may_be_zero[list(problem.forced_in)] = may_be_one[list(problem.forced_out)] = False
-        q = len(s) if (may_be_zero | may_be_one).all() else -1
+            q = min(q, problem.q) if problem.q is not None and keeps_cardinality(block) else q
+        q = q if (may_be_zero | may_be_one).all() else -1
         selections.append(Selection(len(binaries), ~may_be_zero, may_be_zero & may_be_one, q, tuple(losses)))
         binaries += s
     return selections, binaries

@@ -8,6 +8,7 @@ import pyomo.environ as pyo
 from pyomo.core.base.var import IndexedVar
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
+from sparclur_pyomo.core.arrays import Mask
 from sparclur_pyomo.problem import Problem
 
 
@@ -66,8 +67,12 @@ def shared_binaries(s: Any, problem: Problem) -> Any:
     return reference
 
 
-def allows(variable: Any, value: int) -> bool:
-    """Whether a variable's bounds and fixing leave it this value."""
-    lower, upper = variable.bounds
-    inside = (lower is None or lower <= value) and (upper is None or value <= upper)
-    return inside and (not variable.fixed or variable.value == value)
+def allowed_values(binaries: Sequence[Any]) -> tuple[Mask, Mask]:
+    """Whether each binary's bounds and fixing let it be 0, and whether they let it be 1."""
+    lower, upper = np.array([binary.bounds for binary in binaries], dtype=float).T
+    fixed = np.array([binary.value if binary.fixed else None for binary in binaries], dtype=float)
+    integer = np.array([binary.is_integer() for binary in binaries])
+    for k in np.flatnonzero(~(integer & (lower > -1) & (upper < 2))).tolist():
+        raise ValueError(f"the variable {binaries[k].name} must stay binary")
+    may_be_zero, may_be_one = ((lower <= x) & (x <= upper) & (np.isnan(fixed) | (fixed == x)) for x in (0, 1))
+    return may_be_zero, may_be_one

@@ -25,9 +25,10 @@ class Adviser:
         self._branchings = 0
         self._closes: Callable[[Node], bool] | None = None
 
-    def examine(self, ones: Mask, allowed: Mask) -> Verdict:
+    def examine(self, ones: Mask, allowed: Mask, *, thorough: bool) -> Verdict:
         node = self.sub.node.within(ones, allowed)
-        verdict = self._bounder.examine(node, self._starts.get(node.ones.tobytes(), self._last_start))
+        start = self._starts.get(node.ones.tobytes(), self._last_start)
+        verdict = self._bounder.examine(node, start, thorough=thorough)
         if verdict.branch is None or self._closed_by_look_ahead(verdict.node):
             return Verdict(math.inf, node)
         if verdict.s is not None:

@@ -87,7 +87,7 @@ class _Handler:
             new.append(master.no_good_row(support))
         return new
 
-    def advise(self, ones: Mask, zeros: Mask) -> NodeAdvice | None:
+    def advise(self, ones: Mask, zeros: Mask, lowest: bool) -> NodeAdvice | None:
         """Each search in turn bounds the node and fixes features. The one nearest its cutoff branches."""
         if not self._advisers:
             return None
@@ -95,7 +95,7 @@ class _Handler:
         ones, zeros = ones[: self.master.layout.size], zeros[: self.master.layout.size]
         chosen, allowed, bound, branches = ones, ~zeros, -math.inf, []
         for adviser in self._advisers:
-            verdict = None if self.ledger.done else adviser.examine(chosen, allowed)
+            verdict = None if self.ledger.done else adviser.examine(chosen, allowed, thorough=lowest)
             if verdict is None or verdict.branch is None:
                 return _PRUNE
             chosen, allowed = verdict.node.ones, verdict.node.allowed

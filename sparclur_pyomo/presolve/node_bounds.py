@@ -42,7 +42,8 @@ class NodeBounder:
         self._failures = {"full_fit": 0, "relaxation": 0}
         self._rounding = heuristics.Rounding(search, sub)
 
-    def examine(self, node: Node, start: Floats) -> Verdict:
+    def examine(self, node: Node, start: Floats, *, thorough: bool = False) -> Verdict:
+        """``thorough`` asks for a high bound even where it cannot close the node."""
         search, oracle = self.search, self.sub.oracle
         node = self._propagate(node)
         if search.settle(self.sub, node):
@@ -65,7 +66,13 @@ class NodeBounder:
             and (full_fit is None or self._worth("relaxation"))
         ):
             relaxed = relax(
-                oracle, node, start, strong=self.strong, enough=search.cutoff, give_up=0.9, max_steps=8
+                oracle,
+                node,
+                start,
+                strong=self.strong,
+                enough=search.cutoff,
+                give_up=0.02 if thorough else 0.9,
+                max_steps=20 if thorough else 8,
             )
             by_relaxation, start = relaxed.costs.bound, relaxed.s
             if by_relaxation < search.cutoff:

@@ -65,7 +65,7 @@ def test_a_solve_leaves_its_temporary_rows_readable_but_deactivated(method, prob
 @pytest.mark.parametrize("method", ["oa", "lazy"])
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 def test_so_does_a_solve_that_fails_halfway(method, error, problem, master, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
     with monkeypatch.context() as patch:

@@ -131,3 +131,11 @@ def test_the_loop_points_to_the_single_trees_once(unaided, monkeypatch):
             sp.solve(plain_case(p=5, q=2).problem(), **options)
         [warning] = caught
         assert "'bnb'" in str(warning.message) and "'lazy'" in str(warning.message)
+
+
+def test_the_single_trees_bound_climbs_before_its_search_ends():
+    result = sp.solve(
+        ENDLESS.but(q=6, gamma=0.1).problem(), method="lazy", solver_options={"limits/nodes": 150}
+    )
+    assert result.status == "feasible"
+    assert result.bound - result.presolve.root_bound > 0.03 * (result.objective - result.presolve.root_bound)

@@ -44,7 +44,7 @@ class Handler:
         cutoff = Row(everything, -np.r_[np.full(master.p, master.mu), 1], 1e-4 - self.best)
         return [cut, cutoff, self.no_good(s)] if repeat else [cut, cutoff]
 
-    def advise(self, ones, zeros):
+    def advise(self, ones, zeros, lowest):
         return None
 
     def report(self, bound, nodes):
@@ -57,7 +57,7 @@ class Adviser(Handler):
 
     fixed = 0
 
-    def advise(self, ones, zeros):
+    def advise(self, ones, zeros, lowest):
         master = self.master
         assert not ones[-1] and not zeros[-1] and not (ones & zeros).any()
         free, places = np.flatnonzero(~(ones | zeros)[:-1]), master.q - ones.sum()

@@ -72,8 +72,11 @@ class TreeHandler(Protocol):
     def separate(self, point: Floats) -> Sequence[Row]:
         """Globally valid rows, at least one of them violated by this integer point of the model."""
 
-    def advise(self, ones: Mask, zeros: Mask) -> NodeAdvice | None:
-        """Bound the node in which these watched variables are fixed to one and to zero."""
+    def advise(self, ones: Mask, zeros: Mask, lowest: bool) -> NodeAdvice | None:
+        """Bound the node in which these watched variables are fixed to one and to zero.
+
+        ``lowest`` says that no open node has a lower bound, so that raising this one's raises the tree's.
+        """
 
     def report(self, bound: float, nodes: int) -> bool:
         """Take the tree's dual bound. True stops the search, as ``Outcome.INTERRUPTED``."""

@@ -21,10 +21,12 @@ SETTINGS = {
     "conflict/enable": False,
     # The advice bounds a node better than the LP does, and depth first makes moving between nodes cheap.
     "lp/solvefreq": -1,
-    "nodeselection/dfs/stdpriority": 1_000_000,
+    "nodeselection/restartdfs/stdpriority": 1_000_000,
+    # After this many leaves it goes on from the node of lowest bound, so that the tree's bound climbs.
+    "nodeselection/restartdfs/selectbestfreq": 5,
     "nodeselection/childsel": "u",
 }
-UNADVISED = {"lp/solvefreq": 1, "nodeselection/dfs/stdpriority": 0}
+UNADVISED = {"lp/solvefreq": 1, "nodeselection/restartdfs/stdpriority": 0}
 """What replaces those settings when the handler has no advice."""
 
 
@@ -111,7 +113,8 @@ class _Branching(_Handler):
         self._advised = node.getNumber()
         ones, zeros = self._fixed(node)
         paused_before = paused_seconds()
-        advice = self.callbacks.handler.advise(ones.copy(), zeros.copy())
+        lowest = scip.isLE(node.getLowerbound(), scip.getDualbound())
+        advice = self.callbacks.handler.advise(ones.copy(), zeros.copy(), lowest)
         if pause := paused_seconds() - paused_before:
             # The handler has compiled a kernel, which is outside the time limit, but SCIP's clock ran on.
             scip.setParam("limits/time", min(scip.getParam("limits/time") + pause, 1e20))
