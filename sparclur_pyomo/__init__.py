@@ -16,6 +16,8 @@ _EXPORTS = {
     "estimators": (
         "SparClurClassifier",
         "SparClurClassifierCV",
+        "SparClurCox",
+        "SparClurCoxCV",
         "SparClurRegressor",
         "SparClurRegressorCV",
         "SparClurTreeClassifier",

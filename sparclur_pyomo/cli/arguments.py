@@ -97,6 +97,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         "(default: error, unless the model was saved with pooled)",
     )
     parser.add_argument("--clip", action=argparse.BooleanOptionalAction, help=f"{_CLIP} (default: as in fit)")
+    _offsets(parser, "in place of fit's column, for a Poisson model")
     _reading(parser)
 
 
@@ -118,6 +119,12 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
     parser.add_argument("file", type=Path, metavar="FILE", help="a table: CSV, TSV, gzip, Parquet or xlsx")
     columns = parser.add_argument_group("columns")
     columns.add_argument("--target", required=True, metavar="COL", help="the column to predict")
+    columns.add_argument(
+        "--event",
+        metavar="COL",
+        help="fit a Cox model: --target is the time, and this is 1, or 0 if censored",
+    )
+    _offsets(columns, "fit a Poisson model")
     columns.add_argument(
         "--cluster", **_several("COL"), help="each value, or combination of values, is a cluster"
     )
@@ -161,8 +168,16 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         choices=["strong", "weak", "none"],
         help="an interaction needs both its columns, one, or neither (default: strong)",
     )
-    model.add_argument("--task", choices=["regression", "classification"], help="(default: regression)")
+    model.add_argument(
+        "--task", choices=["regression", "classification", "poisson", "cox"], help="(default: regression)"
+    )
     return model
+
+
+def _offsets(parser: Any, purpose: str) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--exposure", metavar="COL", help=f"{purpose} whose mean is in proportion to this")
+    either.add_argument("--offset", metavar="COL", help="the same, given the logarithm of the exposure")
 
 
 def _search(parser: argparse.ArgumentParser) -> Any:

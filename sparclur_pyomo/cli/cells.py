@@ -69,7 +69,7 @@ class Cells:
         for marker in self.markers:
             values[values == self._number(marker)] = np.nan
         for row in np.flatnonzero(np.isinf(values))[:1]:
-            raise ValueError(f"{self._where(name, row)}: the value is infinite; mend it, or pass --drop-rows")
+            raise ValueError(f"{self.where(name, row)}: the value is infinite; mend it, or pass --drop-rows")
         return values
 
     def labels(self, name: str, *, as_written: bool = False) -> Any:
@@ -93,7 +93,7 @@ class Cells:
             usual = spellings.setdefault(fold(text).removesuffix("."), text)
             if usual != text:
                 raise ValueError(
-                    f"{self._where(name, texts.index(text))}: {text!r} looks like another spelling of "
+                    f"{self.where(name, texts.index(text))}: {text!r} looks like another spelling of "
                     f"{usual!r}; mend it, or keep them apart with --categorical {name!r}"
                 )
 
@@ -107,7 +107,7 @@ class Cells:
         new = [text for text in dict.fromkeys(texts) if text and found[text] is None]
         if new and not allow_unseen:
             raise ValueError(
-                f"{self._where(name, texts.index(new[0]))}: {new[0]!r} was not seen in training, which had "
+                f"{self.where(name, texts.index(new[0]))}: {new[0]!r} was not seen in training, which had "
                 f"{listed(map(repr, exact), 5)}; pass --unseen pooled to predict such rows all the same, "
                 f"or --na {new[0]!r} --missing drop to skip them"
             )
@@ -141,7 +141,7 @@ class Cells:
                     f"{mend}, or pass --na {text!r} if it means missing, --drop-rows {self.table.rows[row]} "
                     f"if the row holds {'units' if row == 0 else 'no data'}{otherwise}"
                 )
-                raise ValueError(f"{self._where(name, row)}: {text!r} is not a number; {advice}")
+                raise ValueError(f"{self.where(name, row)}: {text!r} is not a number; {advice}")
         return np.array([values[text] for text in texts])
 
     def _number(self, text: str) -> float:
@@ -163,11 +163,11 @@ class Cells:
             pointed = [text for text in pointed if whole and text.endswith("0")]
         if pointed:
             raise ValueError(
-                f"{self._where(name, texts.index(pointed[0]))}: the point in {pointed[0]!r} could mark "
+                f"{self.where(name, texts.index(pointed[0]))}: the point in {pointed[0]!r} could mark "
                 "decimals or thousands; pass --decimal . or --thousands ."
             )
 
-    def _where(self, name: str, row: int) -> str:
+    def where(self, name: str, row: int) -> str:
         return f"row {self.table.rows[row]}, column {name!r}"
 
 

@@ -30,7 +30,7 @@ def run(args: Namespace) -> str:
     from sparclur_pyomo.estimators.base import read_inputs
     from sparclur_pyomo.estimators.solving import master_for, pose
 
-    sample, settings = read_inputs(model, data.X, data.y)
+    sample, settings = read_inputs(model, data.X, data.y, offset=data.offset)
     _, [problem] = pose(sample, settings)
     options = {"time_limit": model.time_limit} | search_options(args)
     options["master"] = master_for(problem, sample.schema, settings)

@@ -23,18 +23,24 @@ def run(args: Namespace) -> str:
     watched = sys.stderr.isatty()
     if args.cv:
         model.set_params(progress=watched)
-    model.fit(data.X, data.y, **({"groups": data.groups} if args.cv else {}))
+    model.fit(data.X, data.y, offset=data.offset, **({"groups": data.groups} if args.cv else {}))
     if args.stability and model.certificate_.status == sp.Status.INTERRUPTED:
         raise KeyboardInterrupt
     # Saved at once, so that nothing after it can lose the fit.
     if args.output:
         sp.save(model, args.output, metadata={"table": data.reading})
     if args.plot:
-        _draw(model, args.plot, data.y.name)
+        _draw(model, args.plot, data.target)
     shares = None
     if args.stability:
         shares = sp.stability(
-            model, data.X, data.y, groups=data.groups, n_resamples=args.stability, progress=watched
+            model,
+            data.X,
+            data.y,
+            groups=data.groups,
+            offset=data.offset,
+            n_resamples=args.stability,
+            progress=watched,
         )
     if args.json:
         return as_json(_facts(model, data) | ({} if shares is None else {"stability": shares.to_dict()}))
@@ -47,12 +53,14 @@ def run(args: Namespace) -> str:
 def describe(data: Training) -> str:
     size = f"{counted(len(data.y), 'row')} and {counted(data.n_features, 'candidate feature')}"
     by = f", clustered by {', '.join(data.cluster_columns)}" if data.cluster_columns else ""
-    return f"target     {data.y.name}, from {size}{by}"
+    return f"target     {data.target}, from {size}{by}"
 
 
 def _check_flags(args: Namespace) -> None:
     if args.cluster and args.tree_depth is not None:
         raise ValueError("give --cluster or --tree-depth, not both: a tree's leaves are the clusters")
+    if args.event and args.tree_depth is not None:
+        raise ValueError("--tree-depth cannot be used in a Cox model: give its strata with --cluster")
     if args.group and not (args.cv or args.stability):
         raise ValueError(
             "--group shapes the folds of --cv and the resamples of --stability: give one of them"
@@ -82,7 +90,7 @@ def _facts(model: Any, data: Training) -> dict[str, Any]:
     from sparclur_pyomo.estimators.text import grid_edges, leaf_rules
 
     facts = {"features": model.selected_features_, **asdict(model.certificate_)}
-    facts |= {"target": data.y.name, "rows": len(data.y), "q": model.q_, "gamma": model.gamma_}
+    facts |= {"target": data.target, "rows": len(data.y), "q": model.q_, "gamma": model.gamma_}
     facts |= {
         "refit": model.refit_,
         "clusters": model.clusters_,

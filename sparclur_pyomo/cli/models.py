@@ -9,10 +9,10 @@ from sparclur_pyomo.cli.training import Training
 
 
 def make_model(args: Namespace, data: Training, *, depth: int | None = None, folds: int | None = None) -> Any:
-    if args.task is None and set(data.y) == {0, 1}:
+    if data.task is None and set(data.y) == {0, 1}:
         say(
             "note",
-            f"column {data.y.name!r} holds only 0 and 1, and is fitted as a number: "
+            f"column {data.target!r} holds only 0 and 1, and is fitted as a number: "
             "--task classification fits its probability, and --task regression silences this note",
         )
     options: dict[str, Any] = data.options | search_options(args)
@@ -31,7 +31,9 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
             "gammas": args.gamma and [args.gamma],
             "max_depths": None if depth is None else list(range(depth + 1)),
         }
-    task = "Classifier" if args.task == "classification" else "Regressor"
+    if data.task == "poisson":
+        options["loss"] = "poisson"
+    task = {"classification": "Classifier", "cox": "Cox"}.get(data.task or "", "Regressor")
     kind = getattr(sp, f"SparClur{'' if depth is None else 'Tree'}{task}{'' if folds is None else 'CV'}")
     given = {name: value for name, value in options.items() if value is not None}
     return kind(**given, **_hierarchy(args))

@@ -8,6 +8,7 @@ from sparclur_pyomo.cli import gaps
 from sparclur_pyomo.cli.cells import Cells
 from sparclur_pyomo.cli.messages import say
 from sparclur_pyomo.cli.reading import PARQUET, read_table
+from sparclur_pyomo.cli.response import offset_from, read_checked, side_columns
 from sparclur_pyomo.cli.table import TEXT
 from sparclur_pyomo.cli.writing import as_csv, check_outputs, write_table
 
@@ -26,7 +27,10 @@ def run(args: Namespace) -> str:
 
     fitted, training = model_of(model), _training(model)
     needs = _needs(fitted)
-    table = read_table(args, [*needs, *args.keep] or fitted.schema.header or fitted.schema.labels or [])
+    sides = _offset_column(args, fitted, training)
+    table = read_table(
+        args, [*needs, *sides.values(), *args.keep] or fitted.schema.header or fitted.schema.labels or []
+    )
     if args.no_header and max(map(int, table.columns)) < training.get("last_column", 0):
         say(
             "warning",
@@ -40,6 +44,8 @@ def run(args: Namespace) -> str:
             columns[name] = cells.numbers(found)
         else:
             columns[name] = cells.known_labels(found, labels, allow_unseen=model.unseen == "pooled")
+    for flag, name in sides.items():
+        columns[name] = read_checked(cells, table.find(name), flag)
     gaps.refuse_totals(columns, table)
 
     medians = training.get("medians") or {_names(fitted)[k]: fill for k, fill in fitted.schema.fills.items()}
@@ -53,7 +59,7 @@ def run(args: Namespace) -> str:
         advice += ", or --missing median"
     complete = gaps.complete_rows(columns, table, advice=None if args.missing == "drop" else advice)
 
-    frame = _predictions(model, columns, complete)
+    frame = _predictions(model, columns, complete, offset_from(sides, columns))
     for position, name in enumerate(kept):
         if name in frame:
             raise ValueError(f"--keep {name!r}: the output has a column of that name already")
@@ -71,6 +77,18 @@ def _training(model: Any) -> dict[str, Any]:
     kinds = {"medians": dict, "fill": bool, "na": list}
     ours = isinstance(entry, dict) and all(isinstance(entry.get(key), kind) for key, kind in kinds.items())
     return entry if ours else {}
+
+
+def _offset_column(args: Namespace, model: Any, training: dict[str, Any]) -> dict[str, str]:
+    """The column of --exposure or --offset, as given here or else to ``fit``."""
+    sides = side_columns(args) or {
+        flag: training[flag] for flag in ("exposure", "offset") if flag in training
+    }
+    if sides and model.task.loss != "poisson":
+        raise ValueError(f"--{next(iter(sides))} needs a Poisson model")
+    if model.has_offset and not sides:
+        raise ValueError("this model was fitted with an offset: name its column with --offset or --exposure")
+    return sides
 
 
 def _names(model: Any) -> list[str]:
@@ -93,12 +111,13 @@ def _needs(model: Any) -> dict[str, list[Any] | None]:
     return needs
 
 
-def _predictions(model: Any, columns: gaps.Columns, complete: Any) -> Any:
+def _predictions(model: Any, columns: gaps.Columns, complete: Any, offset: Any) -> Any:
     """One row for each of the table's, blank where that is incomplete."""
     import pandas as pd
 
     X = pd.DataFrame(columns, index=range(len(complete)))[complete]
-    frame = pd.DataFrame({"prediction": model.predict(X)}, index=X.index)
+    extra = {} if offset is None else {"offset": offset[complete]}
+    frame = pd.DataFrame({"prediction": model.predict(X, **extra)}, index=X.index)
     if hasattr(model, "classes_"):
         # Whole-number classes would turn into floats beside a blank.
         frame = frame.astype(object)

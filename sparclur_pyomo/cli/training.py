@@ -14,6 +14,7 @@ from sparclur_pyomo.cli.cells import Cells
 from sparclur_pyomo.cli.messages import listed, say
 from sparclur_pyomo.cli.options import column_options, columns_in
 from sparclur_pyomo.cli.reading import read_table
+from sparclur_pyomo.cli.response import offset_from, read_checked, side_columns, task_of
 from sparclur_pyomo.cli.table import Table
 from sparclur_pyomo.core.checks import check_classes
 
@@ -27,6 +28,10 @@ class Training:
     X: Any
     """A DataFrame of the features and the cluster columns."""
     y: Any
+    """A Series, or for a Cox model a DataFrame of the time and the event."""
+    target: str
+    task: str | None
+    offset: Any
     groups: Any
     cluster_columns: list[str]
     options: dict[str, Any]
@@ -41,7 +46,8 @@ class Training:
 
 def read_training(args: Namespace, group: str | None = None) -> Training:
     named = [args.target, *args.cluster, *args.drop, *args.categorical, *args.numeric]
-    named += args.features + [name for name in args.force_in if ":" not in name]
+    task, sides = task_of(args), side_columns(args)
+    named += [*sides.values(), *args.features] + [name for name in args.force_in if ":" not in name]
     table = read_table(args, named + ([group] if group else []))
     target, clusters = table.find(args.target), table.find_all(args.cluster)
     grouping = table.find_all([group] if group else [])
@@ -51,13 +57,19 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
     _refuse_overlap({"--target": [target], "--group": grouping, "--force-in": force_in})
     _refuse_overlap({"--categorical": categorical, "--numeric": numeric})
     others = {"--target": [target], "--cluster": clusters, "--group": grouping, "--drop": dropped}
+    sides = {flag: table.find(name) for flag, name in sides.items()}
+    for flag, name in sides.items():
+        for other, names in (others | {"--force-in": force_in}).items():
+            _refuse_overlap({other: names, f"--{flag}": [name]})
+        others[f"--{flag}"] = [name]
     features = _candidates(table, table.find_all(args.features), force_in, others)
 
     cells = Cells(table, args)
     columns = {name: cells.labels(name, as_written=name in categorical) for name in clusters + grouping}
     for name in clusters:
         _check_clusters(name, columns[name])
-    columns[target] = _target(cells, target, args.task, as_written=target in categorical)
+    columns[target] = _target(cells, target, task, as_written=target in categorical)
+    columns |= {name: read_checked(cells, name, flag) for flag, name in sides.items()}
     for name in features:
         if name in categorical or (name in table.categorical and name not in numeric):
             columns[name] = cells.labels(name, as_written=True)
@@ -83,15 +95,20 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
         "fill": args.missing == "median",
         "na": cells.markers,
     }
+    offsets = {flag: name for flag, name in sides.items() if flag != "event"}
     if args.no_header:
-        reading["last_column"] = int(max(features + clusters, key=int))
+        reading["last_column"] = int(max([*features, *clusters, *offsets.values()], key=int))
+    y: Any = pd.Series(columns[target].tolist(), name=target)
     return Training(
         X=X,
-        y=pd.Series(columns[target].tolist(), name=target),
+        y=y.to_frame().assign(**{sides["event"]: columns[sides["event"]]}) if "event" in sides else y,
+        target=target,
+        task=task,
+        offset=offset_from(sides, columns),
         groups=columns[grouping[0]] if grouping else None,
         cluster_columns=clusters,
         options=column_options(args, table, features),
-        reading=reading,
+        reading=reading | offsets,
     )
 
 
@@ -145,6 +162,8 @@ def _check_identifier(name: str, values: Any) -> None:
 
 
 def _target(cells: Cells, name: str, task: str | None, *, as_written: bool) -> Any:
+    if task in ("poisson", "cox"):
+        return read_checked(cells, name, "count" if task == "poisson" else "time")
     if task != "classification":
         return cells.numbers(name, ", or --task classification if these are classes")
     labels = cells.labels(name, as_written=as_written)

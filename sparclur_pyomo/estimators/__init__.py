@@ -6,6 +6,7 @@ from sparclur_pyomo.estimators.classification import (
     SparClurTreeClassifier,
     SparClurTreeClassifierCV,
 )
+from sparclur_pyomo.estimators.cox import SparClurCox, SparClurCoxCV
 from sparclur_pyomo.estimators.regression import (
     SparClurRegressor,
     SparClurRegressorCV,
@@ -18,6 +19,8 @@ from sparclur_pyomo.estimators.saving import load, save
 __all__ = [
     "SparClurClassifier",
     "SparClurClassifierCV",
+    "SparClurCox",
+    "SparClurCoxCV",
     "SparClurRegressor",
     "SparClurRegressorCV",
     "SparClurTreeClassifier",

@@ -1,7 +1,7 @@
 """The scikit-learn face of a fit. An estimator holds its arguments, and then the `Model` that they gave."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from sparclur_pyomo.estimators.settings import Options, SearchOptions, Settings
 class Estimator(Options, BaseEstimator):
     """Subclasses are dataclasses, which write the flat ``__init__`` that scikit-learn needs."""
 
-    _task: ClassVar[Any]
+    _task: Any
     """The subclass of `Task` that reads y."""
     _model: Model
 
@@ -34,7 +34,7 @@ class Estimator(Options, BaseEstimator):
         """The intercepts and the support's coefficients, one row a cluster (and class)."""
         model = model_of(self)
         names = [model.schema.feature_names[feature] for feature in model.equations.support]
-        return model.equations.to_frame(names, model.task.classes, with_intercept=True)
+        return model.equations.to_frame(names, model.task.classes, with_intercept=model.task.has_intercept)
 
     @available_if(lambda self: hasattr(self, "tree"))
     def apply(self, X: Any) -> Any:
@@ -78,9 +78,11 @@ class PlainForm(Estimator):
     gamma: float | str = "auto"
     cluster_column: Any = None
 
-    def fit(self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
         """Choose the features and fit every cluster. A weight counts as repeated rows."""
-        return train(self, X, y, clusters, sample_weight)
+        return train(self, X, y, clusters, sample_weight, offset=offset)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -88,10 +90,17 @@ class CVForm(SearchOptions, Estimator):
     cluster_column: Any = None
 
     def fit(
-        self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        clusters: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
     ) -> Self:
         """Choose q and γ, then fit on all rows. Rows that share a label in ``groups`` stay in one fold."""
-        return train(self, X, y, clusters, sample_weight, groups)
+        return train(self, X, y, clusters, sample_weight, groups, offset)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -102,9 +111,9 @@ class TreeForm(Estimator):
     min_samples_leaf: float = 30
     max_depth: int = 3
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Grow the tree, then choose the features and fit every leaf."""
-        return train(self, X, y, None, sample_weight)
+        return train(self, X, y, None, sample_weight, offset=offset)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -113,9 +122,11 @@ class TreeCVForm(SearchOptions, Estimator):
     min_samples_leaf: float = 30
     max_depths: Any = (0, 1, 2, 3, 4)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None
+    ) -> Self:
         """Choose the depth, q and γ together, then fit on all rows. Each fold grows its own tree."""
-        return train(self, X, y, None, sample_weight, groups)
+        return train(self, X, y, None, sample_weight, groups, offset)
 
 
 E = TypeVar("E", bound=Estimator)
@@ -128,10 +139,11 @@ def train(
     clusters: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    offset: Any = None,
 ) -> E:
     """What every ``fit`` does."""
     estimator.__dict__.pop("_model", None)
-    sample, settings = read_inputs(estimator, X, y, clusters, sample_weight)
+    sample, settings = read_inputs(estimator, X, y, clusters, sample_weight, offset)
     return adopt(estimator, fit_model(sample, settings, groups))
 
 
@@ -143,12 +155,12 @@ def settings_of(estimator: Estimator) -> Settings:
 
 
 def read_inputs(
-    estimator: Estimator, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None
+    estimator: Estimator, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, offset: Any = None
 ) -> tuple[Sample, Settings]:
     """The data and the settings of a fit, validated."""
     settings = settings_of(estimator).checked()
     X, header = training_input(estimator, X, y)
-    return Sample.read(X, header, y, clusters, sample_weight, settings), settings
+    return Sample.read(X, header, y, clusters, sample_weight, offset, settings), settings
 
 
 def model_of(estimator: Estimator) -> Model:

@@ -41,7 +41,7 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
         values = gather(sample.matrix, equations.support)
         pooled = solving.pooled(sample, settings, equations.support, values, gamma)
         owner = equations.locate(sample.labels)[sample.owner]
-        scores = equations.scores(values, owner)
+        scores = sample.with_offset(equations.scores(values, owner))
         members, weights = np.split(whole.rows.order, whole.rows.starts[1:-1]), sample.row_weights
         quality = [sample.task.quality(scores[rows], sample.y[rows], weights[rows]) for rows in members]
         measures = [sample.task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
@@ -64,6 +64,7 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
         report=report,
         measures={name: np.array([found[name] for found in measures]) for name in measures[0]},
         ranges=Ranges.of(values, owner, weights > 0, len(equations.clusters)),
+        has_offset=sample.offset is not None,
         tree=tree,
         trials=trials,
         problems=problems,
@@ -75,8 +76,8 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
 
 
 def _constant_columns(schema: Schema, data: Data) -> list[str]:
-    """The columns that say nothing the clusters' intercepts do not."""
-    if not data.fit_intercept:
+    """The columns that say nothing the clusters' intercepts, or baseline hazards, do not."""
+    if not data.design.centred:
         return []
     varying = np.bincount(schema.source, data.design.deviations() > 0, len(schema.column_names)) > 0
     varying[schema.cluster_columns] = True

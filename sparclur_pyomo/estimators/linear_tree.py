@@ -19,7 +19,8 @@ _RIDGE = 1.0
 
 def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:
     """Split on any allowed feature, level by level, leaving a weight of at least ``least`` on each side."""
-    data = replace(sample, task=Regression(), y=targets[:, 0]).clustered(None).data(True, standardize=True)
+    squared = replace(sample, task=Regression(), y=targets[:, 0], offset=None)
+    data = squared.clustered(None).data(True, standardize=True)
     order = data.rows.order
     weights, Y = sample.row_weights[order], targets[order].astype(float)
     data.rows.standardise(Y, centre=True)

@@ -10,12 +10,14 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.result import Result
+from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.problem import Problem
 
 _WEAK, _WEAKER = 1e8, 1e11
 """Two values of γ times the total weight, for standardised features."""
 
 
+@quiet_about_strata()
 def fit(problem: Problem, result: Result, weakness: float = _WEAKER) -> tuple[Floats, Floats]:
     """Coefficients on the result's support, for the problem's scaled features, and intercepts."""
     data, support = problem.data.standardised(), result.support

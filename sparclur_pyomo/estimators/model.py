@@ -76,6 +76,7 @@ class Model:
     """`Task.measures` for each cluster. None for a file that lacks them, which prints as it always has."""
     ranges: Ranges | None = None
     """Those of the support's features. An old file has none."""
+    has_offset: bool = False
     tree: Any = None
     trials: Trials | None = None
     problems: Sequence[Problem] = ()

@@ -27,7 +27,8 @@ def refit_kind(settings: Settings, problems: Sequence[Problem]) -> str | None:
     if kind == "auto":
         # Whoever gives a γ gets the paper's model.
         automatic = isinstance(settings.gamma, str) or settings.gamma_from_auto
-        return "shared" if automatic and len(problems[0].clusters) > 1 else None
+        sharing = "shared" in settings.task.refits and len(problems[0].clusters) > 1
+        return "shared" if automatic and sharing else None
     return kind
 
 

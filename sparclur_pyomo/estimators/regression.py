@@ -1,31 +1,65 @@
-"""The estimators for squared loss."""
+"""The estimators for squared loss, Poisson loss, and the user's own."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.metrics import d2_tweedie_score, r2_score
 
+from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, scores_of
+from sparclur_pyomo.core.response import read_offset
+from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
+from sparclur_pyomo.estimators.counts import Counts
+from sparclur_pyomo.estimators.own_loss import SAVED_AS, OwnLoss
 from sparclur_pyomo.estimators.tasks import Regression
+from sparclur_pyomo.oracle import Loss
+
+_TASKS = {"squared": Regression, "poisson": Counts}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(RegressorMixin):
     """What the four regressors add to their forms."""
 
+    loss: Any = "squared"
     refit: str | None = "auto"
 
-    _task = Regression
+    @property
+    def _task(self) -> Any:
+        if isinstance(self.loss, Loss) or self.loss == SAVED_AS:
+            return OwnLoss
+        return _TASKS[checks.choice(self.loss, "loss, unless it is an instance of Loss,", _TASKS)]
 
-    def predict(self, X: Any, clusters: Any = None) -> Floats:
-        """Each row's response under its cluster's equation. A table's columns are matched by name."""
-        return scores_of(self, X, clusters)
+    def predict(self: Any, X: Any, clusters: Any = None, *, offset: Any = None) -> Floats:
+        """Each row's mean response under its cluster's equation. A table's columns are matched by name.
 
-    def score(self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
-        """R² over all rows."""
-        return float(r2_score(y, self.predict(X, clusters), sample_weight=sample_weight))
+        Without ``offset``, a Poisson mean is the rate for an exposure of one.
+        """
+        task, scores = model_of(self).task, scores_of(self, X, clusters)
+        return task.predict(scores + read_offset(offset, len(scores), log_link=isinstance(task, Counts)))
+
+    def score(
+        self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
+        """R² over all rows; for Poisson loss D², the share of the deviance that is explained."""
+        model, predicted = model_of(self), self.predict(X, clusters, offset=offset)
+        if not isinstance(model.task, Counts):
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        if model.has_offset and offset is None:
+            warnings.warn(
+                "the model was fitted with an offset, but is scored without one. Pass offset, or in "
+                "scikit-learn's tools route it with set_score_request(offset=True)",
+                stacklevel=2,
+            )
+        # scikit-learn refuses a mean that has overflowed, or underflowed to zero.
+        return float(d2_tweedie_score(y, predicted.clip(1e-300, 1e300), sample_weight=sample_weight, power=1))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -37,6 +71,8 @@ class SparClurRegressor(Regressor, PlainForm):
         gamma: The ridge's γ: smaller shrinks more. ``"auto"`` is 1/√(n/J).
         mu: The price of a feature: one number for all, one for each column of X, or a mapping from columns
             in which the rest are free.
+        loss: ``"squared"``, ``"poisson"`` for counts, or an instance of `Loss`. With Poisson loss, ``fit``,
+            ``predict`` and ``score`` take ``offset``, such as the logarithm of each row's exposure.
         cluster_column: The column of X, or a list of columns, that holds each row's cluster.
         coordinated: False gives each cluster a support of its own.
         force_in, force_out: Columns of X, by name or position.
@@ -46,7 +82,7 @@ class SparClurRegressor(Regressor, PlainForm):
         standardize: Penalise features as if divided by their pooled within-cluster deviation.
         refit: ``"shared"`` shrinks clusters toward a common model, ``"ols"`` not at all, and None keeps the
             certified coefficients. ``"auto"`` is ``"shared"`` if γ is ``"auto"`` and there are several
-            clusters on one support, and otherwise None.
+            clusters on one support, and otherwise None. Other losses have only ``"mle"``, with no ridge.
         unseen: ``"error"``, or ``"pooled"`` to predict a new cluster with one model for all clusters.
         missing: ``"error"``, or ``"median"`` to fill a feature's gaps with its median or commonest level.
         clip: Hold each feature, at prediction, within its cluster's training range.
@@ -68,7 +104,7 @@ class SparClurRegressor(Regressor, PlainForm):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurRegressorCV(Regressor, CVForm):
-    """`SparClurRegressor`, with q and γ chosen by held-out squared error.
+    """`SparClurRegressor`, with q and γ chosen by held-out loss.
 
     Args:
         qs: The values of q to try.
@@ -82,7 +118,7 @@ class SparClurRegressorCV(Regressor, CVForm):
 
     Attributes:
         q_, gamma_: The chosen values.
-        cv_results_: As in ``GridSearchCV``, with minus the mean squared error as the score.
+        cv_results_: As in ``GridSearchCV``, with minus the mean loss as the score.
     """
 
 

@@ -20,6 +20,7 @@ from sparclur_pyomo.estimators.base import Estimator, read_inputs, train
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import run, units_of
 from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
 
 
@@ -32,6 +33,7 @@ def stability(
     n_resamples: int = 100,
     *,
     sample_weight: Any = None,
+    offset: Any = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
     progress: bool = False,
@@ -45,12 +47,12 @@ def stability(
     if not isinstance(model, Estimator):
         raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
     count = checks.count(n_resamples, "n_resamples", least=1)
-    sample, settings = read_inputs(clone(model), X, y, clusters, sample_weight)
+    sample, settings = read_inputs(clone(model), X, y, clusters, sample_weight, offset)
     if settings.has_tree and clusters is not None:
         raise ValueError("a tree finds each row's cluster itself: leave clusters out")
     if settings.cross_validated:
         if not hasattr(model, "best_params_"):
-            model = train(clone(model), X, y, clusters, sample_weight, groups)
+            model = train(clone(model), X, y, clusters, sample_weight, groups, offset)
         settings = replace(settings, cv=None, **model.best_params_)
     units = units_of(groups, len(sample.y))
     seeds = check_random_state(random_state).randint(2**31 - 1, size=count)
@@ -66,6 +68,7 @@ def stability(
     return table.sort_values(ascending=False, kind="stable")
 
 
+@quiet_about_strata()
 def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple[Ints, bool]:
     """The columns chosen on one resample, and whether they are certified."""
     present = np.unique(units[sample.row_weights > 0])

@@ -13,8 +13,10 @@ from sklearn.utils import check_array
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.data import Data, checked_weights
 from sparclur_pyomo.core.design import Matrix, as_matrix
+from sparclur_pyomo.core.response import read_offset
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators.columns import most_levels
+from sparclur_pyomo.estimators.counts import pearson_residuals
 from sparclur_pyomo.estimators.interactions import with_interactions
 from sparclur_pyomo.estimators.missing import medians
 from sparclur_pyomo.estimators.schema import Schema
@@ -36,20 +38,24 @@ class Sample:
     owner: Ints
     """Each row's position in ``labels``."""
     labels: list[Hashable] = field(default_factory=lambda: [0])
+    offset: Floats | None = None
     unfilled: Any = None
     """The user's X and weights, if gaps are filled."""
 
     @classmethod
     def read(
-        cls, X: Any, header: list[str] | None, y: Any, clusters: Any, weights: Any, settings: Settings
+        cls,
+        X: Any,
+        header: list[str] | None,
+        y: Any,
+        clusters: Any,
+        weights: Any,
+        offset: Any,
+        settings: Settings,
     ) -> "Sample":
         """Validate the user's data, and turn X's columns into features."""
         n_rows = X.shape[0]
-        if weights is not None:
-            weights = np.full(n_rows, weights) if isinstance(weights, Real) else weights
-            weights = checked_weights(
-                check_array(weights, ensure_2d=False, input_name="sample_weight"), n_rows
-            )
+        weights = None if weights is None else read_weights(weights, n_rows)
         y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
         if np.shape(y)[:1] != (n_rows,):
             raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")
@@ -59,6 +65,8 @@ class Sample:
         schema = with_interactions(Schema.of(X, header, settings.cluster_column, present), settings, n_rows)
         _refuse_many_levels(schema, n_rows, schema.positions(settings.force_out, "force_out"))
         sample = cls(task, schema, X, y, weights, np.zeros(n_rows, np.intp))
+        if offset is not None:
+            sample = replace(sample, offset=read_offset(offset, n_rows, log_link=task.loss == "poisson"))
         if settings.missing == "median":
             sample = replace(sample, unfilled=unfilled).filled_from(present)
         else:
@@ -99,6 +107,17 @@ class Sample:
         schema = replace(schema, fills=fills)
         return replace(self, schema=schema, X=schema.numeric(X))
 
+    def with_offset(self, scores: Floats, rows: Any = slice(None)) -> Floats:
+        """Some rows' ``xᵀw + b``, plus their offsets."""
+        return scores if self.offset is None else scores + self.offset[rows]
+
+    def tree_targets(self) -> Floats:
+        """The n × K numbers whose squared error a tree's splits lower."""
+        if self.offset is None:
+            return self.task.tree_targets(self.y)
+        # Splitting on the counts themselves would mostly find the differences in exposure.
+        return pearson_residuals(self.y, self.offset, self.row_weights)[:, None]
+
     def automatic_gamma(self) -> float:
         """1/√(n/J), where n is the total weight."""
         totals = np.bincount(self.owner, self.weights)
@@ -120,10 +139,18 @@ class Sample:
             feature_names=schema.feature_names if named else None,
             feature_groups=groups,
             fit_intercept=fit_intercept,
+            offset=self.offset,
             read=response_reader(self.task.loss),
         )
         data.clusters = [self.labels[code] for code in np.array(data.clusters)]
         return data.standardised() if standardize else data
+
+
+def read_weights(weights: Any, n_rows: int) -> Any:
+    """A weight for each row, from None, one number or a vector."""
+    if weights is None or isinstance(weights, Real):
+        weights = np.full(n_rows, 1.0 if weights is None else weights)
+    return checked_weights(check_array(weights, ensure_2d=False, input_name="sample_weight"), n_rows)
 
 
 def _refuse_many_levels(schema: Schema, n_rows: int, force_out: list[int]) -> None:

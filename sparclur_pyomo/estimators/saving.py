@@ -18,13 +18,15 @@ from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.files import replacing
 from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
+from sparclur_pyomo.estimators.own_loss import SAVED_AS
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.splits import Split, SplitTree
-from sparclur_pyomo.estimators.tasks import Classification
+from sparclur_pyomo.estimators.tasks import Classification, Regression
 from sparclur_pyomo.estimators.values import from_json, to_json
+from sparclur_pyomo.oracle import Loss
 
 FORMAT = "sparclur-pyomo model"
 VERSION = 2
@@ -104,6 +106,8 @@ def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
         # Folds list training rows, solver options may hold licence keys, and threads suit one machine.
         if name in ("solver_options", "threads") or (name == "cv" and not np.isscalar(value)):
             continue
+        if isinstance(value, Loss):
+            value = SAVED_AS
         if name == "mu" and isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
             value = value.to_dict()
         with suppress(TypeError):  # Functions cannot be written.
@@ -119,6 +123,7 @@ def _options_of_version_1(task: Any) -> set[str]:
 def _fits_version_1(model: Model, options: dict[str, Any]) -> bool:
     return (
         options.keys() <= _options_of_version_1(model.settings.task)
+        and isinstance(model.task, Regression | Classification)
         and isinstance(model.settings.mu, Real)
         and not (model.schema.labels or model.schema.interactions or model.schema.fills)
         and not (model.trials and model.trials.scoring)
@@ -150,6 +155,8 @@ def _describe(model: Model) -> dict[str, Any]:
         saved["columns"]["interactions"] = schema.interactions
     if schema.fills:
         saved["columns"]["fills"] = [[column, to_json(fill)] for column, fill in schema.fills.items()]
+    if model.has_offset:
+        saved["offset"] = True
     if model.ranges is not None:
         saved["ranges"] = {"low": model.ranges.low.tolist(), "high": model.ranges.high.tolist()}
     if model.task.classes is not None:
@@ -206,6 +213,7 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
         report=Report(**facts),
         measures=measures,
         ranges=_ranges(saved["ranges"], (len(clusters) + 1, len(support))) if "ranges" in saved else None,
+        has_offset=checks.flag(saved.get("offset", False), "offset"),
         tree=tree,
         trials=trials,
     )

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.equations import per_class
 from sparclur_pyomo.estimators.tasks import Task
 
@@ -27,10 +27,10 @@ def scoring_name(scoring: Any) -> str | None:
     return scoring
 
 
-def held_out_score(scoring: Any, task: Task, scores: Floats, y: Any, weights: Floats) -> float:
+def held_out_score(scoring: Any, task: Task, scores: Floats, y: Any, weights: Floats, owner: Ints) -> float:
     """How well the ``xᵀw + b`` of some rows predict their y. Higher is better."""
     if scoring is None:
-        return -task.mean_loss(scores, y, weights)
+        return -task.held_out_loss(scores, y, weights, owner)
     rows = np.flatnonzero(weights)
     if task.classes is None:
         fold, y = _FoldRegressor(task, scores), y[rows]
@@ -55,7 +55,7 @@ class _Fold(BaseEstimator):
 
 class _FoldRegressor(RegressorMixin, _Fold):
     def predict(self, X: Any) -> Floats:
-        return self.scores[X[:, 0]]
+        return self.task.predict(self.scores[X[:, 0]])
 
 
 class _FoldClassifier(ClassifierMixin, _Fold):

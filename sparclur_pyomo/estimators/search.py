@@ -27,6 +27,7 @@ from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
 from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
@@ -168,6 +169,7 @@ def _folds(cv: Any, sample: Sample, groups: Any, seed: Any) -> list[tuple[Ints, 
     return folds
 
 
+@quiet_about_strata()
 def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Floats, Any]:
     """The held-out score of every setting, and whether its fit was certified."""
     counts = np.bincount(train, minlength=len(sample.y))
@@ -194,8 +196,8 @@ def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Fl
                 pooled = solving.pooled(
                     part, settings, fit.support, values[:, columns], float(settings.gamma)
                 )
-            scores = fit.scores(held_out[:, columns], owner, pooled)
-            earned.append(held_out_score(settings.scoring, sample.task, scores, y, weights))
+            scores = sample.with_offset(fit.scores(held_out[:, columns], owner, pooled), test)
+            earned.append(held_out_score(settings.scoring, sample.task, scores, y, weights, part.owner[test]))
     return np.array(earned), np.array(certified)
 
 

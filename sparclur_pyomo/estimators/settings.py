@@ -66,6 +66,7 @@ class Settings(SearchOptions, Options):
     max_depth: int | None = None
     max_depths: Any = None
     refit: str | None = None
+    loss: Any = None
     class_weight: Any = None
 
     def checked(self) -> "Settings":

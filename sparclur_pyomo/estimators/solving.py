@@ -32,6 +32,11 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
         present = sample.owner[whole.rows.order[whole.rows.starts[:-1]]]
         parts = [sample.repeated(sample.owner == j).data(settings.fit_intercept, groups) for j in present]
         for part in parts:
+            if sample.task.loss == "cox" and not part.y[:, 1].any():
+                raise ValueError(
+                    f"the stratum {part.clusters[0]!r} has no events, so no features can be chosen for it "
+                    "alone: drop its rows, or set coordinated=True"
+                )
             part.design = part.design.rescaled(whole.design.scale)
     if isinstance(gamma, str):
         checks.choice(gamma, "gamma, unless it is a number,", ["auto"])
@@ -52,7 +57,7 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
 
 def _useless(data: Data, needed: list[int]) -> list[int]:
     """Features that add nothing to the intercepts, and would otherwise be chosen just because q allows."""
-    if not data.fit_intercept:
+    if not data.design.centred:
         return []
     grouping = data.features.grouping
     wanted = grouping.total(data.design.deviations()) > 0

@@ -23,12 +23,15 @@ class Task(ABC):
 
     loss: Any
     """As `Problem` takes it."""
+    loss_name: str
+    """What `held_out_loss` is called."""
     quality_name: str
     left_sides: tuple[str, ...]
     """What each of a cluster's printed equations gives."""
     refits: tuple[str, ...] = ("mle",)
     """What ``refit`` may be, besides None. The last is the one without a penalty."""
     classes: Any = None
+    has_intercept = True
 
     @classmethod
     @abstractmethod
@@ -37,7 +40,15 @@ class Task(ABC):
 
     @abstractmethod
     def mean_loss(self, scores: Floats, y: Any, weights: Floats) -> float:
-        """What cross-validation minimises on held-out rows."""
+        """The loss for each unit of weight."""
+
+    def held_out_loss(self, scores: Floats, y: Any, weights: Floats, owner: Ints) -> float:
+        """What cross-validation minimises, given each held-out row's cluster."""
+        return self.mean_loss(scores, y, weights)
+
+    def predict(self, scores: Floats) -> Floats:
+        """A regressor's predictions."""
+        return scores
 
     @abstractmethod
     def quality(self, scores: Floats, y: Any, weights: Floats) -> float:
@@ -58,6 +69,7 @@ class Task(ABC):
 
 class Regression(Task):
     loss, quality_name, left_sides = "squared", "R²", ("y",)
+    loss_name = "mean squared error"
     refits = ("auto", "shared", "ols")
 
     @classmethod
@@ -76,7 +88,7 @@ class Regression(Task):
 class Classification(Task):
     """Once it is read, y holds positions in ``classes``."""
 
-    quality_name = "accuracy"
+    quality_name, loss_name = "accuracy", "log loss"
 
     def __init__(self, classes: list[Any]) -> None:
         self.classes = pd.Index(classes, tupleize_cols=False).to_numpy()

@@ -170,7 +170,10 @@ def _printed_equations(model: Model) -> Equations:
 def _equations(model: Model, equations: Equations, j: int, indent: str) -> list[str]:
     schema = model.schema
     names = [_term(schema, feature) for feature in equations.support]
-    rows = np.atleast_1d(equations.intercept[j]), np.atleast_2d(equations.coef[j])
+    rows = (
+        np.atleast_1d(equations.intercept[j] if model.task.has_intercept else 0.0),
+        np.atleast_2d(equations.coef[j]),
+    )
     return [
         line
         for left, b, w in zip(model.task.left_sides, *rows, strict=True)

@@ -43,7 +43,7 @@ def _trees(sample: Sample, settings: Settings, depths: list[int]) -> list[Any]:
     allowed = np.flatnonzero(~np.isin(schema.source[: schema.n_plain], barred))
     deepest = SplitTree(None)
     if max(depths) > 0 and sample.row_weights.sum() >= 2 * least and len(allowed):
-        deepest = grow(sample, sample.task.tree_targets(sample.y), allowed, max(depths), least)
+        deepest = grow(sample, sample.tree_targets(), allowed, max(depths), least)
     # Both kinds grow greedily, so a shallower tree is the top of a deeper one.
     return [deepest.truncated(depth) for depth in depths]
 
@@ -74,7 +74,8 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
         X: Any = gather(sample.matrix, features) if schema.from_table or schema.interactions else sample.X
         if len(rows) < len(sample.y):
             X = (X.tocsr() if scipy.sparse.issparse(X) else X)[rows]
-        tree.fit(_with_names(X, schema), sample.y[rows], **extra)
+        y = sample.y if sample.offset is None else sample.tree_targets()[:, 0]
+        tree.fit(_with_names(X, schema), y[rows], **extra)
     if not hasattr(getattr(tree, "tree_", None), "children_left"):
         return tree
     seen = list(getattr(tree, "feature_names_in_", names))

@@ -85,7 +85,7 @@ def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
             ax.fill_between(curve["param_q"], *band, color=colour, alpha=0.15, linewidth=0)
     ring: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2, "color": ORANGE}
     ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **ring)
-    loss = "log loss" if hasattr(model, "classes_") else "mean squared error"
+    loss = model._model.task.loss_name
     ax.set(xlabel="q, the number of features", ylabel=f"held-out {scoring or loss}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()

@@ -2,6 +2,7 @@
 
 from io import StringIO
 
+import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
 
@@ -61,3 +62,28 @@ def test_predict_fills_gaps_for_a_model_from_python(cli, table):
     new = table[:3].assign(dose=[None, 1, 2], sex=["male", None, "female"])
     new.to_csv("new.csv", index=False)
     assert_allclose(predicted(cli, "new.csv"), model.predict(new))
+
+
+def test_counts_with_an_exposure(cli, table):
+    X, y = table[["dose", "sex"]], table.score.round()
+    table.assign(score=y, log_age=np.log(table.age)).to_csv("clean.csv", index=False)
+    cli.ok("fit clean.csv --target score --features dose sex --exposure age --output model.json")
+    model = sp.SparClurRegressor(loss="poisson").fit(X, y, offset=np.log(table.age))
+    assert_allclose(predicted(cli, "clean.csv"), model.predict(X) * table.age)
+    sp.save(model, "model.json")
+    assert "fitted with an offset" in cli.error("predict model.json clean.csv")
+    assert_allclose(predicted(cli, "clean.csv --offset log_age"), model.predict(X) * table.age)
+    assert "row 2, column 'dose': an exposure must be above zero" in cli.error(f"{FIT} --exposure dose")
+    assert "needs --task poisson" in cli.error(f"{FIT} --offset age --task regression")
+
+
+def test_times_to_an_event(cli, table):
+    X, died = table.drop(columns="score"), table.index % 4 > 0
+    table.assign(died=died).to_csv("clean.csv", index=False)
+    answer = cli.json(f"{FIT} --event died -q 2 --output model.json --plot model.png")
+    model = sp.SparClurCox(2, cluster_column="site").fit(X, np.column_stack([table.score, died]))
+    assert answer["features"] == model.selected_features_
+    assert_allclose(predicted(cli, "clean.csv"), model.predict(X))
+    assert "row 2, column 'age': an event must be 1" in cli.error(f"{FIT} --event age")
+    assert "needs --event" in cli.error(f"{FIT} --task cox")
+    assert "both --target and --event" in cli.error(f"{FIT} --event score")

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 import sparclur_pyomo as sp
 
 SAVED = Path(__file__).parent / "saved"
-KINDS = [name for name in sp.__all__ if name.startswith("SparClur")]
+KINDS = [name for name in sp.__all__ if name.startswith("SparClur") and "Cox" not in name]
 
 
 def fitted(kind, X, y):

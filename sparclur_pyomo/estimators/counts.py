@@ -1,0 +1,60 @@
+"""Counts, under the Poisson loss."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import gammaln, softmax, xlogy
+from sklearn.utils import column_or_1d
+
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.oracle.poisson import Poisson
+
+
+class Counts(Task):
+    """A score is the logarithm of the mean, and includes any offset."""
+
+    loss, quality_name, left_sides = "poisson", "D²", ("log(rate)",)
+    loss_name = "mean deviance"
+    refits = ("auto", "mle")
+
+    @classmethod
+    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+        return cls(), Poisson.read(column_or_1d(y, warn=True), len(y)).values, weights
+
+    def predict(self, scores: Floats) -> Floats:
+        return np.exp(scores)
+
+    def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        # A held-out row far outside the training range can have an infinite mean.
+        with np.errstate(over="ignore"):
+            halves = xlogy(y, y) - y * scores - y + np.exp(scores)
+        return 2 * float(weights @ np.where(weights > 0, halves, 0.0))
+
+    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
+        return float(weights @ (xlogy(y, y) - y - gammaln(y + 1))) - deviance / 2
+
+    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return self.deviance(scores, y, weights) / weights.sum()
+
+    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        """The share of the deviance about the mean count that the scores explain."""
+        if np.ptp(y[weights > 0]) == 0:
+            return math.nan
+        null = np.full(len(y), np.log(np.average(y, weights=weights)))
+        return 1 - self.deviance(scores, y, weights) / self.deviance(null, y, weights)
+
+    def measures(self, scores: Floats, y: Floats, weights: Floats) -> dict[str, float]:
+        return {"deviance": max(self.deviance(scores, y, weights), 0.0)}
+
+    def strata(self, owner: Ints, y: Floats) -> Ints:
+        return 2 * owner + (y > 0)
+
+
+def pearson_residuals(y: Floats, offset: Floats, weights: Floats) -> Floats:
+    """Each count's excess, in standard deviations, over what one rate for all rows would give it."""
+    shares = softmax(offset)
+    means = np.maximum(shares * (weights @ y) / (weights @ shares), 1e-12)
+    return (y - means) / np.sqrt(means)

@@ -1,0 +1,32 @@
+"""A response under the user's own `Loss`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.tasks import Regression, Task
+
+SAVED_AS = "custom"
+"""What a file holds in place of the loss, which is code. Predictions need only the equations."""
+
+
+class OwnLoss(Task):
+    quality_name, left_sides, loss_name = "mean loss", ("y",), "mean loss"
+    refits = ("auto", "mle")
+
+    def __init__(self, loss: Any = SAVED_AS) -> None:
+        self.loss = loss
+
+    @classmethod
+    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+        if isinstance(settings.loss, str):
+            raise ValueError("a saved model does not hold your own loss: set loss to it again before a fit")
+        return cls(settings.loss), Regression.read(y, weights, settings)[1], weights
+
+    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return float(np.average(self.loss.value(y, scores), weights=weights))
+
+    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return self.mean_loss(scores, y, weights)

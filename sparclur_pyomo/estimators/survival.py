@@ -1,0 +1,104 @@
+"""Times to an event, under the Cox loss. y is n × 2: the time, and 1 for an event or 0 if it is censored."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.oracle.cox import Cox
+
+
+class Survival(Task):
+    """A score is a log relative hazard. Only rows of one stratum are ever compared."""
+
+    loss, quality_name, left_sides = "cox", "concordance", ("log(relative hazard)",)
+    loss_name = "partial likelihood loss"
+    has_intercept = False
+
+    @classmethod
+    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+        return cls(), Cox.read(y, len(y)).values, weights
+
+    def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        """Minus twice Breslow's log partial likelihood, in one stratum."""
+        rows = np.flatnonzero(weights)
+        rows = rows[np.argsort(-y[rows, 0])]
+        (time, event), scores, weights = y[rows].T, scores[rows], weights[rows]
+        last_tied = np.searchsorted(-time, -time, side="right") - 1
+        log_risk_sets = np.logaddexp.accumulate(scores + np.log(weights))[last_tied]
+        return 2 * float((weights * event) @ (log_risk_sets - scores))
+
+    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
+        return -deviance / 2
+
+    def observations(self, y: Floats, weights: Floats) -> float:
+        return float(weights @ y[:, 1])
+
+    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return self.deviance(scores, y, weights) / (2 * weights.sum())
+
+    def held_out_loss(self, scores: Floats, y: Floats, weights: Floats, owner: Ints) -> float:
+        if math.isnan(concordance(scores, y, weights, owner)):
+            raise ValueError(
+                f"a fold of {len(y)} held-out rows has no event that another row of its stratum outlives, "
+                "so it cannot tell one Cox model from another: use fewer folds"
+            )
+        deviance = sum(self.deviance(scores[rows], y[rows], weights[rows]) for rows in _strata(owner))
+        return deviance / (2 * weights.sum())
+
+    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return concordance(scores, y, weights, np.zeros(len(y), dtype=np.intp))
+
+    def strata(self, owner: Ints, y: Floats) -> Ints:
+        return owner + (owner.max() + 1) * y[:, 1].astype(np.intp)
+
+
+def concordance(scores: Floats, y: Floats, weights: Floats, owner: Ints) -> float:
+    """Harrell's C: of the pairs in a stratum in which one row is known to fail first, the share in which
+    that row has the higher score. A tie in the scores counts half. NaN if there is no such pair.
+    """
+    right = wrong = pairs = 0.0
+    for rows in _strata(owner):
+        ranks = np.unique(scores[rows], return_inverse=True)[1]
+        right += _pairs_in_order(ranks, y[rows], weights[rows])
+        wrong += _pairs_in_order(ranks.max() - ranks, y[rows], weights[rows])
+        # Ranks that fall with time, and put an event above a censoring at its time, order every such pair.
+        time_ranks = np.unique(-y[rows, 0], return_inverse=True)[1]
+        pairs += _pairs_in_order(2 * time_ranks + y[rows, 1].astype(np.intp), y[rows], weights[rows])
+    return 0.5 + (right - wrong) / (2 * pairs) if pairs > 0 else math.nan
+
+
+def _pairs_in_order(ranks: Ints, y: Floats, weights: Floats) -> float:
+    """The weight of the pairs of an event and a row of lower rank that outlives it, in O(n log² n).
+
+    A pair is counted at the highest bit in which its ranks differ.
+    """
+    # The latest rows come first. Among events at one time the ranks fall, so none of those pairs counts.
+    order = np.lexsort((-ranks, y[:, 1], -y[:, 0]))
+    ranks, events, weights = ranks[order], (weights * y[:, 1])[order], weights[order]
+    total = 0.0
+    for bit in range(int(ranks.max()).bit_length()):
+        by_prefix = np.argsort(ranks >> (bit + 1), kind="stable")
+        prefix, high = np.divmod(ranks[by_prefix] >> bit, 2)
+        lower_so_far = np.append(0.0, np.cumsum(weights[by_prefix] * (1 - high)))
+        total += (events[by_prefix] * high) @ (lower_so_far[1:] - lower_so_far[prefix.searchsorted(prefix)])
+    return float(total)
+
+
+def _strata(owner: Ints) -> list[Ints]:
+    order = np.argsort(owner, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(owner[order])) + 1)
+
+
+@contextmanager
+def quiet_about_strata() -> Iterator[None]:
+    """Only the fit on all rows warns of a stratum with no events, and not each fold or refit again."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the stratum .* has no events")
+        yield
