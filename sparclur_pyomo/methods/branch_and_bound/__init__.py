@@ -58,18 +58,13 @@ def branch_and_bound(run: Run) -> None:
 def _compiled_tree(run: Run, sub: Subproblem, *, with_diagonal: bool) -> "Tree | None":
     """None if the solve is over, or no kernel suits the problem."""
     search = run.presolver.reductions[0].search
-    if (
-        run.over
-        or sub.oracle.tree_kernel is None
-        or run.ledger.program.constraints
-        or search.limit is not None
-    ):
+    if run.over or sub.oracle.tree_kernel is None:
         return None
     with paused():  # Importing numba is part of loading a kernel, and is slow.
-        from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine
+        from sparclur_pyomo.methods.branch_and_bound.engines import engine_for
         from sparclur_pyomo.methods.branch_and_bound.tree import Tree
 
-    engine = choose_engine(sub, search.incumbent, with_diagonal=with_diagonal)
+    engine = engine_for(search, sub, with_diagonal=with_diagonal)
     return None if engine is None else Tree(engine, search, run.options)
 
 

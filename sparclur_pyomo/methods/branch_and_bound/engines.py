@@ -11,11 +11,13 @@ from sparclur_pyomo.core.design import Panel
 from sparclur_pyomo.core.features import Grouping
 from sparclur_pyomo.core.rows import Rows
 from sparclur_pyomo.methods.branch_and_bound.kernels import descent, majoriser, tall, updates, wide
+from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Table
+from sparclur_pyomo.methods.branch_and_bound.side_rows import table_for
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
 from sparclur_pyomo.oracle.likelihood import Likelihood
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.presolve.search import Subproblem
+from sparclur_pyomo.presolve.search import Search, Subproblem
 
 _MAX_WORKER_BYTES = 1e9
 _MAX_MARGIN = 1e-3
@@ -31,6 +33,10 @@ class Engine(ABC):
     data: Any
     load_work: float
     """What it costs to start on a node from scratch, in the kernel's units of about a nanosecond."""
+    table: Table | None = None
+    """The user's rows, and the objective as one of them."""
+    monotone = False
+    """Whether a support is never wanted while it has room for another feature."""
 
     def __init__(self, sub: Subproblem) -> None:
         self.sub, self.depth = sub, _depth(sub)
@@ -44,13 +50,29 @@ class Engine(ABC):
         """Put the root's matrices or weights on level 0."""
 
 
-def choose_engine(sub: Subproblem, incumbent: float, *, with_diagonal: bool) -> Engine | None:
-    """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out."""
-    name = sub.oracle.tree_kernel
-    one_price = sub.node.prices.min() == sub.node.prices.max() >= 0
-    return (
-        None if name is None or not one_price else _ENGINES[name](sub, sub.oracle, incumbent, with_diagonal)
-    )
+def choose_engine(
+    sub: Subproblem,
+    incumbent: float,
+    *,
+    with_diagonal: bool,
+    table: Table | None = None,
+    monotone: bool = True,
+) -> Engine | None:
+    """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out.
+
+    Without a table of rows, every feature must have the same price, which is not negative.
+    """
+    name, losses_of_interest = sub.oracle.tree_kernel, incumbent - min(sub.node.least_price, 0.0)
+    engine = None if name is None else _ENGINES[name](sub, sub.oracle, losses_of_interest, with_diagonal)
+    if engine is not None:
+        engine.table, engine.monotone = table, monotone and not sub.node.priced
+    return cast(Engine | None, engine)
+
+
+def engine_for(search: Search, sub: Subproblem, *, with_diagonal: bool) -> Engine | None:
+    """`choose_engine`, with the search's rows."""
+    table, monotone = table_for(search, sub), search.ledger.monotone
+    return choose_engine(sub, search.incumbent, with_diagonal=with_diagonal, table=table, monotone=monotone)
 
 
 def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_diagonal: bool) -> Engine | None:

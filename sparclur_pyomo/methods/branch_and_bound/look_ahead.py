@@ -1,6 +1,9 @@
 """A short compiled search as a bound on one node of a solver's tree."""
 
-from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine
+import math
+
+from sparclur_pyomo.methods.branch_and_bound.engines import engine_for
+from sparclur_pyomo.methods.branch_and_bound.side_rows import Goal
 from sparclur_pyomo.methods.branch_and_bound.worker import OpenNode, Worker, pack
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.presolve.node import Node
@@ -14,19 +17,20 @@ class LookAhead:
     """Closes the small subtrees that make up most of a long search."""
 
     def __init__(self, search: Search, sub: Subproblem, options: Options) -> None:
-        self.search, self.sub = search, sub
-        engine = choose_engine(sub, search.incumbent, with_diagonal=True)
+        self.sub, engine = sub, engine_for(search, sub, with_diagonal=True)
         self._worker = None if engine is None else Worker(engine, options)
+        self._goal = Goal(search, sub, None if engine is None else engine.table)
 
     def closes(self, node: Node) -> bool:
-        """Whether no support of the node beats the cutoff, even without the side constraints."""
-        worker = self._worker
+        """Whether every support of the node that could be kept has now been offered."""
+        worker, goal = self._worker, self._goal
         if worker is None:
             return False
-        worker.stack.top[0], worker.found = -1, []
-        worker.queue = [OpenNode(0.0, 0, pack(node.ones, node.free))]
-        worker.work(self.search.cutoff, _WORK + worker.engine.load_work)
-        for support, objective in worker.found:
-            self.search.offer(self.sub.outer(support), objective)
-        exhausted = worker.stack.top[0] < 0 and not worker.queue
-        return exhausted and all(objective >= self.search.cutoff for _, objective in worker.found)
+        worker.stack.top[0], work = -1, _WORK + worker.engine.load_work
+        worker.queue = [OpenNode(-math.inf, 0, pack(node.ones, node.free))]
+        while work > 0 and (worker.stack.top[0] >= 0 or worker.queue):
+            worker.found = []
+            work -= worker.work(goal.cutoff, work)
+            for support, value in worker.found:
+                goal.offer(self.sub.outer(support), value)
+        return bool(worker.stack.top[0] < 0 and not worker.queue)

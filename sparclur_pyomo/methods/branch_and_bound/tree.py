@@ -16,6 +16,7 @@ from sparclur_pyomo.core.arrays import Ints
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
+from sparclur_pyomo.methods.branch_and_bound.side_rows import Goal
 from sparclur_pyomo.methods.branch_and_bound.worker import OpenNode, Worker, pack
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.presolve.search import Search
@@ -32,12 +33,13 @@ class Tree:
 
     def __init__(self, engine: Engine, search: Search, options: Options) -> None:
         self.engine, self.search, self.options = engine, search, options
+        self.goal = Goal(search, engine.sub, engine.table)
         self.workers = [Worker(engine, options)]
         self.spent = self._pooled_at = 0.0
         self._heap: list[OpenNode] = []
         self._serial = itertools.count()
         node = engine.sub.node
-        self._push(search.proven, np.where(node.free, FREE, np.where(node.ones, IN, OUT)))
+        self._push(self.goal.proven, np.where(node.free, FREE, np.where(node.ones, IN, OUT)))
 
     @property
     def is_long(self) -> bool:
@@ -45,7 +47,7 @@ class Tree:
 
     def dive(self) -> None:
         """Follow the relaxation down to a better incumbent, so that the root can screen against it."""
-        worker, cutoff = self.workers[0], self.search.cutoff
+        worker, cutoff = self.workers[0], self.goal.cutoff
         worker.queue = list(self._heap)
         for _ in range(_DIVE_ROUNDS):
             checkpoint()
@@ -61,7 +63,7 @@ class Tree:
         while self.is_long and len(self.workers) < (self.options.threads or 2):
             self.workers.append(Worker(self.engine, self.options))
         self._distribute()
-        cutoff = self.search.cutoff
+        cutoff = self.goal.cutoff
         budget = max(_ROUND_WORK, 4 * self.engine.load_work) if self.spent else 1
         others = [threads.submit(worker.work, cutoff, budget) for worker in self.workers[1:]]
         self.spent += self.workers[0].work(cutoff, budget) + sum(other.result() for other in others)
@@ -85,7 +87,7 @@ class Tree:
 
     def _distribute(self) -> None:
         """Give every worker enough nodes for a round, the lowest bounds first."""
-        cutoff, workers = self.search.cutoff, self.workers
+        cutoff, workers = self.goal.cutoff, self.workers
         room = len(self._heap) * (200 + len(self.engine.sub.features) // 4) < _HEAP_BYTES
         if room and self.spent - self._pooled_at > max(4 * _ROUND_WORK, 100 * self.engine.load_work):
             # Depth first alone would not raise the bound until the end, so all nodes return to the heap.
@@ -110,9 +112,9 @@ class Tree:
         least = math.inf
         for worker in self.workers:
             for support, objective in worker.found:
-                self.search.offer(self.engine.sub.outer(support), objective)
+                self.goal.offer(self.engine.sub.outer(support), objective)
             for node in worker.queue:
                 heapq.heappush(self._heap, node)
             least = min(least, worker.stack.bounds[: worker.stack.top[0] + 1].min(initial=math.inf))
             worker.found, worker.queue = [], []
-        self.search.prove(min(least, self._heap[0].bound) if self._heap else least)
+        self.goal.prove(min(least, self._heap[0].bound) if self._heap else least)

@@ -9,6 +9,7 @@ from sparclur_pyomo.core.arrays import Mask, Support, support_of
 from sparclur_pyomo.core.clock import paused
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, Settings, new_stack
+from sparclur_pyomo.methods.branch_and_bound.side_rows import new_rows
 from sparclur_pyomo.methods.options import Options
 
 _LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
@@ -32,16 +33,20 @@ class Worker:
     def __init__(self, engine: Engine, options: Options) -> None:
         self.engine, node = engine, engine.sub.node
         screening, pair_rules = bool(options.screening), bool(options.logic_rules)
-        self.settings = Settings(int(node.q), float(node.prices[0]), screening, pair_rules)
-        self.levels, self.stack = engine.new_levels(), new_stack(engine.depth, len(engine.sub.features))
+        size, mu = len(node.free), float(node.prices[0]) if engine.table is None else 0.0
+        self.settings = Settings(int(node.q), mu, screening, pair_rules, bool(engine.monotone))
+        self.levels, self.rows = engine.new_levels(), new_rows(engine.table, size)
+        self.stack = new_stack(engine.depth, size, len(self.rows.table.largest_multipliers))
         self.queue: list[OpenNode] = []
         self.found: list[tuple[Support, float]] = []
         with paused():  # The first call of a kernel loads or compiles it.
             self.step(0.0, 0)
 
     def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
-        engine = self.engine
-        work, found = engine.kernel(engine.data, self.levels, self.stack, self.settings, cutoff, int(budget))
+        engine, cutoff = self.engine, float(cutoff)
+        work, found = engine.kernel(
+            engine.data, self.levels, self.stack, self.rows, self.settings, cutoff, int(budget)
+        )
         return work, found
 
     def work(self, cutoff: float, budget: float) -> float:
@@ -57,7 +62,8 @@ class Worker:
                 support = support_of(stack.found)
                 self.found.append((support, self.engine.sub.objective(support)))
                 spent += _EVALUATION_WORK
-                if self.found[-1][1] < cutoff:
+                # Only the ledger can tell what a support is worth under rows.
+                if self.rows.present or self.found[-1][1] < cutoff:
                     break
         return spent
 
@@ -74,4 +80,5 @@ class Worker:
         ones, free = np.unpackbits(np.frombuffer(node.states, np.uint8), count=2 * size).reshape(2, -1)
         stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, node.bound, 0
         stack.live[0], stack.n_live[0] = np.arange(size), size
+        stack.most[0], stack.multipliers[0] = self.settings.q, 0.0
         self.engine.reset(self.levels)

@@ -125,17 +125,24 @@ def _shift_and_correlate(change: float, previous: Floats, x: Floats, residual: F
 
 
 @compiled
-def _sweep_columns(data: Wide, levels: Levels, level: int, state: Any) -> tuple[float, float, float]:
+def _sweep_columns(
+    data: Wide, levels: Levels, level: int, state: Any, prices: Floats
+) -> tuple[float, float, float]:
     """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1."""
-    w, s, residual, price = levels.w[level], levels.s[level], levels.residual[level], levels.price[level]
+    w, s, residual = levels.w[level], levels.s[level], levels.residual[level]
     X, gamma, active = data.columns, data.gamma, levels.active[level]
-    target = math.sqrt(2 * price / gamma)
-    per_target, per_gamma = 1 / target, 1 / gamma
+    price, per_gamma = levels.price[level], 1 / gamma
+    target = math.sqrt(2 * price * per_gamma)
+    per_target = 1 / target
     used = response = penalty = change = 0.0
     previous = X[0]
     for k in range(levels.n_active[level]):
         feature = active[k]
         x, norm = X[feature], data.norms[feature]
+        if len(prices):
+            price = max(levels.price[level] + prices[feature], 0.0)
+            target = math.sqrt(2 * price * per_gamma)
+            per_target = 1 / target
         unit, ridge = 1 / (norm + 1e-300), 1 / (1 + norm)
         z = _shift_and_correlate(change, previous, x, residual) + norm * per_gamma * w[feature]
         size = abs(z) * ridge
@@ -155,7 +162,9 @@ def _sweep_columns(data: Wide, levels: Levels, level: int, state: Any) -> tuple[
 
 
 @compiled
-def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[float, float, float]:
+def _sweep_atoms(
+    data: Wide, levels: Levels, level: int, state: Any, prices: Floats
+) -> tuple[float, float, float]:
     """Minimise over each active feature in turn.
 
     Returns the free features' Σ s, how fast that falls with log √λ, and the ridge's penalty.
@@ -170,6 +179,8 @@ def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[fl
             levels.z[atom] = _correlation(data, atom, residual) + data.norms[atom] / data.gamma * w[atom]
         s[feature] = 1.0
         if state[feature] == FREE:
+            if len(prices):
+                target = math.sqrt(2 * max(levels.price[level] + prices[feature], data.margin) / data.gamma)
             s[feature], rate = _best_s(data, levels.z, first, stop, target)
             used, response = used + s[feature], response + rate
         for atom in range(first, stop):
@@ -180,15 +191,35 @@ def _sweep_atoms(data: Wide, levels: Levels, level: int, state: Any) -> tuple[fl
 
 
 @inlined
+def descend(data: Wide, levels: Levels, level: int, state: Any, prices: Floats) -> tuple[float, float, float]:
+    """One pass of coordinate descent. ``prices`` has what each feature costs beside λ + μ, or is empty."""
+    if len(data.norms) == len(state):
+        return _sweep_columns(data, levels, level, state, prices)
+    return _sweep_atoms(data, levels, level, state, prices)
+
+
+@compiled
+def responses(data: Wide, levels: Levels, level: int, features: Any, response: Floats) -> float:
+    """Estimate how fast each feature's s falls with its price. Returns a typical δ, or else zero."""
+    used = per_delta = 0.0
+    for feature in features:
+        s, squares, norm = levels.s[level, feature], 0.0, 1e-300
+        for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+            squares += levels.w[level, atom] ** 2
+            norm += levels.w[level, atom] ** 2 * data.norms[atom]
+        inverse = 2 * data.gamma * s * s / squares if squares > 1e-300 else 0.0
+        response[feature] = 0.5 * (s + squares / norm) * inverse if s < 1 else 0.0
+        used, per_delta = used + s, per_delta + s * inverse
+    return used / per_delta if per_delta > 0 else 0.0
+
+
+@inlined
 def sweep(data: Wide, levels: Levels, level: int, state: Any, slots: int, mu: float) -> float:
-    """One pass of coordinate descent, which also moves λ toward ``Σ s = slots``.
+    """`descend` where there are no rows, which also moves λ toward ``Σ s = slots``.
 
     Returns the Lagrangian's value, which estimates the relaxation's optimum from above.
     """
-    if len(data.norms) == len(state):
-        used, response, penalty = _sweep_columns(data, levels, level, state)
-    else:
-        used, response, penalty = _sweep_atoms(data, levels, level, state)
+    used, response, penalty = descend(data, levels, level, state, levels.z[:0])
     residual, price = levels.residual[level], levels.price[level]
     factor = min(max(1 + (used - slots) / max(response, 1.0), 0.7), 1.4)
     levels.price[level] = max(price * factor * factor, mu, data.margin)

@@ -1,5 +1,6 @@
 """The explicit stack that the kernels search, and what a cut says about its top node."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ class Settings(NamedTuple):
     mu: float
     screening: bool
     pair_rules: bool
+    monotone: bool
+    """Whether a support is never wanted while it has room for another feature."""
 
 
 class Stack(NamedTuple):
@@ -25,6 +28,10 @@ class Stack(NamedTuple):
     states: Any
     """Levels × features, each OUT, IN or FREE."""
     bounds: Floats
+    most: Any
+    """For each level, the most features that a support can have. The user's rows may bring it below q."""
+    multipliers: Floats
+    """Levels × the user's rows that have one."""
     live: Any
     """For each level, a list that holds every feature that is not OUT, so that loops can skip the rest."""
     n_live: Any
@@ -38,15 +45,21 @@ class Stack(NamedTuple):
     """Scratch: the top node's free features."""
     delta: Floats
     """Scratch: a cut's δ, by feature."""
+    prices: Floats
+    """Scratch: what the multipliers charge for each feature."""
+    units: Floats
+    """Scratch: see `set_units`."""
     ranked: Floats
     """Scratch: the largest of some values, falling."""
 
 
-def new_stack(levels: int, size: int) -> Stack:
+def new_stack(levels: int, size: int, n_multipliers: int) -> Stack:
     # Unsigned feature numbers spare every look-up numba's check for a negative index.
     return Stack(
         states=np.empty((levels, size), np.int8),
         bounds=np.zeros(levels),
+        most=np.zeros(levels, np.int64),
+        multipliers=np.zeros((levels, n_multipliers)),
         live=np.empty((levels, size), np.uint32),
         n_live=np.zeros(levels, np.int64),
         top=np.full(1, -1, np.int64),
@@ -54,6 +67,8 @@ def new_stack(levels: int, size: int) -> Stack:
         found=np.zeros(size, np.bool_),
         free=np.zeros(size, np.uint32),
         delta=np.zeros(size),
+        prices=np.zeros(size),
+        units=np.array([0.0, 1.0, 0.0]),
         ranked=np.zeros(size + 2),
     )
 
@@ -62,6 +77,22 @@ def new_stack(levels: int, size: int) -> Stack:
 def copy(source: Any, target: Any) -> None:
     for k in range(len(source)):
         target[k] = source[k]
+
+
+@inlined
+def set_units(stack: Stack, offset: float, rate: float, origin: float) -> None:
+    """Say that a cut's bound ζ is a bound of ``offset + rate · (ζ − origin)`` on the objective."""
+    stack.units[0], stack.units[1], stack.units[2] = offset, rate, origin
+
+
+@inlined
+def record_cut(stack: Stack, level: int, bound: float, ceiling: float) -> None:
+    """Raise a level's bound by one from the cut in ``stack.delta``."""
+    if bound >= ceiling:
+        stack.bounds[level] = math.inf
+    elif bound > -math.inf:
+        objective = stack.units[0] + stack.units[1] * (bound - stack.units[2])
+        stack.bounds[level] = max(stack.bounds[level], objective)
 
 
 @compiled
@@ -74,8 +105,8 @@ def list_free(stack: Stack, state: Any, settings: Settings) -> tuple[int, int]:
         n_live += state[feature] != OUT
         n_free += state[feature] == FREE
     stack.n_live[stack.top[0]], n_ones = n_live, n_live - n_free
-    take_all = settings.mu == 0 and n_ones + n_free <= settings.q
-    if take_all or n_ones >= settings.q:
+    take_all = settings.monotone and n_ones + n_free <= stack.most[stack.top[0]]
+    if take_all or n_ones >= stack.most[stack.top[0]]:
         for k in range(n_free):
             state[stack.free[k]] = IN if take_all else OUT
         return 0, n_ones + n_free * take_all
@@ -143,7 +174,7 @@ def branch(
     bound: float,
     low: float,
     high: float,
-    cutoff: float,
+    ceiling: float,
     settings: Settings,
 ) -> None:
     """Split the top node. ``bound``, ``low`` and ``high`` are those of the cut in ``stack.delta``.
@@ -154,14 +185,15 @@ def branch(
     level = stack.top[0]
     copy(stack.states[level], stack.states[level + 1])
     copy(stack.live[level, : stack.n_live[level]], stack.live[level + 1])
-    stack.n_live[level + 1] = stack.n_live[level]
-    inherited = stack.bounds[level]
+    copy(stack.multipliers[level], stack.multipliers[level + 1])
+    stack.n_live[level + 1], stack.most[level + 1] = stack.n_live[level], stack.most[level]
+    stack.bounds[level + 1] = stack.bounds[level]
     for child in range(level, level + 2):
         state, included = stack.states[child], child > level
         state[feature] = IN if included else OUT
         price = high if included else low
         cost = max(price - stack.delta[feature] if included else stack.delta[feature] - price, 0.0)
-        stack.bounds[child] = max(inherited, bound + cost)
-        if settings.pair_rules and cost > 0 and bound + cost < cutoff:
-            screen(stack, state, n_free, price, price, cutoff - bound - cost)
+        record_cut(stack, child, bound + cost, ceiling)
+        if settings.pair_rules and cost > 0 and bound + cost < ceiling:
+            screen(stack, state, n_free, price, price, ceiling - bound - cost)
     stack.top[0] = level + 1

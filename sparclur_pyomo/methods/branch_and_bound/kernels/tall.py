@@ -5,15 +5,25 @@ from typing import Any, NamedTuple
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.jit import compiled, entry
+from sparclur_pyomo.methods.branch_and_bound.kernels.multipliers import cut_bound, set_prices
+from sparclur_pyomo.methods.branch_and_bound.kernels.rows import (
+    Rows,
+    enter,
+    is_worth_proposing,
+    keep_needed,
+    may_complete,
+    record_loss,
+)
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
     FREE,
+    OUT,
     Settings,
     Stack,
     best_gain,
     branch,
-    list_free,
     propose,
     rank,
+    record_cut,
     screen,
 )
 from sparclur_pyomo.methods.branch_and_bound.kernels.updates import Levels, synchronise
@@ -63,6 +73,31 @@ def _best_completion(levels: Levels, level: int, slots: int, mu: float) -> tuple
 
 
 @compiled
+def _screen_completions(
+    levels: Levels, stack: Stack, rows: Rows, slots: int, chosen: float, ceiling: float
+) -> int:
+    """After `_best_completion`, fix out the features that are in no completion that the rows may allow.
+
+    Returns a feature of the best one that is left, or −1.
+    """
+    level, best, least = stack.top[0], -1, levels.pivot
+    count, columns = levels.count[level], levels.columns[level]
+    single, pairs = levels.scratch[_AT_ZERO], levels.scratch[_PAIRS:]
+    for i in range(count):
+        least[i], pairs[i, i] = ceiling, 0.0
+        for c in range(0 if slots > 1 else i, i + 1):
+            loss = chosen - 0.5 * (single[i] + pairs[i, c])
+            if loss < ceiling and may_complete(rows, columns[i], columns[c], loss):
+                least[i], least[c] = min(least[i], loss), min(least[c], loss)
+    for i in range(count):
+        if least[i] >= ceiling:
+            stack.states[level, columns[i]] = OUT
+        elif best < 0 or least[i] < least[best]:
+            best = i
+    return int(columns[best]) if best >= 0 else -1
+
+
+@compiled
 def _drop_costs(data: Tall, levels: Levels, stack: Stack, level: int, n_free: int) -> None:
     """What leaving out each free feature adds to c(allowed), at least: ``Σ_j (zᵀw)² / (2 zᵀHz)``.
 
@@ -105,10 +140,10 @@ def _drop_bound(costs: Floats, stack: Stack, n_free: int, slots: int, mu: float)
 
 
 @compiled
-def _diagonal_bound(
+def _diagonal_cut(
     data: Tall, levels: Levels, stack: Stack, level: int, n_free: int, slots: int, mu: float
-) -> tuple[float, float, float]:
-    """The best diagonal cut at ``v = t·w``. Returns its bound less c(chosen), and the range of λ + μ.
+) -> float:
+    """Put the δ of the best diagonal cut at ``v = t·w`` in the stack. Returns its a, less c(chosen).
 
     There ``a = −½t²(wᵀg − wᵀDw)`` and ``δ = ((1 − t)g + tDw)² / (2D)``, so the bound is concave in t.
     """
@@ -130,9 +165,10 @@ def _diagonal_bound(
         for k in range(n_free):
             f = stack.free[k]
             stack.delta[f] = (1 - t) ** 2 * at_zero[f] + 2 * t * (1 - t) * cross[f] + t * t * at_one[f]
-        gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
+            stack.delta[f] -= stack.prices[f] if step < 2 else 0.0
         if step == 2:
             break
+        low = best_gain(stack, stack.free, n_free, slots, mu)[1]
         # Move to the t that is best if the same features keep the largest δ.
         numerator, denominator = 0.0, curvature
         for k in range(n_free):
@@ -141,7 +177,7 @@ def _diagonal_bound(
                 numerator += at_zero[f] - cross[f]
                 denominator += at_zero[f] - 2 * cross[f] + at_one[f]
         t = min(max(numerator / denominator, 0.0), 1.0) if denominator > 0 else 1.0
-    return -t * t * curvature - gain, low, high
+    return -t * t * curvature
 
 
 @compiled
@@ -157,7 +193,7 @@ def _branching_feature(costs: Floats, stack: Stack, state: Any, n_free: int) -> 
 
 @entry
 def search_tall(
-    data: Tall, levels: Levels, stack: Stack, settings: Settings, cutoff: float, budget: int
+    data: Tall, levels: Levels, stack: Stack, rows: Rows, settings: Settings, cutoff: float, budget: int
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate.
 
@@ -167,45 +203,51 @@ def search_tall(
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, n_ones = list_free(stack, state, settings)
-        if stack.bounds[level] >= cutoff or n_ones > settings.q:
+        n_free, n_ones, slots, ceiling = enter(stack, rows, settings, cutoff)
+        if slots < 0:
             stack.top[0] -= 1
+            work += 100
             continue
         stack.nodes[0] += 1
-        slots = min(settings.q - n_ones, n_free)
         direct = slots == 0 or (slots <= 2 and not data.grouped)
         fresh = levels.count[level] < 0
         work += synchronise(levels, data.owner, state, level - fresh, level, not direct) + 300
+        work += 2 * len(rows.table.values)
         count, constant = levels.count[level], mu * n_ones - data.margin
         chosen = levels.chosen.value[level] + constant
         allowed = levels.allowed.value[level] + constant
-        if not direct and cutoff - allowed < mu * slots:
+        if not direct and mu > 0 and cutoff - allowed < mu * slots:
             # No support's loss is below c(allowed), so the cutoff limits how many more can each cost μ.
             slots = max(int((cutoff - allowed) / mu), 1) if allowed < cutoff else 1
             direct = slots <= 2 and not data.grouped
-        by_cut, low, high, proposed = -math.inf, mu, mu, fresh and mu > 0 and chosen < cutoff
+        by_cut, low, high = -math.inf, mu, mu
+        proposed = fresh and chosen < ceiling and (mu > 0 or is_worth_proposing(rows, chosen))
         if direct:
             change, first, second = _best_completion(levels, level, slots, mu)
             work += n_clusters * count * (count * (slots > 1) // 2 + 10)
-            bound, proposed = chosen + change, True
+            bound, proposed = chosen + change, proposed or n_free == 0 or not rows.present
         else:
             _drop_costs(data, levels, stack, level, n_free)
             bound = allowed + _drop_bound(costs, stack, n_free, slots, mu)
-            if bound < cutoff and len(data.diagonal):
-                by_cut, low, high = _diagonal_bound(data, levels, stack, level, n_free, slots, mu)
-                by_cut += chosen
-                bound = max(bound, by_cut)
+            if bound < ceiling and len(data.diagonal):
+                if rows.present:
+                    set_prices(stack, rows, stack.free, n_free)
+                a = chosen + _diagonal_cut(data, levels, stack, level, n_free, slots, mu)
+                by_cut, low, high = cut_bound(stack, rows, a, n_free, slots, mu, ceiling)
             work += (6 * n_clusters + 20) * count
-        if bound >= cutoff:
+        if max(bound, by_cut) >= ceiling:
             stack.top[0] -= 1
             continue
-        stack.bounds[level] = max(stack.bounds[level], bound)
+        record_loss(stack, rows, level, bound, ceiling)
+        record_cut(stack, level, by_cut, ceiling)
         if proposed:
             propose(stack, state)
         if n_free == 0:
             stack.top[0] -= 1
             return work, True
-        if direct:
+        if direct and rows.present:
+            feature = _screen_completions(levels, stack, rows, slots, chosen, ceiling)
+        elif direct:
             # The best completion is evaluated exactly. If that lowers the cutoff, both children are pruned.
             feature = levels.columns[level, max(first, 0)]
             stack.found[feature] = first >= 0
@@ -213,13 +255,18 @@ def search_tall(
                 stack.found[levels.columns[level, second]] = True
         else:
             if settings.screening and by_cut > -math.inf:
-                screen(stack, state, n_free, low, high, cutoff - by_cut)
+                screen(stack, state, n_free, low, high, ceiling - by_cut)
             feature = _branching_feature(costs, stack, state, n_free)
+            if rows.present:
+                left = keep_needed(stack, rows, settings, n_free, allowed, costs, ceiling)
+                stack.top[0] -= left[1] < 0
+                # A node that has changed is bounded again before it is split.
+                feature = feature if left == (n_free, slots) else -1
         if feature >= 0:
-            branch(stack, feature, n_free, by_cut, low, high, cutoff, settings)
+            branch(stack, feature, n_free, by_cut, low, high, ceiling, settings)
             levels.count[level + 1] = -1
             if not direct:
-                stack.bounds[level] = max(stack.bounds[level], allowed + costs[feature])
+                record_loss(stack, rows, level, allowed + costs[feature], ceiling)
         if proposed:
             return work, True
     return work, False

@@ -5,11 +5,15 @@ nor drift in the running residual can make one wrong. ``loss`` is None for squar
 compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
 """
 
+from typing import Any
+
 from sparclur_pyomo.core.jit import compiled, entry, inlined
 from sparclur_pyomo.methods.branch_and_bound.kernels.descent import (
     Levels,
     Wide,
+    descend,
     dot,
+    responses,
     set_weight,
     slopes,
     sweep,
@@ -21,6 +25,14 @@ from sparclur_pyomo.methods.branch_and_bound.kernels.majoriser import (
     dual_point,
     majorise,
 )
+from sparclur_pyomo.methods.branch_and_bound.kernels.multipliers import (
+    RESPONSE,
+    follow,
+    refund,
+    set_prices,
+    watch,
+)
+from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Rows, enter, is_worth_proposing
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
     FREE,
     IN,
@@ -30,9 +42,9 @@ from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
     best_gain,
     branch,
     copy,
-    list_free,
     propose,
     rank,
+    record_cut,
     screen,
 )
 
@@ -107,33 +119,70 @@ def _admit(data: Wide, levels: Levels, stack: Stack, n_inactive: int, threshold:
 
 
 @compiled
+def _sweep_with_rows(
+    data: Wide,
+    levels: Levels,
+    stack: Stack,
+    rows: Rows,
+    n_watched: int,
+    free: Any,
+    slots: int,
+    ceiling: float,
+) -> float:
+    """Like `sweep`, but it moves the rows' multipliers too. ``free`` has the active free features."""
+    level = stack.top[0]
+    penalty = descend(data, levels, level, stack.states[level], stack.prices)[2]
+    loss = 0.5 * dot(levels.residual[level], levels.residual[level])
+    typical = responses(data, levels, level, free, rows.by_feature[RESPONSE])
+    typical = max(typical if typical > 0 else 0.01 * loss, data.margin, 1e-300)
+    levels.price[level], terms = follow(
+        stack, rows, n_watched, free, levels.s[level], slots, levels.price[level], typical, ceiling
+    )
+    return loss + penalty + terms
+
+
+@inlined
+def _charge(stack: Stack, features: Any) -> None:
+    for feature in features:
+        stack.delta[feature] -= stack.prices[feature]
+
+
+@compiled
 def _relax(
     data: Wide,
     levels: Levels,
     loss: Loss | None,
     stack: Stack,
+    rows: Rows,
     n_free: int,
-    settings: Settings,
-    cutoff: float,
+    slots: int,
+    mu: float,
+    ceiling: float,
 ) -> tuple[float, float, float, int]:
     """Bound the top node. Returns ζ, the range of the best λ + μ, and how many features it visited.
 
-    It stops as soon as the node is pruned, or further descent is unlikely to raise the bound to the cutoff.
+    It stops as soon as the node is pruned, or further descent is unlikely to raise the bound to the ceiling.
     """
-    level, mu, visits = stack.top[0], settings.mu, 0
+    level, visits, n_watched = stack.top[0], 0, 0
     state, residual, active = stack.states[level], levels.residual[level], levels.active[level]
     # Level 0 holds the weakest bounds and screens for everything below it, so it is solved more closely.
     slack = 1.0 if level else 0.1
     for _ in range(_MAX_PASSES):
         n_ones, n_active = _update_active(data, levels, stack, level), levels.n_active[level]
-        slots = min(settings.q - n_ones, n_free)
+        free = active[n_ones:n_active]
+        if rows.present:
+            n_watched = watch(stack, rows, free, ceiling)
+            set_prices(stack, rows, free, len(free))
         for check in range(_MAX_CHECKS):
             for step in range(3 if check else 2):
                 if loss is not None:
                     visits += _MAJORISE_VISITS
                     if step or not check:
                         majorise(loss, level, residual)
-                primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
+                if rows.present:
+                    primal = _sweep_with_rows(data, levels, stack, rows, n_watched, free, slots, ceiling)
+                else:
+                    primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
                 visits += 2 * n_active
             if loss is None:
                 a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
@@ -143,22 +192,28 @@ def _relax(
             slopes(data, active, n_active, residual, stack.delta)
             for k in range(n_ones):
                 a += mu - stack.delta[active[k]]
+            if rows.present:
+                a -= refund(stack, rows, ceiling)
+                _charge(stack, free)
             # The dual value over the active features is the node's bound if no other feature matters.
-            dual = a - best_gain(stack, active[n_ones:], n_active - n_ones, slots, mu)[0]
-            if dual >= cutoff or primal - dual <= slack * min(cutoff - dual, 0.1 * primal):
+            dual = a - best_gain(stack, free, len(free), slots, mu)[0]
+            if dual >= ceiling or primal - dual <= slack * min(ceiling - dual, 0.1 * primal):
                 break
         n_inactive = _list_inactive(levels, stack, n_free)
         slopes(data, levels.inactive, n_inactive, residual, stack.delta)
+        if rows.present:
+            set_prices(stack, rows, levels.inactive, n_inactive)
+            _charge(stack, levels.inactive[:n_inactive])
         gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
         bound = a - gain * (1 + 1e-13)
         visits += n_free + n_active
-        if bound >= cutoff:
+        if bound >= ceiling:
             break
         if not 0.25 * low < levels.price[level] < 4 * high:
             levels.price[level] = low
         threshold = max(min(low, levels.price[level]), 1e-300)
         _admit(data, levels, stack, n_inactive, threshold, n_active - n_ones + 10)
-        if dual < cutoff and dual - bound <= 0.7 * slack * min(cutoff - bound, 0.1 * dual):
+        if dual < ceiling and dual - bound <= 0.7 * slack * min(ceiling - bound, 0.1 * dual):
             break
     return bound, low, high, visits
 
@@ -175,7 +230,7 @@ def _branching_feature(data: Wide, levels: Levels, stack: Stack, n_free: int) ->
         feature = levels.active[level, k]
         if state[feature] == FREE:
             s = levels.s[level, feature]
-            score, used = (s * s + 1e-12) * stack.delta[feature], used + s
+            score, used = (s * s + 1e-12) * (stack.delta[feature] + stack.prices[feature]), used + s
             rounding += 0.4 * score * data.norms[data.first_atom[feature]]
             if score > best_score:
                 best, best_score = feature, score
@@ -203,6 +258,7 @@ def _search(
     levels: Levels,
     loss: Loss | None,
     stack: Stack,
+    rows: Rows,
     settings: Settings,
     cutoff: float,
     budget: int,
@@ -212,31 +268,36 @@ def _search(
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, n_ones = list_free(stack, state, settings)
-        if stack.bounds[level] >= cutoff or n_ones > settings.q:
+        n_free, _, slots, ceiling = enter(stack, rows, settings, cutoff)
+        if slots < 0:
             stack.top[0] -= 1
+            work += 100
             continue
         stack.nodes[0] += 1
-        bound, low, high, visits = _relax(data, levels, loss, stack, n_free, settings, cutoff)
-        work += cost * visits + 500
-        if bound >= cutoff or n_free == 0:
+        bound, low, high, visits = _relax(
+            data, levels, loss, stack, rows, n_free, slots, settings.mu, ceiling
+        )
+        work += cost * visits + 500 + len(rows.table.values)
+        if bound >= ceiling or n_free == 0:
             stack.top[0] -= 1
-            if not bound >= cutoff:
+            if not bound >= ceiling:
                 propose(stack, state)
                 return work, True
             continue
-        stack.bounds[level] = max(stack.bounds[level], bound)
+        record_cut(stack, level, bound, ceiling)
         if settings.screening:
-            screen(stack, state, n_free, low, high, cutoff - bound)
+            screen(stack, state, n_free, low, high, ceiling - bound)
         feature, used, rounding = _branching_feature(data, levels, stack, n_free)
         if feature < 0:
             continue
-        nearly_integral = settings.mu > 0 and used < 0.5 and bound + rounding < cutoff
-        proposed = nearly_integral and propose(stack, state)
+        nearly_integral = used < 0.5 and bound + rounding < ceiling
+        proposed = (
+            nearly_integral and (settings.mu > 0 or is_worth_proposing(rows, bound)) and propose(stack, state)
+        )
         _copy_to_child(data, levels, level)
         if loss is not None:
             copy(loss[1].response[level], loss[1].response[level + 1])
-        branch(stack, feature, n_free, bound, low, high, cutoff, settings)
+        branch(stack, feature, n_free, bound, low, high, ceiling, settings)
         if proposed:
             return work, True
     return work, False
@@ -244,9 +305,9 @@ def _search(
 
 @entry
 def search_wide(
-    data: Wide, levels: Levels, stack: Stack, settings: Settings, cutoff: float, budget: int
+    data: Wide, levels: Levels, stack: Stack, rows: Rows, settings: Settings, cutoff: float, budget: int
 ) -> tuple[int, bool]:
-    return _search(data, levels, None, stack, settings, cutoff, budget)
+    return _search(data, levels, None, stack, rows, settings, cutoff, budget)
 
 
 @entry
@@ -254,8 +315,9 @@ def search_likelihood(
     data: tuple[Wide, Labels],
     levels: tuple[Levels, Model],
     stack: Stack,
+    rows: Rows,
     settings: Settings,
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
-    return _search(data[0], levels[0], (data[1], levels[1]), stack, settings, cutoff, budget)
+    return _search(data[0], levels[0], (data[1], levels[1]), stack, rows, settings, cutoff, budget)

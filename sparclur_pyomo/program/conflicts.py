@@ -1,0 +1,78 @@
+"""Rows that forbid a pair of binaries, as a graph, and as cliques, which are fewer and tighter rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.core.clock import checkpoint
+
+
+def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]:
+    """Which rows of ``matrix · x ≤ sides`` only forbid two binaries together, and their symmetric graph.
+
+    The graph is None if there are no such rows.
+    """
+    rows = np.flatnonzero(np.diff(matrix.indptr) == 2)
+    entries = matrix.indptr[rows] + np.arange(2)[:, None]
+    values, ends, side = matrix.data[entries], matrix.indices[entries], sides[rows]
+    # The last test leaves alone a row that the pair breaks by no more than a tolerance.
+    found = (binary[ends] & (values > 0) & (values <= side)).all(axis=0) & (values.sum(axis=0) > 1.001 * side)
+    is_conflict = np.zeros(len(sides), dtype=bool)
+    is_conflict[rows[found]] = True
+    if not found.any():
+        return is_conflict, None
+    ends = ends[:, found]
+    edges = np.ones(ends.size, dtype=bool), (ends.ravel(), ends[::-1].ravel())
+    return is_conflict, sparse.csr_array(edges, (len(binary), len(binary)))
+
+
+def merge_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, list[list[int]]]:
+    """The rows that are conflicts, and cliques that allow the same points: at most one of each is 1."""
+    is_conflict, graph = find_conflicts(matrix, sides, binary)
+    return is_conflict, [] if graph is None else list(_covering_cliques(graph))
+
+
+def disjoint_cliques(graph: Any) -> Iterator[list[int]]:
+    """Cliques of three or more, no two with a vertex in common, grown greedily from the highest degrees."""
+    degrees = np.diff(graph.indptr)
+    vertices, neighbours = _bit_sets(graph, np.flatnonzero(degrees > 1))
+    unused = (1 << len(vertices)) - 1
+    for first in reversed(range(len(vertices))):
+        clique, candidates = [first], neighbours[first] & unused if unused >> first & 1 else 0
+        while candidates:
+            clique.append(candidates.bit_length() - 1)
+            candidates &= neighbours[clique[-1]]
+        if len(clique) > 2:
+            unused &= ~sum(1 << member for member in clique)
+            yield [vertices[member] for member in clique]
+
+
+def _covering_cliques(graph: Any) -> Iterator[list[int]]:
+    """Cliques that hold every edge. Each grows only by vertices that bring it an edge not yet held."""
+    vertices, neighbours = _bit_sets(graph, np.flatnonzero(np.diff(graph.indptr)))
+    uncovered = list(neighbours)
+    for first in range(len(vertices)):
+        checkpoint()
+        while uncovered[first]:
+            clique, members, candidates, useful = [first], 1 << first, neighbours[first], uncovered[first]
+            while choices := candidates & uncovered[first] or candidates & useful:
+                member = choices.bit_length() - 1
+                clique.append(member)
+                members, useful = members | 1 << member, useful | uncovered[member]
+                candidates &= neighbours[member]
+            for member in clique:
+                uncovered[member] &= ~members
+            yield sorted(vertices[member] for member in clique)
+
+
+def _bit_sets(graph: Any, among: Ints) -> tuple[list[int], list[int]]:
+    """Some vertices by rising degree, and each one's neighbours as the bits of an integer, in that order."""
+    among = among[np.argsort(np.diff(graph.indptr)[among], kind="stable")]
+    part, sets = graph[among][:, among], []
+    for start in range(0, len(among), 256):
+        packed = np.packbits(part[start : start + 256].toarray(), axis=1, bitorder="little")
+        sets += [int.from_bytes(row.tobytes(), "little") for row in packed]
+    return among.tolist(), sets

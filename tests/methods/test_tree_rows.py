@@ -1,0 +1,139 @@
+"""Rows, the user's binaries, prices and limits on the loss in every tree, against enumeration."""
+
+import itertools
+import math
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from master.side_rows import at_most_one, budget, exactly_one, hierarchy, one_panel
+from reference import FLAWS, plain_case, random_case
+
+import sparclur_pyomo as sp
+from sparclur_pyomo.methods.branch_and_bound import engines, tree, worker
+from sparclur_pyomo.oracle.smooth import SmoothOracle
+
+
+def exclusions(block, s, rng):
+    pairs = [pair for pair in itertools.combinations(range(len(s)), 2) if rng.random() < 0.35]
+    block.rows = pyo.Constraint(range(len(pairs)), rule=lambda _, k: s[pairs[k][0]] + s[pairs[k][1]] <= 1)
+    return lambda support: not any(set(pair) <= set(support) for pair in pairs)
+
+
+def quotas(block, s, rng):
+    groups = [set(group.tolist()) for group in np.array_split(rng.permutation(len(s))[1:], 2)]
+    least = rng.integers(1, 3, 2).tolist()
+    block.rows = pyo.Constraint(range(2), rule=lambda _, k: sum(s[i] for i in groups[k]) >= least[k])
+    return lambda support: all(len(group & set(support)) >= k for group, k in zip(groups, least, strict=True))
+
+
+def equality(block, s, rng):
+    weights = rng.integers(-4, 10, len(s)) * 0.1
+    total = weights[rng.permutation(len(s))[:2]].sum()
+    block.row = pyo.Constraint(expr=sum(weights[i] * s[i] for i in s) == total)
+    return lambda support: abs(weights[list(support)].sum() - total) < 1e-9
+
+
+def signed(block, s, rng):
+    weights, most = rng.normal(size=len(s)) * 1e4, rng.normal() * 1e4
+    block.row = pyo.Constraint(expr=sum(weights[i] * s[i] for i in s) <= most)
+    return lambda support: weights[list(support)].sum() <= most
+
+
+KINDS = (budget, at_most_one, exactly_one, hierarchy, one_panel, exclusions, quotas, equality, signed)
+
+
+def add_rows(model, s, rng, count):
+    tests = []
+    for k in rng.choice(len(KINDS), count):
+        model.add_component(f"rows_{len(tests)}", block := pyo.Block())
+        tests.append(KINDS[k](block, s, rng))
+    return lambda support: all(test(support) for test in tests)
+
+
+@pytest.fixture(params=["tall", "wide", "python"])
+def shape(request, monkeypatch):
+    """Choose the tree, and check that a kernel ran if one should."""
+    monkeypatch.setattr(engines, "_ENUMERABLE", 0)
+    monkeypatch.setattr(tree, "_LONG_WORK", 0)
+    step, with_rows = worker.Worker.step, []
+    monkeypatch.setattr(
+        worker.Worker, "step", lambda one, *a: with_rows.append(one.rows.present) or step(one, *a)
+    )
+    if request.param == "python":
+        monkeypatch.setattr(engines, "choose_engine", lambda *_, **__: None)
+    yield "tall" if request.param == "python" else request.param
+    assert any(with_rows) == (request.param != "python")
+
+
+def check_master(seed, shape):
+    case = random_case(seed, p=9, shape=shape, flaw=FLAWS[seed % len(FLAWS)])
+    problem, rng = case.problem(), np.random.default_rng(seed)
+    master = sp.build_master(problem)
+    allows = add_rows(master, master.s, rng, 1 + seed % 3)
+    case.check_optimal(sp.solve(problem, master=master, method="bnb"), where=allows)
+    if seed % 2:
+        case.check_ranking(sp.best_supports(problem, 3, master=master, method="bnb"), 3, where=allows)
+
+
+def priced_model(problem, losses, rng):
+    """A model with random rows, prices, a fee and a limit on the loss, and the objective of each support."""
+    size, scale = problem.oracle.size, np.ptp(list(losses.values())) or 1.0
+    weight = rng.choice([0.0, 0.0, 1e-4, 3.0, 30.0]) / scale
+    prices = rng.integers(rng.choice([-2, 1]), 10, size) * rng.choice([1.0, 0.25, math.pi])
+    limit = np.quantile(list(losses.values()), rng.choice([0.02, 0.3])) + 1e-5 * scale
+    limit = limit if not weight or rng.random() < 0.5 else math.inf
+    fee, panel = float(rng.integers(-1, 6)), rng.permutation(size)[:3].tolist()
+    m = pyo.ConcreteModel()
+    m.fit, m.ordered = sp.loss_block(problem), pyo.Var(domain=pyo.Binary)
+    m.needs = pyo.Constraint(panel, rule=lambda _, i: m.fit.s[i] <= m.ordered)
+    if limit < math.inf:
+        m.good = pyo.Constraint(expr=m.fit.loss <= limit)
+    spend = sum(prices[i] * m.fit.s[i] for i in m.fit.s) + fee * m.ordered
+    m.cost = pyo.Objective(expr=weight * m.fit.loss + spend + 7)
+    allows = add_rows(m, m.fit.s, rng, rng.integers(3))
+    return m, {
+        support: weight * loss
+        + prices[list(support)].sum()
+        + 7
+        + min(fee, math.inf if set(panel) & set(support) else 0)
+        for support, loss in losses.items()
+        if loss <= limit and allows(support)
+    }
+
+
+def check_model(problem, losses, seed, **options):
+    model, objectives = priced_model(problem, losses, np.random.default_rng(seed))
+    solution, best = sp.solve_model(model, **options), min(objectives.values(), default=math.inf)
+    assert solution.status == ("optimal" if objectives else "infeasible")
+    assert solution.objective == pytest.approx(best, rel=1.1e-4, abs=1e-7)
+    assert all(entry.bound <= best + 1e-7 * (1 + abs(best)) for entry in [solution, *solution.history])
+    return solution
+
+
+def squared_case(seed, shape):
+    case = random_case(seed, p=9, shape=shape, flaw=FLAWS[0], ridge=True).but(mu=0.0)
+    return case.problem(), case.objectives
+
+
+@pytest.mark.parametrize("aided", [False, True])
+def test_side_constraints(shape, aided, use_heuristics):
+    use_heuristics(aided)
+    for seed in range(12 * aided, 12 * aided + 12):
+        check_master(seed, shape)
+
+
+@pytest.mark.parametrize("aided", [False, True])
+def test_prices_fees_and_limits_on_the_loss(shape, aided, use_heuristics):
+    use_heuristics(aided)
+    for seed in range(16 * aided, 16 * aided + 16):
+        assert check_model(*squared_case(seed, shape), seed).method == "bnb"
+
+
+def test_the_likelihood_kernel(unaided, monkeypatch):
+    monkeypatch.setattr(SmoothOracle, "majorisable", True)
+    case = plain_case(0, n=20, p=7)
+    problem = sp.Problem(case.X, case.y > 0, case.clusters, gamma=0.5, q=3, loss="logistic")
+    supports = [each for k in range(4) for each in itertools.combinations(range(7), k)]
+    losses = {support: problem.oracle.value(support) for support in supports}
+    assert sum(check_model(problem, losses, seed).nodes for seed in range(12)) > 12
