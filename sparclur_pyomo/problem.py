@@ -12,6 +12,7 @@ import pandas as pd
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Support
+from sparclur_pyomo.core.bounds import read_bounds
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.design import stack_blocks
@@ -45,6 +46,8 @@ class Problem:
         force_in, force_out: Column positions or names. Naming a column names its group.
         feature_names: Taken from a DataFrame's columns, else ``x0``, ``x1``, ….
         offset: For Poisson loss, a known part of each row's log mean, such as the log of its exposure.
+        coef_bounds: ``(lower, upper)`` for every cluster's coefficients, with lower ≤ 0 ≤ upper. Each is one
+            number, one a column, or None for no bound. A mapping from names to pairs leaves the rest free.
 
     Members that docs/api.md does not list, such as ``data`` and ``oracle``, are for the package itself.
     """
@@ -66,6 +69,7 @@ class Problem:
         force_out: Any = (),
         feature_names: Any = None,
         offset: Any = None,
+        coef_bounds: Any = None,
     ) -> None:
         data = Data(
             X,
@@ -78,7 +82,16 @@ class Problem:
             offset=offset,
             read=response_reader(loss),
         )
-        self._pose(data, gamma=gamma, q=q, mu=mu, loss=loss, force_in=force_in, force_out=force_out)
+        self._pose(
+            data,
+            gamma=gamma,
+            q=q,
+            mu=mu,
+            loss=loss,
+            force_in=force_in,
+            force_out=force_out,
+            coef_bounds=coef_bounds,
+        )
 
     @classmethod
     def from_blocks(cls, Xs: Sequence[Any], ys: Sequence[Any], **options: Any) -> "Problem":
@@ -115,7 +128,7 @@ class Problem:
         sizes: dict[str, Any] = {"gamma": self.gamma, "q": self.q, "mu": self.mu}
         other._set_sizes(**(sizes | changes))
         if other.gamma != self.gamma:
-            other.oracle = make_oracle(self.loss, self.data, other.gamma)
+            other.oracle = make_oracle(self.loss, self.data, other.gamma, self.bounds)
         return other
 
     @property
@@ -182,14 +195,15 @@ class Problem:
         loss: Any = "squared",
         force_in: Any = (),
         force_out: Any = (),
+        coef_bounds: Any = None,
     ) -> None:
-        self.data, self.loss = data, loss
+        self.data, self.loss, self.bounds = data, loss, read_bounds(coef_bounds, data.features)
         self.forced_in: Support = data.features.resolve(force_in, "force_in")
         self.forced_out: Support = data.features.resolve(force_out, "force_out")
         for both in set(self.forced_in) & set(self.forced_out):
             raise ValueError(f"{data.features.label(both)!r} is in both force_in and force_out")
         self._set_sizes(gamma, q, mu)
-        self.oracle = make_oracle(loss, data, self.gamma)
+        self.oracle = make_oracle(loss, data, self.gamma, self.bounds)
 
     def _set_sizes(self, gamma: float, q: int | None, mu: Any) -> None:
         self.identity = uuid.uuid4().hex

@@ -66,6 +66,11 @@ class Features:
         return self.name(feature) if self.group_labels is None else self.group_labels[feature]
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        """The column of each name."""
+        return {name: column for column, name in enumerate(self.names)}
+
+    @cached_property
     def by_name(self) -> dict[str, int]:
         """The entry of s for each column's name, and each group's. A column wins a shared name."""
         groups = {label: k for k, label in enumerate(self.group_labels or ()) if isinstance(label, str)}
@@ -84,6 +89,14 @@ class Features:
                     "features, not a 0/1 vector"
                 )
         return tuple(sorted(set(found)))
+
+    def column(self, item: Any, argument: str) -> int:
+        """The position of one column, given by position or name."""
+        if not isinstance(item, str):
+            return column_position(item, self.n_columns, argument)
+        if item not in self.positions:
+            raise ValueError(f"{argument}: there is no column named {item!r}")
+        return self.positions[item]
 
     def _column_key(self, item: Any) -> Hashable:
         return item if isinstance(item, str) else self.names[item]

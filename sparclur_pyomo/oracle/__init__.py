@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from sparclur_pyomo.core.bounds import Bounds
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.response import Reader, read_numbers
 from sparclur_pyomo.oracle.base import Fit, Oracle
@@ -36,18 +37,24 @@ def response_reader(loss: Any) -> Reader:
     return _SMOOTH_LOSSES[loss].read if loss in _SMOOTH_LOSSES else read_numbers
 
 
-def make_oracle(loss: Any, data: Data, gamma: float) -> Oracle:
+def make_oracle(loss: Any, data: Data, gamma: float, bounds: Bounds | None = None) -> Oracle:
     if isinstance(loss, Oracle):
+        if bounds is not None:
+            raise ValueError("coef_bounds cannot be imposed on an Oracle, which makes its own fits")
         return _matching(loss, data, gamma)
     if loss == "squared":
-        return SquaredOracle(data, gamma)
+        return SquaredOracle(data, gamma, bounds)
     if math.isinf(gamma):
         raise ValueError(
             "gamma=inf is well posed only for squared loss: otherwise the best coefficients can be infinite, "
             "as when features separate the classes. Use a finite gamma; 1e6 is a very weak ridge"
         )
     terms = CustomTerms(data, loss) if isinstance(loss, Loss) else _SMOOTH_LOSSES[loss](data)
-    return SmoothOracle(terms, data, gamma)
+    if bounds is not None and not terms.takes_bounds:
+        raise ValueError(
+            f"coef_bounds needs one coefficient a column, but loss={loss!r} has one for each class"
+        )
+    return SmoothOracle(terms, data, gamma, bounds)
 
 
 def _matching(oracle: Oracle, data: Data, gamma: float) -> Oracle:

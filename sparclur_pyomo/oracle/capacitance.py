@@ -4,48 +4,36 @@ The largest matrix that it forms is the *capacitance* matrix of the k chosen col
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Mask, Support
+from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.design import Design, Panel
 from sparclur_pyomo.core.features import Grouping
-from sparclur_pyomo.oracle import ridge
 from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
+from sparclur_pyomo.oracle.box import best_response
+from sparclur_pyomo.oracle.regressions import Regressions, Solution
 
 _MAX_FULL_FIT_WORK = 2e9
 _TINY = 1e-100
 """Entries of s below this count as zero, so that 1 / s stays finite."""
 
 
-@dataclass(frozen=True)
-class Solution:
-    """The ridge regressions on some columns."""
-
-    columns: Ints
-    w: Floats
-    residual: Floats
-    value: float
-    noise: float
-    """A bound on the norm of the rounding error in the residual."""
-    inverse: Floats | None
-    """The inverses of the capacitance matrices, if all are well conditioned."""
-    inflation: float
-    """The largest variance inflation factor."""
-
-
 class CapacitanceOracle(Oracle):
     """``c(s) = Σ_j min_w ½‖y_j − X_j w‖² + Σ_i w_i² / (2γ s_i)``.
 
-    Intercepts are left to the caller, who has centred X and y.
+    With bounds, ``s_i·lower_i ≤ w_i ≤ s_i·upper_i``. Intercepts are left to the caller, who has centred X
+    and y.
     """
 
-    def __init__(self, design: Design | Panel, y: Floats, grouping: Grouping, gamma: float) -> None:
+    def __init__(
+        self, design: Design | Panel, y: Floats, grouping: Grouping, gamma: float, bounds: Bounds | None
+    ) -> None:
         self.design, self.y, self.grouping, self.gamma = design, y, grouping, gamma
-        self.rows = design.rows
+        self.rows, self.bounds = design.rows, bounds
         self.size = grouping.size
         self._y_norm = float(np.linalg.norm(y))
 
@@ -55,7 +43,7 @@ class CapacitanceOracle(Oracle):
 
     @property
     def tree_kernel(self) -> str | None:
-        return "wide" if isinstance(self.design, Panel) else None
+        return "wide" if isinstance(self.design, Panel) and self.bounds is None else None
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
@@ -91,7 +79,9 @@ class CapacitanceOracle(Oracle):
         k, sizes, costs = len(columns), self.rows.sizes, np.zeros(self.size)
         if float(k) * (sizes @ np.minimum(sizes, k)) > _MAX_FULL_FIT_WORK or float(k) * len(self.y) > 2e7:
             return FullFit(0.0, costs, costs)
-        solution = self._solve(columns, np.full((1, k), 1 / self.gamma))
+        # Leaving the bounds out only lowers the value, and spares wide data many solves.
+        bounds = None if self._too_wide(columns) else bounds_on(self.bounds, columns)
+        solution = self._solve(columns, np.full((1, k), 1 / self.gamma), bounds)
         value = max(solution.value - self._margin(solution), 0.0)
         if solution.inverse is None:
             importance = np.zeros(self.design.n_columns)
@@ -99,6 +89,9 @@ class CapacitanceOracle(Oracle):
             return FullFit(value, costs, self.grouping.total(importance))
         # Dropping a group costs each cluster at least what dropping its costliest column does.
         singly = solution.w**2 / (2 * solution.inverse.diagonal(axis1=1, axis2=2))
+        if solution.multipliers is not None:
+            # Within the bounds no coefficient can go downhill, and one that leaves its bound goes uphill.
+            singly -= solution.multipliers * solution.w
         if self.grouping.trivial:
             costs[columns] = singly.sum(axis=0)
         else:
@@ -112,12 +105,13 @@ class CapacitanceOracle(Oracle):
         solution = self._solve_support(support)
         correlations = self.design.correlate(solution.residual)
         if not isinstance(self.design, Panel):
-            return solution.value, self.grouping.total((correlations**2).sum(axis=0))
+            gains = best_response(correlations, 0.5, self.bounds)[1]
+            return solution.value, self.grouping.total(gains.sum(axis=0))
         spread = self._squared_norms
         if solution.inverse is not None and len(solution.columns):
             cross = self._gram(solution.columns, None)
             spread = np.maximum(spread - (cross * (solution.inverse @ cross)).sum(axis=1), 1e-12 * spread)
-        gains = correlations**2 / (2 * (spread + max(1 / self.gamma, 1e-300)))
+        gains = best_response(correlations, spread + max(1 / self.gamma, 1e-300), self.bounds)[1]
         return solution.value, self.grouping.total(gains.sum(axis=0))
 
     @cached_property
@@ -136,31 +130,22 @@ class CapacitanceOracle(Oracle):
 
     def _solve_support(self, support: Support) -> Solution:
         columns = self.grouping.columns(support)
-        return self._solve(columns, np.full((1, len(columns)), 1 / self.gamma))
+        return self._solve(
+            columns, np.full((1, len(columns)), 1 / self.gamma), bounds_on(self.bounds, columns)
+        )
 
-    def _solve(self, columns: Ints, penalty: Floats) -> Solution:
+    def _solve(self, columns: Ints, penalty: Floats, bounds: Bounds | None) -> Solution:
         """Minimise ``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` in each cluster. ``penalty`` broadcasts to J × k."""
-        n_clusters, k = self.rows.n_clusters, len(columns)
-        if k == 0:
-            empty = np.zeros((n_clusters, 0))
+        if not len(columns):
+            empty = np.zeros((self.rows.n_clusters, 0))
             return Solution(columns, empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
         X = self.design.columns(columns)
-        inverse = None
-        if k > max(self.rows.sizes.max(), 64):
-            w, inflation = np.zeros((n_clusters, k)), np.full(n_clusters, np.inf)
-            stable_solve, norms = ridge.solve_wide, np.sqrt(self.rows.squares(X))
-        else:
-            gram, moments = self._normal_equations(columns, X)
-            w, inverse, inflation = ridge.solve_normal(gram, penalty, moments)
-            stable_solve, norms = ridge.solve_orthogonal, np.sqrt(gram.diagonal(axis1=1, axis2=2))
-        for j in np.flatnonzero(~(inflation < ridge.MAX_INFLATION)):
-            rows, inverse = self.rows.slices[j], None
-            w[j] = stable_solve(X[rows], self.y[rows], penalty[j % len(penalty)])
-        residual = self.y - (X @ w[0] if n_clusters == 1 else np.einsum("nk,nk->n", X, self.rows.repeat(w)))
-        value = (residual @ residual + (penalty * w * w).sum()) / 2
-        reach = (np.abs(w) * norms).sum(axis=1)
-        noise = 16 * EPS * (self._y_norm + math.sqrt(reach @ reach))
-        return Solution(columns, w, residual, float(value), noise, inverse, float(inflation.max()))
+        normal = None if self._too_wide(columns) else self._normal_equations(columns, X)
+        return Regressions(columns, X, self.y, self.rows, penalty, normal).solve(bounds)
+
+    def _too_wide(self, columns: Ints) -> bool:
+        """Whether these columns are too many for the normal equations."""
+        return len(columns) > max(self.rows.sizes.max(), 64)
 
     @staticmethod
     def _margin(solution: Solution) -> float:
@@ -169,12 +154,14 @@ class CapacitanceOracle(Oracle):
     def _expand(self, s: Floats, diagonal: Floats | None) -> Expansion:
         """The cut for ``D = I/γ + E``, written in residuals so that nothing large cancels.
 
-        For any v, with ``α = y − Xv``: ``a = yᵀα − ½‖α‖² + ½vᵀEv`` and ``δ = (Xᵀα + Ev)² / (2D)``.
+        For any v, with ``α = y − Xv``: ``a = yᵀα − ½‖α‖² + ½vᵀEv`` and ``δ = (Xᵀα + Ev)² / (2D)``, or
+        less where a bound cuts that column's `best_response` short.
         """
         level = s if self.grouping.trivial else s[self.grouping.owner]
         columns = np.flatnonzero(level > _TINY)
         D = np.full((1, len(level)), 1 / self.gamma) if diagonal is None else diagonal
-        solution = self._solve(columns, 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1))
+        penalty = 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1)
+        solution = self._solve(columns, penalty, bounds_on(self.bounds, columns, level[columns]))
         alpha, v = solution.residual, solution.w
         u = self.design.correlate(alpha)
         a = float(self.y @ alpha - alpha @ alpha / 2)
@@ -182,8 +169,8 @@ class CapacitanceOracle(Oracle):
             pull = (D[:, columns] - 1 / self.gamma) * v
             u[:, columns] += pull
             a += (pull * v).sum() / 2
-        slopes = u / D
-        delta = self.grouping.total((u * slopes).sum(axis=0) / 2)
+        slopes, gains = best_response(u, D, self.bounds)
+        delta = self.grouping.total(gains.sum(axis=0))
         a -= self._margin(solution) + 16 * EPS * abs(a)
 
         def hessian(features: Ints) -> Floats:
@@ -194,7 +181,7 @@ class CapacitanceOracle(Oracle):
                 inner = inner - spare[:, :, None] * np.eye(len(index))
                 cross = cross - spare[:, None, :] * (columns[:, None] == index)
             if len(columns):
-                inner = inner - cross.transpose(0, 2, 1) @ self._apply_inverse(solution, D, level, cross)
+                inner = inner - cross.transpose(0, 2, 1) @ self._apply_inverse(solution, penalty, cross)
             matrix = (inner * slopes[:, index, None] * slopes[:, None, index]).sum(axis=0)
             if self.grouping.trivial:
                 return matrix
@@ -203,12 +190,15 @@ class CapacitanceOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=solution.value), hessian)
 
-    def _apply_inverse(self, solution: Solution, D: Floats, level: Floats, sides: Floats) -> Floats:
-        if solution.inverse is not None:
+    def _apply_inverse(self, solution: Solution, penalty: Floats, sides: Floats) -> Floats:
+        """How the coefficients respond to some sides. Those that a bound holds back do not."""
+        if solution.inverse is not None and solution.multipliers is None:
             return solution.inverse @ sides
         columns = solution.columns
         gram = self._gram(columns, columns)
-        penalty = 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1)
+        if solution.multipliers is not None:
+            free = (solution.multipliers == 0)[:, :, None]
+            gram, sides = gram * (free & free.transpose(0, 2, 1)), sides * free
         # Only Newton's direction depends on this, so a little damping is harmless.
         penalty = penalty + 1e-12 * gram.diagonal(axis1=1, axis2=2) + 1e-300
         return np.asarray(np.linalg.solve(gram + penalty[:, :, None] * np.eye(len(columns)), sides), float)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.core.arrays import EPS, Floats, Ints
+from sparclur_pyomo.core.bounds import Bounds
 from sparclur_pyomo.oracle import newton
+from sparclur_pyomo.oracle.box import best_response
 from sparclur_pyomo.oracle.newton import Point, Tolerance
 from sparclur_pyomo.oracle.terms import Terms
 
@@ -49,29 +51,33 @@ class Fitter:
         self._most_columns = max(1.5 * terms.rows.sizes.max(), 32)
         self._ones = np.ones((1, len(terms.owner)))
 
-    def solve(self, X: Floats, level: Floats, start: Coefficients, tolerance: Tolerance) -> Solution:
-        """Fit k × n columns, each with the penalty ``‖w‖² / (2γ level)``."""
+    def solve(
+        self, X: Floats, level: Floats, start: Coefficients, tolerance: Tolerance, bounds: Bounds | None
+    ) -> Solution:
+        """Fit k × n columns, each with the penalty ``‖w‖² / (2γ level)``. Bounds rule out a rotation."""
         penalty, w, intercept = 1 / (self.gamma * level), start.w, start.intercept
         tolerance = tolerance if self.terms.trusted else Tolerance(EXACT.error, 0)
-        rotated = len(X) > self._most_columns
+        rotated = len(X) > self._most_columns and bounds is None
         if not rotated:
-            point = self._minimise(X, penalty, w, intercept, tolerance)
-            w, rotated = point.theta[:, :, : len(X)], point.inflation > _MAX_INFLATION and len(X) > 1
+            point = self._minimise(X, penalty, w, intercept, tolerance, bounds)
+            w = point.theta[:, :, : len(X)]
+            rotated = point.inflation > _MAX_INFLATION and len(X) > 1 and bounds is None
         if rotated:
             X, back = self._orthogonalised(X, penalty)
             w = (start.w * penalty) @ back.transpose(0, 2, 1)
-            point = self._minimise(X, np.ones(len(X)), w, intercept, tolerance)
+            point = self._minimise(X, np.ones(len(X)), w, intercept, tolerance, None)
             w = point.theta[:, :, : len(X)] @ back
         intercept = point.theta[:, :, -1] if self.terms.has_intercept else intercept
         return Solution(start.columns, w, intercept, point, rotated)
 
-    def solve_exactly(self, X: Floats, start: Coefficients) -> Solution:
+    def solve_exactly(self, X: Floats, start: Coefficients, bounds: Bounds | None) -> Solution:
         """Fit a support to full accuracy, or raise an error: a search discards supports by this value."""
-        solution, terms = self.solve(X, np.ones(len(X)), start, EXACT), self.terms
+        solution, terms = self.solve(X, np.ones(len(X)), start, EXACT, bounds), self.terms
         point, unconverged = solution.point, solution.point.unconverged
-        if unconverged is None and not (terms.trusted and point.factors):
+        collinear = bounds is not None and point.inflation > _MAX_INFLATION
+        if unconverged is None and (collinear or not (terms.trusted and point.factors)):
             # Newton's decrement may then understate the error, so the dual bound must confirm the value.
-            bound = self.bound(X, point)[0]
+            bound = self.bound(X, point, bounds)[0]
             if abs(point.value - bound) > 1e-7 * point.value + 1e-12 * self._null_total:
                 unconverged = int(terms.rows.sums(np.abs(point.step[0])).argmax())
         if unconverged is not None:
@@ -90,17 +96,26 @@ class Fitter:
         magnitude = largest_scores * math.sqrt(self.terms.m * np.vdot(alpha, alpha))
         return a - 16 * EPS * (abs(a) + magnitude + self._null_total), alpha
 
-    def bound(self, X: Floats, point: Point) -> tuple[float, Floats]:
+    def bound(self, X: Floats, point: Point, bounds: Bounds | None) -> tuple[float, Floats]:
         """The tangent cut's bound on the fit to all of X, and each cluster's share of δ."""
         a, alpha = self.plane(point)
-        delta = self.gamma / 2 * (self.terms.rows.products(X.T, alpha.T) ** 2).sum(axis=2)
+        delta = self.respond(self.terms.rows.products(X.T, alpha.T), bounds)[1]
         return a - float(delta.sum()) * (1 + 16 * EPS), delta
 
-    def _minimise(self, X: Floats, penalty: Floats, w: Floats, b: Floats, tolerance: Tolerance) -> Point:
+    def respond(self, u: Floats, bounds: Bounds | None) -> tuple[Floats, Floats]:
+        """`best_response` to ``X_jᵀα_j`` (J × columns × m), and each cluster's share of each column's δ."""
+        w, gains = best_response(u.transpose(0, 2, 1), 1 / self.gamma, bounds)
+        return w.transpose(0, 2, 1), gains.sum(axis=1)
+
+    def _minimise(
+        self, X: Floats, penalty: Floats, w: Floats, b: Floats, tolerance: Tolerance, bounds: Bounds | None
+    ) -> Point:
         if self.terms.has_intercept:
             X, penalty = np.concatenate([X, self._ones]), np.concatenate([penalty, [0.0]])
             w = np.concatenate([w, b[:, :, None]], axis=2)
-        return newton.minimise(self.terms, X, penalty, w, tolerance, self._null)
+            if bounds is not None:
+                bounds = Bounds(np.append(bounds.lower, -np.inf), np.append(bounds.upper, np.inf))
+        return newton.minimise(self.terms, X, penalty, w, tolerance, self._null, bounds)
 
     def _orthogonalised(self, X: Floats, penalty: Floats) -> tuple[Floats, Floats]:
         """Rotate the columns so that each cluster's are orthogonal, with a penalty of one, and no more in

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.design import Panel
 from sparclur_pyomo.core.features import Grouping
 from sparclur_pyomo.core.rows import Rows
@@ -37,18 +38,23 @@ class HoldingOracle(CapacitanceOracle):
     def _hold(self, features: Ints) -> "HoldingOracle | None":
         """The fastest oracle over some features; None if their columns are too many to hold."""
         columns, grouping = self.grouping.columns(features), self.grouping.restrict(features)
+        bounds = bounds_on(self.bounds, columns)
         if gram_pays(self.rows, len(columns)):
-            return GramOracle(*self.design.compress(columns, self.y), grouping, self.gamma)
+            return GramOracle(*self.design.compress(columns, self.y), grouping, self.gamma, bounds)
         if float(len(columns)) * len(self.y) > MAX_PANEL_ENTRIES:
             return None
-        return HoldingOracle(Panel(self.design.columns(columns), self.rows), self.y, grouping, self.gamma)
+        return HoldingOracle(
+            Panel(self.design.columns(columns), self.rows), self.y, grouping, self.gamma, bounds
+        )
 
 
 class GramOracle(HoldingOracle):
     """Adds the diagonal cut, and reads products of columns from ``gram`` (J × p × p)."""
 
-    def __init__(self, panel: Panel, y: Floats, grouping: Grouping, gamma: float) -> None:
-        super().__init__(panel, y, grouping, gamma)
+    def __init__(
+        self, panel: Panel, y: Floats, grouping: Grouping, gamma: float, bounds: Bounds | None
+    ) -> None:
+        super().__init__(panel, y, grouping, gamma, bounds)
         self.gram = self.rows.products(panel.matrix, panel.matrix)
         self.moments = self.rows.products(panel.matrix, y)
         nonzero = (self.gram.diagonal(axis1=1, axis2=2) > 0).sum(axis=1)
@@ -73,13 +79,17 @@ class GramOracle(HoldingOracle):
         return Q
 
     def normalised(self) -> tuple[Floats, Floats, Floats]:
-        """`ridged` scaled to a unit diagonal, the moments scaled to match, and each cluster's ``‖y‖²``."""
+        """`ridged` scaled to a unit diagonal, the moments scaled to match, and each cluster's ``‖y‖²``.
+
+        With bounds, these pose their Lagrangian relaxation, a problem with no bounds whose c is never higher.
+        So its lower bounds hold, but its fits are not attained.
+        """
         unit = 1 / np.sqrt(self.ridged.diagonal(axis1=1, axis2=2))
-        return (
-            self.ridged * unit[:, :, None] * unit[:, None, :],
-            self.moments * unit,
-            self.rows.sums(self.y**2),
-        )
+        moments, totals = self.moments, self.rows.sums(self.y**2)
+        if self.bounds and (full := self._solve_support(tuple(range(self.size)))).multipliers is not None:
+            # A bound b adds λ·(b − w), which is never positive within it. λ is that of the full fit.
+            moments, totals = moments + full.multipliers, totals + 2 * (full.multipliers * full.w).sum(axis=1)
+        return self.ridged * unit[:, :, None] * unit[:, None, :], moments * unit, totals
 
     @cached_property
     def diagonal(self) -> Floats | None:

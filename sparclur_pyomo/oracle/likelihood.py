@@ -107,6 +107,7 @@ class Multinomial(Likelihood):
     """
 
     max_curvature = 0.5
+    takes_bounds = False
 
     def __init__(self, data: Data) -> None:
         n_classes = _count_classes(data, "multinomial")

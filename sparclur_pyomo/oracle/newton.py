@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from sparclur_pyomo.core.arrays import EPS, Floats
+from sparclur_pyomo.core.arrays import EPS, Floats, Mask
+from sparclur_pyomo.core.bounds import Bounds
+from sparclur_pyomo.oracle.box import minimise_quadratic
 from sparclur_pyomo.oracle.curvature import Softmax
 from sparclur_pyomo.oracle.terms import Local, Terms
 
@@ -50,15 +52,23 @@ class Point:
     """The largest ratio of a Hessian's diagonal entry to its pivot."""
     unconverged: int | None
     """A cluster that did not converge."""
+    held: Mask | None = None
+    """J × k: which coefficients are at a bound, if there are bounds."""
 
 
 def minimise(
-    terms: Terms, A: Floats, penalty: Floats, theta: Floats, tolerance: Tolerance, null: Floats
+    terms: Terms,
+    A: Floats,
+    penalty: Floats,
+    theta: Floats,
+    tolerance: Tolerance,
+    null: Floats,
+    bounds: Bounds | None,
 ) -> Point:
     """Minimise ``losses(θ_j A_j) + ½ Σ penalty·θ_j²`` in each cluster j, starting from ``theta``.
 
     A is k × n, and its last row is the intercepts' if there are any. ``null`` holds each cluster's loss with
-    no feature.
+    no feature. With bounds, each step goes to the quadratic model's minimum within them.
     """
     starts, noise = terms.rows.starts[:-1], 8 * EPS * null
     negligible = float(noise.sum()) / 64
@@ -67,6 +77,7 @@ def minimise(
         local = terms.at(scores)
         return local, np.add.reduceat(local.losses, starts) + (theta * theta).sum(axis=1) @ penalty / 2
 
+    theta = theta if bounds is None else bounds.clip(theta)
     scores = _scores(terms, A, theta)
     local, values = evaluate(theta, scores)
     if (too_far := ~(np.add.reduceat(local.losses, starts) <= 1.5 * null)).any():
@@ -77,7 +88,7 @@ def minimise(
         scores = _scores(terms, A, theta)
         local, values = evaluate(theta, scores)
     for remaining in range(MAX_STEPS, -1, -1):
-        direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local)
+        direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local, bounds)
         step = _scores(terms, A, direction)
         value, decrement = float(values.sum()), float(decrements.sum())
         allowed = tolerance.error * value + negligible
@@ -105,10 +116,15 @@ def minimise(
         else:
             break
         (theta, scores), local, values = trial, trial_local, trial_values
+    held = None
+    if bounds is not None:
+        # Rounding can leave a step to a bound just short of it, or just past it.
+        held = ((theta <= bounds.lower * (1 - 1e-12)) | (theta >= bounds.upper * (1 - 1e-12)))[:, 0]
+        theta = bounds.clip(theta)
     pivots = np.array([factor.diagonal() for factor in factors])
     inflation = float((diagonals / pivots**2).max(initial=1.0))
     unconverged = None if converged else int(decrements.argmax())
-    return Point(A, penalty, theta, value, local, step, factors, inflation, unconverged)
+    return Point(A, penalty, theta, value, local, step, factors, inflation, unconverged, held)
 
 
 def _error(local: Local, step: Floats, order: int) -> float:
@@ -126,7 +142,7 @@ def _scores(terms: Terms, A: Floats, theta: Floats) -> Floats:
 
 
 def _direction(
-    terms: Terms, A: Floats, penalty: Floats, theta: Floats, local: Local
+    terms: Terms, A: Floats, penalty: Floats, theta: Floats, local: Local, bounds: Bounds | None
 ) -> tuple[Floats, Floats, list[Floats], Floats]:
     """Newton's step, its squared decrements, and the Hessians' factors and diagonals."""
     n_clusters, m, k = theta.shape
@@ -146,6 +162,10 @@ def _direction(
         for j, hessian in enumerate(hessians):
             factor, direction[j].flat = _cholesky_solve(hessian, descent[j].ravel(), terms.clusters[j])
             factors.append(factor)
+        if bounds is not None and (bounds.clip(theta + direction) != theta + direction).any():
+            room = Bounds(bounds.lower - theta[:, 0], bounds.upper - theta[:, 0])
+            face = minimise_quadratic(hessians, descent[:, 0], room, direction[:, 0])
+            return face.w[:, None], -2 * face.values, factors, diagonals
     return direction, (direction * descent).sum(axis=(1, 2)), factors, diagonals
 
 

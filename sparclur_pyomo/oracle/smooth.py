@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support
+from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
@@ -28,9 +29,9 @@ class SmoothOracle(Oracle):
     An oracle made by `restrict` belongs to one search, and starts each fit from an earlier one.
     """
 
-    def __init__(self, terms: Terms, data: Data, gamma: float) -> None:
+    def __init__(self, terms: Terms, data: Data, gamma: float, bounds: Bounds | None = None) -> None:
         self.terms, self.design, self.rows, self.gamma = terms, data.design, data.rows, gamma
-        self.grouping = data.features.grouping
+        self.grouping, self.bounds = data.features.grouping, bounds
         self._root_weights = 1.0 if self.rows.weights is None else np.sqrt(self.rows.weights)
         self._index = np.arange(self.design.n_columns)
         self.held: Floats | None = None
@@ -52,6 +53,8 @@ class SmoothOracle(Oracle):
 
     @property
     def tree_kernel(self) -> str | None:
+        if self.bounds is not None:
+            return None
         return self.terms.tree_kernel if self.majorisable and self.terms.m < _MAX_KERNEL_CLASSES else None
 
     def fit(self, support: Support) -> Fit:
@@ -85,9 +88,14 @@ class SmoothOracle(Oracle):
             model, (point, value) = self._ancestors[-1], self._latest_fit
         else:
             X, start = self._columns(columns), self._start(columns, "full_fit")
-            solution = self._fitter.solve(X, np.ones(k), start, _FOR_FULL_FITS if self.tall else EXACT)
+            # Any fit gives a valid bound, and on wide data one that ignores the bounds is far quicker.
+            bounds = bounds_on(self.bounds, columns)
+            within = bounds if k <= max(rank, 64) else None
+            solution = self._fitter.solve(
+                X, np.ones(k), start, _FOR_FULL_FITS if self.tall else EXACT, within
+            )
             self._remember("full_fit", solution)
-            point, (value, delta) = solution.point, self._fitter.bound(X, solution.point)
+            point, (value, delta) = solution.point, self._fitter.bound(X, solution.point, bounds)
             has_model = point.factors and point.unconverged is None and not solution.rotated
             if not (k and self.tall and has_model):
                 costs = self._by_feature(columns, delta)
@@ -109,6 +117,8 @@ class SmoothOracle(Oracle):
         solution = self._solve_support(support)
         point = solution.point
         u = self._correlate(point.local.alpha)
+        if self.bounds is not None:
+            u = u * (self._fitter.respond(u, self.bounds)[0] != 0)
         gains = (u * u).sum(axis=2)
         if self.held is not None:
             # In the quadratic model, step along each column's gradient as far as pays, and refit the support.
@@ -125,7 +135,7 @@ class SmoothOracle(Oracle):
         columns, part = self.grouping.columns(features), copy.copy(self)
         part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
         part._remembers, part._last, part._ancestors, part._latest_fit = True, {}, [], None
-        part._squares = None
+        part._squares, part.bounds = None, bounds_on(self.bounds, columns)
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
@@ -178,25 +188,26 @@ class SmoothOracle(Oracle):
 
     def _solve_support(self, support: Support) -> Solution:
         columns = self.grouping.columns(support)
-        solution = self._fitter.solve_exactly(self._columns(columns), self._start(columns, "support"))
+        start, bounds = self._start(columns, "support"), bounds_on(self.bounds, columns)
+        solution = self._fitter.solve_exactly(self._columns(columns), start, bounds)
         self._remember("support", solution)
         return solution
 
     def _expand(self, s: Floats, tolerance: Tolerance) -> Expansion:
         level = s if self.grouping.trivial else s[self.grouping.owner]
         columns = np.flatnonzero(level > 1e-100)
-        start = self._start(columns, "point")
-        solution = self._fitter.solve(self._columns(columns), level[columns], start, tolerance)
+        start, bounds = self._start(columns, "point"), bounds_on(self.bounds, columns, level[columns])
+        solution = self._fitter.solve(self._columns(columns), level[columns], start, tolerance, bounds)
         self._remember("point", solution)
         point = solution.point
         a, alpha = self._fitter.plane(point)
-        u = self._correlate(alpha)
-        delta = self.grouping.total(self.gamma / 2 * np.einsum("jkm,jkm->k", u, u))
+        responses, gains = self._fitter.respond(self._correlate(alpha), self.bounds)
+        delta = self.grouping.total(gains.sum(axis=0))
 
         def hessian(features: Ints) -> Floats:
             index = self.grouping.columns(features)
             X, matrix = self._columns(index), np.zeros((len(index), len(index)))
-            for j, slopes in enumerate(self.gamma * u[:, index]):
+            for j, slopes in enumerate(responses[:, index]):
                 rows, absorbed = self.rows.slices[j], self._refit_root(point, j, X, slopes)
                 matrix += point.local.curvature.between(rows, X[:, rows], slopes) - absorbed.T @ absorbed
             if self.grouping.trivial:
@@ -216,7 +227,14 @@ class SmoothOracle(Oracle):
             return np.zeros((0, len(X)))
         rows = self.rows.slices[j]
         mixed = point.local.curvature.mixed(rows, point.A[:, rows], X[:, rows], slopes)
-        return dtrtrs(point.factors[j], mixed, trans=1)[0]
+        factor = point.factors[j]
+        if point.held is not None and point.held[j].any():
+            # A coefficient that is held at a bound takes no part in the refit.
+            free = ~point.held[j]
+            if not free.any():
+                return np.zeros((0, len(X)))
+            factor, mixed = np.asarray(np.linalg.qr(np.triu(factor)[:, free], mode="r")), mixed[free]
+        return dtrtrs(factor, mixed, trans=1)[0]
 
 
 def _full_fit(value: float, costs: Floats, importance: Floats) -> FullFit:

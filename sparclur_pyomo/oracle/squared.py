@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Support
+from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.oracle.base import Fit, Oracle
@@ -22,8 +23,8 @@ _QUICK_ENTRIES, _QUICK_WORK = 5e6, 1e9
 class SquaredOracle(HoldingOracle):
     """Reads X where it lies."""
 
-    def __init__(self, data: Data, gamma: float) -> None:
-        super().__init__(data.design, data.target, data.features.grouping, gamma)
+    def __init__(self, data: Data, gamma: float, bounds: Bounds | None = None) -> None:
+        super().__init__(data.design, data.target, data.features.grouping, gamma, bounds)
         self.data = data
         p, sizes = float(data.design.n_columns), data.rows.sizes
         self.large = p * len(self.y) > _QUICK_ENTRIES or p * p * sizes[sizes > p].sum() > _QUICK_WORK
@@ -34,7 +35,11 @@ class SquaredOracle(HoldingOracle):
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
         coef, columns = solution.w, solution.columns
-        if math.isinf(self.gamma) and solution.inflation > _ACCURATE_INFLATION:
+        if (
+            math.isinf(self.gamma)
+            and solution.inflation > _ACCURATE_INFLATION
+            and not bounds_on(self.bounds, columns)
+        ):
             coef = least_squares(self.design.columns(columns), self.y, self.rows)
         if not self.data.fit_intercept:
             return Fit(solution.value, coef, np.zeros(self.rows.n_clusters))
@@ -55,5 +60,5 @@ class SquaredOracle(HoldingOracle):
     @cached_property
     def _held(self) -> HoldingOracle | None:
         if gram_pays(self.rows, self.design.n_columns):
-            return GramOracle(*self.data.compressed, self.grouping, self.gamma)
+            return GramOracle(*self.data.compressed, self.grouping, self.gamma, self.bounds)
         return self._hold(np.arange(self.size))

@@ -38,6 +38,8 @@ class Terms(ABC):
     """Validates the user's y."""
     tree_kernel: str | None = None
     """The compiled kernel that can search this loss, if there is one."""
+    takes_bounds = True
+    """Whether there is one score a row, whose coefficients are those that the user sees."""
     trusted = True
     """Whether the loss is known to be smooth and convex, so that Newton's decrement measures the error."""
 

@@ -49,6 +49,8 @@ def losses(kind, y, scores):
     if kind == "poisson":
         means = np.exp(np.minimum(z, 50))
         return xlogy(y, y) - y * z - y + means, (means - y)[:, None]
+    if kind == "squared":
+        return (z - y) ** 2 / 2, (z - y)[:, None]
     return huber(1.0, z - y), np.clip(z - y, -1, 1)[:, None]
 
 
@@ -63,6 +65,7 @@ class Case:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     offset: np.ndarray | None = None
+    bounds: tuple | None = None
     known: dict = field(default_factory=dict)
 
     @property
@@ -84,6 +87,7 @@ class Case:
             sample_weight=self.weights,
             feature_groups=self.groups,
             offset=self.offset,
+            coef_bounds=self.bounds,
             **options,
         )
 
@@ -92,8 +96,12 @@ class Case:
 
     def at(self, s):
         """c(s), for any s in the box."""
-        scaled = (self.X * np.sqrt(s[self.owner]))[:, s[self.owner] > 0]
-        return sum(self._cluster(scaled, self.clusters == j) for j in np.unique(self.clusters))
+        on, roots, box = s[self.owner] > 0, np.sqrt(s[self.owner]), None
+        if self.bounds is not None:
+            box = [*(np.transpose(self.bounds)[on] * roots[on, None]), (None, None)]
+        return sum(
+            self._cluster((self.X * roots)[:, on], self.clusters == j, box) for j in np.unique(self.clusters)
+        )
 
     def value(self, support):
         if support not in self.known:
@@ -114,7 +122,7 @@ class Case:
         values, slopes = losses(self.kind, self.y[rows], scores + offset)
         return weights @ values, weights[:, None] * slopes
 
-    def _cluster(self, X, rows):
+    def _cluster(self, X, rows, box):
         width = self.y.max() + 1 if self.kind == "multinomial" else 1
         A = np.column_stack([X[rows], np.full(rows.sum(), float(self.intercept and self.kind != "cox"))])
         ridge = np.append(np.full(X.shape[1], 1 / self.gamma), 0.0)[:, None]
@@ -125,7 +133,7 @@ class Case:
             return value + (ridge * w * w).sum() / 2, (A.T @ slopes + ridge * w).ravel()
 
         start, options = np.zeros(A.shape[1] * width), {"ftol": 1e-15, "gtol": 1e-10, "maxcor": 30}
-        return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).fun
+        return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=box, options=options).fun
 
 
 def draw(kind, seed, *, n=70, p=6, n_clusters=2, gamma=1.0, **options):
@@ -135,7 +143,7 @@ def draw(kind, seed, *, n=70, p=6, n_clusters=2, gamma=1.0, **options):
     clusters = rng.permutation(n) % n_clusters
     width = {"logistic": 2, "multinomial": 3}.get(kind, 1)
     scores = np.einsum("nk,nkc->nc", X[:, [0, 2, 4]], rng.normal(size=(n_clusters, 3, width))[clusters]) * 0.7
-    if kind == "huber":
+    if kind in ("huber", "squared"):
         return Case(kind, X, scores[:, 0] + rng.standard_t(2, n) + 3, clusters, gamma, **options)
     if kind == "poisson":
         offset = np.log(rng.uniform(0.5, 4, n))

@@ -87,6 +87,8 @@ def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_dia
 
 
 def _wide_engine(sub: Subproblem, oracle: CapacitanceOracle, *_: Any) -> Engine | None:
+    if oracle.bounds is not None:
+        return None
     if math.isinf(oracle.gamma) or not _has_room(sub, oracle.rows.n_clusters * oracle.design.n_columns):
         return None
     columns = cast(Panel, oracle.design).matrix.T
