@@ -24,6 +24,8 @@ _EXPORTS = {
         "SparClurTreeClassifierCV",
         "SparClurTreeRegressor",
         "SparClurTreeRegressorCV",
+        "best_by_size",
+        "inference",
         "load",
         "save",
         "stability",

@@ -121,3 +121,18 @@ def test_the_wrong_argument_is_refused_before_a_figure_opens(name):
     with pytest.raises(TypeError, match="must be"):
         getattr(sp.plot, name)(sp.SparClurRegressor())
     assert not plt.get_fignums()
+
+
+def test_the_table_by_size_rings_its_best_row_above_its_features(data):
+    table = sp.best_by_size(sp.SparClurRegressor(q=4), *data)
+    ax = sp.plot.best_by_size(table, criterion="adj_r2")
+    curve, ring = ax.lines
+    assert curve.get_ydata().tolist() == table["adj_r2"].tolist()
+    assert ring.get_xdata().tolist() == [table["adj_r2"].idxmax()]
+    below = ax.figure.axes[1]
+    names = shown(below.get_yticklabels())
+    dots = {(size, names[int(line)]) for size, line in below.collections[0].get_offsets().tolist()}
+    assert dots == {(size, name) for size, features in table["features"].items() for name in features}
+    assert len(sp.plot.best_by_size(table[:1]).figure.axes) == 1
+    with pytest.raises(ValueError, match="criterion"):
+        sp.plot.best_by_size(table, criterion="features")

@@ -57,10 +57,26 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         help="choose gamma (unless given), q and the depth (at most those given) by K-fold cross-validation",
     )
     model.add_argument(
+        "--scoring", metavar="NAME", help="a scikit-learn score, such as roc_auc, for --cv to choose by"
+    )
+    model.add_argument(
+        "--refit",
+        choices=["shared", "ols", "mle", "none"],
+        help="other coefficients for the chosen features: ols and mle have no ridge",
+    )
+    model.add_argument(
+        "--holdout",
+        type=_fraction,
+        metavar="FRACTION",
+        help="keep this share of the rows out of the fit, for a test score and honest intervals",
+    )
+    model.add_argument(
         "--stability", type=_integer(1), metavar="N", help="count each feature's selections in N resamples"
     )
     model.add_argument(
-        "--group", metavar="COL", help="keep rows with the same value together in folds and resamples"
+        "--group",
+        metavar="COL",
+        help="keep rows with the same value together in folds, resamples and --holdout",
     )
     model.add_argument("--clip", action="store_true", help=_CLIP)
     search = _search(parser)
@@ -73,6 +89,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--output", type=Path, metavar="MODEL.json", help="save the model")
     output.add_argument("--plot", type=Path, metavar="FILE", help="draw the model: .png, .svg or .pdf")
+    output.add_argument(
+        "--by-size", action="store_true", help="add the best features of each size, with AIC and BIC"
+    )
     output.add_argument("--json", action="store_true", help="print one JSON object instead of the summary")
     _reading(parser)
 
@@ -236,6 +255,13 @@ def _positive(text: str) -> float:
     if not value > 0:
         raise argparse.ArgumentTypeError(f"must be a number above zero, not {text!r}")
     return value
+
+
+def _fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must lie between 0 and 1, such as 0.3, not {text!r}")
 
 
 def _gamma(text: str) -> float | None:

@@ -2,11 +2,13 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.cli import holdout
 from sparclur_pyomo.cli.messages import counted, say
 from sparclur_pyomo.cli.models import check_solver, make_model
 from sparclur_pyomo.cli.training import Training, read_training
@@ -19,35 +21,42 @@ _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 def run(args: Namespace) -> str:
     _check_flags(args)
     data = read_training(args, args.group)
+    held_out = None
+    if args.holdout:
+        data, held_out = holdout.split(data, args.holdout)
     model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
-    watched = sys.stderr.isatty()
     if args.cv:
-        model.set_params(progress=watched)
+        model.set_params(progress=sys.stderr.isatty(), scoring=args.scoring)
+    if args.refit:
+        model.set_params(refit=None if args.refit == "none" else args.refit)
     model.fit(data.X, data.y, offset=data.offset, **({"groups": data.groups} if args.cv else {}))
-    if args.stability and model.certificate_.status == sp.Status.INTERRUPTED:
+    if (args.stability or args.by_size) and model.certificate_.status == sp.Status.INTERRUPTED:
         raise KeyboardInterrupt
     # Saved at once, so that nothing after it can lose the fit.
     if args.output:
         sp.save(model, args.output, metadata={"table": data.reading})
     if args.plot:
         _draw(model, args.plot, data.target)
-    shares = None
-    if args.stability:
-        shares = sp.stability(
-            model,
-            data.X,
-            data.y,
-            groups=data.groups,
-            offset=data.offset,
-            n_resamples=args.stability,
-            progress=watched,
-        )
+    sections = list(_sections(args, model, data, held_out))
     if args.json:
-        return as_json(_facts(model, data) | ({} if shares is None else {"stability": shares.to_dict()}))
-    parts = [describe(data), model.summary()]
-    if shares is not None:
-        parts.append(_stability_text(shares, model.selected_features_, args.stability))
-    return "\n".join(parts)
+        return as_json(_facts(model, data) | {key: facts for key, facts, _ in sections})
+    return "\n".join([describe(data), model.summary(), *(text for *_, text in sections)])
+
+
+def _sections(
+    args: Namespace, model: Any, data: Training, held_out: Training | None
+) -> Iterator[tuple[str, Any, str]]:
+    """What the flags add to the answer: each part's JSON key, its JSON value, and its text."""
+    if args.by_size:
+        table = sp.best_by_size(model, data.X, data.y, offset=data.offset)
+        yield "by_size", table.reset_index().to_dict("records"), _sizes_text(table, model.gamma_)
+    if args.stability:
+        options = {"groups": data.groups, "n_resamples": args.stability, "progress": sys.stderr.isatty()}
+        shares = sp.stability(model, data.X, data.y, offset=data.offset, **options)
+        yield "stability", shares.to_dict(), _stability_text(shares, model.selected_features_, args.stability)
+    if held_out is not None:
+        verdict = holdout.Verdict.of(model, held_out)
+        yield "holdout", verdict.facts(), verdict.text()
 
 
 def describe(data: Training) -> str:
@@ -61,14 +70,21 @@ def _check_flags(args: Namespace) -> None:
         raise ValueError("give --cluster or --tree-depth, not both: a tree's leaves are the clusters")
     if args.event and args.tree_depth is not None:
         raise ValueError("--tree-depth cannot be used in a Cox model: give its strata with --cluster")
-    if args.group and not (args.cv or args.stability):
+    if args.group and not (args.cv or args.stability or args.holdout):
         raise ValueError(
-            "--group shapes the folds of --cv and the resamples of --stability: give one of them"
+            "--group shapes the folds of --cv, the resamples of --stability and the split of --holdout: "
+            "give one of them"
         )
+    if args.scoring and not args.cv:
+        raise ValueError("--scoring is what cross-validation chooses by: give --cv too")
     if args.plot and args.plot.suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot {args.plot}: the name must end in one of {', '.join(_PICTURES)}")
     check_outputs({"--output": args.output, "--plot": args.plot}, [args.file])
     check_solver(args.solver)
+    if args.holdout:
+        from sparclur_pyomo.estimators.wald import statsmodels
+
+        statsmodels()
 
 
 def _draw(model: Any, path: Path, target: str) -> None:
@@ -107,10 +123,21 @@ def _facts(model: Any, data: Training) -> dict[str, Any]:
         rules = leaf_rules(fitted)
         facts["rules"] = [rules[leaf] for leaf in model.clusters_]
     if hasattr(model, "cv_results_"):
-        facts["cv"] = {"held_out_loss": -model.best_score_, **model.best_params_}
+        scored = {"scoring": model.scoring, "held_out_score": model.best_score_}
+        facts["cv"] = (
+            scored if model.scoring else {"held_out_loss": -model.best_score_}
+        ) | model.best_params_
     for edge in grid_edges(fitted):
         say("note", edge)
     return facts
+
+
+def _sizes_text(table: Any, gamma: float) -> str:
+    figures = table.drop(columns="features").reset_index()
+    lines = figures.to_string(index=False, float_format="{:.7g}".format).splitlines()
+    features = ["features", *(", ".join(names) or "none" for names in table["features"])]
+    title = f"the best features of each size at gamma = {gamma:.4g}, refitted without a penalty"
+    return "\n".join(["", title, *map("  ".join, zip(lines, features, strict=True))])
 
 
 def _stability_text(shares: Any, chosen: list[str], count: int) -> str:

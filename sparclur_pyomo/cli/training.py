@@ -3,7 +3,7 @@
 import re
 from argparse import Namespace
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -42,6 +42,15 @@ class Training:
     @property
     def n_features(self) -> int:
         return self.X.shape[1] - len(self.cluster_columns)
+
+    def take(self, rows: Any) -> "Training":
+        """Some of the rows, with their own medians."""
+        X, features = self.X[rows], list(self.X.columns.drop(self.cluster_columns))
+        medians = _medians(X[features], list(X[features].select_dtypes("category")))
+        groups = None if self.groups is None else self.groups[rows]
+        offset = None if self.offset is None else self.offset[rows]
+        reading = self.reading | {"medians": medians}
+        return replace(self, X=X, y=self.y[rows], offset=offset, groups=groups, reading=reading)
 
 
 def read_training(args: Namespace, group: str | None = None) -> Training:

@@ -1,4 +1,4 @@
-"""scikit-learn estimators, their stability, and saving."""
+"""scikit-learn estimators, what is read from them, and saving."""
 
 from sparclur_pyomo.estimators.classification import (
     SparClurClassifier,
@@ -7,6 +7,7 @@ from sparclur_pyomo.estimators.classification import (
     SparClurTreeClassifierCV,
 )
 from sparclur_pyomo.estimators.cox import SparClurCox, SparClurCoxCV
+from sparclur_pyomo.estimators.intervals import inference
 from sparclur_pyomo.estimators.regression import (
     SparClurRegressor,
     SparClurRegressorCV,
@@ -15,6 +16,7 @@ from sparclur_pyomo.estimators.regression import (
 )
 from sparclur_pyomo.estimators.resampling import stability
 from sparclur_pyomo.estimators.saving import load, save
+from sparclur_pyomo.estimators.sizes import best_by_size
 
 __all__ = [
     "SparClurClassifier",
@@ -27,6 +29,8 @@ __all__ = [
     "SparClurTreeClassifierCV",
     "SparClurTreeRegressor",
     "SparClurTreeRegressorCV",
+    "best_by_size",
+    "inference",
     "load",
     "save",
     "stability",

@@ -1,11 +1,11 @@
 """The scikit-learn face of a fit. An estimator holds its arguments, and then the `Model` that they gave."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -161,6 +161,25 @@ def read_inputs(
     settings = settings_of(estimator).checked()
     X, header = training_input(estimator, X, y)
     return Sample.read(X, header, y, clusters, sample_weight, offset, settings), settings
+
+
+def read_settled(
+    estimator: Any, X: Any, y: Any, clusters: Any, sample_weight: Any, offset: Any, groups: Any = None
+) -> tuple[Sample, Settings]:
+    """`read_inputs`, with what cross-validation chose or would choose. The estimator is left as it is."""
+    sample, settings = read_inputs(clone(estimator), X, y, clusters, sample_weight, offset)
+    if settings.has_tree and clusters is not None:
+        raise ValueError("a tree finds each row's cluster itself: leave clusters out")
+    if settings.cross_validated:
+        if not hasattr(estimator, "best_params_"):
+            estimator = train(clone(estimator), X, y, clusters, sample_weight, groups, offset)
+        settings = replace(settings, cv=None, **estimator.best_params_)
+    return sample, settings
+
+
+def require_estimator(model: Any) -> None:
+    if not isinstance(model, Estimator):
+        raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
 
 
 def model_of(estimator: Estimator) -> Model:

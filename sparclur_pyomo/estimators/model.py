@@ -123,6 +123,11 @@ class Model:
         schema = self.schema
         return leaves_of(self.tree, schema, lambda index: schema.read(X, index, allow_unseen=allow_unseen))
 
+    def require_offset(self, offset: Any) -> None:
+        """A refit without the training offset would silently be another model."""
+        if self.has_offset and offset is None:
+            raise ValueError("the model was fitted with an offset: pass these rows' offset too, or offset=0")
+
     def summary(self) -> str:
         return text.summary(self)
 

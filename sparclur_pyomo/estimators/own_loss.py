@@ -1,5 +1,6 @@
 """A response under the user's own `Loss`."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -30,3 +31,10 @@ class OwnLoss(Task):
 
     def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return self.mean_loss(scores, y, weights)
+
+    def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return 2 * float(weights @ self.loss.value(y, scores))
+
+    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
+        """A loss of the user's own need not be a likelihood."""
+        return math.nan

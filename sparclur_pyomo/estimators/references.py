@@ -3,48 +3,43 @@
 A fit gives every level a coefficient, so that the ridge treats all levels alike. The reference is the first.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Ints
-from sparclur_pyomo.core.equations import Equations
+from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.estimators.schema import Schema
 
-
-def reference_levels(schema: Schema, support: Ints) -> list[int]:
-    """The features of a support that indicate a reference level, alone or in an interaction."""
-    return sorted({int(levels[0]) for levels, _ in _sums(schema, support)})
+Term = tuple[int, ...]
+"""The features whose product a coefficient multiplies. The intercept has none."""
 
 
-def against_references(schema: Schema, equations: Equations) -> Equations:
-    """The same equations, with each reference's feature written as a total less the other levels'."""
-    coef, intercept, support = equations.coef.copy(), equations.intercept.copy(), equations.support
-    for levels, total in _sums(schema, support):
-        places = np.searchsorted(support, levels)
-        effect = coef[..., places[0]].copy()
-        coef[..., places] -= effect[..., None]
-        if total is None:
-            intercept += effect
-        else:
-            coef[..., np.searchsorted(support, total)] += effect
-    return replace(equations, coef=coef, intercept=intercept)
+def is_reference(schema: Schema, feature: int) -> bool:
+    """Whether a feature indicates a reference level."""
+    column = int(schema.source[feature])
+    return column in schema.levels and feature == schema.first_feature(column)
 
 
-def _sums(schema: Schema, support: Ints) -> Iterator[tuple[Ints, int | None]]:
-    """Sets of features, one a level, each with the feature of the support that they add up to.
+def reference_levels(schema: Schema, support: Ints) -> list[str]:
+    """The reference of each categorical column that a support reads, as ``column=level``."""
+    return [schema.feature_names[f] for f in schema.plain_features(support) if is_reference(schema, f)]
 
-    None stands for the constant. Interactions come first, as their effects move into their columns'.
-    """
-    chosen = set(schema.source[support].tolist())
-    for column in sorted(chosen, reverse=True):
-        features = schema.first_feature(column) + np.arange(schema.widths[column])
-        if column in schema.levels:
-            yield features, None
-        elif column >= schema.n_columns:
-            first, second = schema.interactions[column - schema.n_columns]
-            table = features.reshape(schema.widths[first], schema.widths[second])
-            for category, other, sets in ((first, second, table.T), (second, first, table)):
-                if category in schema.levels and other in chosen:
-                    yield from ((levels, schema.first_feature(other) + k) for k, levels in enumerate(sets))
+
+def against_references(schema: Schema, terms: dict[Term, Floats]) -> dict[Term, Floats]:
+    """The same equations, with each reference's indicator written as one less its column's others."""
+    totals: dict[Term, Any] = defaultdict(float)
+    for term, coef in terms.items():
+        for parts in product(*(_expansion(schema, factor) for factor in term)):
+            factors = tuple(factor for factors, _ in parts for factor in factors)
+            totals[factors] += coef * np.prod([sign for _, sign in parts])
+    return {term: totals[term] for term in sorted(totals, key=lambda term: (len(term), term))}
+
+
+def _expansion(schema: Schema, feature: int) -> list[tuple[Term, int]]:
+    """A feature as a sum of signed terms, none of them a reference."""
+    if not is_reference(schema, feature):
+        return [((feature,), 1)]
+    others = range(feature + 1, feature + schema.widths[schema.source[feature]])
+    return [((), 1), *(((other,), -1) for other in others)]

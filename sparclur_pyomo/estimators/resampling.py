@@ -1,13 +1,11 @@
 """How much the choice of features owes to the particular sample."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import delayed
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
@@ -16,7 +14,7 @@ from sparclur_pyomo.core.arrays import Ints
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.core.threads import blas_threads_for
 from sparclur_pyomo.estimators import solving
-from sparclur_pyomo.estimators.base import Estimator, read_inputs, train
+from sparclur_pyomo.estimators.base import read_settled, require_estimator
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import run, units_of
 from sparclur_pyomo.estimators.settings import Settings
@@ -44,16 +42,9 @@ def stability(
     for each resample. A cross-validated model keeps the settings that it chose on all rows. An uncoordinated
     model counts a column that any cluster chooses. ``model`` itself is left as it is.
     """
-    if not isinstance(model, Estimator):
-        raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
+    require_estimator(model)
     count = checks.count(n_resamples, "n_resamples", least=1)
-    sample, settings = read_inputs(clone(model), X, y, clusters, sample_weight, offset)
-    if settings.has_tree and clusters is not None:
-        raise ValueError("a tree finds each row's cluster itself: leave clusters out")
-    if settings.cross_validated:
-        if not hasattr(model, "best_params_"):
-            model = train(clone(model), X, y, clusters, sample_weight, groups, offset)
-        settings = replace(settings, cv=None, **model.best_params_)
+    sample, settings = read_settled(model, X, y, clusters, sample_weight, offset, groups)
     units = units_of(groups, len(sample.y))
     seeds = check_random_state(random_state).randint(2**31 - 1, size=count)
     tasks = (delayed(_choose)(sample, settings, units, seed) for seed in seeds)

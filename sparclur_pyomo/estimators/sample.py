@@ -56,11 +56,8 @@ class Sample:
         """Validate the user's data, and turn X's columns into features."""
         n_rows = X.shape[0]
         weights = None if weights is None else read_weights(weights, n_rows)
-        y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
-        if np.shape(y)[:1] != (n_rows,):
-            raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")
         unfilled = (X, np.ones(n_rows) if weights is None else weights)
-        task, y, weights = settings.task.read(y, weights, settings)
+        task, y, weights = read_outcome(y, weights, n_rows, settings)
         present = np.ones(n_rows, dtype=bool) if weights is None else weights > 0
         schema = with_interactions(Schema.of(X, header, settings.cluster_column, present), settings, n_rows)
         _refuse_many_levels(schema, n_rows, schema.positions(settings.force_out, "force_out"))
@@ -88,6 +85,13 @@ class Sample:
         if len(owner) != len(self.y):
             raise ValueError(f"clusters has {len(owner)} labels, but X has {len(self.y)} rows")
         return replace(self, owner=owner, labels=labels)
+
+    def members(self) -> dict[int, Ints]:
+        """The rows that carry weight in each cluster that has any, by its position in ``labels``."""
+        rows = np.flatnonzero(self.row_weights)
+        rows = rows[np.argsort(self.owner[rows], kind="stable")]
+        present, starts = np.unique(self.owner[rows], return_index=True)
+        return dict(zip(present.tolist(), np.split(rows, starts[1:]), strict=True))
 
     def repeated(self, counts: Any) -> "Sample":
         """The sample with each row taken so many times."""
@@ -151,6 +155,16 @@ def read_weights(weights: Any, n_rows: int) -> Any:
     if weights is None or isinstance(weights, Real):
         weights = np.full(n_rows, 1.0 if weights is None else weights)
     return checked_weights(check_array(weights, ensure_2d=False, input_name="sample_weight"), n_rows)
+
+
+def read_outcome(
+    y: Any, weights: Floats | None, n_rows: int, settings: Settings
+) -> tuple[Task, Any, Floats | None]:
+    """`Task.read`, for a y of the right length."""
+    y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
+    if np.shape(y)[:1] != (n_rows,):
+        raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")
+    return settings.task.read(y, weights, settings)
 
 
 def _refuse_many_levels(schema: Schema, n_rows: int, force_out: list[int]) -> None:

@@ -8,17 +8,21 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.core.equations import per_class
+from sparclur_pyomo.estimators.survival import concordance
 from sparclur_pyomo.estimators.tasks import Task
 
 
-def scoring_name(scoring: Any) -> str | None:
+def scoring_name(scoring: Any, task: Task) -> str | None:
     """Validate the option, and return what the summary calls it. None stands for the task's own loss."""
     if callable(scoring):
         if getattr(scoring, "__module__", "").startswith("sklearn.metrics.") and hasattr(scoring, "__name__"):
             raise TypeError(f"scoring takes a scorer, not a metric: use make_scorer({scoring.__name__})")
         return "score"
+    if scoring is not None and task.loss == "cox":
+        return checks.choice(scoring, "scoring, unless it is None or a function,", ["concordance"])
     if scoring is not None and (not isinstance(scoring, str) or scoring not in get_scorer_names()):
         raise ValueError(
             "scoring must be None, a scorer, or one of the names in sklearn.metrics.get_scorer_names(), "
@@ -31,6 +35,16 @@ def held_out_score(scoring: Any, task: Task, scores: Floats, y: Any, weights: Fl
     """How well the ``xᵀw + b`` of some rows predict their y. Higher is better."""
     if scoring is None:
         return -task.held_out_loss(scores, y, weights, owner)
+    if scoring == "concordance":
+        score = concordance(scores, y, weights, owner)
+    else:
+        score = _ask_scorer(scoring, task, scores, y, weights)
+    if not math.isfinite(score):
+        raise ValueError(f"scoring={scoring!r} is {score} on a fold of {len(y)} rows: use fewer folds")
+    return score
+
+
+def _ask_scorer(scoring: Any, task: Task, scores: Floats, y: Any, weights: Floats) -> float:
     rows = np.flatnonzero(weights)
     if task.classes is None:
         fold, y = _FoldRegressor(task, scores), y[rows]
@@ -38,16 +52,13 @@ def held_out_score(scoring: Any, task: Task, scores: Floats, y: Any, weights: Fl
         fold, y = _FoldClassifier(task, scores), task.classes[y[rows]]
     extra = {"sample_weight": weights[rows]} if (weights[rows] != 1).any() else {}
     try:
-        score = float(get_scorer(scoring)(fold, rows[:, None], y, **extra))
+        return float(get_scorer(scoring)(fold, rows[:, None], y, **extra))
     except (AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"scoring={scoring!r} cannot score this model on a fold: {error}") from error
-    if not math.isfinite(score):
-        raise ValueError(f"scoring={scoring!r} is {score} on a fold of {len(rows)} rows: use fewer folds")
-    return score
 
 
 class _Fold(BaseEstimator):
-    """Stands for a fold's model before a scorer. The X that it takes is a column of row positions."""
+    """Stands for a fold's model before a scorer. The X that it takes is a column of positions in the fold."""
 
     def __init__(self, task: Task, scores: Floats) -> None:
         self.task, self.scores = task, scores

@@ -68,7 +68,7 @@ class Trials:
 
 def cross_validate(sample: Sample, settings: Settings, groups: Any) -> tuple[Settings, Trials]:
     """The settings with q, γ and the depth chosen on held-out rows, and the scores of all that were tried."""
-    scoring = scoring_name(settings.scoring)
+    scoring = scoring_name(settings.scoring, sample.task)
     # Workers have no use for cv, and could not be sent one that is a generator.
     grid = _grid(sample, replace(settings, cv=None))
     folds = _folds(settings.cv, sample, groups, settings.random_state)
@@ -93,9 +93,13 @@ def _grid(sample: Sample, settings: Settings) -> Grid:
     ]
 
 
+def listed_qs(settings: Settings) -> list[int]:
+    return _counts(settings.qs, "qs")
+
+
 def _useful_qs(sample: Sample, settings: Settings) -> list[int]:
     """Leave out each q that cannot hold the forced features, and all but one that hold every feature."""
-    qs, schema = _counts(settings.qs, "qs"), sample.schema
+    qs, schema = listed_qs(settings), sample.schema
     features = Features(len(schema.source), None, schema.groups(settings.feature_groups))
     forced = len(features.resolve(schema.features_for(settings.force_in, "force_in"), "force_in"))
     if forced > qs[-1]:

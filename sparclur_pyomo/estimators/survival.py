@@ -34,9 +34,6 @@ class Survival(Task):
         log_risk_sets = np.logaddexp.accumulate(scores + np.log(weights))[last_tied]
         return 2 * float((weights * event) @ (log_risk_sets - scores))
 
-    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
-        return -deviance / 2
-
     def observations(self, y: Floats, weights: Floats) -> float:
         return float(weights @ y[:, 1])
 

@@ -33,6 +33,11 @@ class Task(ABC):
     classes: Any = None
     has_intercept = True
 
+    @property
+    def n_free_scores(self) -> int:
+        """The equations that a cluster's rows can determine. Only the differences between classes count."""
+        return 1 if self.classes is None else len(self.classes) - 1
+
     @classmethod
     @abstractmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Any, Floats | None]:
@@ -53,6 +58,18 @@ class Task(ABC):
     @abstractmethod
     def quality(self, scores: Floats, y: Any, weights: Floats) -> float:
         """The figure that the summary gives for one cluster; NaN if it is undefined."""
+
+    @abstractmethod
+    def deviance(self, scores: Floats, y: Any, weights: Floats) -> float:
+        """One cluster's deviance, as statsmodels reports it."""
+
+    def log_likelihood(self, deviance: float, y: Any, weights: Floats) -> float:
+        """The log-likelihood of all rows, given the sum of their clusters' deviances."""
+        return -deviance / 2
+
+    def observations(self, y: Any, weights: Floats) -> float:
+        """The n of BIC."""
+        return float(weights.sum())
 
     def measures(self, scores: Floats, y: Any, weights: Floats) -> dict[str, float]:
         """Further figures for one cluster, by name; NaN where one is undefined."""
@@ -83,6 +100,14 @@ class Regression(Task):
         if y.min() == y.max():
             return math.nan
         return float(1 - weights @ (y - scores) ** 2 / (weights @ (y - np.average(y, weights=weights)) ** 2))
+
+    def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return float(weights @ (y - scores) ** 2)
+
+    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
+        """Gaussian, at the one variance that fits best."""
+        n = weights.sum()
+        return -n / 2 * (math.log(2 * math.pi * deviance / n) + 1) if deviance else math.inf
 
 
 class Classification(Task):
@@ -120,12 +145,14 @@ class Classification(Task):
     def quality(self, scores: Floats, y: Ints, weights: Floats) -> float:
         return float(np.average(per_class(scores).argmax(axis=1) == y, weights=weights))
 
+    def deviance(self, scores: Floats, y: Ints, weights: Floats) -> float:
+        return 2 * weights.sum() * self.mean_loss(scores, y, weights)
+
     def measures(self, scores: Floats, y: Ints, weights: Floats) -> dict[str, float]:
         """The AUC of several classes is the mean, over those that have rows, of each against the rest."""
         chances, present = log_softmax(per_class(scores), axis=1), np.unique(y[weights > 0])
         areas = [_area_under_curve(chances[:, c], y == c, weights) for c in present if len(present) > 1]
-        deviance = 2 * weights.sum() * self.mean_loss(scores, y, weights)
-        return {"deviance": deviance, "AUC": float(np.mean(areas)) if areas else math.nan}
+        return {"deviance": self.deviance(scores, y, weights), "AUC": float(np.mean(areas or math.nan))}
 
     def tree_targets(self, y: Ints) -> Floats:
         first = 1 if len(self.classes) == 2 else 0

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.features import as_items
 from sparclur_pyomo.estimators import by_column
-from sparclur_pyomo.estimators.references import against_references, reference_levels
+from sparclur_pyomo.estimators.references import Term, against_references, reference_levels
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.splits import Path, Split, SplitTree
@@ -70,12 +69,12 @@ def summary(model: Model) -> Text:
         for name, fact in facts.items()
         if fact
     ]
-    rules, equations = leaf_rules(model), _printed_equations(model)
+    rules, terms = leaf_rules(model), _printed_terms(model)
     for j, label in enumerate(model.equations.clusters):
         title = f"leaf {label}: {rules[label]}" if rules else f"cluster {label}"
         if len(model.equations.clusters) == 1 and label == 0:
             title = "all rows"
-        lines += ["", f"{title} ({_size_and_fit(model, j)})", *_equations(model, equations, j, "  ")]
+        lines += ["", f"{title} ({_size_and_fit(model, j)})", *_equations(model, terms, j, "  ")]
     return Text("\n".join(lines))
 
 
@@ -83,7 +82,7 @@ def tree_text(model: Model) -> Text:
     if not isinstance(model.tree, SplitTree):
         raise ValueError(f"a {type(model.tree).__name__} cannot be written as splits: use summary()")
     lines: list[str] = []
-    rules, equations = leaf_rules(model), _printed_equations(model)
+    rules, terms = leaf_rules(model), _printed_terms(model)
     previous: tuple[bool, ...] = ()
     for leaf, path in enumerate(model.tree.paths()):
         sides = tuple(left for _, left in path)
@@ -94,7 +93,7 @@ def tree_text(model: Model) -> Text:
         [j] = model.equations.locate([leaf])
         size = _size_and_fit(model, j) if j >= 0 else "no training rows: uses the pooled model"
         lines.append(f"{indent}leaf {leaf}: {rules[leaf]} ({size})")
-        lines += _equations(model, equations, j, indent + "  ") if j >= 0 else []
+        lines += _equations(model, terms, j, indent + "  ") if j >= 0 else []
     return Text("\n".join(lines))
 
 
@@ -150,10 +149,9 @@ def _reading_aids(model: Model) -> dict[str, Any]:
     schema, support, report = model.schema, model.equations.support, model.report
     shrunk = report.refit == "shared" or (report.refit is None and math.isfinite(report.gamma))
     remedy = f"refit={model.task.refits[-1]!r} fits these features without it"
-    references = [feature for feature in reference_levels(schema, support) if feature < schema.n_plain]
     return {
         "shrinkage": shrunk and len(support) and f"the ridge shrinks the coefficients toward zero; {remedy}",
-        "reference": ", ".join(schema.feature_names[f] for f in references),
+        "reference": ", ".join(reference_levels(schema, support)),
     }
 
 
@@ -163,28 +161,32 @@ def _size_and_fit(model: Model, j: int) -> str:
     return f"n = {model.report.sizes[j]:,.10g}{''.join(fit)}"
 
 
-def _printed_equations(model: Model) -> Equations:
-    return model.equations if model.measures is None else against_references(model.schema, model.equations)
+def _printed_terms(model: Model) -> dict[Term, Floats]:
+    """Each term's coefficients, J × equations. The intercept comes first."""
+    schema, equations = model.schema, model.equations
+    terms: dict[Term, Floats] = {(): equations.intercept}
+    terms |= {schema.factors(f): equations.coef[..., k] for k, f in enumerate(equations.support.tolist())}
+    if model.measures is not None:
+        terms = against_references(schema, terms)
+    if not model.task.has_intercept:
+        terms[()] = np.zeros_like(terms[()])  # A baseline hazard takes in the references' effects.
+    return {term: coef.reshape(len(coef), -1) for term, coef in terms.items()}
 
 
-def _equations(model: Model, equations: Equations, j: int, indent: str) -> list[str]:
-    schema = model.schema
-    names = [_term(schema, feature) for feature in equations.support]
-    rows = (
-        np.atleast_1d(equations.intercept[j] if model.task.has_intercept else 0.0),
-        np.atleast_2d(equations.coef[j]),
-    )
+def _name(schema: Schema, term: Term) -> str:
+    """A term's name in an equation, with each indicator in brackets."""
+    names = {factor: schema.feature_names[factor] for factor in term}
+    return ":".join(name if schema.level_of(k) is None else f"[{name}]" for k, name in names.items())
+
+
+def _equations(model: Model, terms: dict[Term, Floats], j: int, indent: str) -> list[str]:
+    names = [_name(model.schema, term) for term in terms]
+    rows = np.array([coef[j] for coef in terms.values()]).T
     return [
         line
-        for left, b, w in zip(model.task.left_sides, *rows, strict=True)
-        for line in _equation(left, b, w, names, indent)
+        for left, row in zip(model.task.left_sides, rows, strict=True)
+        for line in _equation(left, row[0], row[1:], names[1:], indent)
     ]
-
-
-def _term(schema: Schema, feature: int) -> str:
-    """A feature's name in an equation, with each indicator in brackets."""
-    names = {factor: schema.feature_names[factor] for factor in schema.factors(feature)}
-    return ":".join(name if schema.level_of(k) is None else f"[{name}]" for k, name in names.items())
 
 
 def _equation(left: str, intercept: float, coef: Floats, names: list[str], indent: str) -> list[str]:

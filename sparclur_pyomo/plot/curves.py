@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.result import Result
-from sparclur_pyomo.plot.canvas import BLUE, ORANGE, axes, open_frame, plain, require_fitted, short
+from sparclur_pyomo.plot.canvas import BLUE, ORANGE, RING, axes, open_frame, plain, require_fitted, short
 
 _PROGRESS = {"time": "seconds", "iteration": "iteration", "nodes": "nodes"}
 _MOST_NAMED = 20
@@ -83,8 +83,7 @@ def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
             error = curve["std_test_score"] / np.sqrt(folds - 1)
             band = curve["shown"] - error, curve["shown"] + error
             ax.fill_between(curve["param_q"], *band, color=colour, alpha=0.15, linewidth=0)
-    ring: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2, "color": ORANGE}
-    ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **ring)
+    ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **RING)
     loss = model._model.task.loss_name
     ax.set(xlabel="q, the number of features", ylabel=f"held-out {scoring or loss}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

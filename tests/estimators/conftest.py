@@ -52,4 +52,10 @@ def patients():
         "logistic": (latent > 0).map({True: "yes", False: "no"}),
         "multinomial": pd.qcut(latent, 3, ["a", "b", "c"]).astype(str),
     }
-    return SimpleNamespace(X=X, y=y, weights=rng.integers(4, size=n))
+    weights, offset = rng.integers(4, size=n), rng.normal(0, 0.5, n)
+    y["poisson"] = pd.Series(rng.poisson(np.exp(score / 2 + offset)))
+    # Whole times give ties.
+    y["cox"] = pd.DataFrame(
+        {"y": np.ceil(20 * rng.exponential(np.exp(-score))), "event": rng.random(n) < 0.7}
+    )
+    return SimpleNamespace(X=X, y=y, weights=weights, offset=offset)

@@ -12,7 +12,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import f1_score, log_loss, make_scorer, roc_auc_score
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import sparclur_pyomo as sp
 
@@ -38,6 +38,17 @@ def test_a_category_is_printed_against_its_first_level(patients):
     assert list(terms) == ["intercept", "age", "[arm=low]", "[arm=high]"]
     assert_allclose(list(terms.values()), expected, rtol=1e-6)
     assert "reference  arm=placebo" in model.summary() and model.coef_.all()
+
+
+@pytest.mark.parametrize("pair", [("age", "arm"), ("site", "arm")])
+def test_an_interaction_without_its_references_still_predicts(patients, pair):
+    X, name = patients.X, ":".join(pair)
+    model = sp.SparClurRegressor(q=1, interactions=[pair], hierarchy=None, force_in=[name])
+    terms = printed(model.fit(X, patients.y["squared"]).summary())
+    assert not [term for term in terms if "arm=high" in term or "site=east" in term]
+    columns = pd.get_dummies(X, prefix_sep="=", dtype=float).assign(intercept=1.0)
+    total = sum(w * columns[re.sub(r"[][]", "", term).split(":")].prod(axis=1) for term, w in terms.items())
+    assert_allclose(total, model.predict(X), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +133,16 @@ def test_another_score_is_that_of_a_grid_search(patients, loss, scoring, tmp_pat
     assert ours.q_ == theirs.best_params_["q"]
     assert re.search(rf"held-out \w+ {theirs.best_score_:.6g}", ours.summary())
     assert saved_as(ours, tmp_path)["version"] == 2
+
+
+def test_a_cox_model_is_chosen_by_its_concordance(patients):
+    X, y = patients.X, patients.y["cox"]
+    options = {"cluster_column": "site", "rel_gap": 1e-9}
+    ours = sp.SparClurCoxCV([2], gammas=[1], cv=KFold(2), scoring="concordance", **options).fit(X, y)
+    theirs = cross_val_score(sp.SparClurCox(2, gamma=1, **options), X, y, cv=KFold(2))
+    assert ours.best_score_ == pytest.approx(theirs.mean())
+    with pytest.raises(ValueError, match="'concordance'"):
+        ours.set_params(scoring="r2").fit(X, y)
 
 
 @pytest.mark.parametrize(

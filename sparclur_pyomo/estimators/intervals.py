@@ -1,0 +1,171 @@
+"""Standard errors, intervals and tests for the features that a model chose."""
+
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.response import read_offset
+from sparclur_pyomo.estimators import wald
+from sparclur_pyomo.estimators.base import model_of, require_estimator
+from sparclur_pyomo.estimators.inputs import prediction_input
+from sparclur_pyomo.estimators.model import Model
+from sparclur_pyomo.estimators.references import is_reference
+from sparclur_pyomo.estimators.sample import Sample, read_outcome, read_weights
+from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.text import some_clusters
+
+_NO_FIT = "has too few rows, or too little variety in y, for an unpenalised fit, so its estimates are NaN"
+_DIVERGES = (
+    "has rows that the features predict perfectly (separation), so some of its estimates are really "
+    "infinite, and their intervals and tests mean nothing"
+)
+
+
+def inference(
+    model: Any,
+    X: Any,
+    y: Any,
+    clusters: Any = None,
+    sample_weight: Any = None,
+    level: float = 0.95,
+    *,
+    offset: Any = None,
+) -> pd.DataFrame:
+    """Refit a model's features on some rows, without a penalty, and give each coefficient's uncertainty.
+
+    The intervals are honest on rows that took no part in choosing the features. On the training rows they
+    are too narrow, and a warning says so. Each cluster is fitted on its own, by statsmodels.
+
+    Returns:
+        A table indexed by cluster and term, with ``estimate``, ``std_error``, ``low``, ``high`` and
+        ``p_value``, and for a loss other than squared the odds, rate or hazard ``ratio``. With more than
+        two classes the index is cluster, class and term, and each class stands against the first.
+    """
+    require_estimator(model)
+    fitted = model_of(model)
+    if not 0 < checks.number(level, "level") < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+    wald.require(fitted.task.loss)
+    fitted.require_offset(offset)
+    sample, class_weighted = _read(model, X, y, clusters, sample_weight, offset)
+    if _is_training(fitted, class_weighted):
+        warnings.warn(
+            "these are the training rows, on which the features were chosen, so the intervals are too narrow "
+            "and the p-values too small. For honest ones, pass held-out rows",
+            stacklevel=2,
+        )
+    values = sample.X[:, : len(fitted.equations.support)]
+    weights, offsets = sample.row_weights, sample.with_offset(np.zeros(len(values)))
+    tables, doubts = [], defaultdict(list)
+    for j, rows in sample.members().items():
+        outcome = wald.Outcome(sample.y[rows], weights[rows], offsets[rows])
+        table, doubt = _cluster_table(fitted, j, values[rows], outcome, level)
+        tables.append(table)
+        doubts[doubt].append(sample.labels[j])
+    for doubt in filter(None, doubts):
+        warnings.warn(f"{some_clusters(doubts[doubt])} {doubt}", stacklevel=2)
+    table = pd.concat(tables)
+    if fitted.task.loss != "squared":
+        with np.errstate(over="ignore"):
+            table["ratio"] = np.exp(table["estimate"])
+    return table
+
+
+def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: Any) -> tuple[Sample, Sample]:
+    """The support's values in the model's clusters, without and with the weights of the classes."""
+    model, allow_unseen = model_of(estimator), estimator.unseen == "pooled"
+    schema, support = model.schema, model.equations.support
+    X = prediction_input(estimator, X, schema)
+    values = schema.read(X, support, allow_unseen=allow_unseen)
+    owner = model.owners(X, clusters, allow_unseen=allow_unseen)
+    known = owner >= 0
+    for column in set(schema.source[schema.plain_features(support)]) & set(schema.levels):
+        known &= schema.read(X, np.flatnonzero(schema.source == column), allow_unseen=True).any(axis=1)
+    if not known.any():
+        raise ValueError("every row has a cluster or a level that training did not see")
+    if not known.all():
+        message = f"left out {(~known).sum():,} of the rows, whose cluster or level training did not see"
+        warnings.warn(message, stacklevel=3)
+    weights = read_weights(weights, len(values))
+    task, outcome, own = read_outcome(y, weights, len(values), replace(model.settings, class_weight=None))
+    if task.classes is not None:
+        outcome = _class_positions(task.classes, model.task.classes)[outcome]
+    # The core needs at least one column.
+    values = values if len(support) else np.zeros((len(values), 1))
+    sample = Sample(
+        model.task, Schema(values.shape[1]), values, outcome, own, owner.clip(0), model.equations.clusters
+    )
+    if offset is not None:
+        sample = replace(sample, offset=read_offset(offset, len(values), log_link=task.loss == "poisson"))
+    class_weighted = replace(sample, weights=read_outcome(y, weights, len(values), model.settings)[2])
+    return sample.repeated(known), class_weighted.repeated(known)
+
+
+def _class_positions(found: Any, known: Any) -> Ints:
+    position = {label: c for c, label in enumerate(known.tolist())}
+    for label in found.tolist():
+        if label not in position:
+            raise ValueError(f"y holds {label!r}, but the model's classes are {known.tolist()}")
+    return np.array([position[label] for label in found.tolist()])
+
+
+def _is_training(model: Model, sample: Sample) -> bool:
+    """Whether the rows reproduce the figures that the model keeps of its own, which a saved file has too."""
+    report, weights = model.report, sample.row_weights
+    sizes = np.bincount(sample.owner, weights, len(report.sizes))
+    if not len(model.equations.support) or not np.allclose(sizes, report.sizes, rtol=1e-9, atol=0):
+        return False
+    scores = sample.with_offset(model.equations.scores(sample.X, sample.owner))
+    quality = [model.task.quality(scores[k], sample.y[k], weights[k]) for k in sample.members().values()]
+    deviations = sample.data(model.settings.fit_intercept).design.deviations()
+    same_fit = np.allclose(quality, report.quality, rtol=1e-9, atol=1e-12, equal_nan=True)
+    return same_fit and np.allclose(deviations, report.deviations, rtol=1e-7, atol=0)
+
+
+def _cluster_table(
+    model: Model, j: int, values: Floats, outcome: wald.Outcome, level: float
+) -> tuple[pd.DataFrame, str | None]:
+    """One cluster's rows of the table, and what is in doubt about them."""
+    schema, intercept = model.schema, int(model.settings.fit_intercept)
+    own = _own_features(model, j)
+    features = model.equations.support[own]
+    # Trying each column's levels from last to first leaves the first over, as the one that others determine.
+    order = np.lexsort((-features, schema.source[features]))
+    found = wald.estimate(model.task, values[:, own], outcome, order, intercept=bool(intercept))
+    names = np.array(["intercept"] * intercept + [schema.feature_names[f] for f in features], dtype=object)
+    references = [any(is_reference(schema, factor) for factor in schema.factors(f)) for f in features]
+    shown = found.determined | ~np.array([False] * intercept + references, dtype=bool)
+    keys = {"cluster": pd.Index([model.equations.clusters[j]], tupleize_cols=False), "term": names[shown]}
+    if model.task.loss == "multinomial":
+        keys = {"cluster": keys["cluster"], "class": model.task.classes[1:], "term": keys["term"]}
+    index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
+    table = pd.DataFrame({name: v[:, shown].ravel() for name, v in found.columns(level).items()}, index)
+    return table, _doubt(found, names[shown & ~found.determined].tolist())
+
+
+def _own_features(model: Model, j: int) -> Any:
+    """Which of the support's features a cluster has. Uncoordinated, the other columns are zero in it."""
+    columns = model.schema.source[model.equations.support]
+    in_use = np.atleast_2d(model.equations.coef[j]).any(axis=0)
+    return np.isin(columns, columns[in_use | model.settings.coordinated])
+
+
+def _doubt(found: wald.Estimates, undetermined: list[str]) -> str | None:
+    if np.isnan(found.coef).all():
+        return _NO_FIT if found.coef.size else None
+    if found.diverges:
+        return _DIVERGES
+    if np.isnan(found.coef).all(axis=1).any():
+        return "lacks a class, whose estimates are NaN"
+    if undetermined:
+        return (
+            f"has no estimate for {', '.join(undetermined[:5])}: such a term is constant in its rows, or "
+            "determined by the others, which are fitted without it"
+        )
+    return None

@@ -1,0 +1,157 @@
+"""The best model of each size, with the criteria that choose among them."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.data import Data
+from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.core.features import columns_labelled
+from sparclur_pyomo.core.result import Result, Status
+from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators.base import model_of, read_settled, require_estimator
+from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.search import listed_qs
+from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.problem import Problem
+
+_RANK_TOLERANCE = 1e-10
+_MOST_FEATURES_FOR_CP = 2000
+"""Cp needs the fit on all features, whose time grows with the cube of their number."""
+
+
+def best_by_size(
+    model: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
+) -> pd.DataFrame:
+    """The best features of each size up to the model's q, and how well they fit without a penalty.
+
+    Each size is solved with the model's own settings but without its prices, so ``gamma=math.inf`` gives
+    plain best subsets. A size that cannot hold the forced features, or meet the constraints, has no row.
+    ``model`` may be fitted or not, and is left as it is.
+
+    Returns:
+        A table indexed by size, with ``features``, ``deviance``, ``df``, ``aic``, ``bic`` and ``certified``,
+        and for squared loss ``r2``, ``adj_r2`` and ``cp``.
+    """
+    sample, settings = _read(model, X, y, clusters, sample_weight, offset)
+    with blas_threads_for(*sample.matrix.shape):
+        whole, problems = solving.pose(sample, settings)
+        solved = _solve_sizes(problems, sample, settings)
+        rows = {size: _row(sample, sized, results) for size, sized, results in solved}
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("size")
+        if sample.task.loss == "squared":
+            table = table.assign(**_least_squares_criteria(table, sample, settings, whole))
+    if open_sizes := table.index[~table["certified"]].tolist():
+        message = f"the features of sizes {open_sizes} are not certified optimal: a longer time_limit helps"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return table
+
+
+def _read(
+    model: Any, X: Any, y: Any, clusters: Any, sample_weight: Any, offset: Any
+) -> tuple[Sample, Settings]:
+    """The rows in their clusters, and the settings of the largest size. A fitted tree keeps its leaves."""
+    require_estimator(model)
+    fitted = model_of(model) if model.__sklearn_is_fitted__() else None
+    if fitted:
+        fitted.require_offset(offset)
+        if fitted.schema.header and fitted.schema.matches_by_label(X):
+            X = columns_labelled(X, fitted.schema.header)
+    sample, settings = read_settled(model, X, y, clusters, sample_weight, offset)
+    if fitted and fitted.tree is not None:
+        sample = sample.clustered(model.apply(X))
+    else:
+        [(sample, _)] = partitions(sample, settings, [settings.max_depth])
+    largest = max(listed_qs(settings)) if settings.cross_validated else settings.q
+    return sample, replace(settings, q=largest, mu=0.0)
+
+
+def _solve_sizes(
+    problems: list[Problem], sample: Sample, settings: Settings
+) -> Iterator[tuple[int, list[Problem], list[Result]]]:
+    """Each size that has a model, with its problems and results. Each starts from the size before."""
+    least = len(problems[0].forced_in)
+    most = max(len(problem.groups) - len(problem.forced_out) for problem in problems)
+    found: list[Result] = []
+    for size in range(least, (most if settings.q is None else min(most, settings.q)) + 1):
+        sized = [problem.replace(q=size) for problem in problems]
+        results = solving.solve(sized, sample.schema, settings, found)
+        if not any(result.status == Status.INFEASIBLE for result in results):
+            solving.require_models(results)
+            found = results
+            yield size, sized, results
+    solving.require_models(found or results)
+
+
+def _row(sample: Sample, problems: list[Problem], results: list[Result]) -> dict[str, Any]:
+    task, y, weights = sample.task, sample.y, sample.row_weights
+    equations = solving.equations_of(problems, results, task.refits[-1])
+    owner = equations.locate(sample.labels)[sample.owner]
+    scores = sample.with_offset(equations.scores(gather(sample.matrix, equations.support), owner))
+    deviance = sum(task.deviance(scores[k], y[k], weights[k]) for k in sample.members().values())
+    df = sum(_count_coefficients(task, *pair) for pair in zip(problems, results, strict=True))
+    misfit = -2 * task.log_likelihood(deviance, y, weights)
+    return {
+        "features": sample.schema.names_of(equations.support),
+        "deviance": deviance,
+        "df": df,
+        "aic": misfit + 2 * df,
+        "bic": misfit + math.log(task.observations(y, weights)) * df,
+        "certified": all(result.status == Status.OPTIMAL for result in results),
+    }
+
+
+def _count_coefficients(task: Task, problem: Problem, result: Result) -> int:
+    """The intercepts, and the rank of each cluster's centred columns, which for L levels is L − 1."""
+    data = problem.data
+    X = data.design.columns(np.array(result.support, dtype=np.intp))
+    # A stratum with no events has no observations, and determines nothing.
+    observed = [rows for rows in data.rows.slices if task.observations(data.y[rows], np.ones(len(X[rows])))]
+    blocks = [_unit_columns(X[rows]) for rows in observed if result.support]
+    ranks = sum(int(np.linalg.matrix_rank(block, rtol=_RANK_TOLERANCE)) for block in blocks)
+    return (ranks + data.fit_intercept * len(observed)) * task.n_free_scores
+
+
+def _least_squares_criteria(
+    table: pd.DataFrame, sample: Sample, settings: Settings, data: Data
+) -> dict[str, Any]:
+    """R², adjusted R² and Mallows's Cp. Without intercepts, R² is about zero and not about the mean."""
+    y, weights = sample.y, sample.row_weights
+    n, rss, df = weights.sum(), table["deviance"], table["df"]
+    unexplained = rss / (weights @ (y - data.fit_intercept * np.average(y, weights=weights)) ** 2)
+    return {
+        "r2": 1 - unexplained,
+        "adj_r2": 1 - unexplained * (n - data.fit_intercept) / (n - df).where(df < n),
+        "cp": rss / _full_variance(sample, settings, data) - n + 2 * df,
+    }
+
+
+def _full_variance(sample: Sample, settings: Settings, data: Data) -> float:
+    """σ² from the fit on every feature that may be chosen; NaN if that fit leaves no residual."""
+    schema = sample.schema
+    barred = schema.positions(settings.force_out, "force_out") + schema.cluster_columns
+    allowed = np.flatnonzero(~np.isin(schema.source, barred))
+    if not 0 < len(allowed) <= _MOST_FEATURES_FOR_CP:
+        return math.nan
+    panel, target = data.design.compress(allowed, data.target)
+    rss, freedom = 0.0, data.rows.totals.sum() - data.fit_intercept * len(data.clusters)
+    for rows in panel.rows.slices:
+        X = _unit_columns(panel.matrix[rows])
+        coef, _, rank, _ = np.linalg.lstsq(X, target[rows], rcond=_RANK_TOLERANCE)
+        rss, freedom = rss + np.square(target[rows] - X @ coef).sum(), freedom - rank
+    return rss / freedom if freedom > 0 and rss > 0 else math.nan
+
+
+def _unit_columns(X: Floats) -> Floats:
+    norms = np.linalg.norm(X, axis=0)
+    return X / np.where(norms > 0, norms, 1.0)

@@ -1,0 +1,174 @@
+"""One cluster's unpenalised fit through statsmodels, with Wald intervals and tests."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.core.design.panel import triangle
+from sparclur_pyomo.estimators.tasks import Task
+
+_DEPENDENT = 1e-8
+"""A column is taken as determined by others if they leave less than this share of its length."""
+_FLAT = 1e-7
+"""A likelihood whose mean curvature along some direction is less than this has no maximum."""
+_MOST_REPEATED_ROWS = 5_000_000
+
+
+class Outcome(NamedTuple):
+    y: Any
+    weights: Floats
+    offset: Floats
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Coefficients and their standard errors, each equations × terms, with NaN where there is none."""
+
+    coef: Floats
+    errors: Floats
+    determined: Mask
+    """The terms that the rows can tell from the others."""
+    freedom: float = math.inf
+    """The degrees of freedom of Student's t; infinite where the test is normal."""
+    diverges: bool = False
+
+    def columns(self, level: float) -> dict[str, Floats]:
+        margin = stats.t.ppf((1 + level) / 2, self.freedom) * self.errors
+        with np.errstate(divide="ignore", invalid="ignore"):
+            p_values = 2 * stats.t.sf(np.abs(self.coef / self.errors), self.freedom)
+        interval = {"low": self.coef - margin, "high": self.coef + margin}
+        return {"estimate": self.coef, "std_error": self.errors, **interval, "p_value": p_values}
+
+
+def statsmodels() -> Any:
+    try:
+        return import_module("statsmodels.api")
+    except ImportError as error:
+        raise ImportError(
+            "intervals need statsmodels, which the extra 'stats' installs: pip install statsmodels"
+        ) from error
+
+
+def require(loss: Any) -> None:
+    if not isinstance(loss, str) or loss not in _FITS:
+        raise ValueError("inference needs a likelihood, and a loss of your own need not be one")
+    statsmodels()
+
+
+def estimate(task: Task, X: Floats, outcome: Outcome, order: Ints, *, intercept: bool) -> Estimates:
+    """Fit the intercept and X's columns, but for each that those before it in ``order`` determine."""
+    columns, to_terms = X, np.eye(X.shape[1])
+    if intercept or not task.has_intercept:
+        # Subtracting the first row takes away a large origin, and leaves a constant column exactly zero.
+        columns = X - X[0]
+    if intercept:
+        columns, order = np.column_stack([np.ones(len(X)), columns]), np.append(0, order + 1)
+        to_terms = np.eye(len(order))
+        to_terms[0, 1:] = -X[0]
+    kept = np.zeros(len(order), dtype=bool)
+    kept[order] = _independent(columns[:, order])
+    shape = (task.n_free_scores, len(kept))
+    blank = Estimates(np.full(shape, np.nan), np.full(shape, np.nan), kept)
+    equations = _estimable_equations(task, outcome.y)
+    if not (kept.any() and len(equations)):
+        return blank
+    found = _fit(task.loss, columns[:, kept], outcome, to_terms[np.ix_(kept, kept)])
+    if found is None:
+        return blank
+    places = np.ix_(equations, kept)
+    blank.coef[places], blank.errors[places] = found.coef, found.errors
+    return replace(blank, freedom=found.freedom, diverges=found.diverges)
+
+
+def _estimable_equations(task: Task, y: Any) -> Ints:
+    """None without an event or a count. Each class that is present has one if the first class is too."""
+    if task.classes is not None:
+        present = np.unique(y)
+        return present[1:] - 1 if present[0] == 0 else present[:0]
+    events = y[:, 1] if task.loss == "cox" else y
+    return np.arange(int(task.loss == "squared" or events.any()))
+
+
+def _independent(X: Floats) -> Mask:
+    """The columns that those before them do not determine."""
+    R = triangle(X) if X.size else X
+    basis, kept = np.zeros_like(R), np.zeros(R.shape[1], dtype=bool)
+    for k, column in enumerate(R.T):
+        rest = column - basis @ (column @ basis)
+        rest -= basis @ (rest @ basis)  # Gram-Schmidt needs a second pass to be accurate.
+        if np.linalg.norm(rest) > _DEPENDENT * np.linalg.norm(column):
+            basis[:, k], kept[k] = rest / np.linalg.norm(rest), True
+    return kept
+
+
+def _fit(loss: str, X: Floats, outcome: Outcome, to_terms: Floats) -> Estimates | None:
+    """``to_terms`` times the coefficients of independent columns; None if the rows cannot give them.
+
+    statsmodels gets orthogonal columns of one size, so that its tolerances do not depend on X's units.
+    """
+    Q, R = np.linalg.qr(X)
+    back = to_terms @ np.linalg.inv(R) * math.sqrt(len(X))
+    # Separation is found below, from the curvature, so statsmodels' own warnings would only repeat it.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            result = _FITS[loss](Q * math.sqrt(len(X)), outcome)
+            coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
+        except np.linalg.LinAlgError:
+            return None
+    freedom = result.df_resid if loss == "squared" else math.inf
+    if not (np.isfinite(coef).all() and np.isfinite(covariance).all() and freedom > 0):
+        return None
+    m, k = coef.shape
+    blocks = np.einsum("cicj->cij", covariance.reshape(m, k, m, k))
+    errors = np.sqrt(np.abs((back @ blocks * back).sum(axis=2)))
+    diverges = loss != "squared" and np.abs(covariance).max() * outcome.weights.sum() * _FLAT > 1
+    return Estimates(coef @ back.T, errors, np.ones(k, dtype=bool), freedom, diverges)
+
+
+def _least_squares(X: Floats, outcome: Outcome) -> Any:
+    model = statsmodels().WLS(outcome.y, X, weights=outcome.weights)
+    model.df_resid = outcome.weights.sum() - X.shape[1]  # A weight counts as repeated rows.
+    return model.fit()
+
+
+def _generalised(family: str, X: Floats, outcome: Outcome) -> Any:
+    sm, (y, weights, offset) = statsmodels(), outcome
+    return sm.GLM(y, X, getattr(sm.families, family)(), offset=offset, freq_weights=weights).fit(tol=1e-10)
+
+
+def _multinomial(X: Floats, outcome: Outcome) -> Any:
+    rows = _repeated_rows(outcome.weights, "multinomial")
+    return statsmodels().MNLogit(outcome.y[rows], X[rows]).fit(disp=False)
+
+
+def _cox(X: Floats, outcome: Outcome) -> Any:
+    rows = _repeated_rows(outcome.weights, "Cox")
+    time, event = outcome.y[rows].T
+    return statsmodels().PHReg(time, X[rows], event, ties="breslow").fit(disp=False)
+
+
+def _repeated_rows(weights: Floats, kind: str) -> Ints:
+    if (weights % 1).any() or weights.sum() > max(_MOST_REPEATED_ROWS, len(weights)):
+        raise ValueError(
+            f"statsmodels' {kind} model takes no weights, so inference repeats the rows: sample_weight "
+            f"must hold whole numbers that total at most {_MOST_REPEATED_ROWS:,} in a cluster"
+        )
+    return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
+
+
+_FITS: dict[str, Callable[[Floats, Outcome], Any]] = {
+    "squared": _least_squares,
+    "logistic": partial(_generalised, "Binomial"),
+    "multinomial": _multinomial,
+    "poisson": partial(_generalised, "Poisson"),
+    "cox": _cox,
+}
+"""statsmodels' fit for each loss that is a likelihood."""

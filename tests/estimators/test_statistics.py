@@ -1,0 +1,267 @@
+"""The table by size and the intervals, against published answers, enumeration and statsmodels."""
+
+import json
+import sys
+import warnings
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from statsmodels.genmod.families import Poisson
+
+import sparclur_pyomo as sp
+
+LOSSES = ["squared", "logistic", "multinomial", "poisson", "cox"]
+
+
+def estimator(loss, **options):
+    if loss in ("squared", "poisson"):
+        return sp.SparClurRegressor(loss=loss, **options)
+    return (sp.SparClurCox if loss == "cox" else sp.SparClurClassifier)(**options)
+
+
+def offset(patients, loss):
+    return {"offset": patients.offset} if loss == "poisson" else {}
+
+
+def repeated(patients, loss):
+    """The table with each row as often as its weight, and y as statsmodels takes it."""
+    y = patients.y[loss]
+    y = pd.factorize(y, sort=True)[0] if loss in ("logistic", "multinomial") else y
+    table = patients.X.assign(**(y if loss == "cox" else {"y": y}), **offset(patients, loss))
+    return table.loc[table.index.repeat(patients.weights)].reset_index(drop=True)
+
+
+def reference_fit(loss, terms, table):
+    formula = f"y ~ {terms}"
+    if loss == "cox":
+        return smf.phreg(
+            formula, table, status=table["event"].to_numpy(), strata=table["site"].to_numpy()
+        ).fit()
+    if loss == "poisson":
+        return smf.glm(formula, table, family=Poisson(), offset=table["offset"]).fit(tol=1e-12)
+    model = {"squared": smf.ols, "logistic": smf.logit, "multinomial": smf.mnlogit}[loss]
+    return model(formula, table).fit(**({} if loss == "squared" else {"disp": False}))
+
+
+def by_site(features):
+    return f"site * ({' + '.join(features)})" if features else "site"
+
+
+def reference_row(loss, features, table):
+    """The deviance, df, AIC and BIC."""
+    if loss == "cox":
+        fits = [reference_fit(loss, " + ".join(features) or "age", rows) for _, rows in table.groupby("site")]
+        deviance = -2 * sum(fit.llf if features else fit.model.loglike(np.zeros(1)) for fit in fits)
+        df = sum(fit.params.size for fit in fits if features)
+        return deviance, df, deviance + 2 * df, deviance + np.log(table["event"].sum()) * df
+    fit = reference_fit(loss, by_site(features), table)
+    if loss == "poisson":
+        return fit.deviance, fit.params.size, fit.aic, fit.bic_llf
+    return fit.ssr if loss == "squared" else -2 * fit.llf, fit.params.size, fit.aic, fit.bic
+
+
+@pytest.mark.parametrize("name", ["hitters", "prostate", "saheart"])
+def test_the_table_is_the_published_one(name, data_folder, real_data):
+    answers = json.loads((data_folder / "published_best_subsets.json").read_text())[name]
+    data = real_data(name)
+    data = data[data["train"] == 1].drop(columns="train") if name == "prostate" else data
+    X, y = data.drop(columns=answers["target"]), data[answers["target"]]
+    table = sp.best_by_size(sp.SparClurRegressor(q=20, gamma=np.inf), X, y)
+    assert table.index.tolist() == list(range(X.shape[1] + 1)) and table["certified"].all()
+    rss = answers.get("rss") or len(y) * np.exp(-2 * np.array(answers["loglik"]) / len(y))
+    assert_allclose(table["deviance"][1:], rss, rtol=1e-6)
+    for size, support in answers["supports"].items():
+        assert set(table["features"][int(size)]) == set(support)
+    if name == "saheart":
+        table = sp.best_by_size(sp.SparClurClassifier(q=6, gamma=1e6), X, y)
+        assert set(table["features"][table["bic"].idxmin()]) == set(answers["logistic_best_5"])
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_each_row_is_statsmodels_fit(patients, loss):
+    model = estimator(loss, q=3, cluster_column="site")
+    extra = {"sample_weight": patients.weights, **offset(patients, loss)}
+    table = sp.best_by_size(model, patients.X, patients.y[loss], **extra)
+    assert table.index.tolist() == [0, 1, 2, 3] and not hasattr(model, "n_features_in_")
+    model.fit(patients.X, patients.y[loss], **extra)
+    assert table["features"][3] == model.selected_features_ and "arm" in model.selected_features_
+    rows = repeated(patients, loss)
+    for row in table.itertuples():
+        assert_allclose([row.deviance, row.df, row.aic, row.bic], reference_row(loss, row.features, rows))
+        if loss == "squared":
+            fit = reference_fit(loss, by_site(row.features), rows)
+            variance = reference_fit(loss, by_site(["age", "arm", "smoker", "dose"]), rows).scale
+            cp = fit.ssr / variance - len(rows) + 2 * fit.params.size
+            assert_allclose([row.r2, row.adj_r2, row.cp], [fit.rsquared, fit.rsquared_adj, cp])
+    assert ("cp" in table) == (loss == "squared")
+
+
+def test_sizes_obey_forced_features_groups_and_constraints(patients):
+    def smoker_or_site(master):
+        master.either = pyo.Constraint(expr=master.s["habits"] + master.s["site"] == 1)
+
+    groups = {"age": ["age"], "site": ["site"], "arm": ["arm"], "habits": ["smoker", "dose"]}
+    labels = ["age", "site", "arm", "habits", "habits"]
+    options = {"force_in": ["arm"], "feature_groups": labels, "constraints": smoker_or_site, "mu": 1e9}
+    rows = repeated(patients, "squared")
+    table = sp.best_by_size(
+        sp.SparClurRegressor(3, gamma=np.inf, **options), rows.drop(columns="y"), rows["y"]
+    )
+    assert table.index.tolist() == [2, 3]
+    for size, deviance in table["deviance"].items():
+        allowed = [s for s in combinations(groups, size) if "arm" in s and ("site" in s) != ("habits" in s)]
+        fits = [reference_fit("squared", " + ".join(n for g in s for n in groups[g]), rows) for s in allowed]
+        assert deviance == pytest.approx(min(fit.ssr for fit in fits))
+
+
+def test_a_loaded_tree_keeps_its_leaves(patients, tmp_path):
+    X, y = patients.X, patients.y["squared"]
+    model = sp.SparClurTreeRegressorCV([1, 2], gammas=[1], cv=2, max_depths=[1], force_in=[0], tree="cart")
+    sp.save(model.fit(X[:150], y[:150]), tmp_path / "tree.json")
+    loaded = sp.load(tmp_path / "tree.json")
+    rows = X.assign(y=y, leaf=model.apply(X))[150:].iloc[:, ::-1]
+    table = sp.best_by_size(loaded, rows, rows["y"])
+    assert table.index.tolist() == [1, 2]
+    assert table["aic"][1] == pytest.approx(reference_fit("squared", "C(leaf) * age", rows).aic)
+    fit = reference_fit("squared", " + ".join(model.selected_features_), rows[rows["leaf"] == 1])
+    assert_allclose(sorted(sp.inference(loaded, rows, rows["y"]).loc[1, "std_error"]), sorted(fit.bse))
+    with pytest.warns(UserWarning, match="training rows.*too narrow"):
+        sp.inference(loaded, X[149::-1], y[149::-1])
+
+
+def test_wide_data_has_no_cp_and_an_open_gap_warns():
+    rng = np.random.default_rng(0)
+    model = sp.SparClurRegressor(q=3, gamma=100, method="relaxation")
+    with pytest.warns(ConvergenceWarning, match="not certified"):
+        table = sp.best_by_size(model, rng.normal(size=(20, 30)), rng.normal(size=20))
+    assert table["cp"].isna().all() and table["bic"].notna().all() and not table["certified"][3]
+
+
+def statsmodels_name(term):
+    factors = [f"{f.replace('=', '[T.')}]" if "=" in f else f for f in term.split(":")]
+    return "Intercept" if term == "intercept" else ":".join(factors)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_intervals_are_statsmodels(patients, loss):
+    X, y = patients.X, patients.y[loss]
+    options = {"interactions": [("age", "arm")], "force_in": ["age", "arm", "dose", "age:arm"]}
+    options |= {"class_weight": "balanced"} if loss in ("logistic", "multinomial") else {}
+    model = estimator(loss, q=4, cluster_column="site", **options).fit(X, y, **offset(patients, loss))
+    with warnings.catch_warnings(action="error"):
+        table = sp.inference(model, X, y, sample_weight=patients.weights, level=0.9, **offset(patients, loss))
+    assert table.index.unique("cluster").tolist() == ["east", "west"]
+    for site, rows in repeated(patients, loss).groupby("site"):
+        fit, ours = reference_fit(loss, "age * arm + dose", rows), table.loc[site]
+        order = [fit.model.exog_names.index(statsmodels_name(term)) for term in ours.index.unique("term")]
+        assert len(order) == len(fit.params)
+        interval = np.reshape(np.asarray(fit.conf_int(0.1)), (-1, len(order), 2)).T
+        for name, expected in zip(ours, [fit.params, fit.bse, *interval, fit.pvalues], strict=False):
+            assert_allclose(ours[name], np.asarray(expected)[order].T.ravel(), rtol=1e-5, err_msg=name)
+    assert (
+        "ratio" not in table if loss == "squared" else np.allclose(table["ratio"], np.exp(table["estimate"]))
+    )
+    with pytest.warns(UserWarning, match="too narrow"):
+        sp.inference(model, X, y, **offset(patients, loss))
+
+
+def test_uncoordinated_clusters_keep_their_own_terms(arrays):
+    X, _, clusters = arrays
+    y = np.where(clusters == 0, X[:, 0], X[:, 5]) + 0.1 * np.random.default_rng(0).normal(size=90)
+    model = sp.SparClurRegressor(q=1, coordinated=False, fit_intercept=False).fit(
+        X[:45], y[:45], clusters[:45]
+    )
+    table = sp.inference(model, X[45:], y[45:], clusters[45:])
+    assert table.index.tolist() == [(0, "x0"), (1, "x5"), (2, "x5")]
+    assert_allclose(table["estimate"], 1, atol=0.1)
+    assert sp.best_by_size(model, X, y, clusters)["df"].tolist() == [0, 3]
+
+
+def test_what_the_rows_cannot_tell_is_named(patients):
+    X, y = patients.X, patients.y["squared"]
+    model = sp.SparClurRegressor(q=2, cluster_column="site", force_in=["age", "arm"]).fit(X, y)
+    east = X["site"] == "east"
+    rows = (east & (X["arm"] != "high")) | X.index.isin(X.index[~east][:2])
+    with pytest.warns(UserWarning) as caught:
+        table = sp.inference(model, X[rows], y[rows])
+    assert "'east' has no estimate for arm=low" in str(caught[0].message)
+    assert "'west' has too few rows" in str(caught[1].message) and table.loc["west"].isna().all(axis=None)
+    fit = reference_fit("squared", "age + arm", X.assign(y=y)[rows & east])
+    assert table["estimate"]["east", "arm=placebo"] == pytest.approx(fit.params["arm[T.placebo]"])
+
+    new = X.assign(arm=X["arm"].where(X.index >= 9, "sham"))
+    with pytest.raises(ValueError, match="'sham'"):
+        sp.inference(model, new, y)
+    with pytest.warns(UserWarning, match="left out 9 of the rows"):
+        table = sp.inference(model.set_params(unseen="pooled"), new, y)
+    assert_allclose(table, sp.inference(model, X[9:], y[9:]))
+
+
+@pytest.mark.parametrize("loss", LOSSES[1:])
+def test_a_level_or_a_cluster_without_events_warns(patients, loss):
+    X, y = patients.X, patients.y[loss]
+    model = estimator(loss, q=2, force_in=["age", "arm"], cluster_column="site").fit(X, y)
+    quiet = (X["arm"] == "low") | (X["site"] == "west")
+    y = y.assign(event=y["event"] & ~quiet) if loss == "cox" else y.where(~quiet, min(y))
+    with pytest.warns(UserWarning) as caught:
+        table = sp.inference(model, X, y)
+    east, west = (str(warning.message) for warning in caught)
+    assert "'east'" in east and "separation" in east
+    assert "'west'" in west and table.loc["west"].isna().all(axis=None)
+    with warnings.catch_warnings(action="ignore"):
+        sizes = sp.best_by_size(model, X, y)
+    assert sizes["df"][2] == {"cox": 3, "multinomial": 16}.get(loss, 8) and np.isfinite(sizes["bic"][2])
+    with pytest.warns(UserWarning) as caught:
+        model.set_params(refit="mle").fit(X, y)
+    assert any("in cluster 'east' the features predict" in str(warning.message) for warning in caught)
+
+
+def test_an_offset_cannot_be_forgotten_and_a_loss_of_your_own_has_no_likelihood(patients):
+    X, y = patients.X, patients.y["poisson"]
+    model = estimator("poisson", q=1).fit(X, y, offset=patients.offset)
+    for function in (sp.inference, sp.best_by_size):
+        with pytest.raises(ValueError, match="fitted with an offset"):
+            function(model, X, y)
+
+    class Squared(sp.Loss):
+        def value(self, y, z):
+            return (z - y) ** 2 / 2
+
+        def derivative(self, y, z):
+            return z - y
+
+        def curvature(self, y, z):
+            return np.ones_like(z)
+
+    table = sp.best_by_size(model.set_params(loss=Squared()).fit(X, y), X, y)
+    assert_allclose(table["deviance"], sp.best_by_size(estimator("squared", q=1), X, y)["deviance"])
+    assert table["aic"].isna().all()
+    with pytest.raises(ValueError, match="needs a likelihood"):
+        sp.inference(model, X, y)
+
+
+def test_bad_arguments_are_named(patients, monkeypatch):
+    X, y = patients.X, patients.y["multinomial"]
+    model = sp.SparClurClassifier(q=1)
+    with pytest.raises(NotFittedError):
+        sp.inference(model, X, y)
+    model.fit(X[:99], y[:99])
+    for changes, message in [
+        ({"level": 95}, "level must lie between 0 and 1"),
+        ({"y": y[:5]}, "y has shape"),
+        ({"y": y.replace("a", "z")}, "y holds 'z'"),
+        ({"sample_weight": 0.5}, "whole numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sp.inference(model, **{"X": X, "y": y} | changes)
+    with pytest.raises(TypeError, match="SparClur estimator"):
+        sp.best_by_size("model", X, y)
+    monkeypatch.setitem(sys.modules, "statsmodels.api", None)
+    with pytest.raises(ImportError, match="extra 'stats'"):
+        sp.inference(model, X, y)
