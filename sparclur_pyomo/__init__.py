@@ -36,7 +36,8 @@ _EXPORTS = {
     "oracle": ("Fit", "Loss", "Oracle"),
     "problem": ("Problem", "diagonal_cut", "tangent_cut"),
     "rules": ("logic_rules",),
-    "sweeps": ("compare", "solve_path"),
+    "study": ("compare", "export_masters"),
+    "sweeps": ("solve_path",),
 }
 _MODULES = ("datasets", "metrics", "plot")
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -136,3 +136,34 @@ def test_the_table_by_size_rings_its_best_row_above_its_features(data):
     assert len(sp.plot.best_by_size(table[:1]).figure.axes) == 1
     with pytest.raises(ValueError, match="criterion"):
         sp.plot.best_by_size(table, criterion="features")
+
+
+def test_a_profile_counts_unsolved_runs_as_such():
+    a, b, c = NAMES[:3]
+    runs = [
+        *[(1, a, "optimal", 1), (1, b, "optimal", 4), (1, c, "failed", 0.01)],
+        *[(2, a, "time_limit", 1), (2, b, "optimal", 10), (2, c, "failed", np.nan)],
+        *[(3, a, "optimal", 6), (3, b, "optimal", 3)],
+        *[(4, a, "time_limit", 9), (4, b, "time_limit", 9)],
+    ]
+    table = pd.DataFrame(runs, columns=["problem", "solver", "status", "time"])
+    ax = sp.plot.profile(table)
+    assert [line.get_xydata().tolist() for line in ax.lines] == [
+        [[1, 0.25], [2, 0.5], [5, 0.5]],
+        [[1, 0.5], [4, 0.75], [5, 0.75]],
+        [[1, 0], [5, 0]],
+    ]
+    assert shown(ax.get_legend().get_texts())[1] == f"{b} (3 of 4 solved)"
+    assert [line.get_ydata().max() for line in sp.plot.profile(table.tail(2)).lines] == [0, 0]
+    with pytest.raises(ValueError, match="several runs"):
+        sp.plot.profile(table.drop(columns="problem"))
+    with pytest.raises(ValueError, match="no column 'nodes'"):
+        sp.plot.profile(table, measure="nodes")
+
+
+def test_a_profile_of_a_replay_can_count_each_master():
+    table = pd.DataFrame({"solver": ["a", "b"], "status": ["optimal", "time_limit"], "time": [4, 3]})
+    table["master_times"] = [[1, 3], [2, 1]]
+    table["master_statuses"] = [["optimal", "infeasible"], ["optimal", "time_limit"]]
+    lines = sp.plot.profile(table, per_master=True).lines
+    assert [line.get_ydata().tolist() for line in lines] == [[1, 1], [0, 0.5, 0.5]]

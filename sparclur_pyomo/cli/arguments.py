@@ -41,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     command("compile", "compile the kernels of the built-in tree now, so that no solve waits for them")
     _fit(command("fit", "fit a model to a table"))
     _predict(command("predict", "apply a saved model to a table"))
-    _compare(command("compare", "solve one table's problem with several MIP solvers"))
+    _compare(command("compare", "solve each table's problem with several solvers"))
     return parser
 
 
@@ -122,15 +122,30 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 def _compare(parser: argparse.ArgumentParser) -> None:
     _problem(parser)
+    parser.add_argument("more_files", type=Path, nargs="*", default=[], metavar="FILE", help="further tables")
     search = _search(parser)
     search.add_argument(
         "--solvers",
         "--solver",
         **_several("NAME"),
-        help="the solvers to compare (default: all that are installed)",
+        help="such as highs, scip:lazy or bnb (default: all MIP solvers that are installed)",
     )
     search.add_argument("--replay", action="store_true", help="give every solver the same master problems")
-    parser.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
+    output = parser.add_argument_group("output")
+    output.add_argument(
+        "--profile",
+        "--plot",
+        type=Path,
+        metavar="FILE",
+        help="draw a performance profile: .png, .svg or .pdf",
+    )
+    output.add_argument(
+        "--export-masters", type=Path, metavar="FOLDER", help="write the master problems and manifest.csv"
+    )
+    output.add_argument(
+        "--export-format", choices=["mps", "lp", "nl"], default="mps", help="of those files (default: mps)"
+    )
+    output.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
     _reading(parser)
 
 

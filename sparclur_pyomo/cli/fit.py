@@ -11,11 +11,9 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.cli import holdout
 from sparclur_pyomo.cli.messages import counted, say
 from sparclur_pyomo.cli.models import check_solver, make_model
+from sparclur_pyomo.cli.pictures import check_picture, picture
 from sparclur_pyomo.cli.training import Training, read_training
 from sparclur_pyomo.cli.writing import as_json, check_outputs
-from sparclur_pyomo.core.files import replacing
-
-_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def run(args: Namespace) -> str:
@@ -77,8 +75,7 @@ def _check_flags(args: Namespace) -> None:
         )
     if args.scoring and not args.cv:
         raise ValueError("--scoring is what cross-validation chooses by: give --cv too")
-    if args.plot and args.plot.suffix.lower() not in _PICTURES:
-        raise ValueError(f"--plot {args.plot}: the name must end in one of {', '.join(_PICTURES)}")
+    check_picture("--plot", args.plot)
     check_outputs({"--output": args.output, "--plot": args.plot}, [args.file])
     check_solver(args.solver)
     if args.holdout:
@@ -88,16 +85,11 @@ def _check_flags(args: Namespace) -> None:
 
 
 def _draw(model: Any, path: Path, target: str) -> None:
-    from matplotlib.figure import Figure
+    from sparclur_pyomo.plot.canvas import plain
 
-    from sparclur_pyomo.plot.canvas import ADJUSTABLE, plain
-
-    # A figure outside pyplot needs no display.
-    figure = Figure(layout="constrained", label=ADJUSTABLE)
     draw = sp.plot.tree if len(model.clusters_) > 1 and hasattr(model, "tree_") else sp.plot.coefficients
-    draw(model, ax=figure.subplots()).set_title(plain(target))
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=150)
+    with picture(path) as ax:
+        draw(model, ax=ax).set_title(plain(target))
 
 
 def _facts(model: Any, data: Training) -> dict[str, Any]:

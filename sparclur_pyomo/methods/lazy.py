@@ -49,7 +49,8 @@ def _read_outcome(run: Run, answer: Answer, solver: TreeSolver) -> None:
         elif run.limits.clock.nearly_out:
             run.limits.stop(Status.TIME_LIMIT)
     elif not run.ledger.done:
-        warnings.warn(f"{solver.name} ended its search early: {answer.message}", stacklevel=2)
+        run.limits.stop(Status.FEASIBLE, f"{solver.name} ended its search early: {answer.message}")
+        warnings.warn(run.limits.reason, stacklevel=2)
 
 
 class _Handler:

@@ -5,5 +5,6 @@ from sparclur_pyomo.plot.criteria import best_by_size
 from sparclur_pyomo.plot.curves import bounds, cv_curve, path
 from sparclur_pyomo.plot.dendrogram import tree
 from sparclur_pyomo.plot.heatmap import coefficients
+from sparclur_pyomo.plot.performance import profile
 
-__all__ = ["best_by_size", "bounds", "coefficients", "conflict_graph", "cv_curve", "path", "tree"]
+__all__ = ["best_by_size", "bounds", "coefficients", "conflict_graph", "cv_curve", "path", "profile", "tree"]

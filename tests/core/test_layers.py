@@ -15,7 +15,7 @@ LAYERS = [
     "cli",
     "estimators",
     "plot datasets metrics",
-    "api plugin rules sweeps",
+    "api plugin rules study sweeps",
     "methods",
     "master",
     "presolve",

@@ -1,9 +1,7 @@
-"""Rankings, paths and comparisons."""
+"""Rankings and paths."""
 
 import math
 
-import numpy as np
-import pyomo.environ as pyo
 import pytest
 from reference import FLAWS, SHAPES, plain_case, random_case
 
@@ -49,26 +47,6 @@ def test_the_tree_breaks_ties_the_same_way_in_every_run(shape):
     )
 
 
-def test_compare_gives_each_solver_a_fresh_master(need, unaided):
-    problem, solvers = CASE.problem(), [need(name) for name in ("glpk", "cbc", "highs")]
-    master = sp.build_master(problem)
-    master.mine = pyo.Constraint(expr=master.s[0] + master.s[1] == 1)
-    table = sp.compare(problem, solvers=solvers, master=master)
-    assert list(table["solver"]) == solvers and set(table["status"]) == {"optimal"}
-    optimum = min(CASE.feasible(lambda support: (0 in support) != (1 in support)).values())
-    np.testing.assert_allclose(table["objective"], optimum, rtol=1e-4)
-    assert len(master.cuts) == 0
-
-
-def test_replay_gives_every_solver_the_same_masters(need, unaided):
-    solvers = [need(name) for name in ("glpk", "cbc", "highs")]
-    table = sp.compare(plain_case(p=5, q=2).problem(), solvers=solvers, replay=True, cuts="tangent")
-    bounds = np.array(table["master_bounds"].tolist())
-    assert bounds.shape == (3, table["iterations"][0]) and bounds.shape[1] > 1
-    np.testing.assert_allclose(bounds, bounds[[0, 0, 0]], rtol=1e-4)
-    assert (table["master_time"] > 0).all()
-
-
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -78,8 +56,6 @@ def test_replay_gives_every_solver_the_same_masters(need, unaided):
         (lambda problem: sp.solve_path(problem, q=[1], mu=[1]), ValueError, "exactly one"),
         (lambda problem: sp.solve_path(problem, q=3), TypeError, "q must be a sequence"),
         (lambda problem: sp.solve_path(problem, gamma=[1, -1]), ValueError, "gamma"),
-        (lambda problem: sp.compare(problem, solvers=[]), ValueError, "solvers"),
-        (lambda problem: sp.compare(problem, method="bnb"), ValueError, "bnb"),
         (lambda problem: sp.solve(CASE.X), TypeError, "must be a Problem"),
     ],
 )

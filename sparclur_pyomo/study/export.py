@@ -1,0 +1,81 @@
+"""A solve's masters as a test set: one file each, and a manifest of their sizes and optima."""
+
+import math
+import re
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from sparclur_pyomo.core import checks
+from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.study.entries import Entry, loop_entry
+from sparclur_pyomo.study.runs import Row, pass_on_ctrl_c, prepare, record_loop
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.master.solvers.recorder import Snapshot
+
+FORMATS = ("mps", "lp", "nl")
+_MANIFEST = "manifest.csv"
+_COLUMNS = ["file", "iteration", "rows", "columns", "nonzeros", "status", "objective"]
+_MASTER = re.compile(rf"master\d+\.({'|'.join(FORMATS)})")
+
+
+def export_masters(
+    problem: Problem, folder: str | PathLike[str], format: str = "mps", **options: Any
+) -> pd.DataFrame:
+    """Write each master of an outer approximation to a folder, with ``manifest.csv``. Returns the manifest.
+
+    Each master is solved again with no gap, so that ``objective`` is the file's own optimum. An earlier
+    export in the folder is replaced. The options are `solve`'s.
+    """
+    from sparclur_pyomo.master.files import write_model  # Pyomo is slow to import.
+
+    require_problem(problem)
+    checks.choice(format, "format", FORMATS)
+    entry, folder = loop_entry(options), Path(folder)
+    run, earlier = prepare(problem, entry), earlier_export(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Nothing in the folder changes until every file is ready.
+    with TemporaryDirectory(dir=folder, prefix=".sparclur-") as draft:
+        masters = record_loop(run, entry, keep=True).masters
+        pass_on_ctrl_c(run)
+        rows, digits = [], max(3, len(str(len(masters))))
+        for iteration, master in enumerate(masters, start=1):
+            name = f"master{iteration:0{digits}}.{format}"
+            write_model(master.model, str(Path(draft, name)))
+            rows.append({"file": name, "iteration": iteration} | master.size() | _optimum(master, entry))
+        manifest = pd.DataFrame(rows, columns=_COLUMNS)
+        manifest.to_csv(Path(draft, _MANIFEST), index=False)
+        for name in earlier:
+            (folder / name).unlink()
+        for name in [*manifest["file"], _MANIFEST]:
+            Path(draft, name).replace(folder / name)
+    return manifest
+
+
+def earlier_export(folder: Path) -> set[str]:
+    """The masters that an earlier export left in a folder. Any other file in the way is an error."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file: name a folder for the masters")
+    present = {path.name for path in folder.glob("master*") if _MASTER.fullmatch(path.name)}
+    manifest, foreign = folder / _MANIFEST, set(present)
+    if manifest.exists():
+        header, *lines = manifest.read_text(errors="replace").splitlines() or [""]
+        foreign -= {line.partition(",")[0] for line in lines}
+        foreign |= {_MANIFEST} if header != ",".join(_COLUMNS) else set()
+    if foreign:
+        raise ValueError(
+            f"{folder / min(foreign)} is not from an earlier export: move it, or name another folder"
+        )
+    return present
+
+
+def _optimum(master: "Snapshot", entry: Entry) -> Row:
+    attempt = master.solve(entry.fresh_solver(), time_limit=entry.options.time_limit, rel_gap=0.0)
+    return {
+        "status": attempt.status,
+        "objective": attempt.objective if attempt.status == "optimal" else math.nan,
+    }

@@ -1,0 +1,144 @@
+"""One sequence of masters, solved by every entry: what each proved itself, and where two disagree."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from sparclur_pyomo.core.result import Status
+from sparclur_pyomo.master.rows import SOLVER_TOLERANCE
+from sparclur_pyomo.master.solvers import Answer, Outcome
+from sparclur_pyomo.master.solvers.recorder import Attempt, Recorder, Snapshot
+from sparclur_pyomo.methods.run import Run
+from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.study.entries import Entry
+from sparclur_pyomo.study.runs import Row, pass_on_ctrl_c, prepare, record_loop, row_of
+
+_PRECISION = 2e-5
+"""The share by which two solvers' figures may differ, through their tolerances and printed digits."""
+
+
+@dataclass(eq=False)
+class _Record:
+    """One entry's attempts, one for each master."""
+
+    entry: Entry
+    attempts: list[Attempt]
+    disagreements: list[tuple[str, int]] = field(default_factory=list)
+    """Each other entry that it disagrees with, and the iteration of that master."""
+    refuted: bool = False
+    """Whether another entry has found a solution below one of its bounds."""
+
+
+def replay(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
+    """A row for each entry. After Ctrl-C, the entries that have been through every master still get one."""
+    run, loop = _make_masters(problem, entries)
+    records: list[_Record] = []
+    try:
+        for entry in entries:
+            limits = {"time_limit": entry.options.time_limit, "rel_gap": entry.options.rel_gap / 10}
+            records.append(
+                _Record(entry, [each.solve(entry.fresh_solver(), **limits) for each in loop.masters])
+            )
+    finally:
+        for first, second in combinations(records, 2):
+            _cross_check(first, second, loop.masters)
+        yield from (_row(record, run, loop) for record in records)
+
+
+def _make_masters(problem: Problem, entries: list[Entry]) -> tuple[Run, Recorder]:
+    """The loop of the first entry whose solver does not fail in it."""
+    for entry in entries:
+        run = prepare(problem, entry)
+        loop = record_loop(run, entry, keep=True)
+        pass_on_ctrl_c(run)
+        if not run.limits.reason:
+            break
+    return run, loop
+
+
+def _cross_check(first: _Record, second: _Record, masters: list[Snapshot]) -> None:
+    """Note each master on which one entry's bound lies above what the other says the optimum is at most."""
+    iterations = []
+    for k, master in enumerate(masters):
+        for record, other in ((first, second), (second, first)):
+            bound = min(record.attempts[k].answer.bound, master.cutoff)
+            record.refuted |= _above(bound, other.attempts[k].objective)
+            if _above(bound, _upper_bound(other.attempts[k], other.entry)) and k + 1 not in iterations:
+                iterations.append(k + 1)
+    first.disagreements += [(second.entry.label, iteration) for iteration in iterations]
+    second.disagreements += [(first.entry.label, iteration) for iteration in iterations]
+    if iterations:
+        warnings.warn(
+            f"{first.entry.label} and {second.entry.label} disagree on {len(iterations)} of {len(masters)} "
+            f"masters, first at iteration {iterations[0]}: at least one of them is wrong",
+            stacklevel=5,
+        )
+
+
+def _upper_bound(attempt: Attempt, entry: Entry) -> float:
+    """A solver that has finished puts the optimum near its bound, unless its options may loosen its gap."""
+    answer, options = attempt.answer, entry.options
+    if answer.outcome is not Outcome.SOLVED or math.isinf(answer.bound) or options.solver_options:
+        return attempt.objective
+    return min(attempt.objective, answer.bound + options.rel_gap * abs(attempt.objective))
+
+
+def _above(bound: float, objective: float) -> bool:
+    return bound > objective + _PRECISION * abs(objective) + 10 * SOLVER_TOLERANCE
+
+
+def _row(record: _Record, run: Run, loop: Recorder) -> Row:
+    attempts, bound = record.attempts, _own_bound(record, run, loop)
+    seconds = sum(attempt.seconds for attempt in attempts)
+    pairs = list(zip(loop.masters, attempts, strict=True))
+    row = row_of(run, record.entry) | {
+        "status": _status(record, run, bound),
+        "bound": bound,
+        "gap": run.ledger.gap(bound=bound),
+        "nodes": sum(attempt.answer.nodes for attempt in attempts),
+        "time": seconds,
+        "master_time": seconds,
+        "master_bounds": [master.in_problem_units(attempt.answer.bound) for master, attempt in pairs],
+        "master_statuses": [attempt.status for attempt in attempts],
+        "master_times": [attempt.seconds for attempt in attempts],
+        "disagreements": record.disagreements,
+    }
+    errors = [attempt.answer.message for attempt in attempts if attempt.status == "failed"]
+    return row | ({"error": f"{record.entry.label} failed: {errors[0]}"} if errors else {})
+
+
+def _own_bound(record: _Record, run: Run, loop: Recorder) -> float:
+    """The bound on the problem that rests on no other solver."""
+    bound = _proved([attempt.answer for attempt in record.attempts], loop.masters)
+    # Screening can finish a proof after the last master. Whatever the loop proved beyond its own solver's
+    # bounds needed no solver, so it counts for each entry that has done its part.
+    by_presolve = run.ledger.bound > _proved(loop.answers, loop.masters) * (1 + 1e-12)
+    if by_presolve and all(attempt.finished for attempt in record.attempts):
+        bound = max(bound, run.ledger.bound)
+    return min(bound, run.results.current().objective)
+
+
+def _proved(answers: list[Answer], masters: list[Snapshot]) -> float:
+    """The best of the masters' bounds. A master says nothing of the supports beyond its cutoff."""
+    bounds = [
+        master.in_problem_units(min(answer.bound * (1 - 1e-9), master.cutoff) - SOLVER_TOLERANCE)
+        for answer, master in zip(answers, masters, strict=True)
+    ]
+    return max(bounds, default=-math.inf)
+
+
+def _status(record: _Record, run: Run, bound: float) -> str:
+    statuses, ledger = {attempt.status for attempt in record.attempts}, run.ledger
+    if "failed" in statuses:
+        return "failed"
+    if record.refuted:
+        return "disputed"
+    if "time_limit" in statuses:
+        return Status.TIME_LIMIT.value
+    if not ledger.best and bound == math.inf:
+        return Status.INFEASIBLE.value
+    if ledger.best and ledger.incumbent - bound <= ledger.tolerance(ledger.best[0]):
+        return Status.OPTIMAL.value
+    return (run.limits.stopped or Status.FEASIBLE).value
