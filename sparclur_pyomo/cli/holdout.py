@@ -16,8 +16,8 @@ _FEWEST_ROWS = 2
 def split(data: Training, fraction: float) -> tuple[Training, Training]:
     """The training and the held-out rows: random, the same on every run, and in proportion in each stratum.
 
-    A stratum is a cluster's rows, or those of one class, or with an event, in it. Each keeps a row, or a group,
-    for training.
+    A stratum is a cluster's rows, or those of one class, or with an event, in it. Each keeps a row, or a
+    group, for training.
     """
     import pandas as pd
 
