@@ -36,6 +36,8 @@ def solve(
     write_masters: str | PathLike[str] | None = None,
     verbose: bool = False,
     threads: int | None = None,
+    executor: Any = None,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> Result:
     """Find the best support, and prove how close to optimal it is.
 
@@ -56,6 +58,9 @@ def solve(
         write_masters: A path such as ``"m{iteration}.mps"``, to save each master.
         verbose: Print the incumbent, the bound and the gap as they move.
         threads: For ``"bnb"``. None is the cores available, or one inside a parallel cross-validation.
+            With an executor it is for each worker, and None is one.
+        executor: A Dask ``Client`` or a ``concurrent.futures.Executor``, to which ``"bnb"`` hands subtrees.
+        checkpoint: A file in which ``"bnb"`` keeps its search. The same call again goes on from there.
     """
     options = Options(
         method=method,
@@ -72,6 +77,8 @@ def solve(
         write_masters=write_masters,
         verbose=verbose,
         threads=threads,
+        executor=executor,
+        checkpoint=checkpoint,
     )
     return execute(start(problem, options)).results.current()
 

@@ -32,6 +32,8 @@ def solve_path(
     if not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a sequence of values, not {values!r}")
     checked = Options.from_keywords(options)
+    if checked.checkpoint is not None:
+        raise ValueError("a checkpoint holds one search, and solve_path makes many: give each solve its own")
     start(problem, checked)
     results = []
     for point in [problem.replace(**{name: value}) for value in values]:

@@ -86,6 +86,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     search.add_argument(
         "--threads", type=_integer(1), metavar="N", help="for the built-in tree (default: all cores)"
     )
+    search.add_argument(
+        "--checkpoint", type=Path, metavar="FILE", help="keep the search here: the same command resumes it"
+    )
     output = parser.add_argument_group("output")
     output.add_argument("--output", type=Path, metavar="MODEL.json", help="save the model")
     output.add_argument("--plot", type=Path, metavar="FILE", help="draw the model: .png, .svg or .pdf")

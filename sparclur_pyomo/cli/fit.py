@@ -23,6 +23,7 @@ def run(args: Namespace) -> str:
     if args.holdout:
         data, held_out = holdout.split(data, args.holdout)
     model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
+    model.checkpoint = args.checkpoint
     if args.cv:
         model.set_params(progress=sys.stderr.isatty(), scoring=args.scoring)
     if args.refit:
@@ -76,7 +77,11 @@ def _check_flags(args: Namespace) -> None:
     if args.scoring and not args.cv:
         raise ValueError("--scoring is what cross-validation chooses by: give --cv too")
     check_picture("--plot", args.plot)
-    check_outputs({"--output": args.output, "--plot": args.plot}, [args.file])
+    if args.checkpoint and (args.solver or args.method not in (None, "auto", "bnb")):
+        raise ValueError("--checkpoint needs the built-in tree: leave out --solver and --method")
+    check_outputs(
+        {"--output": args.output, "--plot": args.plot, "--checkpoint": args.checkpoint}, [args.file]
+    )
     check_solver(args.solver)
     if args.holdout:
         from sparclur_pyomo.estimators.wald import statsmodels

@@ -1,9 +1,10 @@
-"""The threads of the libraries below us: BLAS and HiGHS."""
+"""How many threads a solve may use, and the threads of the libraries below us: BLAS and HiGHS."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,6 +14,19 @@ from threadpoolctl import LibController, ThreadpoolController
 T = TypeVar("T")
 _SMALL_ENTRIES, _SMALL_WORK = 5e6, 1e9
 """Up to here, a pass over the data and its Gram matrix take one thread a few hundredths of a second."""
+
+
+def available_cores() -> int:
+    """The cores that this process may use; one inside a task of joblib or Dask, which fill the others."""
+    import joblib  # It is slow to import, and only a long search asks.
+
+    if joblib.parallel.get_active_backend()[0].nesting_level:
+        return 1
+    if "distributed" in sys.modules:
+        with suppress(ValueError):  # There is no worker.
+            sys.modules["distributed"].get_worker()
+            return 1
+    return int(joblib.cpu_count())
 
 
 @contextmanager

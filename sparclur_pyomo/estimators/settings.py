@@ -54,6 +54,8 @@ class Settings(SearchOptions, Options):
 
     task: Any
     """The subclass of `Task` that reads y."""
+    checkpoint: Any = None
+    """The final fit's checkpoint. Only the command line sets it, as an attribute that no clone inherits."""
     has_tree: bool = False
     cross_validated: bool = False
     q: int | None = None

@@ -77,6 +77,8 @@ def solve(
     limit = settings.time_limit
     if limit is not None:
         limit = checks.number(limit, "time_limit", finite=False)
+    if final and settings.checkpoint is not None and len(problems) > 1:
+        raise ValueError("a checkpoint holds one search, but each cluster has a search of its own")
     clock, results = Clock(), []
     for k, problem in enumerate(problems):
         result = api.solve(
@@ -87,6 +89,7 @@ def solve(
             rel_gap=settings.rel_gap,
             time_limit=None if limit is None else max(limit - clock.elapsed, 1e-3) / (len(problems) - k),
             threads=settings.threads,
+            checkpoint=settings.checkpoint if final else None,
             warm_start=starts[k] if starts else None,
             solver_options=settings.solver_options,
             verbose=settings.verbose and final,

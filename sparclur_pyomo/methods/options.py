@@ -1,8 +1,11 @@
 """The options of a solve, checked."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from sparclur_pyomo.core import checks
@@ -27,6 +30,8 @@ class Options:
     write_masters: str | os.PathLike[str] | None = None
     verbose: bool = False
     threads: int | None = None
+    executor: Any = None
+    checkpoint: str | os.PathLike[str] | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -53,6 +58,10 @@ class Options:
             self._check_pattern()
         if self.threads is not None:
             checks.count(self.threads, "threads", least=1)
+        if self.executor is not None:
+            self._check_executor()
+        if self.checkpoint is not None:
+            self._check_checkpoint()
         self._check_method()
 
     @property
@@ -61,6 +70,11 @@ class Options:
         names = ("solver", "solver_options", "write_masters")
         given = [name for name in names if getattr(self, name) is not None]
         return given + ["cuts"] * (self.cuts != "strong")
+
+    @property
+    def needs_tree(self) -> list[str]:
+        """The options given that only the built-in tree can honour."""
+        return [name for name in ("executor", "checkpoint") if getattr(self, name) is not None]
 
     @property
     def shows_masters(self) -> bool:
@@ -83,7 +97,33 @@ class Options:
         if not os.path.isdir(os.path.dirname(path) or "."):
             raise ValueError(f"write_masters: the folder {os.path.dirname(path)!r} does not exist")
 
+    def _check_executor(self) -> None:
+        dask = sys.modules.get("distributed")
+        if not isinstance(self.executor, Executor if dask is None else Executor | dask.Client):
+            raise TypeError(
+                "executor must be a Dask Client or a concurrent.futures.Executor, "
+                f"not {type(self.executor).__name__}"
+            )
+        if not isinstance(self.executor, Executor) and (
+            self.executor.asynchronous or self.executor.status != "running"
+        ):
+            raise ValueError("executor must be a Dask Client that is running, and not asynchronous")
+
+    def _check_checkpoint(self) -> None:
+        if not isinstance(self.checkpoint, str | os.PathLike):
+            raise TypeError(f"checkpoint must be the path of a file, not {self.checkpoint!r}")
+        path = Path(self.checkpoint)
+        if path.exists() and not path.is_file():
+            raise ValueError(f"checkpoint must name a file, but {str(path)!r} is a folder or a device")
+        if not path.parent.is_dir():
+            raise ValueError(f"checkpoint: the folder {str(path.parent)!r} does not exist")
+
     def _check_method(self) -> None:
+        for given in self.needs_tree:
+            if self.method not in ("bnb", "auto"):
+                raise ValueError(f"method={self.method!r} cannot use {given}: choose method='bnb'")
+            for other in self.needs_pyomo:
+                raise ValueError(f"{given} needs method='bnb', which cannot use {other}")
         if self.method == "relaxation" and self.master is not None:
             raise ValueError("method='relaxation' cannot use side constraints or a master: choose another")
         for given in self.needs_pyomo if self.method in ("bnb", "relaxation") else ():

@@ -79,6 +79,10 @@ def _method(options: Options, presolver: Presolver, user: "UserModel | None") ->
     obstacle = "" if user is None else _obstacle_to_the_tree(user)
     if options.method == "bnb" and obstacle:
         raise ValueError(f"method='bnb' cannot use {obstacle}: choose method='lazy' or 'oa'")
+    for given in options.needs_tree:
+        if obstacle:
+            raise ValueError(f"{given} needs method='bnb', which cannot use {obstacle}")
+        return "bnb"
     if options.method != "auto":
         return options.method
     # Where nothing limits the loss, the tree has no bound to prune with.

@@ -69,7 +69,7 @@ class Search:
     @property
     def proven(self) -> float:
         """A bound that every node may start from."""
-        return self.value_at(self.ledger.proven) if self.limit is None else -math.inf
+        return self.inherited(self.ledger.proven)
 
     @property
     def support(self) -> Support:
@@ -93,6 +93,10 @@ class Search:
     def value_at(self, objective: float) -> float:
         """The value from which on the objective is at least this."""
         return (objective - self.offset) / self.weight
+
+    def inherited(self, objective: float) -> float:
+        """The bound on the value that a bound on the objective gives. It says nothing of a limited loss."""
+        return self.value_at(objective) if self.limit is None else -math.inf
 
     def objective_at(self, value: float) -> float:
         """The bound on the objective that a bound on the value gives."""

@@ -32,6 +32,8 @@ class Constraints:
     """
 
     def __init__(self, matrix: Any, sides: Floats, sources: Ints, columns: Columns, losses: slice) -> None:
+        self.given = matrix, sides, columns
+        """The rows before any tightening, by which a checkpoint knows them."""
         self.matrix, self.sides, self.rounding = tighten_big_m(matrix, sides, columns)
         self.sources, self.columns = sources, choose_units(self.matrix, self.sides, columns)
         self._losses, self._known = losses, self.matrix[:, : losses.stop]

@@ -13,7 +13,7 @@ from classification.reference_models import (
 )
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.methods.branch_and_bound import engines, look_ahead, tree, worker
+from sparclur_pyomo.methods.branch_and_bound import engines, frontier, look_ahead, worker
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.oracle.smooth import SmoothOracle
@@ -41,7 +41,7 @@ def solve_one_node(data, state, q, mu):
         Subproblem(np.arange(data.size), oracle, root), np.inf, with_diagonal=False
     )
     one = worker.Worker(engine, Options(screening=False, logic_rules=False))
-    one.queue = [worker.OpenNode(0.0, 0, worker.pack(state == IN, state == FREE))]
+    one.queue = [frontier.OpenNode(0.0, 0, frontier.pack(state == IN, state == FREE))]
     one.work(np.inf, 1)
     return one
 
@@ -100,9 +100,7 @@ def test_the_kernel_and_numpy_agree_on_the_dual_point(kind, shape):
     assert one.stack.bounds[:2].min() == pytest.approx(max(bound, 0.0), rel=1e-8)
 
 
-def test_two_workers_rank_the_best_supports(kind, monkeypatch):
-    monkeypatch.setattr(tree, "_LONG_WORK", 0)
-    monkeypatch.setattr(tree, "_ROUND_WORK", 30_000)
+def test_two_workers_rank_the_best_supports(kind, short_tasks):
     data = draw(kind, 3, n=24, p=10, gamma=0.5)
     results = sp.best_supports(data.problem(q=3), 4, method="bnb", rel_gap=1e-7)
     expected = sorted(value for S, value in data.table(q=3).items() if len(S) == 3)[:4]

@@ -15,7 +15,14 @@ from sparclur_pyomo.cli import main
 from sparclur_pyomo.core import clock
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.methods import branch_and_bound
-from sparclur_pyomo.methods.branch_and_bound import engines, look_ahead, tree, worker
+from sparclur_pyomo.methods.branch_and_bound import (
+    engines,
+    frontier,
+    look_ahead,
+    pools,
+    schedule,
+    worker,
+)
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import IN, OUT
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.presolve import node_bounds
@@ -36,18 +43,17 @@ def each_kernel_on_its_own_shape(monkeypatch):
 
 
 @pytest.fixture
-def threads(monkeypatch):
-    """Use both workers from the start, in short rounds. Returns the threads that have done work."""
-    monkeypatch.setattr(tree, "_LONG_WORK", 0)
-    monkeypatch.setattr(tree, "_ROUND_WORK", 10_000)
-    work, busy = worker.Worker.work, set()
+def threads(short_tasks, monkeypatch):
+    """Use two threads from the start. Returns whether work was done on the main thread, and off it."""
+    monkeypatch.setattr(pools, "available_cores", lambda: 2)
+    step, busy = worker.Worker.step, set()
 
     def watched(*arguments):
-        if spent := work(*arguments):
+        if (answer := step(*arguments))[0]:
             busy.add(threading.current_thread() is threading.main_thread())
-        return spent
+        return answer
 
-    monkeypatch.setattr(worker.Worker, "work", watched)
+    monkeypatch.setattr(worker.Worker, "step", watched)
     return busy
 
 
@@ -69,7 +75,7 @@ def test_ties_fall_the_same_way_whichever_worker_runs_first(name, threads, unaid
         case.check_ranking(results, 3)
         return [(result.support, result.objective, result.bound, result.nodes) for result in results]
 
-    class Eager(branch_and_bound.ThreadPoolExecutor):
+    class Eager(pools.ThreadPoolExecutor):
         def submit(self, *arguments):
             future = super().submit(*arguments)
             future.result()
@@ -78,8 +84,11 @@ def test_ties_fall_the_same_way_whichever_worker_runs_first(name, threads, unaid
     first = course()
     assert len(threads) == 2 and first[0][1] == pytest.approx(first[2][1], rel=1e-9)
     assert course() == first
-    monkeypatch.setattr(branch_and_bound, "ThreadPoolExecutor", Eager)
+    monkeypatch.setattr(pools, "ThreadPoolExecutor", Eager)
     assert course() == first
+    for cores in (1, 7):
+        monkeypatch.setattr(pools, "available_cores", lambda cores=cores: cores)
+        assert course() == first
 
 
 @pytest.mark.parametrize("name", HARD)
@@ -106,9 +115,11 @@ def test_a_time_limit_in_the_middle_of_two_workers(name, threads, unaided, monke
 
 @pytest.mark.parametrize("name", HARD)
 def test_with_no_room_for_waiting_nodes_the_search_goes_depth_first(name, threads, unaided, monkeypatch):
-    monkeypatch.setattr(tree, "_HEAP_BYTES", 0)
-    distribute, waiting = tree.Tree._distribute, []
-    monkeypatch.setattr(tree.Tree, "_distribute", lambda t: waiting.append(len(t._heap)) or distribute(t))
+    monkeypatch.setattr(frontier, "_HEAP_BYTES", 0)
+    run_round, waiting = schedule.Schedule.run_round, []
+    monkeypatch.setattr(
+        schedule.Schedule, "run_round", lambda s: waiting.append(len(s._frontier._heap)) or run_round(s)
+    )
     HARD[name].check_optimal(sp.solve(HARD[name].problem(), method="bnb"))
     assert max(waiting) <= 4 < len(waiting)
 
@@ -175,7 +186,7 @@ def solve_one_node(case, cutoff=np.inf):
     features, node = np.arange(case.size), root_node(case.size, (0,), (1,), case.q, case.mu)
     sub = Subproblem(features, case.problem().oracle.restrict(features), node)
     one = worker.Worker(engines.choose_engine(sub, np.inf, with_diagonal=False), Options(logic_rules=False))
-    one.queue = [worker.OpenNode(0.0, 0, worker.pack(node.ones, node.free))]
+    one.queue = [frontier.OpenNode(0.0, 0, frontier.pack(node.ones, node.free))]
     one.work(cutoff, 1)
     assert one.stack.top[0] == 1
     return one, sub.oracle, node

@@ -10,7 +10,7 @@ from master.side_rows import at_most_one, budget, exactly_one, hierarchy, one_pa
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.methods.branch_and_bound import engines, tree, worker
+from sparclur_pyomo.methods.branch_and_bound import engines, worker
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 
 
@@ -52,10 +52,9 @@ def add_rows(model, s, rng, count):
 
 
 @pytest.fixture(params=["tall", "wide", "python"])
-def shape(request, monkeypatch):
+def shape(request, short_tasks, monkeypatch):
     """Choose the tree, and check that a kernel ran if one should."""
     monkeypatch.setattr(engines, "_ENUMERABLE", 0)
-    monkeypatch.setattr(tree, "_LONG_WORK", 0)
     step, with_rows = worker.Worker.step, []
     monkeypatch.setattr(
         worker.Worker, "step", lambda one, *a: with_rows.append(one.rows.present) or step(one, *a)

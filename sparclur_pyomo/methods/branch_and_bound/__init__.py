@@ -1,11 +1,18 @@
-"""The built-in branch and bound. Easy problems end before it pays for a full presolve."""
+"""The built-in branch and bound. Easy problems end before it pays for a full presolve, or for a thread."""
 
 import itertools
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, cast
 
 from sparclur_pyomo.core.clock import checkpoint, paused
-from sparclur_pyomo.methods.branch_and_bound.generic import generic_tree
+from sparclur_pyomo.methods.branch_and_bound.checkpoints import Checkpoints
+from sparclur_pyomo.methods.branch_and_bound.generic import PythonTree
+from sparclur_pyomo.methods.branch_and_bound.pools import local_pool
+from sparclur_pyomo.methods.branch_and_bound.remote import remote_pool
+from sparclur_pyomo.methods.branch_and_bound.schedule import Schedule
+from sparclur_pyomo.methods.branch_and_bound.tasks import Searcher
 from sparclur_pyomo.methods.run import Run
 from sparclur_pyomo.oracle.gram import GramOracle
 from sparclur_pyomo.presolve import heuristics
@@ -17,42 +24,52 @@ if TYPE_CHECKING:
 _TRIAL_WORK = 40_000_000
 _TRIAL_COLUMNS = 128
 """With a Gram matrix wider than this, the root relaxation is cheaper than a trial search."""
+_LONG_WORK = 20_000_000
+"""The work after which a search counts as long, and is shared out."""
 _FIRST_RESTART, _MAX_RESTARTS = 400_000_000, 64
 
 
 def branch_and_bound(run: Run) -> None:
     reduction = run.presolver.reductions[0]
-    search = reduction.search
-    with run.solving(), run.limits.enforced():
-        with run.presolving():
-            reduction.begin()
-            oracle = reduction.sub.oracle
-            # In the wide kernel, a dive finds what forward selection would, and sooner.
-            wide = oracle.tree_kernel is not None and not oracle.tall and not oracle.large
-            diving = wide and run.warm_start is None and not search.done
-            if diving:
-                heuristics.at_once(search, reduction.sub)
-            else:
-                reduction.select(run.warm_start)
-        run.reporter.report(force=True)
-        tree = None
-        if oracle.tree_kernel == "gram" and oracle.tall:
-            _trial_search(run, reduction.sub)
-        else:
-            tree = _compiled_tree(run, reduction.sub, with_diagonal=False)
-        if tree is not None and diving:
-            tree.dive()
-            run.statistics.nodes += tree.take_node_count()
-        if tree is None and not run.over:
-            with run.presolving():
-                # Restarting the heuristics seldom improves on the incumbent of a trial search.
-                reduction.deepen(restart=not run.statistics.nodes)
-            tree = _compiled_tree(run, reduction.sub, with_diagonal=True)
-        if tree is None:
-            generic_tree(run, reduction)
-        else:
-            _search_with_restarts(run, tree)
+    checkpoints = Checkpoints(run.options.checkpoint, reduction.search)
+    with checkpoints.saving(), run.solving(), run.limits.enforced():
+        tree = _presolve(run, checkpoints)
+        if tree is not None:
+            _search_compiled(run, tree, checkpoints)
+        elif not run.over:
+            _search_in_python(run, checkpoints)
     reduction.note_root()
+
+
+def _presolve(run: Run, checkpoints: Checkpoints) -> "Tree | None":
+    """Find an incumbent and narrow the problem. Returns the compiled tree for the rest, if there is one."""
+    reduction, resumed = run.presolver.reductions[0], checkpoints.work > 0
+    search = reduction.search
+    with run.presolving():
+        reduction.begin()
+        oracle = reduction.sub.oracle
+        # In the wide kernel, a dive finds what forward selection would, and sooner.
+        wide = oracle.tree_kernel is not None and not oracle.tall and not oracle.large
+        diving = wide and run.warm_start is None and not search.done and not resumed
+        if diving:
+            heuristics.at_once(search, reduction.sub)
+        elif not resumed:
+            reduction.select(run.warm_start)
+    run.reporter.report(force=True)
+    tree = None
+    if oracle.tree_kernel != "gram" or not oracle.tall:
+        tree = _compiled_tree(run, reduction.sub, with_diagonal=False)
+    elif not resumed:
+        _trial_search(run, reduction.sub, checkpoints)
+    if tree is not None and diving:
+        tree.dive()
+        run.statistics.nodes += tree.take_node_count()
+    if tree is None and not run.over:
+        with run.presolving():
+            # Restarting the heuristics seldom improves on the incumbent of an earlier search.
+            reduction.deepen(restart=not run.statistics.nodes and not resumed)
+        tree = _compiled_tree(run, reduction.sub, with_diagonal=True)
+    return tree
 
 
 def _compiled_tree(run: Run, sub: Subproblem, *, with_diagonal: bool) -> "Tree | None":
@@ -68,36 +85,78 @@ def _compiled_tree(run: Run, sub: Subproblem, *, with_diagonal: bool) -> "Tree |
     return None if engine is None else Tree(engine, search, run.options)
 
 
-def _trial_search(run: Run, sub: Subproblem) -> None:
+def _trial_search(run: Run, sub: Subproblem, checkpoints: Checkpoints) -> None:
     """Search tall data without the diagonal cut, for about as long as computing its diagonal would take."""
     gram = cast(GramOracle, sub.oracle).gram
     if gram.shape[1] <= _TRIAL_COLUMNS and (tree := _compiled_tree(run, sub, with_diagonal=False)):
-        _search(run, tree, _TRIAL_WORK + 3 * gram.size * gram.shape[1])
+        _search_from_root(run, tree, _TRIAL_WORK + 3 * gram.size * gram.shape[1], checkpoints)
 
 
-def _search_with_restarts(run: Run, tree: "Tree") -> None:
+def _search_compiled(run: Run, tree: "Tree", checkpoints: Checkpoints) -> None:
+    if checkpoints.work:
+        tree.resume(checkpoints.nodes_within(tree.sub, tree.goal), checkpoints.work)
+    else:
+        _search_from_root(run, tree, _LONG_WORK, checkpoints)
+    _share_out(run, tree, checkpoints)
+
+
+def _search_in_python(run: Run, checkpoints: Checkpoints) -> None:
+    """Python's threads would only wait for each other, so only an executor shares this search out."""
+    reduction = run.presolver.reductions[0]
+    nodes = checkpoints.nodes_within(reduction.sub, reduction.search)
+    tree = PythonTree(reduction.search, reduction.sub, reduction.s, nodes, screening=run.options.screening)
+    tree.spent = checkpoints.work
+    budget = math.inf if run.options.executor is None else tree.spent + _LONG_WORK
+    _search(run, tree, budget, checkpoints)
+    _share_out(run, tree, checkpoints)
+
+
+def _search_from_root(run: Run, tree: "Tree", budget: float, checkpoints: Checkpoints) -> None:
+    reduction = run.presolver.reductions[0]
+    _search(run, tree, 1, checkpoints)
+    reduction.note_root()
+    reduction.note_fixings(*tree.root_fixings())
+    _search(run, tree, budget, checkpoints, descend=True)
+
+
+def _share_out(run: Run, tree: "Tree | PythonTree", checkpoints: Checkpoints) -> None:
     """The longer the search, the more a better incumbent is worth, so heuristics get a share of the work."""
-    for stage in itertools.count():
-        _search(run, tree, _FIRST_RESTART * 2**stage)
-        if run.over:
-            return
-        heuristics.restart(
-            tree.search, tree.engine.sub, min(2**stage // 2 + 1, _MAX_RESTARTS), seed=stage + 1
-        )
+    if run.over:
+        return
+    with _schedule(run, tree) as schedule:
+        # Heuristics run on one thread, so they get less of the work where there are many.
+        first = _FIRST_RESTART * max(schedule.pool.named_threads / 2, 1)
+        for stage in itertools.dropwhile(lambda stage: first * 2**stage <= tree.spent, itertools.count()):
+            _search(run, schedule, first * 2**stage, checkpoints, descend=True)
+            if run.over:
+                return
+            heuristics.restart(tree.search, tree.sub, min(2**stage // 2 + 1, _MAX_RESTARTS), seed=stage + 1)
 
 
-def _search(run: Run, tree: "Tree", budget: float) -> None:
-    """Run rounds until the solve is over, or the tree has done this much work in all."""
-    search, sub, reduction = tree.search, tree.engine.sub, run.presolver.reductions[0]
-    with ThreadPoolExecutor(run.options.threads or 1) as threads:
-        while not run.over and tree.spent < budget:
-            checkpoint()
-            at_root, incumbent = not tree.spent, run.ledger.incumbent
-            tree.run_round(threads)
-            run.statistics.nodes += tree.take_node_count()
-            if run.ledger.incumbent < incumbent and tree.is_long and not search.done:
-                heuristics.descend(search, sub, sub.inner(search.support))
-            if at_root:
-                reduction.note_root()
-                reduction.note_fixings(*tree.root_fixings())
-            run.reporter.report()
+@contextmanager
+def _schedule(run: Run, tree: "Tree | PythonTree") -> Iterator[Schedule]:
+    executor, threads, explorer = run.options.executor, run.options.threads, tree.explorer()
+    pool = local_pool(explorer, threads) if executor is None else remote_pool(explorer, executor, threads)
+    schedule = Schedule(tree, pool)
+    try:
+        with closing(schedule):
+            yield schedule
+    finally:
+        run.statistics.nodes += schedule.take_node_count()
+
+
+def _search(
+    run: Run, searcher: Searcher, budget: float, checkpoints: Checkpoints, *, descend: bool = False
+) -> None:
+    """Run rounds until the solve is over, or the search has done this much work in all."""
+    search, sub = run.presolver.reductions[0].search, searcher.sub
+    checkpoints.searcher = searcher
+    while not run.over and searcher.spent < budget:
+        checkpoint()
+        incumbent = run.ledger.incumbent
+        searcher.run_round()
+        run.statistics.nodes += searcher.take_node_count()
+        if descend and run.ledger.incumbent < incumbent and searcher.spent > _LONG_WORK and not search.done:
+            heuristics.descend(search, sub, sub.inner(search.support))
+        checkpoints.save_if_due()
+        run.reporter.report()

@@ -3,8 +3,9 @@
 import math
 
 from sparclur_pyomo.methods.branch_and_bound.engines import engine_for
+from sparclur_pyomo.methods.branch_and_bound.frontier import OpenNode, pack
 from sparclur_pyomo.methods.branch_and_bound.side_rows import Goal
-from sparclur_pyomo.methods.branch_and_bound.worker import OpenNode, Worker, pack
+from sparclur_pyomo.methods.branch_and_bound.worker import Worker
 from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.search import Search, Subproblem

@@ -69,12 +69,14 @@ class Goal:
         steps = math.ceil((cutoff - self._constant) / self._step - self._rounding(cutoff)) - 1
         return min(cutoff, self._constant + self._step * (steps + 1e-3 + self._rounding(cutoff)))
 
-    @property
-    def proven(self) -> float:
-        return self.search.proven if self._plain else self.ledger.proven
-
     def offer(self, support: Support, value: float) -> None:
         self.search.offer(support, value)
+
+    def objective_at(self, bound: float) -> float:
+        return self.search.objective_at(bound) if self._plain else bound
+
+    def inherited(self, objective: float) -> float:
+        return self.search.inherited(objective) if self._plain else objective
 
     def prove(self, bound: float) -> None:
         if self._plain:

@@ -1,54 +1,62 @@
-"""Shares a search between workers, so that it takes the same course on every run.
+"""A compiled kernel's search: its start on one worker, and then its tasks on any number."""
 
-The workers run in rounds of counted, not timed, work. They share incumbents and nodes only between rounds,
-in a fixed order, so nothing depends on which thread is faster or on how many cores there are.
-"""
-
-import heapq
-import itertools
+import copy
+import io
 import math
-from concurrent.futures import Executor
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Ints
+from sparclur_pyomo.core.arrays import Ints, Support, support_of
 from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
+from sparclur_pyomo.methods.branch_and_bound.frontier import OpenNode, pack
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.methods.branch_and_bound.side_rows import Goal
-from sparclur_pyomo.methods.branch_and_bound.worker import OpenNode, Worker, pack
+from sparclur_pyomo.methods.branch_and_bound.tasks import Outcome, Task, Units
+from sparclur_pyomo.methods.branch_and_bound.worker import LOAD_WORK, Worker
 from sparclur_pyomo.methods.options import Options
+from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.presolve.search import Search
 
 _ROUND_WORK = 10_000_000
-_LONG_WORK = 20_000_000
-"""The work after which a search counts as long, and gets its other workers."""
-_HEAP_BYTES = 20_000_000
 _DIVE_ROUNDS = 50
+_MAX_MEMORY = 4e9
+"""For the workers of all threads together, unless the user names their number."""
 
 
 class Tree:
-    """The open nodes of one search: on the workers' stacks, and in a heap of bounded size."""
+    """One worker, which sees each better incumbent at once. Most searches end here."""
 
     def __init__(self, engine: Engine, search: Search, options: Options) -> None:
-        self.engine, self.search, self.options = engine, search, options
-        self.goal = Goal(search, engine.sub, engine.table)
-        self.workers = [Worker(engine, options)]
-        self.spent = self._pooled_at = 0.0
-        self._heap: list[OpenNode] = []
-        self._serial = itertools.count()
-        node = engine.sub.node
-        self._push(self.goal.proven, np.where(node.free, FREE, np.where(node.ones, IN, OUT)))
+        self.engine, self.search, self.sub = engine, search, engine.sub
+        self.goal: Units = Goal(search, engine.sub, engine.table)
+        self._options = Options(screening=options.screening, logic_rules=options.logic_rules)
+        self.worker, self.spent = Worker(engine, self._options), 0.0
+        self._open = [
+            OpenNode(
+                self.goal.inherited(search.ledger.proven), 0, pack(self.sub.node.ones, self.sub.node.free)
+            )
+        ]
 
-    @property
-    def is_long(self) -> bool:
-        return self.spent > _LONG_WORK
+    def open_nodes(self) -> list[OpenNode]:
+        """As of the last whole round."""
+        return self._open
+
+    def resume(self, nodes: list[OpenNode], spent: float) -> None:
+        """Take over from an earlier call. Only a schedule searches these nodes."""
+        self._open, self.spent = nodes, spent
+
+    def explorer(self) -> "KernelExplorer":
+        return KernelExplorer(self.worker, self._options)
 
     def dive(self) -> None:
         """Follow the relaxation down to a better incumbent, so that the root can screen against it."""
-        worker, cutoff = self.workers[0], self.goal.cutoff
-        worker.queue = list(self._heap)
+        worker, cutoff = self.worker, self.goal.cutoff
+        worker.queue = list(self._open)
         for _ in range(_DIVE_ROUNDS):
             checkpoint()
             worker.work(cutoff, self.engine.load_work)
@@ -56,65 +64,96 @@ class Tree:
             if worker.found or worker.stack.top[0] <= 0:
                 break
         worker.queue, worker.stack.top[0] = [], -1
-        self._collect()
+        self._offer_found()
 
-    def run_round(self, threads: Executor) -> None:
-        """Let each worker search for a while. The first round solves the root alone."""
-        while self.is_long and len(self.workers) < (self.options.threads or 2):
-            self.workers.append(Worker(self.engine, self.options))
-        self._distribute()
-        cutoff = self.goal.cutoff
-        budget = max(_ROUND_WORK, 4 * self.engine.load_work) if self.spent else 1
-        others = [threads.submit(worker.work, cutoff, budget) for worker in self.workers[1:]]
-        self.spent += self.workers[0].work(cutoff, budget) + sum(other.result() for other in others)
-        self._collect()
+    def run_round(self) -> None:
+        """Search for a while. The first round solves the root alone."""
+        if not self.spent:
+            self.worker.queue = list(self._open)
+        self.spent += self.worker.work(self.goal.cutoff, _ROUND_WORK if self.spent else 1)
+        self._offer_found()
+        self._open = _stacked_nodes(self.worker, self.goal.cutoff)
+        self.goal.prove(min((node.bound for node in self._open), default=math.inf))
 
     def take_node_count(self) -> int:
         """The number of nodes solved since the last call."""
-        count = 0
-        for worker in self.workers:
-            count, worker.stack.nodes[0] = count + int(worker.stack.nodes[0]), 0
-        return count
+        return _take_node_count(self.worker)
 
     def root_fixings(self) -> list[Ints]:
         """After the first round, the features that both children of the root fix in, and fix out."""
-        stack, sub = self.workers[0].stack, self.engine.sub
+        stack, sub = self.worker.stack, self.sub
         free = sub.node.free & (stack.top[0] == 1)
         return [sub.features[free & (stack.states[:2] == state).all(axis=0)] for state in (IN, OUT)]
 
-    def _push(self, bound: float, state: Any) -> None:
-        heapq.heappush(self._heap, OpenNode(bound, next(self._serial), pack(state == IN, state == FREE)))
+    def _offer_found(self) -> None:
+        for support, objective in self.worker.found:
+            self.search.offer(self.sub.outer(support), objective)
+        self.worker.found = []
 
-    def _distribute(self) -> None:
-        """Give every worker enough nodes for a round, the lowest bounds first."""
-        cutoff, workers = self.goal.cutoff, self.workers
-        room = len(self._heap) * (200 + len(self.engine.sub.features) // 4) < _HEAP_BYTES
-        if room and self.spent - self._pooled_at > max(4 * _ROUND_WORK, 100 * self.engine.load_work):
-            # Depth first alone would not raise the bound until the end, so all nodes return to the heap.
-            self._pooled_at = self.spent
-            for worker in workers:
-                for level in worker.open_levels(cutoff):
-                    self._push(*worker.release(level))
-                worker.stack.top[0] = -1
-        while len(workers) > 1 and len(self._heap) < 2 * len(workers):
-            spare = [(level, k) for k, each in enumerate(workers) for level in each.open_levels(cutoff)[:-1]]
-            if not spare:
-                break
-            level, k = min(spare)
-            self._push(*workers[k].release(level))
-        idle_first = sorted(workers, key=lambda worker: bool(worker.open_levels(cutoff)))
-        for worker in idle_first * min(len(self._heap), 16):
-            if self._heap and self._heap[0].bound < cutoff:
-                worker.queue.append(heapq.heappop(self._heap))
 
-    def _collect(self) -> None:
-        """Offer the supports that the workers found, and prove the least bound of all open nodes."""
-        least = math.inf
-        for worker in self.workers:
-            for support, objective in worker.found:
-                self.goal.offer(self.engine.sub.outer(support), objective)
-            for node in worker.queue:
-                heapq.heappush(self._heap, node)
-            least = min(least, worker.stack.bounds[: worker.stack.top[0] + 1].min(initial=math.inf))
-            worker.found, worker.queue = [], []
-        self.goal.prove(min(least, self._heap[0].bound) if self._heap else least)
+class KernelExplorer:
+    """Runs each task on an idle worker. It evaluates no support, so it needs neither an oracle nor X."""
+
+    def __init__(self, worker: Worker, options: Options) -> None:
+        self._engine, self._options, self._idle = worker.engine, options, [worker]
+        self.load_work = worker.engine.load_work + LOAD_WORK
+        self.max_threads = max(int(_MAX_MEMORY // _size_of((worker.levels, worker.stack))), 2)
+
+    def explore(self, task: Task, stopped: Callable[[], bool]) -> Outcome:
+        found: list[Support] = []
+        work, begun = 0.0, 0
+        with self._worker() as worker:
+            stack = worker.stack
+            while work < task.budget and len(found) < task.max_found and not stopped():
+                if stack.top[0] < 0:
+                    if begun == len(task.nodes):
+                        break
+                    worker.load(task.nodes[begun])
+                    work, begun = work + LOAD_WORK, begun + 1
+                done, proposed = worker.step(task.cutoff, min(max(task.budget - work, 1), _ROUND_WORK))
+                work += done
+                if proposed:
+                    found.append(support_of(stack.found))
+            opened = _stacked_nodes(worker, task.cutoff)
+            return Outcome(opened, task.nodes[begun:], found, _take_node_count(worker), work)
+
+    def pickled(self) -> bytes:
+        bare, file = copy.copy(self), io.BytesIO()
+        bare._idle = []
+        _WithoutOracles(file, pickle.HIGHEST_PROTOCOL).dump(bare)
+        return file.getvalue()
+
+    @contextmanager
+    def _worker(self) -> Iterator[Worker]:
+        """A worker with no trace of its last task."""
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = Worker(self._engine, self._options)
+        worker.stack.top[0], worker.stack.nodes[0], worker.stack.found[:] = -1, 0, False
+        yield worker
+        self._idle.append(worker)
+
+
+class _WithoutOracles(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (type(None), ()) if isinstance(value, Oracle) else NotImplemented
+
+
+def _stacked_nodes(worker: Worker, cutoff: float) -> list[OpenNode]:
+    """The nodes on a worker's stack that may beat the cutoff, from the bottom up."""
+    stack = worker.stack
+    levels = np.flatnonzero(stack.bounds[: stack.top[0] + 1] < cutoff)
+    states = stack.states[levels]
+    nodes = zip(stack.bounds[levels].tolist(), states == IN, states == FREE, strict=True)
+    return [OpenNode(bound, 0, pack(ones, free)) for bound, ones, free in nodes]
+
+
+def _take_node_count(worker: Worker) -> int:
+    count, worker.stack.nodes[0] = int(worker.stack.nodes[0]), 0
+    return count
+
+
+def _size_of(arrays: Any) -> int:
+    """The bytes in nested tuples of arrays."""
+    return sum(map(_size_of, arrays)) if isinstance(arrays, tuple) else int(np.asarray(arrays).nbytes)

@@ -1,30 +1,16 @@
 """One depth-first search of a compiled kernel, over the open nodes that it is given."""
 
-import math
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Mask, Support, support_of
+from sparclur_pyomo.core.arrays import Support, support_of
 from sparclur_pyomo.core.clock import paused
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
+from sparclur_pyomo.methods.branch_and_bound.frontier import OpenNode, unpack
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, Settings, new_stack
 from sparclur_pyomo.methods.branch_and_bound.side_rows import new_rows
 from sparclur_pyomo.methods.options import Options
 
-_LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
-
-
-class OpenNode(NamedTuple):
-    bound: float
-    serial: int
-    """Breaks ties between equal bounds."""
-    states: bytes
-    """The node's chosen and free features, from `pack`."""
-
-
-def pack(ones: Mask, free: Mask) -> bytes:
-    return np.packbits(np.concatenate([ones, free])).tobytes()
+LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
 
 
 class Worker:
@@ -54,8 +40,8 @@ class Worker:
         spent, stack = 0.0, self.stack
         while spent < budget and (stack.top[0] >= 0 or self.queue):
             if stack.top[0] < 0:
-                self._load(self.queue.pop(0))
-                spent += _LOAD_WORK
+                self.load(self.queue.pop(0))
+                spent += LOAD_WORK
             work, found = self.step(cutoff, max(budget - spent, 1))
             spent += work
             if found:
@@ -67,17 +53,9 @@ class Worker:
                     break
         return spent
 
-    def open_levels(self, cutoff: float) -> list[int]:
-        return np.flatnonzero(self.stack.bounds[: self.stack.top[0] + 1] < cutoff).tolist()
-
-    def release(self, level: int) -> tuple[float, Any]:
-        """Take a node off the stack, and return its bound and its features' states."""
-        bound, self.stack.bounds[level] = float(self.stack.bounds[level]), math.inf
-        return bound, self.stack.states[level]
-
-    def _load(self, node: OpenNode) -> None:
+    def load(self, node: OpenNode) -> None:
         stack, size = self.stack, len(self.stack.found)
-        ones, free = np.unpackbits(np.frombuffer(node.states, np.uint8), count=2 * size).reshape(2, -1)
+        ones, free = unpack(node.states, size)
         stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, node.bound, 0
         stack.live[0], stack.n_live[0] = np.arange(size), size
         stack.most[0], stack.multipliers[0] = self.settings.q, 0.0
