@@ -194,6 +194,12 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         help="one price for every feature, or some features' own",
     )
     model.add_argument(
+        "--coef-bounds",
+        type=_bounds,
+        **_several("[COL=]LOW:HIGH"),
+        help="bounds on every coefficient, or on some: dose=0: is never negative, and age=:0 never positive",
+    )
+    model.add_argument(
         "--interactions",
         nargs="*",
         action="extend",
@@ -293,6 +299,19 @@ def _price(text: str) -> tuple[str, float]:
         if 0 <= float(number) < math.inf:
             return name, float(number)
     raise argparse.ArgumentTypeError(f"must be a price of at least zero, such as 5 or mri=40, not {text!r}")
+
+
+def _bounds(text: str) -> tuple[str, tuple[float, float]]:
+    """A column's name, which is empty for all columns, and its bounds. A side left empty is open."""
+    name, _, sides = text.rpartition("=")
+    with suppress(ValueError):
+        low, high = sides.split(":")
+        pair = float(low or "-inf"), float(high or "inf")
+        if pair[0] <= 0 <= pair[1]:
+            return name, pair
+    raise argparse.ArgumentTypeError(
+        f"must be bounds that include zero, such as dose=0: or age=-1:2.5, not {text!r}"
+    )
 
 
 def _separator(text: str) -> str:

@@ -38,6 +38,7 @@ def column_options(args: Namespace, table: Table, features: list[str]) -> dict[s
     return {
         "force_in": list(dict.fromkeys(candidate(text, "--force-in") for text in args.force_in)),
         "mu": by_name(args.mu, "--mu"),
+        "coef_bounds": by_name(args.coef_bounds, "--coef-bounds"),
         "interactions": None if args.interactions is None else pairs or True,
     }
 

@@ -1,6 +1,6 @@
 """Lower and upper bounds on the coefficients, the same in every cluster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -22,12 +22,14 @@ class Bounds:
     def clip(self, w: Floats) -> Floats:
         return np.minimum(np.maximum(w, self.lower), self.upper)
 
+    def __iter__(self) -> Iterator[Floats]:
+        """The two sides, so that bounds serve as the pair that `read_bounds` takes."""
+        return iter((self.lower, self.upper))
 
-def bounds_on(bounds: Bounds | None, columns: Ints, level: Floats | float = 1.0) -> Bounds | None:
-    """The bounds on some columns, or None if they have none. They shrink with a fractional s, ``level``."""
-    return (
-        None if bounds is None else _unless_open(bounds.lower[columns] * level, bounds.upper[columns] * level)
-    )
+
+def bounds_on(bounds: Bounds | None, columns: Ints | slice, factor: Floats | float = 1.0) -> Bounds | None:
+    """The bounds on some columns times a positive factor, such as a fractional s. None if they have none."""
+    return None if bounds is None else _unless_open(*(side[columns] * factor for side in bounds))
 
 
 def read_bounds(coef_bounds: Any, features: Features) -> Bounds | None:

@@ -8,7 +8,9 @@ import pandas as pd
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.bounds import Bounds, read_bounds
 from sparclur_pyomo.core.features import Features
+from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.problem import read_prices
@@ -48,3 +50,45 @@ def prices_paid(schema: Schema, settings: Settings, support: Any) -> dict[Any, f
         return {}
     features = features_of(schema, settings)
     return {features.label(entry): float(found[entry]) for entry in features.grouping.owner[support]}
+
+
+def column_bounds(schema: Schema, settings: Settings) -> Bounds | None:
+    """``coef_bounds`` for each column of X, and each interaction. None if nothing is bounded."""
+    given = settings.coef_bounds
+    if isinstance(given, Mapping):
+        schema.features_for(list(given), "coef_bounds")
+    elif isinstance(given, tuple | list | np.ndarray) and len(given) == 2:
+        given = [_side(side, schema) for side in given]
+    return read_bounds(given, Features(len(schema.column_names), schema.column_names))
+
+
+def _side(side: Any, schema: Schema) -> Any:
+    """A sequence of bounds covers the columns of X, and leaves the interactions free."""
+    if isinstance(side, Mapping | pd.Series) or np.ndim(side) == 0:
+        return side
+    if len(side) != schema.n_columns:
+        raise ValueError(
+            f"coef_bounds has a side of length {len(side)}, but X has {schema.n_columns} columns"
+        )
+    return dict(enumerate(side))
+
+
+def bounds(schema: Schema, settings: Settings) -> Bounds | None:
+    """``coef_bounds`` for each feature, in the user's units.
+
+    A column's indicators add up to one, so a coefficient for its reference level could undo a bound on the
+    other levels, or in an interaction a bound on the other column. Such a coefficient is held at zero.
+    """
+    given = column_bounds(schema, settings)
+    if given is None:
+        return None
+    bounded = np.isfinite(given.lower) | np.isfinite(given.upper)
+    lower, upper = given.lower[schema.source], given.upper[schema.source]
+    for feature in range(len(schema.source)) if schema.levels else ():
+        factors = schema.factors(feature)
+        if (
+            any(is_reference(schema, f) for f in factors)
+            and bounded[schema.source[[feature, *factors]]].any()
+        ):
+            lower[feature] = upper[feature] = 0.0
+    return Bounds(lower, upper)

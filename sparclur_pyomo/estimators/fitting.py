@@ -11,7 +11,7 @@ from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.design import gather
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.core.threads import blas_threads_for
-from sparclur_pyomo.estimators import mle, solving
+from sparclur_pyomo.estimators import by_column, mle, solving
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.refit import refit_kind
@@ -38,6 +38,7 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
         results = solving.solve(problems, sample.schema, settings, final=True)
         solving.require_models(results)
         equations = solving.equations_of(problems, results, refit)
+        equations = solving.within(by_column.bounds(sample.schema, settings), equations)
         values = gather(sample.matrix, equations.support)
         pooled = solving.pooled(sample, settings, equations.support, values, gamma)
         owner = equations.locate(sample.labels)[sample.owner]

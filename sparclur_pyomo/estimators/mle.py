@@ -9,6 +9,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.bounds import bounds_on
 from sparclur_pyomo.core.result import Result
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.problem import Problem
@@ -21,9 +22,11 @@ _WEAK, _WEAKER = 1e8, 1e11
 def fit(problem: Problem, result: Result, weakness: float = _WEAKER) -> tuple[Floats, Floats]:
     """Coefficients on the result's support, for the problem's scaled features, and intercepts."""
     data, support = problem.data.standardised(), result.support
-    loose = Problem.from_data(data, gamma=weakness / data.rows.totals.sum(), q=0, loss=problem.loss)
+    units = data.design.scale / problem.data.design.scale
+    gamma, bounds = weakness / data.rows.totals.sum(), bounds_on(problem.bounds, slice(None), units)
+    loose = Problem.from_data(data, gamma=gamma, q=0, loss=problem.loss, coef_bounds=bounds)
     found = loose.oracle.fit(data.features.resolve(support, "support"))
-    return found.coef * (problem.data.design.scale / data.design.scale)[support], found.intercept
+    return found.coef / units[support], found.intercept
 
 
 def diverging(problem: Problem, result: Result) -> list[Hashable]:

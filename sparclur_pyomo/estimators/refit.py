@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.arrays import Floats, Mask
+from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.result import Result
 from sparclur_pyomo.core.rows import Rows
 from sparclur_pyomo.estimators import mle
 from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.oracle.box import Face, minimise_within
+from sparclur_pyomo.oracle.regressions import Regressions
 from sparclur_pyomo.oracle.ridge import least_squares
 from sparclur_pyomo.problem import Problem
 
@@ -39,18 +42,23 @@ def coefficients(problem: Problem, result: Result, refit: str | None) -> tuple[F
     if refit == "mle":
         return mle.fit(problem, result)
     data, support = problem.data, np.array(result.support)
-    X = data.design.columns(support)
-    if refit == "ols":
+    X, bounds = data.design.columns(support), bounds_on(problem.bounds, support)
+    if refit == "shared":
+        coef = shared(X, data.target, data.rows, bounds, centred=data.fit_intercept)
+    elif bounds is None:
         coef = least_squares(X, data.target, data.rows)
     else:
-        coef = shared(X, data.target, data.rows, centred=data.fit_intercept)
+        coef = (
+            Regressions(support, X, data.target, data.rows, np.zeros((1, len(support))), None).solve(bounds).w
+        )
     return coef, data.y_means - (data.design.means(support) * coef).sum(axis=1)
 
 
-def shared(X: Floats, y: Floats, rows: Rows, *, centred: bool) -> Floats:
+def shared(X: Floats, y: Floats, rows: Rows, bounds: Bounds | None, *, centred: bool) -> Floats:
     """``w_j = w₀ + d_j`` under the penalty ``‖w₀‖²/(2γ₀) + Σ‖d_j‖²/(2γ)``, with γ₀ = 1/√n.
 
-    γ has the least exact leave-one-out error. X and y are centred, weighted and in working order.
+    γ has the least exact leave-one-out error without the bounds, which then hold each w_j. X and y are
+    centred, weighted and in working order.
     """
     ridge = _SharedRidge(X, y, rows)
     weights = np.ones(len(y)) if rows.weights is None else rows.weights
@@ -74,7 +82,10 @@ def shared(X: Floats, y: Floats, rows: Rows, *, centred: bool) -> Floats:
         kept = np.maximum(1 - mean_leverage - leverage * left_out / weights, 1e-12)
         errors.append(np.square(residual / kept)[scored].sum())
         candidates.append(w)
-    return candidates[int(np.argmax(np.array(errors) <= min(errors) * (1 + 1e-9)))]
+    best = int(np.argmax(np.array(errors) <= min(errors) * (1 + 1e-9)))
+    return (
+        candidates[best] if bounds is None else ridge.within(bounds, _CLUSTER_GAMMAS[best], candidates[best])
+    )
 
 
 class _SharedRidge:
@@ -97,6 +108,26 @@ class _SharedRidge:
         inverse = np.linalg.inv(M + self.common_penalty * np.eye(len(M)))
         common = inverse @ (A @ self.moments).sum(axis=0) / gamma
         return (A @ (self.moments + common / gamma))[:, :, 0], A + A @ inverse @ A / gamma**2
+
+    def within(self, bounds: Bounds, gamma: float, start: Floats) -> Floats:
+        """w within bounds, from w without them. w₀ ties the clusters together, so they make one quadratic."""
+        H, h = self._with_eigenvalues(self.values + 1 / gamma), self.moments
+        identity = np.eye(h.shape[1])
+
+        def solve(held: Mask, w: Floats) -> Face:
+            fixed, free = (w * held).reshape(h.shape), ~held.reshape(h.shape)
+            both_free = free & free.transpose(0, 2, 1)
+            A = np.linalg.inv(np.where(both_free, H, identity)) * both_free
+            alone = fixed + A @ (h - H @ fixed)
+            M = (identity - A / gamma).sum(axis=0) + gamma * self.common_penalty * identity
+            pull = np.linalg.solve(M, alone.sum(axis=0)) / gamma
+            w = alone + A @ pull
+            gradient = H @ w - h - pull
+            value = (w * (gradient - h)).sum() / 2
+            return Face(w.reshape(1, -1), held, gradient.reshape(1, -1), np.array([value]))
+
+        of_all = Bounds(*(np.tile(side, len(start)) for side in bounds))
+        return minimise_within(of_all, start.reshape(1, -1), solve).w.reshape(start.shape)
 
     def _with_eigenvalues(self, values: Floats) -> Floats:
         return (self.vectors * values[:, None, :]) @ self.vectors.transpose(0, 2, 1)

@@ -71,6 +71,8 @@ class SparClurRegressor(Regressor, PlainForm):
         gamma: The ridge's γ: smaller shrinks more. ``"auto"`` is 1/√(n/J).
         mu: The price of a feature: one number for all, one for each column of X, or a mapping from columns
             in which the rest are free.
+        coef_bounds: ``(lower, upper)`` for the coefficients of every cluster, in the user's units, or a
+            mapping from columns to such pairs. Each pair includes zero, and None leaves a side open.
         loss: ``"squared"``, ``"poisson"`` for counts, or an instance of `Loss`. With Poisson loss, ``fit``,
             ``predict`` and ``score`` take ``offset``, such as the logarithm of each row's exposure.
         cluster_column: The column of X, or a list of columns, that holds each row's cluster.

@@ -108,12 +108,19 @@ def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
             continue
         if isinstance(value, Loss):
             value = SAVED_AS
-        if name == "mu" and isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
-            value = value.to_dict()
+        if name in ("mu", "coef_bounds"):
+            value = _with_labels(value)
         with suppress(TypeError):  # Functions cannot be written.
             if name in _options_of_version_1(defaults._task) or to_json(value) != to_json(default):
                 options[name] = to_json(value)
     return options
+
+
+def _with_labels(value: Any) -> Any:
+    """A Series that is indexed by columns, alone or as a side of bounds, would lose them as a list."""
+    if isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
+        return value.to_dict()
+    return type(value)(map(_with_labels, value)) if type(value) in (list, tuple) else value
 
 
 def _options_of_version_1(task: Any) -> set[str]:

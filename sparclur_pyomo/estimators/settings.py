@@ -13,6 +13,7 @@ class Options:
     """The arguments of every estimator. A field added here reaches them all, and saved models."""
 
     mu: Any = 0.0
+    coef_bounds: Any = None
     coordinated: bool = True
     force_in: Any = ()
     force_out: Any = ()

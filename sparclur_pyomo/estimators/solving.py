@@ -10,6 +10,7 @@ import numpy as np
 from sparclur_pyomo import api
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.clock import Clock
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.equations import Equations
@@ -46,6 +47,7 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
     force_out += [] if schema.from_table else schema.cluster_columns
     mu = by_column.prices(schema, settings)
     shared = {"gamma": gamma, "q": settings.q, "mu": mu, "loss": sample.task.loss}
+    shared["coef_bounds"] = bounds_on(by_column.bounds(schema, settings), slice(None), whole.design.scale)
     # A side constraint may need a feature that does nothing for the fit.
     needed = force_in + interactions.families(schema, settings)[:, 1:].ravel().tolist()
     problems = []
@@ -136,9 +138,8 @@ def equations_of(problems: Sequence[Problem], results: Sequence[Result], refit: 
     for problem, result in zip(problems, results, strict=True):
         support = np.array(result.support, dtype=np.intp)
         coef, intercept = coefficients(problem, result, refit)
-        parts.append(
-            Equations(result.clusters, support, coef / problem.data.design.scale[support], intercept)
-        )
+        coef = coef / problem.data.design.scale[support]
+        parts.append(Equations(result.clusters, support, coef, intercept))
     return Equations.joined(parts)
 
 
@@ -147,5 +148,18 @@ def pooled(sample: Sample, settings: Settings, support: Ints, values: Floats, ga
     k = len(support)
     alone = replace(sample, schema=Schema(k), X=values if k else np.zeros((len(values), 1)))
     data = alone.clustered(None).data(settings.fit_intercept, standardize=settings.standardize)
-    fit = Problem.from_data(data, gamma=gamma, q=0, loss=sample.task.loss).oracle.fit(tuple(range(k)))
-    return Equations([0], support, fit.coef / data.design.scale[:k], fit.intercept)
+    bounds, scale = by_column.bounds(sample.schema, settings), data.design.scale[:k]
+    options = {
+        "gamma": gamma,
+        "q": 0,
+        "loss": sample.task.loss,
+        "coef_bounds": bounds_on(bounds, support, scale),
+    }
+    fit = Problem.from_data(data, **options).oracle.fit(tuple(range(k)))
+    return within(bounds, Equations([0], support, fit.coef / scale, fit.intercept))
+
+
+def within(bounds: Bounds | None, equations: Equations) -> Equations:
+    """Scaling there and back can round a coefficient to just beyond the user's bound. This puts it back."""
+    bounds = bounds_on(bounds, equations.support)
+    return equations if bounds is None else replace(equations, coef=bounds.clip(equations.coef))

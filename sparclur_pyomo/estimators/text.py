@@ -53,6 +53,7 @@ def summary(model: Model) -> Text:
         "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
         "settings": ", ".join(settings),
         "prices": ", ".join(f"{name} {price:g}" for name, price in paid.items()),
+        "bounds": ", ".join(_bounds(model)),
         "chosen by": model.trials and _search(model.trials, model.settings.one_standard_error),
         "note": "; ".join(grid_edges(model)),
         "status": f"{proof} (gap {certificate.gap:.4%}, method {engine})",
@@ -114,6 +115,16 @@ def _rule(schema: Schema, path: Path) -> str:
     # A later test of one feature in one direction implies the earlier.
     tightest = {(split.feature, left): condition(schema, split, left) for split, left in path}
     return " and ".join(tightest.values()) or "all rows"
+
+
+def _bounds(model: Model) -> Iterator[str]:
+    """The bounds on each chosen column that has any."""
+    schema = model.schema
+    if bounds := by_column.column_bounds(schema, model.settings):
+        for column in np.unique(schema.source[model.equations.support]):
+            low, high = (f"{side[column]:g}" if np.isfinite(side[column]) else "" for side in bounds)
+            if low or high:
+                yield " <= ".join(filter(None, [low, schema.column_names[column], high]))
 
 
 def _search(trials: Trials, one_standard_error: bool) -> str:

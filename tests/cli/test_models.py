@@ -4,6 +4,7 @@ from io import StringIO
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 
 import sparclur_pyomo as sp
@@ -31,6 +32,17 @@ def test_prices(cli, table):
     assert cli.json(f"{FIT} --mu 1e6")["features"] == []
     assert "not a candidate" in cli.error(f"{FIT} --mu site=1")
     assert "at least zero" in cli.error(f"{FIT} --mu age=-1")
+
+
+def test_bounds(cli, table):
+    answer = cli.json(f"{FIT} --coef-bounds Dose=:0.5 age=-0.01:0")
+    model = sp.SparClurRegressor(coef_bounds={"dose": (None, 0.5), "age": (-0.01, 0)}, cluster_column="site")
+    assert_allclose(
+        answer["coef"], model.fit(table.drop(columns="score"), table.score).to_frame().iloc[:, 1:]
+    )
+    assert np.abs(cli.json(f"{FIT} --coef-bounds=-0.25:0.25")["coef"]).max() == pytest.approx(0.25)
+    for wrong in ("dose=1:2", "dose=0", "dose=nan:"):
+        assert "bounds that include zero" in cli.error(f"{FIT} --coef-bounds {wrong}")
 
 
 def test_interactions_and_clip(cli, table):
