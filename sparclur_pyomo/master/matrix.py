@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common.gc_manager import PauseGC
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
@@ -34,6 +37,7 @@ class MatrixReader:
         self.variables, self._n_known = list(known), len(known)
         # A variable that is known twice takes its first column.
         self._column = {id(variable): k for k, variable in reversed(list(enumerate(known)))}
+        self._unfixed = {key: k for key, k in self._column.items() if not known[k].fixed}
 
     @property
     def has_only_distinct_knowns(self) -> bool:
@@ -42,6 +46,8 @@ class MatrixReader:
 
     def terms(self, expression: Any, component: Any) -> tuple[list[int], Sequence[float], float]:
         """The columns, coefficients and constant of a component's linear expression."""
+        if type(expression) is LinearExpression and (plain := self._plain_terms(expression)):
+            return plain
         terms = generate_standard_repn(expression, quadratic=False)
         if terms.nonlinear_expr is not None:
             raise ValueError(f"{describe(component)} is not linear, so supports cannot be checked on it")
@@ -52,16 +58,20 @@ class MatrixReader:
         """``matrix · x ≤ sides``, with the position in ``rows`` that each came from. A range gives two."""
         indices: list[int] = []
         data: list[float] = []
-        starts, limits = [0], []
-        for row in rows:
-            lower, body, upper = row.to_bounded_expression(evaluate_bounds=True)
-            columns, coefficients, constant = self.terms(body, row)
-            indices += columns
-            data.extend(coefficients)
-            starts.append(len(indices))
-            limits.append(
-                (math.inf if upper is None else upper, -math.inf if lower is None else lower, constant)
-            )
+        limits: list[float] = []
+        starts = [0]
+        with PauseGC():  # A collection would visit every object of a large model.
+            for row in rows:
+                lower, body, upper = row.to_bounded_expression(evaluate_bounds=True)
+                columns, coefficients, constant = self.terms(body, row)
+                indices += columns
+                data += coefficients
+                starts.append(len(indices))
+                limits += (
+                    math.inf if upper is None else upper,
+                    -math.inf if lower is None else lower,
+                    constant,
+                )
         matrix = sparse.csr_array(
             (np.array(data, dtype=float), indices, starts), (len(rows), len(self.variables))
         )
@@ -92,9 +102,21 @@ class MatrixReader:
         known, new = (lower, upper, integer, units), (low, high, whole, np.where(whole, 1.0, np.nan))
         return Columns(*(np.append(first, rest) for first, rest in zip(known, new, strict=True)))
 
+    def _plain_terms(self, expression: Any) -> tuple[list[int], list[float], float] | None:
+        """Read a sum of numbers times variables already met, several times faster than Pyomo's walker."""
+        columns, coefficients = [], []
+        for term in expression.args:
+            coefficient, variable = term.args if type(term) is MonomialTermExpression else (1.0, term)
+            column = self._unfixed.get(id(variable))
+            if column is None or type(coefficient) not in native_numeric_types:
+                return None
+            columns.append(column)
+            coefficients.append(coefficient)
+        return (columns, coefficients, 0.0) if len(set(columns)) == len(columns) else None
+
     def _add(self, variable: Any) -> int:
         if id(variable) not in self._column:
-            self._column[id(variable)] = len(self.variables)
+            self._column[id(variable)] = self._unfixed[id(variable)] = len(self.variables)
             self.variables.append(variable)
         return self._column[id(variable)]
 
