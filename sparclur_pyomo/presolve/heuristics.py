@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,18 +13,32 @@ from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.relaxation import largest, rounded
 from sparclur_pyomo.presolve.search import Search, Subproblem
 from sparclur_pyomo.presolve.searches import objective_estimates
+from sparclur_pyomo.presolve.violations import Violations
 
 _IMPROVEMENT = 1e-10
-_CONSTRAINED_CHOICES = 12
-"""Under side constraints the best move is often forbidden, so this many are tried a feature dropped."""
+_CHOICES = 3
+"""The ledger may refuse a move that the rows seem to allow, so this many are tried a feature dropped."""
+_REPAIRED_MOVES = 4
+
+
+class _Base(NamedTuple):
+    """A support less at most one feature, and what adding each other feature to it would give."""
+
+    support: Support
+    value: float
+    violation: float
+    outside: Mask
+    values: Floats
+    """Estimates."""
+    violations: Floats
 
 
 def forward(search: Search, sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
     """Add the most useful feature while one pays for itself, or until the value is within its limit.
 
-    Side constraints are left to `Search.offer`.
+    It breaks no row, and while one is broken it adds only features that help.
     """
-    node = sub.node
+    node, violations = sub.node, Violations(search, sub)
     chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
     open_ = node.free & ~chosen
     open_[list(banned)] = False
@@ -34,10 +49,12 @@ def forward(search: Search, sub: Subproblem, start: Support = (), banned: Suppor
         loss, gains = sub.oracle.gains(support)
         value, profits = loss + node.price(support), gains - node.prices
         search.offer(sub.outer(support), value)
-        if len(support) >= node.q or not open_.any() or value < enough:
+        violation, helping = violations.additions(support)
+        choices = open_ & helping
+        if len(support) >= node.q or not choices.any() or (value < enough and not violation):
             return support
-        best = int(np.where(open_, profits, -np.inf).argmax())
-        if profits[best] <= 1e-14 * search.null_value and search.ledger.size is None:
+        best = int(np.where(choices, profits, -np.inf).argmax())
+        if profits[best] <= 1e-14 * search.null_value and search.ledger.size is None and not violation:
             return support
         chosen[best], open_[best] = True, False
 
@@ -46,12 +63,22 @@ def at_once(search: Search, sub: Subproblem) -> None:
     """The features that are most useful alone: an answer to fall back on, for the cost of two fits."""
     node = sub.node
     profits, chosen = sub.oracle.gains(node.smallest)[1] - node.prices, node.ones.copy()
-    chosen[largest(profits, node.free, min(node.slots, 1) if node.priced else node.slots)] = True
+    count = min(node.slots, 1) if node.priced else node.slots
+    if search.ledger.program.constraints is None:
+        chosen[largest(profits, node.free, count)] = True
+    else:
+        violations = Violations(search, sub)
+        for _ in range(count):
+            helping = violations.additions(support_of(chosen))[1]
+            chosen[largest(profits, node.free & ~chosen & helping, 1)] = True
     search.evaluate(sub, support_of(chosen))
 
 
 def descend(search: Search, sub: Subproblem, start: Support) -> None:
-    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value."""
+    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value.
+
+    Where no such move is left within the rows, one that breaks them is tried with a second that repairs them.
+    """
 
     def merit(support: Support) -> tuple[float, float]:
         value = sub.objective(support)
@@ -61,16 +88,17 @@ def descend(search: Search, sub: Subproblem, start: Support) -> None:
     if not search.decides_all:
         return
     support, (objective, value) = start, merit(start)
+    violations = Violations(search, sub)
     while True:
+        bases = list(_neighbourhood(sub, violations, support))
         if search.limit is not None and math.isfinite(objective):
-            moves = _cheaper_moves(search, sub, support, value)
+            moves: Iterable[Support] = _cheaper_moves(search, sub, bases, support, value)[: len(support) + 3]
         else:
             beat = search.value_at(objective) if search.limit is None else value
-            moves = _better_moves(
-                search, sub, support, beat if search.admits(sub.outer(support)) else math.inf
-            )
-        admitted = (move for move in moves if search.admits(sub.outer(move)))
-        for move in itertools.islice(admitted, len(support) + 3):
+            beat = beat if search.admits(sub.outer(support)) else math.inf
+            moves = _better_moves(search, bases, support, beat)[: len(support) + 3]
+            moves = itertools.chain(moves, _repaired_moves(sub, violations, bases, support, value, beat))
+        for move in (move for move in moves if search.admits(sub.outer(move))):
             checkpoint()
             if (found := merit(move)) < (objective, _below(value)):
                 support, (objective, value) = move, found
@@ -122,31 +150,67 @@ class Rounding:
             self.search.offer(self.sub.outer(support), self.sub.objective(support))
 
 
-def _better_moves(search: Search, sub: Subproblem, support: Support, beat: float) -> list[Support]:
-    """The neighbours whose estimated value is below ``beat``, best first."""
-    choices = 1 if search.ledger.program.constraints is None else _CONSTRAINED_CHOICES
-    moves = []
-    for rest, value, outside, values in _neighbourhood(sub, support):
-        moves += [(value, rest)] if rest != support else []
-        moves += [(values[k], _with(rest, k)) for k in largest(-values, outside, choices).tolist()]
+def _better_moves(search: Search, bases: list[_Base], support: Support, beat: float) -> list[Support]:
+    """The neighbours within the rows whose estimated value is below ``beat``, best first."""
+    choices, moves = 1 if search.ledger.program.constraints is None else _CHOICES, []
+    for base in bases:
+        moves += [(base.value, base.support)] if base.support != support and not base.violation else []
+        for k in largest(-base.values, base.outside & (base.violations == 0), choices).tolist():
+            moves.append((base.values[k], _with(base.support, k)))
     return [move for value, move in sorted(moves) if value < _below(beat)]
 
 
-def _cheaper_moves(search: Search, sub: Subproblem, support: Support, present: float) -> list[Support]:
+def _repaired_moves(
+    sub: Subproblem, violations: Violations, bases: list[_Base], support: Support, present: float, beat: float
+) -> Iterator[Support]:
+    """The best moves that break the rows, each with the best second move that meets them again.
+
+    The two are estimated as if their effects added up.
+    """
+    broken = [
+        (base.values[k], _with(base.support, k))
+        for base in bases
+        for k in largest(
+            -base.values, base.outside & (base.violations > 0) & (base.values < beat), 1
+        ).tolist()
+    ]
+    for value, first in sorted(broken)[:_REPAIRED_MOVES]:
+        checkpoint()
+        repairs = []
+        for base in bases:
+            dropped = set(support).difference(base.support)
+            rest = tuple(feature for feature in first if feature not in dropped)
+            if dropped.issubset(first):
+                violation, with_each = violations.around(rest)
+                repairs += [] if violation else [(base.value, rest)]
+                choices = base.outside & (with_each == 0) & (len(rest) < sub.node.q)
+                choices[list(first)] = False
+                repairs += [
+                    (base.values[k], _with(rest, k)) for k in largest(-base.values, choices, 1).tolist()
+                ]
+        if repairs and value + min(repairs)[0] - present < beat:
+            yield min(repairs)[1]
+
+
+def _cheaper_moves(
+    search: Search, sub: Subproblem, bases: list[_Base], support: Support, present: float
+) -> list[Support]:
     """The neighbours within the search's limit that cost less, or cost the same and leave more room."""
     costs = next(objective_estimates(search.ledger.program)).coefficients[search.selection.span][sub.features]
     moves = []
-    for rest, value, outside, values in _neighbourhood(sub, support):
+    for rest, value, violation, outside, values, violations in bases:
         cost = costs[list(rest)].sum()
-        moves += [(cost, value, rest)] if rest != support and value < search.cutoff else []
-        for k in largest(-costs, outside & (values < search.cutoff), _CONSTRAINED_CHOICES).tolist():
+        moves += [(cost, value, rest)] if rest != support and value < search.cutoff and not violation else []
+        for k in largest(
+            -costs, outside & (values < search.cutoff) & (violations == 0), 4 * _CHOICES
+        ).tolist():
             moves.append((cost + costs[k], values[k], _with(rest, k)))
     beat = costs[list(support)].sum(), _below(present)
     return [move for cost, value, move in sorted(moves) if (cost, value) < beat]
 
 
-def _neighbourhood(sub: Subproblem, support: Support) -> Iterator[tuple[Support, float, Mask, Floats]]:
-    """For the support, and it less each feature: its value, the features to add, and estimates with each."""
+def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) -> Iterator[_Base]:
+    """The support if it has room, and it less each feature."""
     node = sub.node
     outside = node.free.copy()
     outside[list(support)] = False
@@ -155,8 +219,8 @@ def _neighbourhood(sub: Subproblem, support: Support) -> Iterator[tuple[Support,
         if len(rest) < node.q:
             checkpoint()
             loss, gains = sub.oracle.gains(rest)
-            value = loss + node.price(rest)
-            yield rest, value, outside, value + node.prices - gains
+            value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
+            yield _Base(rest, value, violation, outside, value + node.prices - gains, with_each)
 
 
 def _with(support: Support, feature: int) -> Support:

@@ -4,7 +4,8 @@ The Pyomo tree and the built-in tree for general losses both run on this.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,14 +39,14 @@ class NodeBounder:
     ) -> None:
         self.search, self.sub, self.screening, self.strong = search, sub, screening, strong
         constrained = search.ledger.program.constraints is not None
-        self._propagate = Propagator(search, sub).tighten if constrained else lambda node: node
+        self._propagator = Propagator(search, sub) if constrained else None
         self._failures = {"full_fit": 0, "relaxation": 0}
         self._rounding = heuristics.Rounding(search, sub)
 
     def examine(self, node: Node, start: Floats, *, thorough: bool = False) -> Verdict:
         """``thorough`` asks for a high bound even where it cannot close the node."""
         search, oracle = self.search, self.sub.oracle
-        node = self._propagate(node)
+        node = node if self._propagator is None else self._propagator.tighten(node)
         if search.settle(self.sub, node):
             return Verdict(math.inf, node)
         if self.strong and node.slots <= 2:
@@ -60,20 +61,16 @@ class NodeBounder:
                 node.allowed, node.free, 0.0 if node.priced else search.cutoff - node.fees
             )
             by_full_fit = _full_fit_bound(full_fit, node)
+            if self._propagator is not None and by_full_fit < search.cutoff:
+                node = self._keep_needed(self._propagator, node, full_fit)
+                if search.settle(self.sub, node):
+                    return Verdict(math.inf, node)
         if (
             by_full_fit < search.cutoff
             and oracle.has_cuts
             and (full_fit is None or self._worth("relaxation"))
         ):
-            relaxed = relax(
-                oracle,
-                node,
-                start,
-                strong=self.strong,
-                enough=search.cutoff,
-                give_up=0.02 if thorough else 0.9,
-                max_steps=20 if thorough else 8,
-            )
+            relaxed = self._relax(node, start, thorough)
             by_relaxation, start = relaxed.costs.bound, relaxed.s
             if by_relaxation < search.cutoff:
                 self._rounding.offer(relaxed.s, node)
@@ -95,6 +92,25 @@ class NodeBounder:
             # s²δ is proportional to the squared weight, and the largest weight splits a node best.
             scores = relaxed.s**2 * relaxed.cut.delta
         return Verdict(bound, node, int(np.where(node.free, scores, -1.0).argmax()), start)
+
+    def _keep_needed(self, propagator: Propagator, node: Node, full_fit: FullFit) -> Node:
+        """The features that cannot be dropped must fit the rows, and so must the least loss."""
+        node = self._screen(node, full_fit, None) if self.screening else node
+        return propagator.tighten(node, full_fit.value)
+
+    def _relax(self, node: Node, start: Floats, thorough: bool) -> Relaxed:
+        """Where multipliers on the rows raise the cut's bound, the node is relaxed again at their prices."""
+        cutoff = self.search.cutoff
+        effort: dict[str, Any] = {"give_up": 0.02 if thorough else 0.9, "max_steps": 20 if thorough else 8}
+        relaxed = relax(self.sub.oracle, node, start, strong=self.strong, enough=cutoff, **effort)
+        if self._propagator is None or relaxed.costs.bound >= cutoff:
+            return relaxed
+        priced, costs = self._propagator.price(relaxed.cut, node, relaxed.costs)
+        if priced is not node and costs.bound < cutoff:
+            again = relax(self.sub.oracle, priced, relaxed.s, strong=self.strong, enough=cutoff, **effort)
+            if again.costs.bound > costs.bound:
+                return again
+        return replace(relaxed, costs=costs)
 
     def _complete(self, node: Node, completions: Completions, start: Floats) -> Verdict:
         """With at most two slots left, every support of the node has a bound of its own."""

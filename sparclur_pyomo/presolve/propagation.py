@@ -14,6 +14,7 @@ from sparclur_pyomo.presolve.screening import ReducedCosts, reduced_costs
 from sparclur_pyomo.presolve.search import Search, Subproblem
 
 _MAX_KNAPSACKS = 8
+_STEPS = 6
 
 
 class Propagator:
@@ -48,18 +49,19 @@ class Propagator:
         slots = (totals <= slack[knapsacks, None]).sum(axis=1).min(initial=node.slots)
         return replace(node, q=min(node.q, node.n_ones + int(slots)), fees=fees)
 
-    def price(self, cut: Cut, node: Node, steps: int) -> tuple[Node, ReducedCosts]:
+    def price(self, cut: Cut, node: Node, costs: ReducedCosts) -> tuple[Node, ReducedCosts]:
         """The node with multiples of rows moved into its prices and fees, and the cut's reduced costs.
 
-        No feasible support's value rises. Polyak's steps, aimed at the cutoff, choose the multipliers.
+        ``costs`` are those without them. No feasible support's value rises, so bounds and fixings hold.
+        Polyak's steps, aimed at the cutoff, choose the multipliers.
         """
         rows, cutoff = self.rows, self.search.cutoff
-        best, costs = node, reduced_costs(cut, node)
+        best = node
         room = rows.slack(np.zeros_like(node.ones), np.zeros_like(node.ones), rows.lower, rows.upper)
         room[0] += self._cutoff
         usable = (rows.loss_weights == 0) & np.isfinite(room)
         room, theta, length = np.where(usable, room, 0.0), np.zeros(len(room)), 1.5
-        for _ in range(steps if math.isfinite(cutoff) else 0):
+        for _ in range(_STEPS if math.isfinite(cutoff) else 0):
             taken = np.concatenate([node.ones, np.zeros(len(rows.extras))], dtype=float)
             taken[costs.features[costs.r < 0]] = 1.0
             excess = usable * (rows.by_row(rows.values * taken[rows.column]) - room) / rows.scales

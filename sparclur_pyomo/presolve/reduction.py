@@ -209,6 +209,8 @@ class Reduction:
         if self.cut is None or bound >= reduced_costs(self.cut, self.sub.node).bound:
             self.cut = cut
         self._prove(bound)
+        if self._propagator is not None and self.search.limit is not None:
+            self.search.ledger.prove(Propagator(self.search, self.sub).least_objective(cut, self.sub.node))
 
     def _prove(self, bound: float) -> None:
         (self.search.prove if self._discarded else self.search.prove_for_all)(bound)
@@ -220,7 +222,13 @@ class Reduction:
         if node.slots < 0:
             return False
         self.note_root()
-        to_one, to_zero = reduced_costs(self.cut, node).screen(search.cutoff)
+        costs = reduced_costs(self.cut, node)
+        if self._propagator is not None:
+            costs = Propagator(search, self.sub).price(self.cut, node, costs)[1]
+            search.prove(costs.bound)
+            if search.done:
+                return False
+        to_one, to_zero = costs.screen(search.cutoff)
         if not len(to_one) and not len(to_zero):
             return False
         self.sub, self._discarded = self.sub.with_node(node.fix(to_one, to_zero)), True
