@@ -65,6 +65,9 @@ def _read(
     fitted = model_of(model) if model.__sklearn_is_fitted__() else None
     if fitted:
         fitted.require_offset(offset)
+        count = len(fitted.equations.clusters)
+        if count > 1 and clusters is None and fitted.tree is None and not fitted.schema.cluster_columns:
+            raise ValueError(f"clusters is needed: the model has {count} of them")
         if fitted.schema.header and fitted.schema.matches_by_label(X):
             X = columns_labelled(X, fitted.schema.header)
     sample, settings = read_settled(model, X, y, clusters, sample_weight, offset)
@@ -125,11 +128,16 @@ def _count_coefficients(task: Task, problem: Problem, result: Result) -> int:
 def _least_squares_criteria(
     table: pd.DataFrame, sample: Sample, settings: Settings, data: Data
 ) -> dict[str, Any]:
-    """R², adjusted R² and Mallows's Cp. Without intercepts, R² is about zero and not about the mean."""
+    """R², adjusted R² and Mallows's Cp. Without intercepts, R² is about zero and not about the mean.
+
+    A size with a coefficient for every row has no AIC or BIC: only rounding would keep them from −∞.
+    """
     y, weights = sample.y, sample.row_weights
     n, rss, df = weights.sum(), table["deviance"], table["df"]
     unexplained = rss / (weights @ (y - data.fit_intercept * np.average(y, weights=weights)) ** 2)
     return {
+        "aic": table["aic"].where(df < n),
+        "bic": table["bic"].where(df < n),
         "r2": 1 - unexplained,
         "adj_r2": 1 - unexplained * (n - data.fit_intercept) / (n - df).where(df < n),
         "cp": rss / _full_variance(sample, settings, data) - n + 2 * df,

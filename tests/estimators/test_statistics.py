@@ -143,6 +143,17 @@ def test_wide_data_has_no_cp_and_an_open_gap_warns():
     assert table["cp"].isna().all() and table["bic"].notna().all() and not table["certified"][3]
 
 
+def test_a_size_that_leaves_no_residual_is_not_the_best_and_clusters_cannot_be_forgotten(arrays):
+    X, y, clusters = arrays[0][:12], arrays[1][:12], np.arange(12) // 4
+    model = sp.SparClurRegressor(q=3).fit(X, y, clusters)
+    table = sp.best_by_size(model, X, y, clusters)
+    assert table["df"].tolist() == [3, 6, 9, 12]
+    assert table[["aic", "bic", "adj_r2"]].isna().sum(axis=1).tolist() == [0, 0, 0, 3]
+    for function in (sp.inference, sp.best_by_size):
+        with pytest.raises(ValueError, match="clusters is needed"):
+            function(model, X, y)
+
+
 def statsmodels_name(term):
     factors = [f"{f.replace('=', '[T.')}]" if "=" in f else f for f in term.split(":")]
     return "Intercept" if term == "intercept" else ":".join(factors)
