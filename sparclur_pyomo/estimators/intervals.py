@@ -18,9 +18,12 @@ from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.sample import Sample, read_outcome, read_weights
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.text import some_clusters
+from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
 
-_NO_FIT = "has too few rows, or too little variety in y, for an unpenalised fit, so its estimates are NaN"
+_NO_FIT = (
+    "has too few rows, too little variety in y, or rows that the features predict perfectly (separation). "
+    "It has no unpenalised fit, so its estimates are NaN"
+)
 _DIVERGES = (
     "has rows that the features predict perfectly (separation), so some of its estimates are really "
     "infinite, and their intervals and tests mean nothing"
@@ -40,7 +43,8 @@ def inference(
     """Refit a model's features on some rows, without a penalty, and give each coefficient's uncertainty.
 
     The intervals are honest on rows that took no part in choosing the features. On the training rows they
-    are too narrow, and a warning says so. Each cluster is fitted on its own, by statsmodels.
+    are too narrow, and a warning says so. Each cluster is fitted on its own, by statsmodels, and without
+    ``coef_bounds``.
 
     Returns:
         A table indexed by cluster and term, with ``estimate``, ``std_error``, ``low``, ``high`` and
@@ -58,6 +62,12 @@ def inference(
         warnings.warn(
             "these are the training rows, on which the features were chosen, so the intervals are too narrow "
             "and the p-values too small. For honest ones, pass held-out rows",
+            stacklevel=2,
+        )
+    if bounds := ", ".join(chosen_bounds(fitted)):
+        warnings.warn(
+            f"inference refits without coef_bounds ({bounds}), since the usual intervals do not hold at a "
+            "bound: its estimates may lie outside them",
             stacklevel=2,
         )
     values = sample.X[:, : len(fitted.equations.support)]

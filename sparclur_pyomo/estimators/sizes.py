@@ -116,11 +116,12 @@ def _row(sample: Sample, problems: list[Problem], results: list[Result]) -> dict
 
 def _count_coefficients(task: Task, problem: Problem, result: Result) -> int:
     """The intercepts, and the rank of each cluster's centred columns, which for L levels is L − 1."""
-    data = problem.data
-    X = data.design.columns(np.array(result.support, dtype=np.intp))
+    data, bounds = problem.data, problem.bounds
+    free = [k for k in result.support if bounds is None or bounds.lower[k] < bounds.upper[k]]
+    X = data.design.columns(np.array(free, dtype=np.intp))
     # A stratum with no events has no observations, and determines nothing.
     observed = [rows for rows in data.rows.slices if task.observations(data.y[rows], np.ones(len(X[rows])))]
-    blocks = [_unit_columns(X[rows]) for rows in observed if result.support]
+    blocks = [_unit_columns(X[rows]) for rows in observed if free]
     ranks = sum(int(np.linalg.matrix_rank(block, rtol=_RANK_TOLERANCE)) for block in blocks)
     return (ranks + data.fit_intercept * len(observed)) * task.n_free_scores
 

@@ -53,7 +53,7 @@ def summary(model: Model) -> Text:
         "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
         "settings": ", ".join(settings),
         "prices": ", ".join(f"{name} {price:g}" for name, price in paid.items()),
-        "bounds": ", ".join(_bounds(model)),
+        "bounds": ", ".join(chosen_bounds(model)),
         "chosen by": model.trials and _search(model.trials, model.settings.one_standard_error),
         "note": "; ".join(grid_edges(model)),
         "status": f"{proof} (gap {certificate.gap:.4%}, method {engine})",
@@ -117,7 +117,7 @@ def _rule(schema: Schema, path: Path) -> str:
     return " and ".join(tightest.values()) or "all rows"
 
 
-def _bounds(model: Model) -> Iterator[str]:
+def chosen_bounds(model: Model) -> Iterator[str]:
     """The bounds on each chosen column that has any."""
     schema = model.schema
     if bounds := by_column.column_bounds(schema, model.settings):

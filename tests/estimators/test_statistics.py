@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from statsmodels.genmod.families import Poisson
 
@@ -83,6 +84,17 @@ def test_the_table_is_the_published_one(name, data_folder, real_data):
         assert set(table["features"][table["bic"].idxmin()]) == set(answers["logistic_best_5"])
 
 
+@pytest.mark.parametrize("key", ["best_bic", "best_bic_forced"])
+def test_the_least_bic_is_the_published_one(key, data_folder, real_data):
+    answer = json.loads((data_folder / "published_best_subsets.json").read_text())["ibk_temperature"][key]
+    data = real_data("ibk_temperature")
+    model = sp.SparClurRegressor(q=14, gamma=np.inf, force_in=answer.get("forced", ()))
+    table = sp.best_by_size(model, data.drop(columns="temp"), data["temp"])
+    best = table.loc[table["bic"].idxmin()]
+    assert set(best["features"]) == set(answer["support"])
+    assert best["deviance"] == pytest.approx(answer["rss"])
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_each_row_is_statsmodels_fit(patients, loss):
     model = estimator(loss, q=3, cluster_column="site")
@@ -118,6 +130,23 @@ def test_sizes_obey_forced_features_groups_and_constraints(patients):
         allowed = [s for s in combinations(groups, size) if "arm" in s and ("site" in s) != ("habits" in s)]
         fits = [reference_fit("squared", " + ".join(n for g in s for n in groups[g]), rows) for s in allowed]
         assert deviance == pytest.approx(min(fit.ssr for fit in fits))
+
+
+def test_sizes_obey_bounds_and_intervals_say_that_they_do_not(patients):
+    X, y = patients.X[["age", "arm", "dose"]], patients.y["squared"]
+    bounds = {"age": (0, None), "arm": (0, None), "dose": (None, 0)}
+    model = sp.SparClurRegressor(3, gamma=np.inf, coef_bounds=bounds, force_in=["dose"], fit_intercept=False)
+    columns = {"age": X[["age"]], "arm": pd.get_dummies(X["arm"], drop_first=True), "dose": -X[["dose"]]}
+    table = sp.best_by_size(model, X, y)
+    for size, row in table.iterrows():
+        blocks = [np.hstack([columns[c] for c in s]) for s in combinations(X, size) if "dose" in s]
+        deviance, df = min((nnls(block, y)[1] ** 2, block.shape[1]) for block in blocks)
+        assert (row["deviance"], row["df"]) == (pytest.approx(deviance), df)
+    with pytest.warns(UserWarning, match=r"without coef_bounds \(.*dose <= 0\)"):
+        intervals = sp.inference(model.fit(X[:99], y[:99]), X[99:], y[99:])
+    free = reference_fit("squared", "0 + arm + age + dose", X.assign(y=y)[99:])
+    assert intervals["estimate"][0, "arm=placebo"] == pytest.approx(free.params["arm[placebo]"])
+    assert free.params["arm[placebo]"] < 0
 
 
 def test_a_loaded_tree_keeps_its_leaves(patients, tmp_path):
