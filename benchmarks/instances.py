@@ -35,6 +35,11 @@ class Instance:
     def but(self, **changes: Any) -> "Instance":
         return replace(self, **({"optimum": None} | changes))
 
+    def under(self, loss: str) -> "Instance":
+        """The instance with its numeric y turned into a response for a loss."""
+        y = self.y if loss == "squared" else (self.y > 0).astype(float)
+        return self.but(y=np.c_[np.exp(self.y), np.ones(len(y))] if loss == "cox" else y, loss=loss)
+
     def warm_up(self, **options: Any) -> None:
         """Load the solver and the compiled code that a solve with these options uses, once a process."""
         _warm_up(self.loss, **options)
@@ -47,8 +52,7 @@ def _warm_up(loss: str, **options: Any) -> None:
         # Wide clusters have their own kernel, which only a problem too large to enumerate reaches.
         smalls.append(wide(0.2, 1, n=15, p=300, q=2))
     for small in smalls:
-        y = small.y if loss == "squared" else small.y > 0
-        sp.solve(small.but(y=y, loss=loss).problem(), **options)
+        sp.solve(small.under(loss).problem(), **options)
 
 
 def read(name: str) -> pd.DataFrame:

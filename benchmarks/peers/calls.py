@@ -55,7 +55,8 @@ def el0ps(job: SimpleNamespace) -> Answer:
             return super().package_results(problem, results), results.bound
 
     pybnb.Solver = partial(pybnb.solver.Solver, comm=None)
-    loss = Logistic(np.where(job.y == job.y.max(), 1.0, -1.0)) if job.logistic else Leastsquares(job.y)
+    signs = np.where(job.y == job.y.max(), 1.0, -1.0)
+    loss = Logistic(signs) if job.loss == "logistic" else Leastsquares(job.y)
     solver = Solver(relative_gap=job.rel_gap, time_limit=job.time_limit)
     found, bound = solver.solve(loss, L2norm(0.5 / job.gamma), job.X, job.mu)
     return np.flatnonzero(found.x), found.status == Status.OPTIMAL, bound
@@ -88,10 +89,28 @@ def sparse_lm(job: SimpleNamespace) -> Answer:
 
 
 def abess(job: SimpleNamespace) -> Answer:
-    from abess import LinearRegression
+    from abess import CoxPHSurvivalAnalysis, LinearRegression
 
-    model = LinearRegression(support_size=[job.q], fit_intercept=False)
+    if job.loss == "poisson":
+        return _abess_poisson(job), False, np.nan
+    if job.loss == "cox":
+        # Its exact Newton steps are far slower on a few thousand rows.
+        model = CoxPHSurvivalAnalysis(support_size=[job.q], approximate_Newton=True)
+    else:
+        model = LinearRegression(support_size=[job.q], fit_intercept=False)
     return np.flatnonzero(model.fit(job.X, job.y).coef_), False, np.nan
+
+
+def _abess_poisson(job: SimpleNamespace) -> np.ndarray:
+    """A feature's copies in a block-diagonal X are a group. The clusters' intercepts are a forced one."""
+    from abess import PoissonRegression
+
+    (n, p), n_clusters = job.X.shape, job.clusters.max() + 1
+    member = np.eye(n_clusters)[job.clusters]
+    X = np.hstack([(job.X[:, :, None] * member[:, None, :]).reshape(n, -1), member[:, 1:]])
+    group, forced = np.arange(X.shape[1]) // n_clusters, [p] * int(n_clusters > 1)
+    model = PoissonRegression(support_size=[job.q + len(forced)], group=group, always_select=forced)
+    return np.setdiff1d(group[model.fit(X, job.y).coef_ != 0], forced)
 
 
 def _shifted_gap(job: SimpleNamespace) -> float:

@@ -24,9 +24,11 @@ _warm: dict[tuple[str, str], Worker] = {}
 
 def _can_express(peer: str, instance: Instance) -> bool:
     in_its_form = instance.q is None if peer in ("l0bnb", "el0ps") else instance.mu == 0
+    if peer == "abess" and instance.loss == "poisson":
+        return in_its_form and instance.fit_intercept
     # Centring removes the intercepts of the squared loss only.
     has_its_loss = instance.loss == "squared" or (
-        peer == "el0ps" and instance.loss == "logistic" and not instance.fit_intercept
+        (peer, instance.loss) in [("el0ps", "logistic"), ("abess", "cox")] and not instance.fit_intercept
     )
     return in_its_form and has_its_loss and (instance.clusters is None or peer == "sparse-lm")
 
@@ -92,14 +94,14 @@ def _score(instance: Instance, support: list[int] | None, bound: float, status: 
 def _job(instance: Instance, time_limit: float, estimate: float) -> dict[str, Any]:
     X, y = np.asarray(instance.X, float), np.asarray(instance.y, float)
     clusters = np.zeros(len(y), int) if instance.clusters is None else pd.factorize(instance.clusters)[0]
-    if instance.fit_intercept:
+    if instance.fit_intercept and instance.loss == "squared":
         X, y = (
             a - pd.DataFrame(a).groupby(clusters).mean().to_numpy()[clusters].reshape(a.shape) for a in (X, y)
         )
     arrays = {"X": np.ascontiguousarray(X), "y": y, "clusters": clusters}
     terms = {"gamma": float(instance.gamma), "q": instance.q or 0, "mu": float(instance.mu)}
     limits = {"rel_gap": REL_GAP, "time_limit": float(time_limit), "estimate": estimate}
-    return arrays | terms | limits | {"logistic": instance.loss == "logistic"}
+    return arrays | terms | limits | {"loss": instance.loss}
 
 
 def _worker(peer: str, instance: Instance) -> Worker:
@@ -107,11 +109,10 @@ def _worker(peer: str, instance: Instance) -> Worker:
     key = (peer, instance.loss)
     if key not in _warm or not _warm[key].alive:
         _close_workers()
-        small = wide(0.2, 1, n=30, p=12, q=3).but(mu=1.0)
-        if instance.loss == "logistic":
-            small = small.but(y=(small.y > 0).astype(float), loss="logistic", mu=0.3)
+        small = wide(0.2, 1, n=30, p=12, q=3).under(instance.loss)
+        small = small.but(mu=0.3 if instance.loss == "logistic" else 1.0)
         worker = Worker.of(peer)
-        worker.ask(_job(small, 300, estimate=small.y @ small.y / 4), patience=600)
+        worker.ask(_job(small, 300, estimate=np.square(small.y).sum() / 4), patience=600)
         _warm[key] = worker
     return _warm[key]
 
