@@ -84,7 +84,9 @@ def bounds(schema: Schema, settings: Settings) -> Bounds | None:
         return None
     bounded = np.isfinite(given.lower) | np.isfinite(given.upper)
     lower, upper = given.lower[schema.source], given.upper[schema.source]
-    for feature in range(len(schema.source)) if schema.levels else ():
+    # With neither an intercept nor a baseline hazard, a column's own reference level has a real effect.
+    first = 0 if settings.fit_intercept or not settings.task.has_intercept else schema.n_plain
+    for feature in range(first, len(schema.source)) if schema.levels else ():
         factors = schema.factors(feature)
         if (
             any(is_reference(schema, f) for f in factors)

@@ -102,7 +102,8 @@ def _kinds() -> dict[str, Any]:
 def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
     options = {}
     for name, default in defaults.get_params(deep=False).items():
-        value = getattr(model, name)
+        # The loss says what the equations mean, so a change to it since the fit must not reach the file.
+        value = getattr(model_of(model).settings if name == "loss" else model, name)
         # Folds list training rows, solver options may hold licence keys, and threads suit one machine.
         if name in ("solver_options", "threads") or (name == "cv" and not np.isscalar(value)):
             continue

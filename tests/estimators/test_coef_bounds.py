@@ -81,6 +81,8 @@ def test_a_category_is_bounded_against_its_reference_and_cannot_undo_a_bound(tab
     sides = [-np.inf, -np.inf, -5, -5, -np.inf, -np.inf], [np.inf, 1.5, 0, 0, np.inf, np.inf]
     assert_allclose(model.predict(X), A @ lsq_linear(A, y, sides, method="bvls").x)
     assert "+ 1.5 * area" in model.summary()
+    model.set_params(fit_intercept=False, interactions=False, coef_bounds=(0, None)).fit(X[["roof"]], y)
+    assert_allclose(model.coef_[0], y.groupby(X.roof).mean())
 
 
 def test_folds_and_leaves_obey_the_bounds(table):

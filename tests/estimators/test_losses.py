@@ -44,7 +44,8 @@ def times(rows):
 def test_poisson_with_an_offset_is_a_model_of_rates(rows, counts, tmp_path):
     (X, _, weights), (y, offset) = rows, counts
     model = sp.SparClurRegressor(2, loss="poisson", cluster_column="site", refit="mle")
-    model = reloaded(model.fit(X, y, sample_weight=weights, offset=offset), tmp_path)
+    model.fit(X, y, sample_weight=weights, offset=offset)
+    model = reloaded(model.set_params(loss="squared"), tmp_path)
     assert model.selected_features_ == ["a", "c"]
     for site in model.clusters_:
         own = X.site == site

@@ -14,6 +14,7 @@ import sparclur_pyomo as sp
 
 SAVED = Path(__file__).parent / "saved"
 KINDS = [name for name in sp.__all__ if name.startswith("SparClur") and "Cox" not in name]
+OF_VERSION_2 = ["Regressor", "TreeRegressor", "ClassifierCV", "Cox", "CoxCV"]
 
 
 def fitted(kind, X, y):
@@ -47,14 +48,18 @@ def test_a_loaded_model_is_the_saved_one(table, kind, tmp_path):
     assert (tmp_path / "model.json").read_text() == first
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_files_of_version_1_still_predict(kind):
+@pytest.mark.parametrize(
+    ("kind", "version"), [(kind, 1) for kind in KINDS] + [(f"SparClur{kind}", 2) for kind in OF_VERSION_2]
+)
+def test_files_of_each_version_still_predict(kind, version, tmp_path):
     # These files stand for those that users hold: add new ones, but never write these again.
-    model = sp.load(SAVED / f"{kind}-1.json")
+    model = sp.load(SAVED / f"{kind}-{version}.json")
     rows, expected = pd.DataFrame(model.metadata_["rows"]), model.metadata_["expected"]
     assert type(model).__name__ == kind
     assert_allclose(model.predict_proba(rows) if "Classifier" in kind else model.predict(rows), expected)
     assert "certified optimal" in model.summary()
+    sp.save(model, tmp_path / "model.json")
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == version
 
 
 @pytest.mark.parametrize(
