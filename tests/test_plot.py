@@ -106,8 +106,11 @@ def test_the_graph_has_an_edge_for_each_conflict(problem):
     conflicts = {frozenset(pair) for clique in rules.cliques for pair in combinations(clique, 2)}
     ax = sp.plot.conflict_graph(rules)
     assert sum(len(edges.get_segments()) for edges in ax.collections[:2]) == len(conflicts) > 0
-    cells = sp.plot.conflict_graph(rules, kind="cliques").images[0].get_array()
-    assert (cells.count(axis=1) + 1).tolist() == [len(clique) for clique in rules.cliques]
+    grid = sp.plot.conflict_graph(rules, kind="cliques")
+    names = shown(grid.get_xticklabels())
+    for cells, last, clique in zip(grid.images[0].get_array(), grid.patches, rules.cliques, strict=True):
+        drawn = [*names[: cells.count()], names[round(last.get_center()[0]) - 1]]
+        assert drawn == [problem.groups[feature] for feature, _ in clique]
 
 
 def test_nothing_to_draw_is_said_in_words(data):

@@ -85,14 +85,24 @@ def _rows(ax: Axes, cliques: Cliques, names: list[str]) -> Axes:
     extent = (0.5, len(names) + 0.5, len(cliques) + 0.5, 0.5)
     style: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": 1}
     ax.imshow(cells, extent=extent, aspect="auto", interpolation="nearest", **style)
-    last = (cliques.last + 1, np.arange(1, len(cliques) + 1))
-    size = np.clip(300 / len(names), 1.5, 8) ** 2
-    ax.scatter(*last, size, cliques.values[cliques.last], marker="s", linewidths=0, **style)
+    last, lines = cliques.last + 1, np.arange(1, len(cliques) + 1)
     if len(names) <= _MOST_NAMED:
+        # Every member of a clique is a cell of one size, so that the cells can be counted and named.
+        colours = [_COLOURS[value] for value in cliques.values[cliques.last]]
+        ax.bar(last, height=1, width=1, bottom=lines - 0.5, color=colours)
+        ax.vlines(np.arange(1.5, len(names)), *extent[2:], color="white")
+        ax.hlines(lines[1:] - 0.5, *extent[:2], color="white", linewidth=3)
+        ax.set(xlim=extent[:2], ylim=extent[2:])
         ax.set_xticks(range(1, len(names) + 1), names, rotation=90, fontsize=8)
+    else:
+        # A single cell could be smaller than a pixel, so each clique's last member gets a marker.
+        size = np.clip(300 / len(names), 1.5, 8) ** 2
+        ax.scatter(last, lines, size, cliques.values[cliques.last], marker="s", linewidths=0, **style)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="features, from the costliest departure to the cheapest", ylabel="clique")
-    ax.legend(handles=_keys("s"), title="at most one a row", loc="upper left", bbox_to_anchor=(1, 1))
+    ax.legend(
+        handles=_keys("s"), title="in each clique,\nat most one of:", loc="upper left", bbox_to_anchor=(1, 1)
+    )
     return ax
 
 
