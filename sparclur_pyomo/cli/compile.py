@@ -13,7 +13,7 @@ from sparclur_pyomo.presolve.search import Subproblem
 from sparclur_pyomo.problem import Problem
 
 _COLUMNS = 6
-_EXAMPLES = [("squared", 12), ("squared", 4), ("logistic", 4)]
+_EXAMPLES = [("squared", 12), ("squared", 4), ("logistic", 4), ("logistic", 24)]
 """For each kernel, the loss and the number of rows of a problem that uses it."""
 
 

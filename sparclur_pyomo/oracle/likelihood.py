@@ -15,7 +15,7 @@ from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.response import read_classes
 from sparclur_pyomo.oracle.curvature import Scalar, Softmax
-from sparclur_pyomo.oracle.terms import Local, Terms, entropy
+from sparclur_pyomo.oracle.terms import Family, Local, Terms, entropy
 
 ABSENT_LOG_ODDS = 36.0
 """The log odds against a class that a cluster lacks."""
@@ -57,6 +57,8 @@ class Logistic(Likelihood):
         self.signed_weights = self.sign * self.weights
         self.start = np.diff(self.log_counts, axis=1)
         self._cell = 2 * self.owner + self.labels
+        zeros = np.zeros(len(self.labels))
+        self.family = Family("binomial", self.one_hot[1], offset=zeros, saturated=zeros)
 
     def at(self, scores: Floats) -> Local:
         against = -self.sign * scores[0]

@@ -15,7 +15,7 @@ from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.response import Response
 from sparclur_pyomo.oracle.curvature import Scalar
-from sparclur_pyomo.oracle.terms import Local, Terms, entropy, longest_step
+from sparclur_pyomo.oracle.terms import Family, Local, Terms, entropy, longest_step
 
 ZERO_LOG_MEAN = -36.0
 """The highest log of a mean in a cluster whose counts are all zero."""
@@ -51,6 +51,7 @@ class Poisson(Terms):
             self._absorb_null_intercepts()
         else:
             self._refuse_huge_offset()
+        self.family = Family("poisson", self.y, self.offset, saturated=self.y * (self._log_y - 1))
 
     def at(self, scores: Floats) -> Local:
         log_means = np.minimum(scores[0] + self.offset, _MAX_LOG_MEAN)

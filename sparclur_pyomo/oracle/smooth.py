@@ -19,6 +19,9 @@ from sparclur_pyomo.oracle.terms import Terms
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
 _MAX_KERNEL_CLASSES = 100
 """A kernel's step costs classes² a row. With more classes, it would run far past a time limit."""
+_FEW_FEATURES = 25
+_STRONG_RIDGE = 20.0
+"""A ridge is strong if the loss's curvature along a typical column is at most this many times its own."""
 _FOR_RELAXING, _FOR_FULL_FITS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
 
 
@@ -48,14 +51,18 @@ class SmoothOracle(Oracle):
 
     @property
     def majorisable(self) -> bool:
-        """Whether to bound nodes by descent on a quadratic above the loss. Tall data has better bounds."""
-        return math.isfinite(self.terms.max_curvature) and self.held is not None and not self.tall
+        """Whether to bound nodes by descent on a quadratic above the loss."""
+        bounded = math.isfinite(self.terms.max_curvature) and self.held is not None
+        return bounded and (not self.tall or self._favours_relaxation)
 
     @property
     def tree_kernel(self) -> str | None:
         if self.bounds is not None:
             return None
-        return self.terms.tree_kernel if self.majorisable and self.terms.m < _MAX_KERNEL_CLASSES else None
+        if self.majorisable:
+            return self.terms.tree_kernel if self.terms.m < _MAX_KERNEL_CLASSES else None
+        suits = self.terms.family is not None and self.held is not None and self.tall
+        return "newton" if suits and not self._favours_relaxation else None
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
@@ -151,6 +158,15 @@ class SmoothOracle(Oracle):
         self.size = self.grouping.size
         self.large = self.held is None and float(k) * n > _QUICK_ENTRIES
         self.tall = not self.large and k * self.terms.m <= 150 and 3 * k <= self.rows.sizes.max()
+        # Drop costs do not add up, so with many features to drop, a strong ridge's relaxation prunes better.
+        self._favours_relaxation = self.tall and self.size > _FEW_FEATURES and self._has_strong_ridge()
+
+    def _has_strong_ridge(self) -> bool:
+        if self.terms.family is None or self.held is None:
+            return False
+        curvature = self.terms.at(self.terms.start[self.terms.owner].T).curvature
+        by_column = self.held**2 @ curvature.quadratic(np.ones((1, self.held.shape[1])))
+        return bool(self.gamma * np.median(by_column) <= _STRONG_RIDGE * self.rows.n_clusters)
 
     def _columns(self, columns: Ints) -> Floats:
         """Some columns, k × n, centred but not weighted."""

@@ -28,6 +28,16 @@ class Local(NamedTuple):
     """What `Terms.plane` needs to know of these scores. Each loss says what it keeps here."""
 
 
+class Family(NamedTuple):
+    """A loss as ``b(t) − y·t + saturated`` at ``t = score + offset``, where b is a cumulant function."""
+
+    name: str
+    y: Floats
+    offset: Floats
+    saturated: Floats
+    """For each row, what makes its least loss zero."""
+
+
 class Terms(ABC):
     """``Σ_i ω_i · loss(y_i, z_i)``, where each of the n rows has m scores z_i. Scores are m × n."""
 
@@ -37,7 +47,9 @@ class Terms(ABC):
     read = staticmethod(read_numbers)
     """Validates the user's y."""
     tree_kernel: str | None = None
-    """The compiled kernel that can search this loss, if there is one."""
+    """The compiled kernel that can search this loss by its relaxation, if there is one."""
+    family: Family | None = None
+    """The loss as the kernel for tall likelihoods knows it, if it does."""
     takes_bounds = True
     """Whether there is one score a row, whose coefficients are those that the user sees."""
     trusted = True

@@ -244,6 +244,7 @@ def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, verdicts, m
 def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):
     assert main(["compile"]) == 0
     kernels = [engines.TallEngine.kernel, engines.WideEngine.kernel, engines.LikelihoodEngine.kernel]
+    kernels.append(engines.NewtonEngine.kernel)
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [k.__name__ for k in kernels]
     for seed in range(24):
         case = random_case(seed, p=8)
@@ -251,4 +252,6 @@ def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):
         X.flags.writeable = False
         sp.solve(case.but(X=X).problem(), method="bnb")
         sp.solve(sp.Problem(X[:6], np.arange(6) % 3, gamma=1, q=2, loss="multinomial"), method="bnb")
-    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
+        options = {"loss": ["logistic", "poisson"][seed % 2], "fit_intercept": seed % 3 == 0}
+        sp.solve(sp.Problem(X[:, :2], np.arange(len(X)) % 2, gamma=1, q=1, **options), method="bnb")
+    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1, 1]

@@ -1,7 +1,6 @@
 """Engines: each lays a subproblem's data out for one kernel."""
 
 import math
-from abc import ABC, abstractmethod
 from typing import Any, cast
 
 import numpy as np
@@ -10,8 +9,10 @@ from sparclur_pyomo.core.arrays import EPS, Floats
 from sparclur_pyomo.core.design import Panel
 from sparclur_pyomo.core.features import Grouping
 from sparclur_pyomo.core.rows import Rows
+from sparclur_pyomo.methods.branch_and_bound.engine import Engine, depth_of
 from sparclur_pyomo.methods.branch_and_bound.kernels import descent, majoriser, tall, updates, wide
 from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Table
+from sparclur_pyomo.methods.branch_and_bound.newton_engine import NewtonEngine
 from sparclur_pyomo.methods.branch_and_bound.side_rows import table_for
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
@@ -24,30 +25,6 @@ _MAX_MARGIN = 1e-3
 """The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
 _ENUMERABLE = 1e8
 """With fewer supports than this, the tall kernel is the faster even on wide data."""
-
-
-class Engine(ABC):
-    """A kernel, with the read-only data that all workers share."""
-
-    kernel: Any
-    data: Any
-    load_work: float
-    """What it costs to start on a node from scratch, in the kernel's units of about a nanosecond."""
-    table: Table | None = None
-    """The user's rows, and the objective as one of them."""
-    monotone = False
-    """Whether a support is never wanted while it has room for another feature."""
-
-    def __init__(self, sub: Subproblem) -> None:
-        self.sub, self.depth = sub, _depth(sub)
-
-    @abstractmethod
-    def new_levels(self) -> Any:
-        """One worker's working memory."""
-
-    @abstractmethod
-    def reset(self, levels: Any) -> None:
-        """Put the root's matrices or weights on level 0."""
 
 
 def choose_engine(
@@ -79,7 +56,7 @@ def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_dia
     node = sub.node
     supports = math.comb(int(np.count_nonzero(node.free)), node.slots) * oracle.rows.n_clusters
     enumerable = not node.priced and supports < _ENUMERABLE
-    if not (oracle.tall or enumerable) or 16 * _depth(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
+    if not (oracle.tall or enumerable) or 16 * depth_of(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
         return _wide_engine(sub, oracle)
     engine = TallEngine(sub, oracle, with_diagonal)
     # The margin is compared with c(∅) too, since one near that means that the updates can break down.
@@ -104,16 +81,22 @@ def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, 
     return engine if engine.data[0].margin <= _MAX_MARGIN * incumbent else None
 
 
-_ENGINES: dict[str, Any] = {"gram": _gram_engine, "wide": _wide_engine, "likelihood": _likelihood_engine}
+def _newton_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:
+    engine = NewtonEngine(sub, oracle)
+    fits = engine.worker_bytes < _MAX_WORKER_BYTES
+    return engine if fits and engine.data.margin <= _MAX_MARGIN * incumbent else None
 
 
-def _depth(sub: Subproblem) -> int:
-    """The most levels that a stack needs: only an include child goes up a level."""
-    return sub.node.slots + 2
+_ENGINES: dict[str, Any] = {
+    "gram": _gram_engine,
+    "wide": _wide_engine,
+    "likelihood": _likelihood_engine,
+    "newton": _newton_engine,
+}
 
 
 def _has_room(sub: Subproblem, atoms: int) -> bool:
-    return 17 * _depth(sub) * atoms <= 8 * _MAX_WORKER_BYTES
+    return 17 * depth_of(sub) * atoms <= 8 * _MAX_WORKER_BYTES
 
 
 class TallEngine(Engine):

@@ -181,7 +181,7 @@ def _diagonal_cut(
 
 
 @compiled
-def _branching_feature(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
+def branching_feature(costs: Floats, stack: Stack, state: Any, n_free: int) -> int:
     """The free feature with the largest drop cost, or −1 if screening has left none."""
     best = -1
     for k in range(n_free):
@@ -256,7 +256,7 @@ def search_tall(
         else:
             if settings.screening and by_cut > -math.inf:
                 screen(stack, state, n_free, low, high, ceiling - by_cut)
-            feature = _branching_feature(costs, stack, state, n_free)
+            feature = branching_feature(costs, stack, state, n_free)
             if rows.present:
                 left = keep_needed(stack, rows, settings, n_free, allowed, costs, ceiling)
                 stack.top[0] -= left[1] < 0
