@@ -19,7 +19,7 @@ from sparclur_pyomo.master.user_model import UserModel
 from sparclur_pyomo.master.variables import linear
 from sparclur_pyomo.presolve.cliques import Cliques
 from sparclur_pyomo.program.program import Linear, Program, Selection
-from sparclur_pyomo.program.scaling import NEGLIGIBLE, Columns
+from sparclur_pyomo.program.scaling import NEGLIGIBLE, Columns, implied_bounds
 
 
 class Master:
@@ -43,7 +43,7 @@ class Master:
         self.model = pyo.ConcreteModel(name="master")
         columns = self.layout.program_columns()
         self.watched = self._add_variables(columns.take(self.layout.columns), user)
-        self._set_objective(program.objective, columns)
+        self._set_objective(program, columns)
         for kind in KINDS:
             self.model.add_component(kind, pyo.ConstraintList())
         self._add_constraints(program, columns, user)
@@ -142,8 +142,11 @@ class Master:
                 watched[k].bounds = (columns.lower[k] / columns.units[k], columns.upper[k] / columns.units[k])
         return watched
 
-    def _set_objective(self, objective: Linear, columns: Columns) -> None:
+    def _set_objective(self, program: Program, columns: Columns) -> None:
         """Scale the objective's largest term to about 1000, and count negligible ones at their least."""
+        objective, constraints = program.objective, program.constraints
+        if constraints is not None and not columns.binary[program.extras].all():
+            columns = implied_bounds(constraints.matrix, constraints.sides + constraints.rounding, columns)
         layout, columns = self.layout, columns.take(self.layout.columns)
         coefficients = objective.coefficients[layout.columns]
         costs = coefficients * columns.units * (columns.lower < columns.upper)

@@ -57,7 +57,9 @@ class Mirror:
         return rows
 
     def add(self, kind: str, row: Row) -> None:
-        if kind != "cuts" or not self._keep(row):
+        if kind == "cutoff":
+            self._block.cutoff.add(self._body(Row(row.index, -row.coefficients, 0.0)) <= -row.lower)
+        elif kind != "cuts" or not self._keep(row):
             self._block.component(kind).add(self._body(row) >= row.lower)
 
     def clear(self, kind: str) -> None:

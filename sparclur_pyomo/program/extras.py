@@ -60,6 +60,8 @@ class Extras:
             return False
         lower, upper = (np.where(np.isinf(end), np.sign(end), 0.0) * columns.units for end in _ends(columns))
         directions = Columns(lower, upper, np.zeros(len(costs), dtype=bool), columns.units)
+        # A bounded variable is no part of a ray, and its cost must not drown those of the others.
+        costs = costs * (lower < upper)
         ray = _solve(self.matrix, np.zeros(self.matrix.shape[0]), directions, costs)
         return ray is not None and costs @ ray < -1e-7 * np.abs(costs * ray).sum()
 

@@ -118,6 +118,24 @@ def tighten_big_m(matrix: Any, sides: Floats, columns: Columns) -> tuple[Any, Fl
     return tightened, sides, rounding
 
 
+def implied_bounds(matrix: Any, sides: Floats, columns: Columns) -> Columns:
+    """The columns, with each infinite bound replaced by one that the rows imply, if they imply one."""
+    row, column, rising = row_numbers(matrix), matrix.indices, matrix.data > 0
+    while True:
+        least = least_terms(matrix, columns)
+        open_ = np.isinf(least)
+        least[open_] = 0.0
+        room = sides - row_sum(matrix, least) + 1e-12 * (np.abs(sides) + row_sum(matrix, np.abs(least)))
+        ends, others_bounded = (room[row] + least) / matrix.data, row_sum(matrix, open_)[row] == open_
+        caps = others_bounded & rising & np.isinf(columns.upper[column])
+        floors = others_bounded & ~rising & np.isinf(columns.lower[column])
+        if not (caps | floors).any():
+            return columns
+        columns = replace(columns, lower=columns.lower.copy(), upper=columns.upper.copy())
+        np.minimum.at(columns.upper, column[caps], ends[caps])
+        np.maximum.at(columns.lower, column[floors], ends[floors])
+
+
 def least_terms(matrix: Any, columns: Columns) -> Floats:
     """The least value of each of the matrix's terms."""
     index = matrix.indices

@@ -110,6 +110,16 @@ def test_an_unbounded_model_is_told_from_an_infeasible_one(m, domain):
     assert sp.solve_model(m).status == "infeasible"
 
 
+def test_a_tiny_cost_counts_where_its_variable_can_go_far(m):
+    m.x, m.fee = pyo.Var(domain=pyo.NonNegativeReals), pyo.Var(domain=pyo.Binary)
+    m.aim.set_value(1e-13 * m.x - m.fit.loss - 1e3 * m.fee)
+    assert sp.solve_model(m).status == "unbounded"
+    m.most = pyo.Constraint(expr=m.x <= 1e14 + m.fit.s[0])
+    for method in ("oa", "lazy"):
+        solution = sp.solve_model(m, method=method)
+        assert solution.objective == pytest.approx(10 - CASE.optimum) and solution.bound >= solution.objective
+
+
 def test_tables_with_their_columns_in_another_order_share_features_by_name():
     table, m = pd.DataFrame(CASE.X, columns=list("abcdefg")), pyo.ConcreteModel()
     m.fit = sp.loss_block(sp.Problem(table, CASE.y, gamma=1, q=2))
