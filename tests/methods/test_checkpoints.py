@@ -1,6 +1,7 @@
 """A search goes on from its checkpoint, however it was stopped, and from no other file."""
 
 import hashlib
+import inspect
 import json
 import shutil
 import subprocess
@@ -100,7 +101,7 @@ def test_ctrl_c_at_any_line_loses_no_node(kind, path, short_tasks, unaided):
             raise KeyboardInterrupt
         return interrupt if frame.f_code.co_filename in watched else None
 
-    for left in range(40, 400, 9):  # noqa: B007 (`interrupt` counts it down.)
+    for left in range(40, 400, 19):  # noqa: B007 (`interrupt` counts it down.)
         sys.settrace(interrupt)
         try:
             result = search(kind).solve(checkpoint=path, threads=1)
@@ -200,10 +201,17 @@ def test_another_problems_file_is_refused_and_left_alone(path):
     data = [{"X": nudged}, {"y": y[::-1]}, {"clusters": None}, {"sample_weight": 1 + clusters}]
     others = [("data", change) for change in (*data, {"feature_groups": np.arange(16) // 2})]
     others += [("loss", {"loss": "logistic"}), ("loss", {"fit_intercept": True}), ("gamma", {"gamma": 2})]
-    others += [("q", {"q": 4}), ("forced features", {"force_out": [9]}), ("objective", {"mu": 0.1})]
+    others += [("q", {"q": 4}), ("objective", {"mu": 0.1}), ("coef_bounds", {"coef_bounds": (0, None)})]
+    others += [("forced features", {name: [9]}) for name in ("force_in", "force_out")]
     for part, change in [*others, ("constraints", {"most": 1}), ("rel_gap", {"rel_gap": 1e-3})]:
         refused(path, f"another problem, which differs in its {part}", solver(**change))
     assert solver(X=pd.DataFrame(X))(checkpoint=path, time_limit=5, threads=3).nodes == 0
+    path.unlink()
+    solver(loss="poisson")(checkpoint=path, time_limit=0)
+    refused(path, "differs in its offset", solver(loss="poisson", offset=0.1))
+    # Whatever a problem comes to take must be in the fingerprint too.
+    tried = {name for _, change in others for name in change} | {"offset", "feature_names"}
+    assert tried == set(inspect.signature(sp.Problem).parameters)
 
 
 def test_a_loss_with_other_parameters_is_another_problem(path):

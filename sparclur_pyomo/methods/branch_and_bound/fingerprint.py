@@ -30,6 +30,8 @@ def fingerprint(ledger: Ledger) -> dict[str, str]:
     parts: dict[str, Iterable[Any]] = {
         "data": _data(problem.data),
         "loss": [list(loss.encode()), problem.data.fit_intercept],
+        "offset": [problem.data.offset] if problem.data.offset.any() else [],
+        "coef_bounds": problem.bounds or [],
         "gamma": [problem.gamma],
         "q": [selection.q],
         "forced features": [selection.ones, selection.free],
