@@ -1,7 +1,7 @@
 """Small problems that take each kind of search many nodes, with their answers by enumeration."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -31,9 +31,10 @@ def plain(case):
 def smooth(loss, n, p, gamma):
     case = plain_case(3, n=n, p=p)
     y = case.y > 0 if loss == "logistic" else case.y
-    problem = sp.Problem(case.X, y, gamma=gamma, q=3, loss=loss)
-    optimum = min(problem.objective(support) for support in combinations(range(p), 3))
-    return Search(lambda **options: sp.solve(problem, method="bnb", **options), optimum)
+    # An oracle starts from its earlier fits, so only a new problem repeats a search exactly.
+    problem = partial(sp.Problem, case.X, y, gamma=gamma, q=3, loss=loss)
+    optimum = min(map(problem().objective, combinations(range(p), 3)))
+    return Search(lambda **options: sp.solve(problem(), method="bnb", **options), optimum)
 
 
 def with_a_budget():

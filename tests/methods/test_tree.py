@@ -139,6 +139,15 @@ def test_a_dive_loses_nothing(flaw):
         case.check_ranking(sp.best_supports(case.problem(), 3, method="bnb"), 3)
 
 
+def test_the_dive_stops_at_the_time_limit(monkeypatch):
+    case, work, rounds = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1), worker.Worker.work, []
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: 60.0 * len(rounds)))
+    monkeypatch.setattr(worker.Worker, "work", lambda *a: rounds.append(work(*a)) or rounds[-1])
+    result = sp.solve(case.problem(), method="bnb", time_limit=30)
+    case.check_valid(result)
+    assert result.status == "time_limit" and len(rounds) == 1
+
+
 def test_the_root_screens_against_what_the_dive_found():
     case = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1)
     result = sp.solve(case.problem(), method="bnb")

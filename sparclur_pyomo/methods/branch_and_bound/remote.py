@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from sparclur_pyomo.core.clock import seconds_left
 from sparclur_pyomo.core.threads import blas_threads_for
@@ -59,6 +59,11 @@ class Parcel:
                 return Outcome.joined(list(pool.map(lambda part: explorer.explore(part, stopped), parts)))
 
 
+class _OnDask(NamedTuple):
+    future: Any
+    fetched: futures.Future[bytes]
+
+
 class DaskPool(Pool):
     """The parcel is the result of a task, so Dask copies it to each worker, and makes it again if it is lost.
 
@@ -74,29 +79,34 @@ class DaskPool(Pool):
             warnings.filterwarnings("ignore", "Sending large graph")
             self._parcel = client.submit(Parcel, explorer.pickled(), pure=False)
         self._running.set()
+        # A timeout that falls while Dask fetches a result breaks the call. So a thread waits without one.
+        self._fetcher = futures.ThreadPoolExecutor(1, "sparclur")
 
-    def submit(self, task: Task) -> Any:
+    def submit(self, task: Task) -> _OnDask:
         # Dask would search the lists of a plain task for futures, and rebuild its named tuples.
         arguments = self._parcel, pickle.dumps(task), self.threads_a_task, self._running.name
         with self._watching():
-            return self._client.submit(_explore_on_dask, *arguments, pure=False)
+            future = self._client.submit(_explore_on_dask, *arguments, pure=False)
+        return _OnDask(future, self._fetcher.submit(future.result))
 
-    def outcome(self, handle: Any, seconds: float) -> Outcome | None:
-        with self._watching(), suppress(TimeoutError):
-            return pickle.loads(handle.result(max(seconds, 1e-3)))
-        return None
+    def outcome(self, handle: _OnDask, seconds: float) -> Outcome | None:
+        if not futures.wait([handle.fetched], seconds).done:
+            return None
+        with self._watching():
+            return cast(Outcome, pickle.loads(handle.fetched.result()))
 
-    def close(self, handles: list[Any]) -> list[Outcome | None]:
-        results = {}
+    def close(self, handles: list[_OnDask]) -> list[Outcome | None]:
+        tasks, results = [handle.future for handle in handles], {}
+        self._fetcher.shutdown(wait=False, cancel_futures=True)
         with suppress(PoolLost), self._watching():
             self._running.clear()
             # Tasks that wait for a worker may never start, so only running ones are waited for.
-            while (left := [each for each in handles if not each.done()]) and self._client.call_stack(left):
+            while (left := [each for each in tasks if not each.done()]) and self._client.call_stack(left):
                 time.sleep(_POLL_SECONDS / 10)
-            finished = {each.key: each for each in handles if each.status == "finished"}
+            finished = {each.key: each for each in tasks if each.status == "finished"}
             results = self._client.gather(finished, errors="skip")
-            self._client.cancel([*handles, self._parcel])
-        return [pickle.loads(results[each.key]) if results.get(each.key) else None for each in handles]
+            self._client.cancel([*tasks, self._parcel])
+        return [pickle.loads(results[each.key]) if results.get(each.key) else None for each in tasks]
 
     @contextmanager
     def _watching(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ _LOADS_A_TASK = 50
 """A task leaves about ten nodes to be loaded again, so its budget is worth at least this many loads."""
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 6, 384
 _TASKS_A_THREAD = 3
+_SCARCE_SHARE = 1 / 8
 _MAX_BATCH, _MAX_FOUND = 256, 64
 _WAIT_SECONDS = 0.1
 
@@ -88,12 +89,16 @@ class Schedule:
         grown = min(_SMALLEST_WINDOW + int(math.sqrt(self.spent / _SHORTEST_TASK)), _LARGEST_WINDOW)
         return max(grown, _TASKS_A_THREAD * self.pool.named_threads)
 
-    def _issue(self) -> None:
+    def _budget(self) -> float:
+        """While nodes are too few for the window, tasks are short, so that they soon come back with more."""
         budget = min(max(self.spent * self.pool.task_share, _SHORTEST_TASK), _LONGEST_TASK)
         budget = max(budget, _LOADS_A_TASK * self.pool.explorer.load_work)
+        return budget * _SCARCE_SHARE if len(self._frontier) < self._window() else budget
+
+    def _issue(self) -> None:
         # While nodes are few, they are spread over the window.
         count = min(round(self._batch), len(self._frontier) // self._window())
-        task = Task([], self.goal.cutoff, self.search.ledger.cutoff, budget, self._max_found)
+        task = Task([], self.goal.cutoff, self.search.ledger.cutoff, self._budget(), self._max_found)
         issued = _Issued(task, -math.inf)
         self._issued.append(issued)
         self._frontier.move(max(count, 1) * self.pool.threads_a_task, task.nodes)

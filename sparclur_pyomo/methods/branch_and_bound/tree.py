@@ -15,7 +15,7 @@ from sparclur_pyomo.core.clock import checkpoint
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
 from sparclur_pyomo.methods.branch_and_bound.frontier import OpenNode, pack
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
-from sparclur_pyomo.methods.branch_and_bound.side_rows import Goal
+from sparclur_pyomo.methods.branch_and_bound.side_rows import Goal, new_rows
 from sparclur_pyomo.methods.branch_and_bound.tasks import Outcome, Task, Units
 from sparclur_pyomo.methods.branch_and_bound.worker import LOAD_WORK, Worker
 from sparclur_pyomo.methods.options import Options
@@ -131,6 +131,7 @@ class KernelExplorer:
         except IndexError:
             worker = Worker(self._engine, self._options)
         worker.stack.top[0], worker.stack.nodes[0], worker.stack.found[:] = -1, 0, False
+        worker.rows = new_rows(self._engine.table, len(worker.stack.found))
         yield worker
         self._idle.append(worker)
 
