@@ -197,7 +197,8 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         "--coef-bounds",
         type=_bounds,
         **_several("[COL=]LOW:HIGH"),
-        help="bounds on every coefficient, or on some: dose=0: is never negative, and age=:0 never positive",
+        help="bounds on some coefficients, or on all: dose=0: is never negative, and age=:0 never positive. "
+        "Before a minus, write --coef-bounds=-1:1",
     )
     model.add_argument(
         "--interactions",

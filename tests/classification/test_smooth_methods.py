@@ -64,7 +64,7 @@ def test_rules_fix_features_under_a_strong_ridge(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["oa", "lazy"])
+@every_method
 def test_side_constraints(kind, method):
     data = case(kind, "weak ridge")
     problem, table = data.problem(q=3), data.table(q=3)
