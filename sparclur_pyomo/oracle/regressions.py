@@ -78,7 +78,9 @@ class Regressions:
             gram, moments = self.normal
             moments = moments - np.einsum("jkl,jl->jk", gram, fixed)
             normal = gram * (free[:, :, None] & free[:, None, :]), moments * free
-        rest = replace(self, X=self.X * self.rows.repeat(free * 1.0), y=self._residual(fixed), normal=normal)
+        rest = replace(
+            self, X=self.X * self.rows.repeat(free.astype(float)), y=self._residual(fixed), normal=normal
+        )
         w = np.where(held, w, rest._minimise()[0])
         residual, pull = self._residual(w), self.penalty * w
         values = (self.rows.sums(residual * residual) + (pull * w).sum(axis=1)) / 2
