@@ -54,7 +54,8 @@ def solve(
         logic_rules: Use the conflicts between pairs of features.
         warm_start: A support or a `Result`. It becomes the first incumbent if it is feasible.
         solver_options: Under the solver's own names. They override ours.
-        callback: Gets each step. Returning True stops the solve.
+        callback: Gets each step. Returning True stops the solve. So that there is a step to see, ``"oa"``
+            then solves one master even if presolve has finished the proof.
         write_masters: A path such as ``"m{iteration}.mps"``, to save each master.
         verbose: Print the incumbent, the bound and the gap as they move.
         threads: For ``"bnb"``. None is the cores available, or one inside a parallel cross-validation.
@@ -104,15 +105,15 @@ def solve_model(model: Any, *, abs_gap: float | None = None, **options: Any) -> 
 
 def outer_approximation(problem: Problem, **options: Any) -> Iterator[Step]:
     """Run `solve`'s outer loop one master solve at a time. The last step's ``result`` is the answer."""
-    return _watched_steps(problem, Options.from_keywords(options), "outer_approximation")
+    return _step_by_step(problem, Options.from_keywords(options), "outer_approximation")
 
 
 def algorithm1(problem: Problem, **options: Any) -> Iterator[Step]:
     """The paper's Algorithm 1 as printed: a tangent cut at ``warm_start``, one a step, and nothing else."""
     plain = {"cuts": "tangent", "screening": False, "logic_rules": False}
-    for name in plain.keys() & options.keys():
-        raise TypeError(f"algorithm1 has no option {name!r}: use outer_approximation to change it")
-    return _watched_steps(problem, Options.from_keywords(options | plain), "algorithm1")
+    if fixed := plain.keys() & options.keys():
+        raise TypeError(f"algorithm1 has no option {min(fixed)!r}: use outer_approximation to change it")
+    return _step_by_step(problem, Options.from_keywords(options | plain), "algorithm1")
 
 
 def best_supports(problem: Problem, k: int, **options: Any) -> list[Result]:
@@ -174,9 +175,9 @@ def outer_steps(run: Run, loop: str) -> Iterator[Step]:
     return stepping.steps(run, solver, getattr(outer_approximation, loop))
 
 
-def _watched_steps(problem: Problem, options: Options, loop: str) -> Iterator[Step]:
+def _step_by_step(problem: Problem, options: Options, loop: str) -> Iterator[Step]:
     if options.method not in ("oa", "auto"):
         raise ValueError(f"only method='oa' runs step by step, not {options.method!r}: give solve a callback")
-    # Whoever iterates over the steps watches them, as a callback does.
-    watched = replace(options, method="oa", callback=options.callback or (lambda step: None))
-    return outer_steps(start(problem, watched), loop)
+    run = start(problem, replace(options, method="oa"))
+    run.stepwise = True
+    return outer_steps(run, loop)

@@ -38,7 +38,7 @@ def blas_threads_for(n_rows: int, n_columns: int) -> Iterator[None]:
     """
     entries = float(n_rows) * n_columns
     small = entries <= _SMALL_ENTRIES and entries * min(n_rows, n_columns) <= _SMALL_WORK
-    # A count of one is never put back, so solves that overlap in several threads cannot leave it at one.
+    # Only counts that are lowered here are restored: a count of one may be another solve's, and temporary.
     lowered = [(blas, count) for blas in _libraries() if (count := blas.num_threads or 1) > 1 and small]
     try:
         for blas, _ in lowered:

@@ -16,10 +16,10 @@ from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.inputs import prediction_input, training_input
 from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.settings import Options, SearchOptions, Settings
+from sparclur_pyomo.estimators.settings import CommonOptions, SearchOptions, Settings
 
 
-class Estimator(Options, BaseEstimator):
+class Estimator(CommonOptions, BaseEstimator):
     """Subclasses are dataclasses, which write the flat ``__init__`` that scikit-learn needs."""
 
     _task: Any
@@ -142,9 +142,14 @@ def train(
     offset: Any = None,
 ) -> E:
     """What every ``fit`` does."""
-    estimator.__dict__.pop("_model", None)
-    sample, settings = read_inputs(estimator, X, y, clusters, sample_weight, offset)
-    return adopt(estimator, fit_model(sample, settings, groups))
+    try:
+        sample, settings = read_inputs(estimator, X, y, clusters, sample_weight, offset)
+        return adopt(estimator, fit_model(sample, settings, groups))
+    except BaseException:
+        # A fit that fails must not leave the certificate of the one before.
+        for name in [name for name in vars(estimator) if name == "_model" or name.endswith("_")]:
+            delattr(estimator, name)
+        raise
 
 
 def settings_of(estimator: Estimator) -> Settings:

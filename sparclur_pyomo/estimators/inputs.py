@@ -7,14 +7,14 @@ import pandas as pd
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
-from sparclur_pyomo.estimators.schema import Schema, is_named
+from sparclur_pyomo.estimators.schema import Schema, require_distinct_names
 
 
 def training_input(estimator: Any, X: Any, y: Any) -> tuple[Any, list[str] | None]:
     """X as a table or a numeric matrix, and the names of its columns if it has any."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
-    is_named(X)
+    require_distinct_names(X)
     checked = _checked(estimator, X, mixed=getattr(estimator, "cluster_column", None) is not None)
     validate_data(estimator, X if hasattr(X, "columns") else checked, skip_check_array=True)
     return checked, list(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None

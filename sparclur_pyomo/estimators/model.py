@@ -73,7 +73,7 @@ class Model:
     certificate: Certificate
     report: Report
     measures: dict[str, Floats] | None
-    """`Task.measures` for each cluster. None for a file that lacks them, which prints as it always has."""
+    """`Task.measures` for each cluster. None if the model is from a file that lacks them."""
     ranges: Ranges | None = None
     """Those of the support's features. An old file has none."""
     has_offset: bool = False

@@ -236,11 +236,12 @@ class Schema:
 
 def is_named(X: Any) -> bool:
     """Whether X is a table whose columns can be matched by name."""
-    if not isinstance(X, pd.DataFrame) or not all(isinstance(name, str) for name in X.columns):
-        return False
-    if not X.columns.is_unique:
+    return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+
+
+def require_distinct_names(X: Any) -> None:
+    if is_named(X) and not X.columns.is_unique:
         raise ValueError(f"X has several columns named {Counter(X.columns).most_common(1)[0][0]!r}")
-    return True
 
 
 def _is_plain(X: pd.DataFrame) -> bool:

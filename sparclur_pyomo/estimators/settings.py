@@ -9,7 +9,7 @@ from sparclur_pyomo.core.features import as_items
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Options:
+class CommonOptions:
     """The arguments of every estimator. A field added here reaches them all, and saved models."""
 
     mu: Any = 0.0
@@ -50,7 +50,7 @@ class SearchOptions:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Settings(SearchOptions, Options):
+class Settings(SearchOptions, CommonOptions):
     """A copy of an estimator's arguments. Those that it does not take keep the defaults here."""
 
     task: Any
@@ -62,7 +62,7 @@ class Settings(SearchOptions, Options):
     q: int | None = None
     gamma: float | str = "auto"
     gamma_from_auto: bool = False
-    """Whether cross-validation made this number from ``"auto"``, which ``refit="auto"`` asks."""
+    """Whether cross-validation chose γ from the automatic grid. ``refit="auto"`` depends on it."""
     cluster_column: Any = None
     tree: Any = None
     min_samples_leaf: float = 0

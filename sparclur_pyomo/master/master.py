@@ -51,7 +51,7 @@ class Master:
 
     def __enter__(self) -> "Master":
         for row in [] if self._mirror is None else self._mirror.earlier_cuts():
-            self.model.cuts.add(self._inequality(row))
+            self.model.cuts.add(self._record(row))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -89,7 +89,8 @@ class Master:
         row = rows.cut_row(cut, layout.units[layout.losses][loss], least_loss)
         return layout.place(row, layout.program.selection_of(loss), loss)
 
-    def no_good_row(self, support: Support) -> Row:
+    def exclude(self, support: Support) -> Row:
+        """Note that a support must not come back, and return the no-good row that says so."""
         self.excluded.add(support)
         return rows.no_good_row(self.layout.positions(support), self.layout.size)
 
@@ -101,7 +102,7 @@ class Master:
     def add(self, kind: str, row: Row) -> None:
         """Add a row of one of the `KINDS`. Only cuts outlive the solve in the user's model."""
         if len(row.index):
-            self.model.component(kind).add(self._inequality(row))
+            self.model.component(kind).add(self._record(row))
             self.show(kind, row)
 
     def show(self, kind: str, row: Row) -> None:
@@ -177,13 +178,14 @@ class Master:
             checkpoint()
             entries, source = slice(*matrix.indptr[k : k + 2]), program.constraints.sources[k]
             row = Row(matrix.indices[entries], -matrix.data[entries], -float(scaled.sides[k]))
-            model.constraints[f"{k}_{user.rows[source].name if source >= 0 else 'shared'}"] = (
-                self._inequality(row)
+            model.constraints[f"{k}_{user.rows[source].name if source >= 0 else 'shared'}"] = self._record(
+                row
             )
 
     def _body(self, index: Ints, coefficients: Floats) -> Any:
         return linear(coefficients, [self.watched[k] for k in index.tolist()])
 
-    def _inequality(self, row: Row) -> Any:
+    def _record(self, row: Row) -> Any:
+        """Add a row to ``rows``, and return it as a Pyomo expression."""
         self.rows.append(row)
         return self._body(row.index, row.coefficients) >= row.lower

@@ -26,13 +26,13 @@ class Cutter:
         )
         """A lower bound on the loss at every support."""
 
-    def cuts_at(self, s: Floats, incumbent: Support, *, strongest: bool = False) -> list[Cut]:
+    def cuts_at(self, s: Floats, incumbent: Support, *, only_strongest: bool = False) -> list[Cut]:
         """Every cut at s, or only the strongest. The user's cuts are tested at the incumbent too."""
         if callable(self.kind):
             return self._users_cuts(s, incumbent)
         if self.kind == "tangent":
             return [self.oracle.tangent_cut(s)]
-        if strongest and self.oracle.has_cuts:
+        if only_strongest and self.oracle.has_cuts:
             return [self.oracle.expand(s, strong=True).cut]
         return self.oracle.cuts(s)
 

@@ -85,7 +85,7 @@ class _Handler:
             self._cutoff = self.ledger.cutoff
             new.append(master.cutoff_row(self._cutoff))
         if not any(row.coefficients @ point[row.index] < row.lower - 1e-2 for row in new):
-            new.append(master.no_good_row(support))
+            new.append(master.exclude(support))
         return new
 
     def advise(self, ones: Mask, zeros: Mask, lowest: bool) -> NodeAdvice | None:

@@ -36,8 +36,8 @@ class Options:
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
         known = [field.name for field in fields(cls)]
-        for name in keywords.keys() - set(known):
-            raise TypeError(f"{name!r} is not an option of solve; they are {', '.join(known)}")
+        if unknown := keywords.keys() - set(known):
+            raise TypeError(f"{min(unknown)!r} is not an option of solve; they are {', '.join(known)}")
         return cls(**keywords)
 
     def __post_init__(self) -> None:
@@ -75,11 +75,6 @@ class Options:
     def needs_tree(self) -> list[str]:
         """The options given that only the built-in tree can honour."""
         return [name for name in ("executor", "checkpoint") if getattr(self, name) is not None]
-
-    @property
-    def shows_masters(self) -> bool:
-        """Whether the user looks at the masters, so that one is solved even if presolve leaves no need."""
-        return self.callback is not None or self.write_masters is not None or callable(self.cuts)
 
     def master_path(self, iteration: int) -> str:
         assert self.write_masters is not None
@@ -119,15 +114,17 @@ class Options:
             raise ValueError(f"checkpoint: the folder {str(path.parent)!r} does not exist")
 
     def _check_method(self) -> None:
-        for given in self.needs_tree:
-            if self.method not in ("bnb", "auto"):
-                raise ValueError(f"method={self.method!r} cannot use {given}: choose method='bnb'")
-            for other in self.needs_pyomo:
-                raise ValueError(f"{given} needs method='bnb', which cannot use {other}")
+        for_tree, for_pyomo = self.needs_tree, self.needs_pyomo
+        if for_tree and self.method not in ("bnb", "auto"):
+            raise ValueError(f"method={self.method!r} cannot use {for_tree[0]}: choose method='bnb'")
+        if for_tree and for_pyomo:
+            raise ValueError(f"{for_tree[0]} needs method='bnb', which cannot use {for_pyomo[0]}")
         if self.method == "relaxation" and self.master is not None:
             raise ValueError("method='relaxation' cannot use side constraints or a master: choose another")
-        for given in self.needs_pyomo if self.method in ("bnb", "relaxation") else ():
-            raise ValueError(f"method={self.method!r} cannot use {given}: choose method='oa' or 'lazy'")
+        if for_pyomo and self.method in ("bnb", "relaxation"):
+            raise ValueError(
+                f"method={self.method!r} cannot use {for_pyomo[0]}: choose method='oa' or 'lazy'"
+            )
         if self.threads is not None and self.method not in ("bnb", "auto"):
             raise ValueError(
                 f"method={self.method!r} cannot use threads: choose method='bnb', or set a solver's own "

@@ -37,7 +37,7 @@ def algorithm1(run: Run, solver: Solver) -> Loop:
             cut = oracle.tangent_cut(indicator(support, oracle.size))
             if support in seen:
                 # Only a solver's tolerances, or a side constraint that it misses, bring a support back.
-                master.add("no_goods", master.no_good_row(support))
+                master.add("no_goods", master.exclude(support))
             else:
                 master.add("cuts", master.cut_row(0, cut))
             seen.add(support)
@@ -48,7 +48,7 @@ def outer_approximation(run: Run, solver: Solver) -> Loop:
     """The same loop, after a presolve, and with more and stronger rows for each master solve."""
     with run.presolving():
         run.presolver.run(run.warm_start)
-    if run.ledger.done and not run.options.shows_masters:
+    if run.ledger.done and not run.shows_masters:
         return
     with open_master(run, surviving_features(run.presolver), solver) as master:
         separator = Separator(run.presolver, master, run.options)
@@ -59,7 +59,7 @@ def outer_approximation(run: Run, solver: Solver) -> Loop:
             if not supports:
                 return
             # The master's answer gets every kind of cut, and a cover if it has one.
-            answer = separator.add_rows_at(supports[0], strongest=False)
+            answer = separator.add_rows_at(supports[0], only_strongest=False)
             cuts = list(answer.cuts)
             # A master solve costs as much as hundreds of cuts, so other promising supports are cut off too.
             if separator.strong:

@@ -33,6 +33,18 @@ class Run:
     warm_start: Support | None
     user: "UserModel | None"
     """The Pyomo model in which the answer is left, if there is one."""
+    stepwise: bool = False
+    """Whether the user iterates over the steps."""
+
+    @property
+    def watched(self) -> bool:
+        """Whether the user sees each step, and so its master."""
+        return self.stepwise or self.options.callback is not None
+
+    @property
+    def shows_masters(self) -> bool:
+        """Whether the user looks at the masters, so that one is solved even if presolve leaves no need."""
+        return self.watched or self.options.write_masters is not None or callable(self.options.cuts)
 
     @property
     def over(self) -> bool:

@@ -67,7 +67,9 @@ class Separator:
                 master.add("limits", layout.place(row, selection))
         self._write_rules()
         points = [np.isin(layout.features, ledger.support).astype(float)]
-        for point in points + [self._relaxed_point()] * (not callable(self.options.cuts)):
+        if not callable(self.options.cuts):
+            points.append(self._relaxed_point())
+        for point in points:
             for loss, cut in self._cuts_at(point):
                 master.add("cuts", master.cut_row(loss, cut, self.cutters[loss].least_loss))
 
@@ -79,11 +81,13 @@ class Separator:
             self.subs = [sub.with_node(reduction.node.restrict(sub.features)) for sub, reduction in pairs]
             self._write_rules()
 
-    def separate(self, support: Support, *, strongest: bool = True) -> Separation:
-        """Evaluate a support, and make the rows that keep it from coming back."""
+    def separate(self, support: Support, *, only_strongest: bool = True) -> Separation:
+        """Offer a support, polish it if it is the best so far, and make the rows that cut it off."""
         master, objective, repeated = self.master, self._evaluate(support), support in self.seen
         self.seen.add(support)
-        cuts = self._cuts_at(indicator(self.layout.positions(support), self.layout.size), strongest=strongest)
+        cuts = self._cuts_at(
+            indicator(self.layout.positions(support), self.layout.size), only_strongest=only_strongest
+        )
         new = [
             ("cuts", master.cut_row(loss, cut, self.cutters[loss].least_loss))
             for loss, cut in cuts
@@ -93,13 +97,13 @@ class Separator:
         new += [("covers", cover) for cover in covers]
         # Cuts alone would let a support return if it is infeasible, or is itself among the best.
         if not covers and (repeated or not cuts or not self.ledger.cutoff <= objective < math.inf):
-            new.append(("no_goods", master.no_good_row(support)))
+            new.append(("no_goods", master.exclude(support)))
         shown = [self.cutters[loss].widened(cut) for loss, cut in cuts]
         return Separation(objective, shown, new, any(not len(cover.index) for cover in covers))
 
-    def add_rows_at(self, support: Support, *, strongest: bool = True) -> Separation:
+    def add_rows_at(self, support: Support, *, only_strongest: bool = True) -> Separation:
         """`separate`, and put the rows in the master."""
-        found = self.separate(support, strongest=strongest)
+        found = self.separate(support, only_strongest=only_strongest)
         for kind, row in found.rows:
             self.master.add(kind, row)
         if found.exhausted:
@@ -117,13 +121,13 @@ class Separator:
             heuristics.descend(search, sub, inner)
         return objective
 
-    def _cuts_at(self, point: Floats, *, strongest: bool = False) -> list[tuple[int, Cut]]:
+    def _cuts_at(self, point: Floats, *, only_strongest: bool = False) -> list[tuple[int, Cut]]:
         program, found = self.ledger.program, []
         for loss, (cutter, incumbent) in enumerate(
             zip(self.cutters, program.parts(self.ledger.support), strict=True)
         ):
             s = point[self.layout.span(program.selection_of(loss))]
-            found += [(loss, cut) for cut in cutter.cuts_at(s, incumbent, strongest=strongest)]
+            found += [(loss, cut) for cut in cutter.cuts_at(s, incumbent, only_strongest=only_strongest)]
         return found
 
     def _covers_at(self, support: Support) -> list[Row]:

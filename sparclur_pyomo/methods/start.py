@@ -59,7 +59,7 @@ def _run(
 ) -> Run:
     no_ridge = any(math.isinf(problem.gamma) for problem in ledger.program.problems)
     if no_ridge and (options.cuts == "tangent" or options.method == "relaxation"):
-        what = "cuts='tangent'" if options.cuts == "tangent" else "the relaxation"
+        what = "cuts='tangent', as in algorithm1," if options.cuts == "tangent" else "the relaxation"
         raise ValueError(f"{what} needs a finite gamma: with gamma=inf there is no tangent cut")
     presolver = Presolver(ledger, screening=options.screening, strong=options.cuts != "tangent")
     method = _method(options, presolver, user)
@@ -79,9 +79,9 @@ def _method(options: Options, presolver: Presolver, user: "UserModel | None") ->
     obstacle = "" if user is None else _obstacle_to_the_tree(user)
     if options.method == "bnb" and obstacle:
         raise ValueError(f"method='bnb' cannot use {obstacle}: choose method='lazy' or 'oa'")
-    for given in options.needs_tree:
+    if options.needs_tree:
         if obstacle:
-            raise ValueError(f"{given} needs method='bnb', which cannot use {obstacle}")
+            raise ValueError(f"{options.needs_tree[0]} needs method='bnb', which cannot use {obstacle}")
         return "bnb"
     if options.method != "auto":
         return options.method

@@ -30,8 +30,8 @@ class MasterSolve(NamedTuple):
 
 
 def open_master(run: Run, features: Ints, solver: Solver) -> Master:
-    """A master over some features. A callback is shown its rows even if the user gave no model."""
-    if run.user is None and run.options.callback is not None:
+    """A master over some features. A user who watches, and gave no model, gets one that shows its rows."""
+    if run.user is None and run.watched:
         run.user = model_to_show(run.ledger.program, features)
         run.reporter.model = run.user.model
     return Master(run.ledger.program, features, solver, run.user)
@@ -84,7 +84,7 @@ def steps(run: Run, solver: Solver, method: Callable[[Run, Solver], Loop]) -> It
             started, iteration, step = time.perf_counter(), None, None
             with run.limits.enforced():
                 iteration = next(loop, None)
-            if iteration is None and not run.statistics.iterations and run.options.callback is None:
+            if iteration is None and not run.statistics.iterations and not run.watched:
                 break
             # An iteration that was cut short is reported at the incumbent.
             run.statistics.iterations = max(run.statistics.iterations, 1)
@@ -103,5 +103,6 @@ def steps(run: Run, solver: Solver, method: Callable[[Run, Solver], Loop]) -> It
 
 
 def _warn(run: Run, what: str) -> bool:
-    warnings.warn(f"Outer approximation {what} with a gap of {run.ledger.gap():.3%}. {_ADVICE}", stacklevel=4)
+    message = f"Outer approximation {what} with a gap of {run.ledger.gap():.3%}. {_ADVICE}"
+    warnings.warn(message, stacklevel=3 if run.stepwise else 5)
     return True

@@ -133,7 +133,7 @@ class Ledger:
         if point is None:
             return math.inf
         new = point.objective < self.worst_kept and all(support != held.support for held in self.best)
-        # A point with a finer tolerance could raise the cutoff, over supports that are already discarded.
+        # The cutoff must never rise, as a finer tolerance could make it: earlier pruning relied on it.
         if new and self._cutoff_at(point) <= self._state[1]:
             best = list(self.best)
             bisect.insort(best, point, key=lambda held: held.objective)

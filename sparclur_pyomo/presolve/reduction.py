@@ -20,7 +20,7 @@ from sparclur_pyomo.presolve.search import Search, Subproblem
 _WORKING_SET_ROUNDS = 4
 _RESTARTS = 3
 _SHRINK = 0.7
-"""A narrower oracle has a stronger diagonal but costs a factorisation, so it waits for this much."""
+"""The oracle is rebuilt once this share of its features is left. That strengthens its diagonal cut."""
 
 
 class Reduction:

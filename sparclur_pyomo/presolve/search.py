@@ -39,7 +39,9 @@ class Subproblem:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """The ledger, seen through a *value* ``c(s) + pricesᵀs`` that is of no interest from `cutoff` up.
+    """Converts between the program's objective and a *value*, ``c(s) + pricesᵀs``, that bounds can work on.
+
+    A support whose value is `cutoff` or more may be discarded.
 
     For a plain `Problem` the value is the objective. In the user's own model, either the objective is at
     least ``weight · value + offset``, or a constraint keeps the value below ``limit``. Supports here are the

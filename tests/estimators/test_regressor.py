@@ -237,3 +237,11 @@ def test_light_weights_get_a_warning_with_the_factor_that_mends_them(arrays):
     mended = sp.SparClurRegressor(q=2).fit(*arrays, weights * 200)
     assert_allclose(mended.coef_, sp.SparClurRegressor(q=2).fit(*arrays).coef_)
     sp.SparClurRegressor(q=2, gamma=np.inf).fit(*arrays, weights)
+
+
+def test_a_fit_that_fails_leaves_nothing_of_the_one_before():
+    X = np.random.default_rng(0).normal(size=(20, 6))
+    model = sp.SparClurRegressor(q=2).fit(X, X[:, 0])
+    with pytest.raises(ValueError, match="y"):
+        model.fit(X[:, :4], X[:5, 0])
+    assert not [name for name in ("coef_", "certificate_", "n_features_in_") if hasattr(model, name)]

@@ -173,3 +173,10 @@ def test_a_masters_answer_that_improves_the_incumbent_is_polished(method, unaide
     monkeypatch.setattr("sparclur_pyomo.methods.lazy._Handler.advise", lambda *_: None)
     result = sp.solve(CASE.problem(), method=method, cuts="tangent", callback=steps.append)
     assert polished[-1] == tuple(result.support) and steps[0].incumbent > result.objective
+
+
+def test_the_warning_of_a_gap_points_at_the_users_line():
+    with pytest.warns(UserWarning, match="stopped with a gap") as caught:
+        sp.solve(CASE.problem(), time_limit=0)
+        list(sp.algorithm1(CASE.problem(), time_limit=0))
+    assert [warning.filename for warning in caught] == [__file__] * 2
