@@ -3,14 +3,16 @@
 import math
 
 import numpy as np
+from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Support
-from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Rows, Table
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support
+from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Needs, Rows, Table
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE
 from sparclur_pyomo.presolve.inequalities import Inequalities, inequalities_of, objective_step
 from sparclur_pyomo.presolve.search import Search, Subproblem
 
 _MAX_LONG_ROWS = 8
+_MAX_NEEDS = 8
 _MAX_MULTIPLIERS = 2_000_000
 """Over all the levels of a stack. The shortest rows go without."""
 
@@ -40,7 +42,7 @@ def new_rows(table: Table | None, size: int) -> Rows:
         objective=np.zeros(2),
         watched=np.zeros(count, np.uint32),
         by_row=np.zeros((3, count)),
-        by_feature=np.zeros((2, size)),
+        by_feature=np.ones((4, size if present else 0)),
     )
 
 
@@ -96,8 +98,11 @@ class Goal:
 
 def _table(rows: Inequalities, slots: int, largest_loss: float) -> Table:
     # Rows that can be broken are kept: the objective, then those with the loss, then the longest.
+    # Implications come last, since they need no multiplier.
     most = rows.by_row(np.maximum(rows.values, 0.0)) + rows.loss_weights * largest_loss
     lengths, needed = rows.by_row(None), most > rows.sides
+    implying, needs = _implications(rows)
+    lengths[implying] = 0
     lengths[0], needed[0] = math.inf, True
     with_loss = rows.loss_weights > 0
     with_loss[0] = True
@@ -122,19 +127,40 @@ def _table(rows: Inequalities, slots: int, largest_loss: float) -> Table:
         loss_weights=loss_weights,
         conflict_starts=np.array([] if graph is None else graph.indptr, np.uint32),
         conflicts=np.array([] if graph is None else graph.indices, np.uint32),
+        needs=needs,
         extras=np.where(rows.lower < rows.upper, FREE, rows.lower).astype(np.int8),
         long_rows=long_rows.astype(np.uint32),
         savings=-rows.dense(order[long_rows]) / scales[long_rows, None],
         quotas=quotas.astype(np.uint32),
         quota_of=quota_of.astype(np.int64),
         largest_multipliers=_largest_multipliers(
-            loss_weights, min(len(order), _MAX_MULTIPLIERS // (slots + 2))
+            loss_weights, min(np.count_nonzero(~implying[order]), _MAX_MULTIPLIERS // (slots + 2))
         ),
         scale=float(scales[0]),
         worst=float(worst + 1e-3 * (abs(worst) + most[0]) + (scales[0] if not rows.loss_weights[0] else 0.0)),
         largest_loss=float(largest_loss),
         priced=bool((rows.values[rows.row == 0] > 0).any()),
     )
+
+
+def _implications(rows: Inequalities) -> tuple[Mask, Needs]:
+    """Which rows say that one feature needs another, and what each needs, directly or in a few steps."""
+    on_feature = rows.column < rows.size
+    rising, falling = on_feature & (rows.values > 0), on_feature & (rows.values < 0)
+    implying = (rows.by_row(None) == 2) & (rows.by_row(falling) == 1) & (rows.loss_weights == 0)
+    implying &= (rows.by_row(rising * rows.values) > rows.sides) & (rows.sides >= 0)
+    implying[0] = False
+    if not implying.any():
+        return implying, Needs(_INDEX, _INDEX)
+    ends = np.zeros((2, len(implying)), dtype=np.intp)
+    for end, entries in zip(ends, (rising, falling), strict=True):
+        end[rows.row[entries]] = rows.column[entries]
+    graph = sparse.csr_array((np.ones(implying.sum(), dtype=bool), ends[:, implying]), (rows.size, rows.size))
+    for _ in range(2):
+        if np.diff(graph.indptr).max() <= _MAX_NEEDS:
+            graph = graph + graph @ graph
+    graph = graph > sparse.eye_array(rows.size, dtype=bool)
+    return implying, Needs(graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32))
 
 
 def _largest_multipliers(loss_weights: Floats, count: int) -> Floats:
@@ -176,6 +202,7 @@ _NO_TABLE = Table(
     loss_weights=_NUMBERS,
     conflict_starts=_INDEX,
     conflicts=_INDEX,
+    needs=Needs(_INDEX, _INDEX),
     extras=np.zeros(0, np.int8),
     long_rows=_INDEX,
     savings=np.zeros((0, 0)),

@@ -59,4 +59,6 @@ class Worker:
         stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, node.bound, 0
         stack.live[0], stack.n_live[0] = np.arange(size), size
         stack.most[0], stack.multipliers[0] = self.settings.q, 0.0
+        # The relaxation steers by the last slopes that it saw, and no task may depend on the one before.
+        self.rows.by_feature[:] = 1.0
         self.engine.reset(self.levels)

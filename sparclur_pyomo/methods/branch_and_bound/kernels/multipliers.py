@@ -9,11 +9,12 @@ from typing import Any
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.jit import compiled, inlined
+from sparclur_pyomo.methods.branch_and_bound.kernels.implications import charge_shortfalls, make_up_shortfalls
 from sparclur_pyomo.methods.branch_and_bound.kernels.rows import CUTOFF, LEAST, Rows, room_at
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import Stack, best_gain, copy, set_units
 
-RESPONSE, _SLOPE = 0, 1
-"""Rows of ``Rows.by_feature``."""
+RESPONSE, SLOPE, SHARES, SLOTS = 0, 1, 2, 3
+"""Rows of ``Rows.by_feature``. SLOPE is δ before any prices; `charge_shortfalls` explains the last two."""
 _EXCESS, _CURVATURE, _OVERLAP = 0, 1, 2
 """Rows of ``Rows.by_row``."""
 _STEPS = 4
@@ -53,8 +54,13 @@ def _priced_bound(
 ) -> tuple[float, float, float]:
     set_prices(stack, rows, stack.free, n_free)
     for feature in stack.free[:n_free]:
-        stack.delta[feature] = rows.by_feature[_SLOPE, feature] - stack.prices[feature]
+        stack.delta[feature] = rows.by_feature[SLOPE, feature] - stack.prices[feature]
     gain, low, high = best_gain(stack, stack.free, n_free, slots, 0.0)
+    # Moving δ changes λ, so it is done twice, each time for a λ a little below the last.
+    for _ in range(2 if len(rows.table.needs.features) else 0):
+        state = stack.states[stack.top[0]]
+        make_up_shortfalls(rows.table.needs, state, stack.free[:n_free], stack.delta, 0.8 * low)
+        gain, low, high = best_gain(stack, stack.free, n_free, slots, 0.0)
     return a - gain * (1 + 1e-13) - refund(stack, rows, ceiling), low, high
 
 
@@ -82,7 +88,7 @@ def _bound_with_rows(
     """Take a few of Polyak's subgradient steps, aimed at the ceiling, from the parent's multipliers."""
     theta, excess, before = stack.multipliers[stack.top[0]], rows.by_row[_EXCESS], rows.by_row[_OVERLAP]
     for feature in stack.free[:n_free]:
-        rows.by_feature[_SLOPE, feature] = stack.delta[feature]
+        rows.by_feature[SLOPE, feature] = stack.delta[feature]
     bound, low, high = _priced_bound(stack, rows, a, n_free, slots, ceiling)
     length, improved, norm = 1.5, True, 0.0
     for _ in range(_STEPS):
@@ -133,6 +139,17 @@ def watch(stack: Stack, rows: Rows, features: Any, ceiling: float) -> int:
 
 
 @compiled
+def reprice(stack: Stack, rows: Rows, features: Any, s: Floats, price: float) -> None:
+    """Set the prices at which a relaxation is solved: the multipliers', and those of needed features."""
+    set_prices(stack, rows, features, len(features))
+    if len(rows.table.needs.features):
+        state, known, shares = stack.states[stack.top[0]], rows.by_feature[SLOPE], rows.by_feature[SHARES]
+        charge_shortfalls(
+            rows.table.needs, state, features, s, known, price, stack.prices, shares, rows.by_feature[SLOTS]
+        )
+
+
+@compiled
 def follow(
     stack: Stack,
     rows: Rows,
@@ -154,22 +171,25 @@ def follow(
     for row in rows.watched[:n_watched]:
         excess[row], curvature[row], overlap[row] = -room_at(rows, row, ceiling), 0.0, 0.0
     surplus, total, least_curvature = -float(slots), 0.0, 0.5 / typical
+    terms = -price * slots
     for feature in features:
-        response = rows.by_feature[RESPONSE, feature]
-        surplus, total = surplus + s[feature], total + response
+        response, taken = rows.by_feature[RESPONSE, feature], rows.by_feature[SLOTS, feature]
+        surplus, total = surplus + taken * s[feature], total + taken * taken * response
+        terms += (price + stack.prices[feature]) * s[feature]
         for k in range(table.starts[feature], table.starts[feature + 1]):
             row, value = table.index[k], table.values[k]
             excess[row] += value * s[feature]
             curvature[row] += value * value * response
-            overlap[row] += value * response
-    terms, total, shift = price * surplus, max(total, least_curvature), 0.0
+            overlap[row] += value * taken * response
+    total, shift = max(total, least_curvature), 0.0
     # While the slots are all used, λ will take up the part of a row's step that every feature shares.
     shared = 1 / total if price + surplus / total > 0.01 * typical else 0.0
     for row in rows.watched[:n_watched]:
-        terms += theta[row] * excess[row]
+        terms -= theta[row] * room_at(rows, row, ceiling)
         own = max(curvature[row] - shared * overlap[row] ** 2, 0.3 * curvature[row], least_curvature)
         step = min(max((excess[row] - shared * overlap[row] * surplus) / own, -0.5 * typical), typical)
         moved = min(max(theta[row] + step, 0.0), table.largest_multipliers[row])
         shift, theta[row] = shift + (moved - theta[row]) * overlap[row], moved
-    set_prices(stack, rows, features, len(features))
-    return max(price + min(max((surplus - shift) / total, -0.5 * typical), typical), 0.0), terms
+    price = max(price + min(max((surplus - shift) / total, -0.5 * typical), typical), 0.0)
+    reprice(stack, rows, features, s, price)
+    return price, terms

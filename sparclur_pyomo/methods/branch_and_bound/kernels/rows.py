@@ -28,6 +28,13 @@ _MAX_RANKED = 64
 """With more slots than this, ranking a row's coefficients costs more than it tells."""
 
 
+class Needs(NamedTuple):
+    """For each feature, some of those that must be chosen if it is."""
+
+    starts: Any
+    features: Any
+
+
 class Table(NamedTuple):
     """``A·(s, z) + loss_weights · c ≤ sides`` by column, where no entry of A is larger than 1."""
 
@@ -39,6 +46,7 @@ class Table(NamedTuple):
     conflict_starts: Any
     conflicts: Any
     """For each feature, those that cannot be chosen beside it."""
+    needs: Needs
     extras: Any
     """The states of the user's binaries at the root."""
     long_rows: Any

@@ -5,15 +5,12 @@ nor drift in the running residual can make one wrong. ``loss`` is None for squar
 compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
 """
 
-from typing import Any
-
+from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.jit import compiled, entry, inlined
 from sparclur_pyomo.methods.branch_and_bound.kernels.descent import (
     Levels,
     Wide,
-    descend,
     dot,
-    responses,
     set_weight,
     slopes,
     sweep,
@@ -25,12 +22,11 @@ from sparclur_pyomo.methods.branch_and_bound.kernels.majoriser import (
     dual_point,
     majorise,
 )
-from sparclur_pyomo.methods.branch_and_bound.kernels.multipliers import (
-    RESPONSE,
-    follow,
-    refund,
-    set_prices,
-    watch,
+from sparclur_pyomo.methods.branch_and_bound.kernels.multipliers import SLOPE, refund, reprice, watch
+from sparclur_pyomo.methods.branch_and_bound.kernels.priced_descent import (
+    charge_active,
+    charge_all,
+    sweep_with_rows,
 )
 from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Rows, enter, is_worth_proposing
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
@@ -119,35 +115,6 @@ def _admit(data: Wide, levels: Levels, stack: Stack, n_inactive: int, threshold:
 
 
 @compiled
-def _sweep_with_rows(
-    data: Wide,
-    levels: Levels,
-    stack: Stack,
-    rows: Rows,
-    n_watched: int,
-    free: Any,
-    slots: int,
-    ceiling: float,
-) -> float:
-    """Like `sweep`, but it moves the rows' multipliers too. ``free`` has the active free features."""
-    level = stack.top[0]
-    penalty = descend(data, levels, level, stack.states[level], stack.prices)[2]
-    loss = 0.5 * dot(levels.residual[level], levels.residual[level])
-    typical = responses(data, levels, level, free, rows.by_feature[RESPONSE])
-    typical = max(typical if typical > 0 else 0.01 * loss, data.margin, 1e-300)
-    levels.price[level], terms = follow(
-        stack, rows, n_watched, free, levels.s[level], slots, levels.price[level], typical, ceiling
-    )
-    return loss + penalty + terms
-
-
-@inlined
-def _charge(stack: Stack, features: Any) -> None:
-    for feature in features:
-        stack.delta[feature] -= stack.prices[feature]
-
-
-@compiled
 def _relax(
     data: Wide,
     levels: Levels,
@@ -172,7 +139,7 @@ def _relax(
         free = active[n_ones:n_active]
         if rows.present:
             n_watched = watch(stack, rows, free, ceiling)
-            set_prices(stack, rows, free, len(free))
+            reprice(stack, rows, free, levels.s[level], levels.price[level])
         for check in range(_MAX_CHECKS):
             for step in range(3 if check else 2):
                 if loss is not None:
@@ -180,7 +147,7 @@ def _relax(
                     if step or not check:
                         majorise(loss, level, residual)
                 if rows.present:
-                    primal = _sweep_with_rows(data, levels, stack, rows, n_watched, free, slots, ceiling)
+                    primal = sweep_with_rows(data, levels, stack, rows, n_watched, free, slots, ceiling)
                 else:
                     primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
                 visits += 2 * n_active
@@ -194,7 +161,7 @@ def _relax(
                 a += mu - stack.delta[active[k]]
             if rows.present:
                 a -= refund(stack, rows, ceiling)
-                _charge(stack, free)
+                charge_active(data, levels, stack, rows, free)
             # The dual value over the active features is the node's bound if no other feature matters.
             dual = a - best_gain(stack, free, len(free), slots, mu)[0]
             if dual >= ceiling or primal - dual <= slack * min(ceiling - dual, 0.1 * primal):
@@ -202,8 +169,7 @@ def _relax(
         n_inactive = _list_inactive(levels, stack, n_free)
         slopes(data, levels.inactive, n_inactive, residual, stack.delta)
         if rows.present:
-            set_prices(stack, rows, levels.inactive, n_inactive)
-            _charge(stack, levels.inactive[:n_inactive])
+            charge_all(levels, stack, rows, free, n_free)
         gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
         bound = a - gain * (1 + 1e-13)
         visits += n_free + n_active
@@ -212,6 +178,9 @@ def _relax(
         if not 0.25 * low < levels.price[level] < 4 * high:
             levels.price[level] = low
         threshold = max(min(low, levels.price[level]), 1e-300)
+        if len(rows.table.needs.features):
+            # A feature whose δ was moved to or from another stops at λ, and has nothing to add.
+            threshold = max(threshold, levels.price[level] * (1 + 1e-9))
         _admit(data, levels, stack, n_inactive, threshold, n_active - n_ones + 10)
         if dual < ceiling and dual - bound <= 0.7 * slack * min(ceiling - bound, 0.1 * dual):
             break
@@ -219,7 +188,9 @@ def _relax(
 
 
 @compiled
-def _branching_feature(data: Wide, levels: Levels, stack: Stack, n_free: int) -> tuple[int, float, float]:
+def _branching_feature(
+    data: Wide, levels: Levels, stack: Stack, n_free: int, slope: Floats
+) -> tuple[int, float, float]:
     """The free feature with the largest weight, else any.
 
     Also returns the free features' Σ s, and a low estimate of what rounding them all to zero would cost.
@@ -230,7 +201,7 @@ def _branching_feature(data: Wide, levels: Levels, stack: Stack, n_free: int) ->
         feature = levels.active[level, k]
         if state[feature] == FREE:
             s = levels.s[level, feature]
-            score, used = (s * s + 1e-12) * (stack.delta[feature] + stack.prices[feature]), used + s
+            score, used = (s * s + 1e-12) * slope[feature], used + s
             rounding += 0.4 * score * data.norms[data.first_atom[feature]]
             if score > best_score:
                 best, best_score = feature, score
@@ -265,6 +236,7 @@ def _search(
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
     work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
+    slope = rows.by_feature[SLOPE] if rows.present else stack.delta
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
@@ -287,7 +259,7 @@ def _search(
         record_cut(stack, level, bound, ceiling)
         if settings.screening:
             screen(stack, state, n_free, low, high, ceiling - bound)
-        feature, used, rounding = _branching_feature(data, levels, stack, n_free)
+        feature, used, rounding = _branching_feature(data, levels, stack, n_free, slope)
         if feature < 0:
             continue
         nearly_integral = used < 0.5 and bound + rounding < ceiling
