@@ -12,6 +12,8 @@ from sparclur_pyomo.presolve.search import Search, Subproblem
 _START_ENTRIES = 5_000_000
 _LONG_SEARCH = 1000
 """After this many branchings, nodes are also bounded by a short compiled search."""
+_LONG_SEARCH_UNDER_A_LIMIT = 100
+"""Under a limit on the loss, nodes close only deep in the tree, where that search is most of use."""
 
 
 class Adviser:
@@ -41,7 +43,8 @@ class Adviser:
 
     def _closed_by_look_ahead(self, node: Node) -> bool:
         self._branchings += 1
-        if self._branchings == _LONG_SEARCH and self.options.cuts == "strong":
+        long = _LONG_SEARCH if self.search.limit is None else min(_LONG_SEARCH, _LONG_SEARCH_UNDER_A_LIMIT)
+        if self._branchings == long and self.options.cuts == "strong":
             # numba is slow to import.
             from sparclur_pyomo.methods.branch_and_bound.look_ahead import LookAhead
 

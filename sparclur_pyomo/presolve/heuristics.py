@@ -36,9 +36,11 @@ class _Base(NamedTuple):
 def forward(search: Search, sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
     """Add the most useful feature while one pays for itself, or until the value is within its limit.
 
-    It breaks no row, and while one is broken it adds only features that help.
+    Under a limit, usefulness is for each unit of cost. It breaks no row, and while one is broken it adds only
+    features that help.
     """
-    node, violations = sub.node, Violations(search, sub)
+    node, violations, costs = sub.node, Violations(search, sub), _costs(search, sub)
+    costs = np.maximum(costs, 1e-3 * costs.max()) if costs.max() > 0 else np.ones(len(costs))
     chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
     open_ = node.free & ~chosen
     open_[list(banned)] = False
@@ -53,7 +55,7 @@ def forward(search: Search, sub: Subproblem, start: Support = (), banned: Suppor
         choices = open_ & helping
         if len(support) >= node.q or not choices.any() or (value < enough and not violation):
             return support
-        best = int(np.where(choices, profits, -np.inf).argmax())
+        best = int(np.where(choices, profits / costs, -np.inf).argmax())
         if profits[best] <= 1e-14 * search.null_value and search.ledger.size is None and not violation:
             return support
         chosen[best], open_[best] = True, False
@@ -196,8 +198,7 @@ def _cheaper_moves(
     search: Search, sub: Subproblem, bases: list[_Base], support: Support, present: float
 ) -> list[Support]:
     """The neighbours within the search's limit that cost less, or cost the same and leave more room."""
-    costs = next(objective_estimates(search.ledger.program)).coefficients[search.selection.span][sub.features]
-    moves = []
+    costs, moves = _costs(search, sub), []
     for rest, value, violation, outside, values, violations in bases:
         cost = costs[list(rest)].sum()
         moves += [(cost, value, rest)] if rest != support and value < search.cutoff and not violation else []
@@ -207,6 +208,13 @@ def _cheaper_moves(
             moves.append((cost + costs[k], values[k], _with(rest, k)))
     beat = costs[list(support)].sum(), _below(present)
     return [move for cost, value, move in sorted(moves) if (cost, value) < beat]
+
+
+def _costs(search: Search, sub: Subproblem) -> Floats:
+    """What each feature adds to the objective, where the search's value does not say so; else zeros."""
+    if search.limit is None:
+        return np.zeros(len(sub.features))
+    return next(objective_estimates(search.ledger.program)).coefficients[search.selection.span][sub.features]
 
 
 def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) -> Iterator[_Base]:

@@ -101,6 +101,11 @@ class Reduction:
             # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
             start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
             heuristics.forward(search, sub, tuple(start[: sub.node.slots]))
+            if search.limit is not None and search.ledger.best:
+                # The incumbent's cost is a budget, which may be all that limits the number of features.
+                heuristics.descend(search, sub, sub.inner(search.support))
+                self._propagate()
+                self.settle()
 
     def relax(self) -> None:
         search, sub = self.search, self.sub

@@ -50,7 +50,7 @@ def _presolve(run: Run, checkpoints: Checkpoints) -> "Tree | None":
         oracle = reduction.sub.oracle
         # In the wide kernel, a dive finds what forward selection would, and sooner.
         wide = oracle.tree_kernel is not None and not oracle.tall and not oracle.large
-        diving = wide and run.warm_start is None and not search.done and not resumed
+        diving = wide and run.warm_start is None and search.limit is None and not (search.done or resumed)
         if diving:
             heuristics.at_once(search, reduction.sub)
         elif not resumed:
