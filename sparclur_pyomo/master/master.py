@@ -18,6 +18,7 @@ from sparclur_pyomo.master.solvers.base import Answer, Row, Solver, TreeHandler,
 from sparclur_pyomo.master.user_model import UserModel
 from sparclur_pyomo.master.variables import linear
 from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.program.conflicts import merge_conflicts
 from sparclur_pyomo.program.program import Linear, Program, Selection
 from sparclur_pyomo.program.scaling import NEGLIGIBLE, Columns, implied_bounds
 
@@ -174,7 +175,16 @@ class Master:
             return
         scaled = program.constraints.scaled(columns)
         matrix = scaled.matrix[:, self.layout.columns]
-        for k in np.flatnonzero(np.diff(matrix.indptr)).tolist():
+        binary = columns.binary[self.layout.columns]
+        merged, cliques = merge_conflicts(matrix, scaled.sides, binary)
+        # Screening can leave most rows with too few features to be broken.
+        redundant = (abs(matrix) @ ~binary == 0) & (matrix.maximum(0).sum(axis=1) <= scaled.sides)
+        for k, clique in enumerate(cliques):
+            checkpoint()
+            model.constraints[f"clique_{k}"] = self._inequality(
+                Row(np.array(clique), -np.ones(len(clique)), -1.0)
+            )
+        for k in np.flatnonzero((np.diff(matrix.indptr) > 0) & ~merged & ~redundant).tolist():
             checkpoint()
             entries, source = slice(*matrix.indptr[k : k + 2]), program.constraints.sources[k]
             row = Row(matrix.indices[entries], -matrix.data[entries], -float(scaled.sides[k]))

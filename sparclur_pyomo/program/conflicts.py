@@ -30,9 +30,10 @@ def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]
 
 
 def merge_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, list[list[int]]]:
-    """The rows that are conflicts, and cliques that allow the same points: at most one of each is 1."""
+    """Some rows, and fewer cliques that allow the same points: at most one of each clique is 1."""
     is_conflict, graph = find_conflicts(matrix, sides, binary)
-    return is_conflict, [] if graph is None else list(_covering_cliques(graph))
+    cliques = [] if graph is None else list(_covering_cliques(graph))
+    return (is_conflict, cliques) if len(cliques) < is_conflict.sum() else (is_conflict & False, [])
 
 
 def disjoint_cliques(graph: Any) -> Iterator[list[int]]:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 import sparclur_pyomo as sp
+from sparclur_pyomo import api
 
 
 @pytest.mark.parametrize("options", [{}, {"refit": "shared"}, {"coordinated": False}])
@@ -63,7 +64,10 @@ def test_the_one_standard_error_rule_takes_the_smallest_q_that_is_close():
     )
 
 
-def test_a_q_that_cannot_meet_the_constraints_loses(table):
+def test_a_q_that_cannot_meet_the_constraints_loses(table, monkeypatch):
+    solve, results = api.solve, []
+    monkeypatch.setattr(api, "solve", lambda *a, **k: results.append(solve(*a, **k)) or results[-1])
+
     def both(master):
         master.both = pyo.Constraint(expr=master.s["age"] + master.s["garden"] >= 2)
 
@@ -72,6 +76,7 @@ def test_a_q_that_cannot_meet_the_constraints_loses(table):
     )
     assert model.cv_results_["mean_test_score"][0] == -np.inf
     assert model.selected_features_ == ["area", "age", "garden"]
+    assert [result.method for result in results] == ["bnb"] * 5
 
 
 def test_workers_give_the_same_scores(arrays, capsys):

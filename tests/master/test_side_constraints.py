@@ -54,12 +54,15 @@ def test_best_supports_under_side_constraints(engine, seed):
     case.check_ranking(sp.best_supports(problem, 3, master=master, **engine), 3, where=allows)
 
 
+@pytest.mark.parametrize("method", ["oa", "auto"])
 @pytest.mark.parametrize("name", ["q", "mu", "gamma"])
-def test_a_path_keeps_the_side_constraints_and_leaves_the_master_as_it_was(name, problem, master):
+def test_a_path_keeps_the_side_constraints_and_leaves_the_master_as_it_was(name, method, problem, master):
     values = {"q": [2, 5, 1], "mu": [30.0, 0.0, 1e5], "gamma": [0.01, 10.0, 0.1]}[name]
     allows = add_random(master, "mine", np.random.default_rng(1))
-    for value, result in zip(values, sp.solve_path(problem, master=master, **{name: values}), strict=True):
+    path = sp.solve_path(problem, master=master, method=method, **{name: values})
+    for value, result in zip(values, path, strict=True):
         CASE.but(**{name: value}).check_optimal(result, where=allows)
+        assert result.method == ("bnb" if method == "auto" else method)
     CASE.check_optimal(sp.solve(problem, master=master), where=allows)
 
 

@@ -11,7 +11,10 @@ from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.methods.branch_and_bound import engines, worker
+from sparclur_pyomo.methods.options import Options
+from sparclur_pyomo.methods.start import start
 from sparclur_pyomo.oracle.smooth import SmoothOracle
+from sparclur_pyomo.presolve import heuristics
 
 
 def exclusions(block, s, rng):
@@ -40,14 +43,49 @@ def signed(block, s, rng):
     return lambda support: weights[list(support)].sum() <= most
 
 
-KINDS = (budget, at_most_one, exactly_one, hierarchy, one_panel, exclusions, quotas, equality, signed)
+def chains(block, s, rng):
+    """Features that need others, in chains and cycles, with rows in any units."""
+    pairs, units = [rng.permutation(len(s))[:2].tolist() for _ in range(5)], 10 ** rng.uniform(-2, 2, 5)
+    block.rows = pyo.Constraint(
+        range(5), rule=lambda _, k: units[k] * (s[pairs[k][0]] - 2 * s[pairs[k][1]]) <= 0
+    )
+    return lambda support: all(needed in support for feature, needed in pairs if feature in support)
 
 
-def add_rows(model, s, rng, count):
+def fixings(block, s, rng):
+    chosen, banned = rng.permutation(len(s))[:2].tolist()
+    s[chosen].setlb(1)
+    s[banned].setub(0)
+    return lambda support: chosen in support and banned not in support
+
+
+def contradiction(block, s, rng):
+    """No one row shows that an odd cycle cannot alternate."""
+    a, b, c = rng.permutation(len(s))[:3].tolist()
+    block.rows = pyo.Constraint([(a, b), (b, c), (c, a)], rule=lambda _, i, k: s[i] + s[k] == 1)
+    return lambda support: False
+
+
+FEASIBLE = [
+    budget,
+    at_most_one,
+    exactly_one,
+    hierarchy,
+    chains,
+    one_panel,
+    exclusions,
+    quotas,
+    equality,
+    signed,
+]
+KINDS = [*FEASIBLE, fixings, contradiction]
+
+
+def add_rows(model, s, rng, count, first=()):
     tests = []
-    for k in rng.choice(len(KINDS), count):
+    for kind in [*first, *rng.choice(FEASIBLE, count)]:
         model.add_component(f"rows_{len(tests)}", block := pyo.Block())
-        tests.append(KINDS[k](block, s, rng))
+        tests.append(kind(block, s, rng))
     return lambda support: all(test(support) for test in tests)
 
 
@@ -69,7 +107,7 @@ def check_master(seed, shape):
     case = random_case(seed, p=9, shape=shape, flaw=FLAWS[seed % len(FLAWS)])
     problem, rng = case.problem(), np.random.default_rng(seed)
     master = sp.build_master(problem)
-    allows = add_rows(master, master.s, rng, 1 + seed % 3)
+    allows = add_rows(master, master.s, rng, rng.integers(2), first=[KINDS[seed % len(KINDS)]])
     case.check_optimal(sp.solve(problem, master=master, method="bnb"), where=allows)
     if seed % 2:
         case.check_ranking(sp.best_supports(problem, 3, master=master, method="bnb"), 3, where=allows)
@@ -118,8 +156,8 @@ def squared_case(seed, shape):
 @pytest.mark.parametrize("aided", [False, True])
 def test_side_constraints(shape, aided, use_heuristics):
     use_heuristics(aided)
-    for seed in range(12 * aided, 12 * aided + 12):
-        check_master(seed, shape)
+    for k in range(len(KINDS)):
+        check_master(k + aided * len(KINDS), shape)
 
 
 @pytest.mark.parametrize("aided", [False, True])
@@ -136,3 +174,42 @@ def test_the_likelihood_kernel(unaided, monkeypatch):
     supports = [each for k in range(4) for each in itertools.combinations(range(7), k)]
     losses = {support: problem.oracle.value(support) for support in supports}
     assert sum(check_model(problem, losses, seed).nodes for seed in range(12)) > 12
+
+
+def test_a_swap_that_breaks_a_row_is_repaired_by_a_second():
+    # Features 2 and 3 come together, so no single change leads from the support (0, 1) to them.
+    problem = sp.Problem(np.eye(5, 4), [2.0, 1.0, 4.0, 0.5, 0.0], gamma=1.0, q=2)
+    master = sp.build_master(problem)
+    master.both = pyo.Constraint(expr=master.s[2] == master.s[3])
+    search = start(problem, Options(method="bnb", master=master)).presolver.reductions[0].search
+    heuristics.descend(search, search.whole, (0, 1))
+    assert search.support == (2, 3)
+
+
+def test_the_bound_on_a_cost_climbs_and_is_valid_when_the_search_is_stopped(short_tasks, monkeypatch):
+    monkeypatch.setattr("sparclur_pyomo.methods.reporting._REPORT_SECONDS", 0)
+    case = plain_case(1, n=12, p=15, q=None, n_clusters=1, gamma=0.3)
+    prices, (points, losses) = np.random.default_rng(0).integers(5, 15, 15), case.everywhere
+    limit = 1.3 * losses.min()
+    least = (points[losses <= limit] @ prices).min()
+    m = pyo.ConcreteModel()
+    m.fit = sp.loss_block(case.problem())
+    m.good = pyo.Constraint(expr=m.fit.loss <= limit)
+    m.spend = pyo.Objective(expr=sum(prices[i] * m.fit.s[i] for i in m.fit.s))
+    solution = sp.solve_model(m, callback=lambda step: step.bound > 0)
+    assert solution.status == "interrupted" and 0 < solution.bound < least <= solution.objective
+    solution = sp.solve_model(m)
+    bounds = [entry.bound for entry in solution.history]
+    assert solution.objective == least >= bounds[-1] and bounds == sorted(bounds) and len(set(bounds)) > 2
+
+
+def test_a_solver_gets_forbidden_pairs_as_cliques(unaided, tmp_path):
+    case = plain_case(p=9)
+    problem = case.problem()
+    master = sp.build_master(problem)
+    pairs = [*itertools.combinations(range(5), 2), *itertools.combinations(range(4, 8), 2)]
+    master.rivals = pyo.Constraint(pairs, rule=lambda m, i, k: m.s[i] + m.s[k] <= 1)
+    result = sp.solve(problem, master=master, screening=False, write_masters=tmp_path / "m{iteration}.lp")
+    case.check_optimal(result, where=lambda support: not set(itertools.combinations(support, 2)) & set(pairs))
+    text = (tmp_path / "m1.lp").read_text()
+    assert text.count("constraints(clique_") == 2 and "rivals" not in text
