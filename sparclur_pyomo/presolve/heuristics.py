@@ -126,7 +126,8 @@ def on_working_set(search: Search, sub: Subproblem, scores: Floats) -> None:
     """Search among the incumbent's features and those that score highest, without reading the others."""
     node = sub.node
     held = node.ones | (indicator(sub.inner(search.support), len(scores)) > 0)
-    count = 2 * node.slots + 10 if node.slots <= 20 or not node.priced else max(50, 2 * int(held.sum()))
+    fills_slots = not node.priced and search.limit is None
+    count = 2 * node.slots + 10 if node.slots <= 20 or fills_slots else max(50, 2 * int(held.sum()))
     held[largest(scores, node.free & ~held, count)] = True
     part = sub.restrict(np.flatnonzero(held))
     descend(search, part, forward(search, part))
