@@ -92,7 +92,9 @@ class Schedule:
     def _budget(self) -> float:
         """While nodes are too few for the window, tasks are short, so that they soon come back with more."""
         budget = min(max(self.spent * self.pool.task_share, _SHORTEST_TASK), _LONGEST_TASK)
-        budget = max(budget, _LOADS_A_TASK * self.pool.explorer.load_work)
+        # Loading more nodes again is cheaper than keeping many threads waiting for one long task.
+        fair_share = self.spent / (_TASKS_A_THREAD * max(self.pool.named_threads, 2))
+        budget = max(budget, min(_LOADS_A_TASK * self.pool.explorer.load_work, fair_share))
         return budget * _SCARCE_SHARE if len(self._frontier) < self._window() else budget
 
     def _issue(self) -> None:
