@@ -62,19 +62,26 @@ class _KeepingTies(Ledger):
         return self.upper_bound * (1 + 1e-9) + PERFECT_FIT * self.program.problems[0].null_value + 1e-300
 
 
-def logic_rules(problem: Problem, upper_bound: float | None = None, *, screening: bool = True) -> LogicRules:
+def logic_rules(
+    problem: Problem, upper_bound: float | None = None, *, screening: bool = True, probing: bool = False
+) -> LogicRules:
     """Derive the fixings and the conflict graph's maximal cliques.
 
     Args:
         upper_bound: The objective of a solution of your model. By default a heuristic finds one.
         screening: False leaves out the fixings, so that the cliques span every feature.
+        probing: True also tries each feature both ways in its own relaxation, which fixes more of them.
     """
     require_problem(problem)
+    if checks.flag(probing, "probing") and not screening:
+        raise ValueError("probing fixes features, so it needs screening=True")
     ledger = _KeepingTies(Program.of(problem), rel_gap=0.0, abs_gap=PERFECT_FIT * problem.null_value)
     ledger.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
     ledger.offer(ledger.program.smallest)
     [reduction] = Presolver(ledger, screening=checks.flag(screening, "screening")).reductions
     reduction.run()
+    if probing:
+        reduction.probe()
     if ledger.done and ledger.incumbent > ledger.cutoff:
         raise ValueError(f"upper_bound is {upper_bound:.8g}, but no support has an objective that low")
     node = reduction.node

@@ -48,6 +48,9 @@ def outer_approximation(run: Run, solver: Solver) -> Loop:
     """The same loop, after a presolve, and with more and stronger rows for each master solve."""
     with run.presolving():
         run.presolver.run(run.warm_start)
+        # The trees relax every node anyway, but a master knows only the cuts that it is given.
+        if run.options.screening and run.options.cuts == "strong":
+            run.presolver.probe()
     if run.ledger.done and not run.shows_masters:
         return
     with open_master(run, surviving_features(run.presolver), solver) as master:
@@ -57,6 +60,8 @@ def outer_approximation(run: Run, solver: Solver) -> Loop:
         while True:
             supports, seconds = solve_master(run, master)
             if not supports:
+                # The last step shows its master too, whose cutoff has left no solution.
+                yield Iteration(run.ledger.support, run.ledger.incumbent, [], seconds)
                 return
             # The master's answer gets every kind of cut, and a cover if it has one.
             answer = separator.add_rows_at(supports[0], only_strongest=False)

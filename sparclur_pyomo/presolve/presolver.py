@@ -6,6 +6,9 @@ from sparclur_pyomo.presolve.ledger import Ledger
 from sparclur_pyomo.presolve.reduction import Reduction
 from sparclur_pyomo.presolve.searches import searches_of
 
+_FEWEST_TO_PROBE = 30
+"""A master with fewer free features is solved about as fast as they are probed."""
+
 
 class Presolver:
     """A plain `Problem` has one reduction. A model has one for each limit on each selection's losses."""
@@ -30,6 +33,14 @@ class Presolver:
         for reduction in self.reductions:
             reduction.tighten()
             self._share(reduction)
+
+    def probe(self) -> None:
+        """Fix more features, for a relaxation each. On large data a relaxation costs too much."""
+        for reduction in self.reductions:
+            node = reduction.sub.node
+            if node.slots > 0 and node.free.sum() >= _FEWEST_TO_PROBE and not reduction.sub.oracle.large:
+                reduction.probe()
+                self._share(reduction)
 
     def _share(self, source: Reduction) -> None:
         for other in self.reductions:

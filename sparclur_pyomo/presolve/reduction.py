@@ -12,6 +12,7 @@ from sparclur_pyomo.core.result import Presolve
 from sparclur_pyomo.presolve import heuristics
 from sparclur_pyomo.presolve.cliques import NO_CLIQUES, Cliques, maximal_cliques
 from sparclur_pyomo.presolve.node import Node
+from sparclur_pyomo.presolve.probing import probe
 from sparclur_pyomo.presolve.propagation import Propagator
 from sparclur_pyomo.presolve.relaxation import relax, rounded
 from sparclur_pyomo.presolve.screening import reduced_costs
@@ -133,6 +134,16 @@ class Reduction:
         self.report.screening_time += time.perf_counter() - started
         return changed
 
+    def probe(self) -> None:
+        """Probe the free features, and screen what is left, for as long as that fixes any."""
+        while self.cut is not None and not self.search.done and math.isfinite(self.search.cutoff):
+            if not self._fix(*probe(self.sub.oracle, self.sub.node, self.s, self.cut, self.search.cutoff)):
+                break
+            if not self.settle():
+                self._narrow()
+                self.relax()
+                self.tighten()
+
     def cliques(self) -> Cliques:
         """The logic rules at the present cutoff, in the selection's numbering."""
         node, cutoff = self.sub.node, self.search.cutoff
@@ -233,10 +244,12 @@ class Reduction:
             search.prove(costs.bound)
             if search.done:
                 return False
-        to_one, to_zero = costs.screen(search.cutoff)
+        return self._fix(*costs.screen(search.cutoff))
+
+    def _fix(self, to_one: Ints, to_zero: Ints) -> bool:
         if not len(to_one) and not len(to_zero):
             return False
-        self.sub, self._discarded = self.sub.with_node(node.fix(to_one, to_zero)), True
+        self.sub, self._discarded = self.sub.with_node(self.sub.node.fix(to_one, to_zero)), True
         self.note_fixings(self.sub.features[to_one], self.sub.features[to_zero])
         return True
 

@@ -47,6 +47,13 @@ def test_every_step_tells_the_truth(loop, seed, unaided):
     case.check_optimal(steps[-1].result)
 
 
+def test_the_last_step_shows_the_master_that_ended_the_proof():
+    problem = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1).problem()
+    for step in sp.outer_approximation(problem, screening=False):
+        assert step.master.last_solve.cutoff.active and step.master_time > 0
+    assert step.result.status == "optimal" and not step.cuts
+
+
 def test_a_callback_that_returns_true_stops_the_solve(method, unaided):
     seen = []
     options = {"cuts": "tangent"} if method == "oa" else {}
