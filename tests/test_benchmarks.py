@@ -7,12 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from reference import plain_case
 
+import sparclur_pyomo as sp
 from benchmarks import instances, suites
 from benchmarks.__main__ import main
 from benchmarks.peers.worker import PeerError, Worker
 from benchmarks.store import case_id
 from benchmarks.suite import Skip, Target, grid
+from benchmarks.suites._conflicts import covering_cliques, probed_conflicts
 
 
 @pytest.mark.parametrize("name", [name for name in suites.names() if not suites.needs_peers(name)])
@@ -171,3 +174,18 @@ def test_the_ratio_takes_the_fastest_peer_and_counts_a_time_out_as_its_limit():
     mean, slowest, *_ = suites.load("peers").targets(frame.assign(mu=1, objective=1, bound=1))
     assert mean.measured.startswith("10.0 times")  # √(4 · 25)
     assert (mean.met, slowest.met) == (False, True)
+
+
+def test_rules_from_several_cuts_keep_every_support_within_the_upper_bound():
+    found = 0
+    for seed in range(6):
+        case = plain_case(seed, n=8, p=10, q=3, gamma=0.5, n_clusters=1)
+        upper = sorted(case.objectives.values())[seed]
+        conflicts = probed_conflicts(sp.logic_rules(case.problem(), upper, screening=False))
+        cliques = list(covering_cliques(conflicts))
+        pairs = {pair for clique in cliques for pair in itertools.permutations(clique, 2)}
+        assert pairs == set(zip(*conflicts.nonzero(), strict=True))
+        for support in (s for s, value in case.objectives.items() if value <= upper):
+            assert pairs.isdisjoint(itertools.permutations(support, 2))
+        found += len(pairs)
+    assert found > 50

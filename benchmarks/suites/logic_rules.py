@@ -9,22 +9,18 @@ riboflavin's 4,088 genes are in the names. Cells are geometric means over the fi
 added to nodes.
 """
 
-from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyomo.environ as pyo
 from matplotlib.figure import Figure
 from scipy.stats import gmean
 
 import sparclur_pyomo as sp
 from benchmarks import instances
 from benchmarks.suite import Case, Row, Target, duration, panels, timed
+from benchmarks.suites import _arms
 from benchmarks.targets import certified
-from sparclur_pyomo.master.solvers import make_solver
-from sparclur_pyomo.master.solvers.base import Outcome
 
 ARMS = ["no help", "screening", "logic rules"]
 WIDE = ["wide-r2-snr1", "wide-r0.75-snr1", "wide-r0.4-snr1", "wide-r0.2-snr6"]
@@ -65,39 +61,11 @@ def run(model: str, instance: str, seed: int, limit: float) -> list[Row]:
     }
     if model == "lazy":
         return [{"arm": arm, **facts, **_single_tree(problem, best, arm, limit)} for arm in ARMS]
-    shared = _last_master(problem, best, limit) if model == "cut master" else _miqp(problem, best)
-    solver = "highs" if model == "cut master" else "scip"
-    rows = [{"arm": arm, **facts, **_prove(shared.clone(), solver, rules, arm, limit)} for arm in ARMS]
+    shared = _arms.shared_model(model, problem, best, limit)
+    rows = [{"arm": arm, **facts, **_arms.prove(shared, model, arm, rules, limit)} for arm in ARMS]
     for row in rows[1:]:
         row["time"] += rules_time
     return rows
-
-
-def _last_master(problem: sp.Problem, best: sp.Result, limit: float) -> Any:
-    steps = sp.outer_approximation(
-        problem, screening=False, logic_rules=False, warm_start=best, time_limit=limit
-    )
-    return deque((step.master.clone() for step in steps), maxlen=1)[0]
-
-
-def _miqp(problem: sp.Problem, best: sp.Result) -> Any:
-    model = sp.build_miqp(problem)
-    model.cutoff = pyo.Constraint(expr=model.objective.expr <= best.objective * (1 - 1e-4))
-    return model
-
-
-def _prove(model: Any, solver: str, rules: Any, arm: str, limit: float) -> Row:
-    """No support beats the cutoff, so the proof is that the model is infeasible."""
-    if arm != "no help":
-        rules.add_to(model)
-    if arm == "screening":
-        for rows in model.logic_rules.component_objects(pyo.Constraint):
-            if rows is not model.logic_rules.fixings:
-                rows.deactivate()
-    engine = make_solver(solver, None)
-    answer, seconds = timed(lambda: engine.solve(model, list(model.s.values()), time_limit=limit, rel_gap=0))
-    status = "optimal" if answer.outcome is Outcome.INFEASIBLE else answer.outcome.name.lower()
-    return {"status": status, "nodes": answer.nodes, "time": seconds}
 
 
 def _single_tree(problem: sp.Problem, best: sp.Result, arm: str, limit: float) -> Row:

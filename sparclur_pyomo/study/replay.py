@@ -37,10 +37,9 @@ def replay(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
     records: list[_Record] = []
     try:
         for entry in entries:
-            limits = {"time_limit": entry.options.time_limit, "rel_gap": entry.options.rel_gap / 10}
-            records.append(
-                _Record(entry, [each.solve(entry.fresh_solver(), **limits) for each in loop.masters])
-            )
+            limit, gap = entry.options.time_limit, entry.options.rel_gap / 10
+            attempts = [m.solve(entry.fresh_solver(), time_limit=limit, rel_gap=gap) for m in loop.masters]
+            records.append(_Record(entry, attempts))
     finally:
         for first, second in combinations(records, 2):
             _cross_check(first, second, loop.masters)
