@@ -181,7 +181,7 @@ class Master:
         redundant = (abs(matrix) @ ~binary == 0) & (matrix.maximum(0).sum(axis=1) <= scaled.sides)
         for k, clique in enumerate(cliques):
             checkpoint()
-            model.constraints[f"clique_{k}"] = self._inequality(
+            model.constraints[f"clique_{k}"] = self._record(
                 Row(np.array(clique), -np.ones(len(clique)), -1.0)
             )
         for k in np.flatnonzero((np.diff(matrix.indptr) > 0) & ~merged & ~redundant).tolist():
