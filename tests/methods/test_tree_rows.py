@@ -213,3 +213,14 @@ def test_a_solver_gets_forbidden_pairs_as_cliques(unaided, tmp_path):
     case.check_optimal(result, where=lambda support: not set(itertools.combinations(support, 2)) & set(pairs))
     text = (tmp_path / "m1.lp").read_text()
     assert text.count("constraints(clique_") == 2 and "rivals" not in text
+
+
+@pytest.mark.parametrize("most", [None, 2])
+def test_quotas_on_wide_data_do_not_weaken_the_root_bound(most):
+    problem = plain_case(n=40, p=300, q=8, n_clusters=1, gamma=0.03).problem()
+    master = sp.build_master(problem)
+    master.quotas = pyo.Constraint(
+        range(3), rule=lambda m, k: (2, sum(m.s[20 * k + i] for i in range(20)), most)
+    )
+    result = sp.solve(problem, master=master, method="bnb", rel_gap=0.2)
+    assert result.presolve.root_bound > 0.97 * sp.solve_relaxation(problem).bound

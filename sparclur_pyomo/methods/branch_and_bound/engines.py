@@ -14,6 +14,7 @@ from sparclur_pyomo.methods.branch_and_bound.kernels import descent, majoriser, 
 from sparclur_pyomo.methods.branch_and_bound.kernels.rows import Table
 from sparclur_pyomo.methods.branch_and_bound.newton_engine import NewtonEngine
 from sparclur_pyomo.methods.branch_and_bound.side_rows import table_for
+from sparclur_pyomo.methods.branch_and_bound.subsidies import with_limited_subsidies
 from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.gram import GramOracle
 from sparclur_pyomo.oracle.likelihood import Likelihood
@@ -41,6 +42,8 @@ def choose_engine(
     """
     name, losses_of_interest = sub.oracle.tree_kernel, incumbent - min(sub.node.least_price, 0.0)
     engine = None if name is None else _ENGINES[name](sub, sub.oracle, losses_of_interest, with_diagonal)
+    if table is not None and isinstance(engine, WideEngine | LikelihoodEngine):
+        table = with_limited_subsidies(table, sub)
     if engine is not None:
         engine.table, engine.monotone = table, monotone and not sub.node.priced
     return cast(Engine | None, engine)
