@@ -6,12 +6,13 @@ correlated as its two closest features, or more. *one-of-each* allows one featur
 *cheapest* is the support of least price within 3% of the best loss, with no q. Feasible supports are rare
 under two *equalities* with weights from 1 to 99, and under eight exact *counts* of overlapping groups.
 
-A time is that of one solve of a fresh problem, the least of three if it is short. It includes reading the
-Pyomo model, but not writing it. *miqp* is `build_miqp` on SCIP. That and "lazy" get the first seed only, and
-a short limit: a run that reaches it counts as the time that it took, so their ratios are lower limits.
+A time is that of one solve of a fresh problem, the least of up to three if it is short. It includes reading
+the Pyomo model, but not writing it. *miqp* is `build_miqp` on SCIP. Outside the rare models, that and "lazy"
+get the first seed only, and a short limit. A run that reaches its limit counts as the time that it took, so
+their ratios are lower limits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -46,6 +47,7 @@ def cases(size: str, seeds: list[int]) -> list[Case]:
         *grid(instance=names, model=models, method="auto", seed=seeds, limit=10),
         *grid(instance=names, model=models, method=["lazy", "miqp"], seed=seeds[0], limit=3 if full else 1),
         *grid(instance=names[:2], model=_RARE, method=["auto", "lazy"], seed=seeds, limit=4),
+        *grid(instance=names[3:4], model=_RARE, method=["auto", "lazy"], seed=seeds[0], limit=4),
         *grid(instance=names[4:], model=_PAIRS, method="auto", seed=0, limit=15),
     ]
 
@@ -58,10 +60,7 @@ def run(instance: str, model: str, method: str, seed: int, limit: float) -> Row:
     if method == "miqp":
         return _on_scip(arrays, rows, most, seed, limit) | {"rows": len(rows), "free_time": free_time}
     arrays.warm_up(method=method)
-    runs = [_solve(arrays, rows, most, seed, method=method, time_limit=limit)]
-    while len(runs) < 3 and runs[0][1] < 0.2 and len(rows) < 10_000:
-        runs.append(_solve(arrays, rows, most, seed, method=method, time_limit=limit))
-    result, seconds = min(runs, key=lambda each: each[1])
+    result, seconds = _fastest(lambda: _solve(arrays, rows, most, seed, method=method, time_limit=limit))
     measured = {name: getattr(result, name) for name in ("objective", "bound", "gap", "nodes")}
     return measured | {
         "status": result.status.value,
@@ -77,10 +76,14 @@ def _free(instance: str, seed: int) -> tuple[Instance, "sp.Result", float]:
     """An instance, and its solve with no rows."""
     arrays = instances.named(instance, seed)
     arrays.warm_up(method="bnb")
-    runs = [timed(lambda: sp.solve(arrays.problem(), method="bnb"))]
-    while len(runs) < 3 and runs[0][1] < 0.2:
-        runs.append(timed(lambda: sp.solve(arrays.problem(), method="bnb")))
-    return arrays, *min(runs, key=lambda each: each[1])
+    return arrays, *_fastest(lambda: timed(lambda: sp.solve(arrays.problem(), method="bnb")))
+
+
+def _fastest(attempt: Callable[[], tuple[Any, float]]) -> tuple[Any, float]:
+    runs = [attempt()]
+    while len(runs) < 3 and sum(seconds for _, seconds in runs) < 1:
+        runs.append(attempt())
+    return min(runs, key=lambda each: each[1])
 
 
 def _solve(arrays: Instance, rows: list[Any], most: float | None, seed: int, **options: Any) -> Any:
@@ -156,5 +159,9 @@ def _beside_others(frame: pd.DataFrame, ours: pd.DataFrame) -> Iterator[Target]:
         if rare:
             goal = "Where feasible supports are rare, lazy takes at least half of auto's time"
             yield Target(goal, measured, ratios.min() >= 0.5)
+            if len(both := rows[(rows["status"] != "optimal") & (rows["status_auto"] != "optimal")]):
+                worst = (both["gap_auto"] / both["gap"]).max()
+                goal = "Where both stop, auto's gap is at most twice lazy's"
+                yield Target(goal, f"at most {worst:.2f} times", worst <= 2)
         else:
             yield Target(f"{method}, over the tree's time: geometric mean", measured, None)
