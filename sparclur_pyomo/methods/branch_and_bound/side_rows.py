@@ -134,7 +134,7 @@ def _table(rows: Inequalities, slots: int, largest_loss: float) -> Table:
         quotas=quotas.astype(np.uint32),
         quota_of=quota_of.astype(np.int64),
         largest_multipliers=_largest_multipliers(
-            loss_weights, min(np.count_nonzero(~implying[order]), _MAX_MULTIPLIERS // (slots + 2))
+            loss_weights, min(int((~implying[order]).sum()), _MAX_MULTIPLIERS // (slots + 2))
         ),
         scale=float(scales[0]),
         worst=float(worst + 1e-3 * (abs(worst) + most[0]) + (scales[0] if not rows.loss_weights[0] else 0.0)),

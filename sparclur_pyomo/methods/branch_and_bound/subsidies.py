@@ -26,9 +26,16 @@ def with_limited_subsidies(table: Table, sub: Subproblem) -> Table:
         return table
     # The two halves of an equality would each correct the same error, and so overshoot. One is enough.
     checksums = np.bincount(row, values * np.sin(column + 1.0), len(rates))
-    opposed = np.isin(-checksums[asking], checksums)
     largest = table.largest_multipliers.copy()
-    largest[asking] = 0.0 if opposed.all() else ~opposed * _worth_of_a_slot(sub) / rates[asking]
+    largest[asking] = 0.0
+    asking = asking[~np.isin(-checksums[asking], checksums)]
+    if len(asking):
+        # Rows that ask for the same feature share the limit.
+        paying = np.isin(row, asking) & (values < 0)
+        row, column, values = row[paying], column[paying], values[paying]
+        shares = np.bincount(column, -values / rates[row])[column]
+        overlaps = np.bincount(row, shares)[asking] / np.bincount(row)[asking]
+        largest[asking] = _worth_of_a_slot(sub) / (rates[asking] * np.maximum(overlaps, 1.0))
     return table._replace(largest_multipliers=largest)
 
 
