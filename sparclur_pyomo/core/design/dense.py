@@ -29,9 +29,10 @@ class Dense(Matrix):
 
     def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
         array = self.array[rows]
+        whole = len(index) == self.shape[1] and np.array_equal(index, np.arange(len(index)))
         values = np.empty((len(array), len(index)), order="F")
         for slab in spans(len(array), TILE // 4 // max(len(index), 1)):
-            values[slab] = array[slab, index]
+            values[slab] = array[slab] if whole else array[slab, index]
         return values
 
     def summarise(self, request: Request) -> Sums:

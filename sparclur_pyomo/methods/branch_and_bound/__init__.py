@@ -51,10 +51,11 @@ def _presolve(run: Run, checkpoints: Checkpoints) -> "Tree | None":
         # In the wide kernel, a dive finds what forward selection would, and sooner.
         wide = oracle.tree_kernel is not None and not oracle.tall and not oracle.large
         diving = wide and run.warm_start is None and search.limit is None and not (search.done or resumed)
-        if diving:
-            heuristics.at_once(search, reduction.sub)
-        elif not resumed:
+        if not diving and not resumed:
             reduction.select(run.warm_start)
+        # With prices, the smallest support is as good an answer to fall back on, if it is feasible.
+        elif diving and not (reduction.sub.node.priced and run.ledger.best):
+            heuristics.at_once(search, reduction.sub)
     run.reporter.report(force=True)
     tree = None
     if oracle.tree_kernel != "gram" or not oracle.tall:
