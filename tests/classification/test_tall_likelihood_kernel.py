@@ -13,7 +13,7 @@ from master.side_rows import at_most_one, budget, hierarchy
 import sparclur_pyomo as sp
 from sparclur_pyomo.methods.branch_and_bound import engines, worker
 from sparclur_pyomo.methods.branch_and_bound.frontier import OpenNode, pack
-from sparclur_pyomo.methods.branch_and_bound.kernels import families
+from sparclur_pyomo.methods.branch_and_bound.kernels import elementary
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.methods.branch_and_bound.newton_engine import NewtonEngine
 from sparclur_pyomo.methods.options import Options
@@ -53,10 +53,17 @@ def load(one, state):
 
 
 def test_the_logarithm_is_exact_to_rounding():
-    log, rng = numba.njit(lambda x: families.log(x)), np.random.default_rng(0)
+    log, rng = numba.njit(lambda x: elementary.log(x)), np.random.default_rng(0)
     for x in [*np.exp(rng.uniform(-700, 700, 200)), *rng.uniform(0.5, 2, 200), 1.0, 1 - 1e-12, 0.5**0.5]:
         assert log(x) == pytest.approx(math.log(x), rel=1e-15, abs=0)
     assert math.isfinite(log(0.0))
+
+
+def test_the_exponential_is_exact_to_the_rounding_of_its_argument():
+    exp = numba.njit(lambda x: elementary.exp(x))
+    for x in -np.geomspace(1e-9, 699, 400):
+        assert exp(x) == pytest.approx(math.exp(x), rel=1e-15 * (1 - x), abs=0)
+    assert (exp(0.0), exp(-800.0), exp(-math.inf)) == (1, 0, 0)
 
 
 @every_kind

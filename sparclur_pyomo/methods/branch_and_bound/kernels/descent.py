@@ -114,37 +114,48 @@ def _best_s(data: Wide, z: Floats, first: int, stop: int, target: float) -> tupl
 
 
 @inlined
-def _shift_and_correlate(change: float, previous: Floats, x: Floats, residual: Floats) -> float:
-    """Add ``change * previous`` to the residual and return its product with x, in one pass."""
-    total = 0.0
+def _shift_and_correlate(
+    changes: tuple[float, float], previous: tuple[Floats, Floats], x0: Floats, x1: Floats, residual: Floats
+) -> tuple[float, float, float]:
+    """Add multiples of two columns to the residual. Returns its products with x0 and x1, and ``x0ᵀx1``."""
+    first = second = cross = 0.0
     for i in range(len(residual)):
-        shifted = residual[i] + change * previous[i]
+        shifted = residual[i] + changes[0] * previous[0][i] + changes[1] * previous[1][i]
         residual[i] = shifted
-        total += x[i] * shifted
-    return total
+        first, second, cross = first + x0[i] * shifted, second + x1[i] * shifted, cross + x0[i] * x1[i]
+    return first, second, cross
 
 
 @compiled
 def _sweep_columns(
     data: Wide, levels: Levels, level: int, state: Any, prices: Floats
 ) -> tuple[float, float, float]:
-    """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1."""
+    """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1.
+
+    Each pass over the residual must wait for the last one's sum, so one pass serves two features.
+    """
     w, s, residual = levels.w[level], levels.s[level], levels.residual[level]
-    X, gamma, active = data.columns, data.gamma, levels.active[level]
+    X, gamma, active, count = data.columns, data.gamma, levels.active[level], levels.n_active[level]
     price, per_gamma = levels.price[level], 1 / gamma
     target = math.sqrt(2 * price * per_gamma)
     per_target = 1 / target
-    used = response = penalty = change = 0.0
-    previous = X[0]
-    for k in range(levels.n_active[level]):
+    used = response = penalty = second = cross = 0.0
+    changes, pair = (0.0, 0.0), (X[0], X[0])
+    for k in range(count):
         feature = active[k]
-        x, norm = X[feature], data.norms[feature]
+        if k % 2 == 0:
+            x0, x1 = X[feature], X[active[min(k + 1, count - 1)]]
+            z, second, cross = _shift_and_correlate(changes, pair, x0, x1, residual)
+            pair = x0, x1
+        else:
+            z = second + changes[0] * cross
         if len(prices):
             price = max(levels.price[level] + prices[feature], 0.0)
             target = math.sqrt(2 * price * per_gamma)
             per_target = 1 / target
+        norm = data.norms[feature]
         unit, ridge = 1 / (norm + 1e-300), 1 / (1 + norm)
-        z = _shift_and_correlate(change, previous, x, residual) + norm * per_gamma * w[feature]
+        z += norm * per_gamma * w[feature]
         size = abs(z) * ridge
         if state[feature] == FREE and size < target:
             size = max(abs(z) - target, 0.0) * unit
@@ -156,8 +167,9 @@ def _sweep_columns(
             penalty += 0.5 * gamma * size * size
         used += s[feature] if state[feature] == FREE else 0.0
         weight = math.copysign(gamma * size, z)
-        change, previous, w[feature] = w[feature] - weight, x, weight
-    _shift_and_correlate(change, previous, previous, residual)
+        change, w[feature] = w[feature] - weight, weight
+        changes = (changes[0], change) if k % 2 else (change, 0.0)
+    _shift_and_correlate(changes, pair, X[0], X[0], residual)
     return used, response, penalty
 
 

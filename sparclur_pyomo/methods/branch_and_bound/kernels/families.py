@@ -6,32 +6,12 @@ family's cumulant function, ``b'(t)`` is the mean, and b* is the convex conjugat
 
 import math
 
-import numpy as np
-
 from sparclur_pyomo.core.jit import inlined
+from sparclur_pyomo.methods.branch_and_bound.kernels.elementary import log
 
 NAMES = ("binomial", "poisson")
 """The functions take a family by its position here."""
 POISSON = NAMES.index("poisson")
-
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_SERIES = tuple(2 / power for power in range(19, 0, -2))
-
-
-@inlined
-def log(x: float) -> float:
-    """The logarithm of x > 0, to rounding. Unlike `math.log`, it lets a loop take several rows at a time.
-
-    With ``x = 2^e · m`` and m within a factor √2 of one, ``log m = 2 artanh((m − 1) / (m + 1))``, whose
-    series is short. At zero the result is finite, so that ``0 · log 0`` is zero.
-    """
-    bits = np.float64(x).view(np.int64)
-    exponent = (bits - _ROOT_HALF_BITS) >> 52
-    m = np.int64(bits - (exponent << 52)).view(np.float64)
-    ratio, series = (m - 1) / (m + 1), 0.0
-    for coefficient in _SERIES:
-        series = series * (ratio * ratio) + coefficient
-    return float(np.int32(exponent) * math.log(2) + ratio * series)
 
 
 @inlined

@@ -5,15 +5,13 @@ losses therefore lie below a constant plus ``½‖response − scores‖²``, wh
 residual, is minus the gradient. Each of a row's m scores counts as a row of its own: they are laid out m × n.
 """
 
-import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.jit import compiled, inlined
 from sparclur_pyomo.methods.branch_and_bound.kernels.descent import dot
+from sparclur_pyomo.methods.branch_and_bound.kernels.elementary import exp, log
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import copy
-
-_TINY = 1e-300
 
 
 class Labels(NamedTuple):
@@ -47,26 +45,36 @@ class Model(NamedTuple):
 Loss = tuple[Labels, Model]
 
 
+@inlined
+def _softmax(P: Floats, by_row: Floats) -> None:
+    """Turn classes × n logits into probabilities."""
+    copy(P[0], by_row)
+    for k in range(1, len(P)):
+        for i in range(len(by_row)):
+            by_row[i] = max(by_row[i], P[k, i])
+    for k in range(len(P)):
+        for i in range(len(by_row)):
+            P[k, i] = exp(P[k, i] - by_row[i]) if P[k, i] < by_row[i] else 1.0
+    copy(P[0], by_row)
+    for k in range(1, len(P)):
+        for i in range(len(by_row)):
+            by_row[i] += P[k, i]
+    for k in range(len(P)):
+        for i in range(len(by_row)):
+            P[k, i] /= by_row[i]
+
+
 @compiled
 def _predict(labels: Labels, model: Model, response: Floats, residual: Floats) -> None:
     """Set P from the scores."""
-    P, total, n = model.P, model.by_row, len(labels.root)
+    P, n = model.P, len(labels.root)
     for k in range(len(P)):
         copy(labels.barred[k], P[k])
         for a in range(len(labels.contrasts)):
             contrast, ahead, behind = labels.contrasts[a, k], response[a * n :], residual[a * n :]
             for i in range(n if contrast else 0):
                 P[k, i] += contrast * (ahead[i] - behind[i]) / labels.root[i]
-    for i in range(n):
-        top, total[i] = P[0, i], 0.0
-        for k in range(1, len(P)):
-            top = max(top, P[k, i])
-        for k in range(len(P)):
-            P[k, i] = math.exp(P[k, i] - top) if P[k, i] < top else 1.0
-            total[i] += P[k, i]
-    for k in range(len(P)):
-        for i in range(n):
-            P[k, i] /= total[i]
+    _softmax(P, model.by_row)
 
 
 @compiled
@@ -130,8 +138,7 @@ def _cross_entropy(labels: Labels, truth: Floats, P: Floats) -> float:
     total = 0.0
     for k in range(len(P)):
         for i in range(len(labels.weights)):
-            if truth[k, i] > 0:
-                total -= labels.weights[i] * truth[k, i] * math.log(max(P[k, i], _TINY))
+            total -= labels.weights[i] * truth[k, i] * log(P[k, i])
     return total
 
 
