@@ -49,7 +49,8 @@ def solve_one_node(data, state, q, mu):
 def bounds_from_the_kernel(data, state, q, mu):
     """The states and bounds of this node's children."""
     one = solve_one_node(data, state, q, mu)
-    return [(one.stack.states[level], one.stack.bounds[level]) for level in one.open_levels(np.inf)]
+    levels = np.flatnonzero(one.stack.bounds[: one.stack.top[0] + 1] < np.inf)
+    return [(one.stack.states[level], one.stack.bounds[level]) for level in levels]
 
 
 @every_shape
