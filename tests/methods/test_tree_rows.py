@@ -224,3 +224,11 @@ def test_quotas_on_wide_data_do_not_weaken_the_root_bound(most):
     )
     result = sp.solve(problem, master=master, method="bnb", rel_gap=0.2)
     assert result.presolve.root_bound > 0.97 * sp.solve_relaxation(problem).bound
+
+
+def test_several_budgets_on_wide_data_raise_the_root_bound():
+    problem = plain_case(n=40, p=300, q=8, n_clusters=1, gamma=0.03).problem()
+    master, costs = sp.build_master(problem), np.random.default_rng(0).integers(1, 100, (6, 300))
+    master.budgets = pyo.Constraint(range(6), rule=lambda m, k: sum(costs[k, i] * m.s[i] for i in m.s) <= 200)
+    result = sp.solve(problem, master=master, method="bnb", rel_gap=0.2)
+    assert result.presolve.root_bound > sp.solve_relaxation(problem).bound

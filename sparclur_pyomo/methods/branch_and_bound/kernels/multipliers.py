@@ -176,10 +176,15 @@ def follow(
         response, taken = rows.by_feature[RESPONSE, feature], rows.by_feature[SLOTS, feature]
         surplus, total = surplus + taken * s[feature], total + taken * taken * response
         terms += (price + stack.prices[feature]) * s[feature]
+        # Rows that share a feature all move its price at once, so each takes a shorter step.
+        moving = 0.0
+        for k in range(table.starts[feature], table.starts[feature + 1]):
+            if 0 < table.index[k] < len(theta) and theta[table.index[k]] > 0:
+                moving += abs(table.values[k])
         for k in range(table.starts[feature], table.starts[feature + 1]):
             row, value = table.index[k], table.values[k]
             excess[row] += value * s[feature]
-            curvature[row] += value * value * response
+            curvature[row] += abs(value) * max(abs(value), moving) * response
             overlap[row] += value * taken * response
     total, shift = max(total, least_curvature), 0.0
     # While the slots are all used, λ will take up the part of a row's step that every feature shares.
