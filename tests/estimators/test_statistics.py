@@ -136,7 +136,7 @@ def test_sizes_obey_bounds_and_intervals_say_that_they_do_not(patients):
     X, y = patients.X[["age", "arm", "dose"]], patients.y["squared"]
     bounds = {"age": (0, None), "arm": (0, None), "dose": (None, 0)}
     model = sp.SparClurRegressor(3, gamma=np.inf, coef_bounds=bounds, force_in=["dose"], fit_intercept=False)
-    columns = {"age": X[["age"]], "arm": pd.get_dummies(X["arm"], drop_first=True), "dose": -X[["dose"]]}
+    columns = {"age": X[["age"]], "arm": pd.get_dummies(X["arm"]), "dose": -X[["dose"]]}
     table = sp.best_by_size(model, X, y)
     for size, row in table.iterrows():
         blocks = [np.hstack([columns[c] for c in s]) for s in combinations(X, size) if "dose" in s]
@@ -147,6 +147,8 @@ def test_sizes_obey_bounds_and_intervals_say_that_they_do_not(patients):
     free = reference_fit("squared", "0 + arm + age + dose", X.assign(y=y)[99:])
     assert intervals["estimate"][0, "arm=placebo"] == pytest.approx(free.params["arm[placebo]"])
     assert free.params["arm[placebo]"] < 0
+    # Beside an intercept, the first of the three levels is held at zero.
+    assert sp.best_by_size(model.set_params(fit_intercept=True), X, y)["df"][3] == 5
 
 
 def test_a_loaded_tree_keeps_its_leaves(patients, tmp_path):

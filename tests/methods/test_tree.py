@@ -174,7 +174,7 @@ def verdicts(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("work", [1, 8_000_000])
+@pytest.mark.parametrize("work", [21_000, 8_000_000])
 @pytest.mark.parametrize("constrained", [False, True])
 def test_the_lazy_trees_look_ahead_agrees_with_enumeration(constrained, work, unaided, verdicts, monkeypatch):
     monkeypatch.setattr(look_ahead, "_WORK", work)
