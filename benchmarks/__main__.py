@@ -16,7 +16,7 @@ def main(argv: list[str] | None = None) -> int:
     options = runner.Options(**arguments)
     if listing and not chosen:
         for name in suites.names():
-            print(f"{name:<18}{suites.headline(suites.load(name))}")
+            print(f"{name:<21}{suites.headline(suites.load(name))}")
         return 0
     if chosen == ["all"]:
         chosen = [name for name in suites.names() if not suites.needs_peers(name)]

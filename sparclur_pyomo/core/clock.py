@@ -16,7 +16,7 @@ class TimeUp(Exception):
     """The time limit of the running solve has passed."""
 
 
-def checkpoint() -> None:
+def check_deadline() -> None:
     """Raise `TimeUp` if a solve is running and its time has passed."""
     clock = _running.get()
     if clock is not None and clock.elapsed > clock.limit:
@@ -70,7 +70,7 @@ class Clock:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Arm `checkpoint` with this clock's limit."""
+        """Arm `check_deadline` with this clock's limit."""
         token = _running.set(self)
         try:
             yield

@@ -8,7 +8,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Support
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.master import rows
 from sparclur_pyomo.master.layout import Layout
@@ -180,12 +180,12 @@ class Master:
         # Screening can leave most rows with too few features to be broken.
         redundant = (abs(matrix) @ ~binary == 0) & (matrix.maximum(0).sum(axis=1) <= scaled.sides)
         for k, clique in enumerate(cliques):
-            checkpoint()
+            check_deadline()
             model.constraints[f"clique_{k}"] = self._record(
                 Row(np.array(clique), -np.ones(len(clique)), -1.0)
             )
         for k in np.flatnonzero((np.diff(matrix.indptr) > 0) & ~merged & ~redundant).tolist():
-            checkpoint()
+            check_deadline()
             entries, source = slice(*matrix.indptr[k : k + 2]), program.constraints.sources[k]
             row = Row(matrix.indices[entries], -matrix.data[entries], -float(scaled.sides[k]))
             model.constraints[f"{k}_{user.rows[source].name if source >= 0 else 'shared'}"] = self._record(

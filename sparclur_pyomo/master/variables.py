@@ -71,7 +71,7 @@ def allowed_values(binaries: Sequence[Any]) -> tuple[Mask, Mask]:
     """Whether each binary's bounds and fixing let it be 0, and whether they let it be 1."""
     lower, upper = np.array([binary.bounds for binary in binaries], dtype=float).T
     fixed = np.array([binary.value if binary.fixed else None for binary in binaries], dtype=float)
-    integer = np.array([binary.is_integer() for binary in binaries])
+    integer = np.array([binary.domain is pyo.Binary or binary.is_integer() for binary in binaries])
     for k in np.flatnonzero(~(integer & (lower > -1) & (upper < 2))).tolist():
         raise ValueError(f"the variable {binaries[k].name} must stay binary")
     may_be_zero, may_be_one = ((lower <= x) & (x <= upper) & (np.isnan(fixed) | (fixed == x)) for x in (0, 1))

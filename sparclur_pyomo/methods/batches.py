@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Support, indicator, support_of
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.methods.separation import Separator
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.relaxation import largest
@@ -50,7 +50,7 @@ class Walk:
         chosen = indicator(start, self.size) > 0
         barred_until = np.zeros(self.size, dtype=int)
         for step in range(_PATIENCE):
-            checkpoint()
+            check_deadline()
             shortfall = (sides - matrix @ chosen) / unit
             if shortfall.max(initial=0.0) <= 1e-9:
                 return support_of(chosen)

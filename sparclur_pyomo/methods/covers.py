@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Mask, Support, indicator, support_of
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.presolve.node import Node
 
@@ -18,7 +18,7 @@ def grow_cover(oracle: Oracle, node: Node, support: Support, cutoff: float) -> M
     members = (indicator(support, oracle.size) > 0) & node.allowed | node.ones
     trail: list[Mask] = []
     while True:
-        checkpoint()
+        check_deadline()
         value, gains = oracle.gains(support_of(members))
         if value < needed:
             break

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Mask
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.master.solvers.base import Answer, NodeAdvice, Outcome, Row, TreeSolver
 from sparclur_pyomo.methods.advice import Adviser
@@ -33,7 +33,7 @@ def single_tree(run: Run, solver: TreeSolver) -> None:
             separator = Separator(run.presolver, master, run.options)
             separator.prepare()
             write_master(run, master, 1)
-            checkpoint()
+            check_deadline()
             answer = master.search(_Handler(run, separator), time_limit=run.limits.clock.remaining)
         _read_outcome(run, answer, solver)
 
@@ -92,7 +92,7 @@ class _Handler:
         """Each search in turn bounds the node and fixes features. The one nearest its cutoff branches."""
         if not self._advisers:
             return None
-        checkpoint()
+        check_deadline()
         ones, zeros = ones[: self.master.layout.size], zeros[: self.master.layout.size]
         chosen, allowed, bound, branches = ones, ~zeros, -math.inf, []
         for adviser in self._advisers:

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from sparclur_pyomo.core.arrays import Ints, Support
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.result import Status, Step
 from sparclur_pyomo.master.files import write_model
 from sparclur_pyomo.master.master import Master
@@ -45,7 +45,7 @@ def write_master(run: Run, master: Master, number: int) -> None:
 def solve_master(run: Run, master: Master) -> MasterSolve:
     """Solve the master, and record the bound that it proves. A solver that fails stops the solve."""
     run.statistics.iterations += 1
-    checkpoint()
+    check_deadline()
     write_master(run, master, run.statistics.iterations)
     started = time.perf_counter()
     answer = master.solve(time_limit=run.limits.clock.remaining, rel_gap=run.options.rel_gap / 10)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support, indicator
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.cut import Cut
 
 
@@ -100,7 +100,7 @@ class Oracle(ABC):
         def hessian(features: Ints) -> Floats:
             columns = []
             for feature in features:
-                checkpoint()
+                check_deadline()
                 moved = s.copy()
                 moved[feature] += 1e-5 if s[feature] < 0.5 else -1e-5
                 change = cut.delta - self.tangent_cut(moved).delta

@@ -10,7 +10,7 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Mask
 from sparclur_pyomo.core.bounds import Bounds
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 
 _EXCHANGES = 8
 """Exchanging many coefficients at once usually ends within this many solves, but it can cycle."""
@@ -86,7 +86,7 @@ def _descend(bounds: Bounds, w: Floats, held: Mask, solve: Callable[[Mask, Float
     """
     lowest = np.full(len(w), np.inf)
     while True:
-        checkpoint()
+        check_deadline()
         face = solve(held, w)
         edge = bounds.clip(face.w)
         outside = (edge != face.w) & np.isfinite(face.w)

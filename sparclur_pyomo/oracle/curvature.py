@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 
 _BATCH_ENTRIES = 2**21
 
@@ -125,7 +125,7 @@ class Softmax(Curvature):
         diagonal = weighted @ np.square(basis @ A).T + ridge @ np.square(basis).T
 
         def multiply(vector: Floats) -> Floats:
-            checkpoint()
+            check_deadline()
             by_class = C.T @ vector.reshape(descent.shape)
             logits = by_class @ A
             logits -= (P * logits).sum(axis=0)
@@ -143,6 +143,6 @@ class Softmax(Curvature):
         step = max(_BATCH_ENTRIES // height, height // 8)
         for start in range(0, P.shape[1], step):
             if start:
-                checkpoint()
+                check_deadline()
             batch = slice(start, start + step)
             yield batch, (P[:, None, batch] * A[:, batch]).reshape(height, -1)

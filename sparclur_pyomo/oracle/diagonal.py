@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import EPS, Floats
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 
 _BARRIER_WEIGHTS = (0.5, 0.2, 0.1, 0.03, 0.03)
 _STEP_FRACTIONS = np.array([0.0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
@@ -36,7 +36,7 @@ def _follow_path(Q: Floats) -> Floats:
     d = 1 / inverse.diagonal(axis1=1, axis2=2)
     d *= 0.5 / np.linalg.eigvalsh(inverse * np.sqrt(d[:, :, None] * d[:, None, :]))[:, -1:]
     for t in _BARRIER_WEIGHTS:
-        checkpoint()
+        check_deadline()
         # In the variables x = Δd / d, everything depends on W = (D^-½ Q D^-½ − I)⁻¹ = FᵀF.
         F = np.linalg.inv(np.linalg.cholesky(Q / np.sqrt(d[:, :, None] * d[:, None, :]) - identity))
         W = F.transpose(0, 2, 1) @ F

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Mask, Support, indicator, support_of
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.relaxation import largest, rounded
 from sparclur_pyomo.presolve.search import Search, Subproblem
@@ -46,7 +46,7 @@ def forward(search: Search, sub: Subproblem, start: Support = (), banned: Suppor
     open_[list(banned)] = False
     enough = -math.inf if search.limit is None else search.limit
     while True:
-        checkpoint()
+        check_deadline()
         support = support_of(chosen)
         loss, gains = sub.oracle.gains(support)
         value, profits = loss + node.price(support), gains - node.prices
@@ -84,7 +84,7 @@ def descend(search: Search, sub: Subproblem, start: Support) -> None:
 
     def merit(support: Support) -> tuple[float, float]:
         value = sub.objective(support)
-        return search.objective(sub.outer(support), value), value
+        return search.submit(sub.outer(support), value), value
 
     # A move in one of several selections is seldom feasible, and finding that out takes a solver.
     if not search.decides_all:
@@ -101,7 +101,7 @@ def descend(search: Search, sub: Subproblem, start: Support) -> None:
             moves = _better_moves(search, bases, support, beat)[: len(support) + 3]
             moves = itertools.chain(moves, _repaired_moves(sub, violations, bases, support, value, beat))
         for move in (move for move in moves if search.admits(sub.outer(move))):
-            checkpoint()
+            check_deadline()
             if (found := merit(move)) < (objective, _below(value)):
                 support, (objective, value) = move, found
                 break
@@ -178,7 +178,7 @@ def _repaired_moves(
         ).tolist()
     ]
     for value, first in sorted(broken)[:_REPAIRED_MOVES]:
-        checkpoint()
+        check_deadline()
         repairs = []
         for base in bases:
             dropped = set(support).difference(base.support)
@@ -226,7 +226,7 @@ def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) ->
     for dropped in [None, *(feature for feature in support if node.free[feature])]:
         rest = tuple(feature for feature in support if feature != dropped)
         if len(rest) < node.q:
-            checkpoint()
+            check_deadline()
             loss, gains = sub.oracle.gains(rest)
             value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
             yield _Base(rest, value, violation, outside, value + node.prices - gains, with_each)

@@ -7,7 +7,7 @@ is higher, so probing fixes features that screening leaves free, for a relaxatio
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.presolve.node import Node
@@ -35,7 +35,7 @@ def probe(oracle: Oracle, node: Node, s: Floats, cut: Cut, cutoff: float) -> tup
                 break
             if not node.free[feature]:
                 continue
-            checkpoint()
+            check_deadline()
             chosen, dropped = node.fix([feature], []), node.fix([], [feature])
             trial, other = (chosen, dropped) if choose else (dropped, chosen)
             if relax(oracle, trial, s, enough=cutoff, give_up=0.5, max_steps=_MAX_STEPS).costs.bound > cutoff:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support, support_of
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.oracle.base import Expansion, Oracle
 from sparclur_pyomo.presolve.node import Node
@@ -52,7 +52,7 @@ def relax(
             break
         if give_up and slack <= give_up * (enough - costs.bound):
             break
-        checkpoint()
+        check_deadline()
         if oracle.large:
             s = _working_set_step(oracle, node, s, here.cut, strong, accuracy)
             here = oracle.expand(s, strong=strong)
@@ -129,7 +129,7 @@ def _newton_step(
         there = oracle.expand(trial, strong=strong)
         if there.cut.value - here.cut.value + node.prices[index] @ step <= 1e-4 * slope:
             return trial, there
-        checkpoint()
+        check_deadline()
         step, slope = step * 0.4, slope * 0.4
     return s, here
 

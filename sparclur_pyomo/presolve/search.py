@@ -114,18 +114,18 @@ class Search:
     def offer(self, support: Support, value: float) -> None:
         """Show the ledger a support, unless its value shows that it would not be kept."""
         if not value >= (self.value_at(self.ledger.worst_kept) if self.limit is None else self.limit):
-            self.objective(support, value)
+            self.submit(support, value)
 
-    def objective(self, support: Support, value: float) -> float:
-        """Offer a support. Returns the program's objective there, or ∞ if it is infeasible."""
+    def submit(self, support: Support, value: float) -> float:
+        """Show the ledger a support. Returns the program's objective there, or ∞ if it is infeasible."""
         price = self.whole.node.price(support)
         loss = value - price
         # Where the price swamps the loss, the ledger fits again.
         return self.ledger.offer(self._in_program(support), None if abs(loss) < 1e-6 * abs(price) else loss)
 
     def evaluate(self, sub: Subproblem, support: Support) -> float:
-        """`objective`, for a support of a subproblem."""
-        return self.objective(sub.outer(support), sub.objective(support))
+        """`submit`, for a support of a subproblem."""
+        return self.submit(sub.outer(support), sub.objective(support))
 
     def settle(self, sub: Subproblem, node: Node) -> bool:
         """If a node has at most one support worth having, offer it and return True."""

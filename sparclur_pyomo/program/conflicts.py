@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 
 
 def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]:
@@ -56,7 +56,7 @@ def _covering_cliques(graph: Any) -> Iterator[list[int]]:
     vertices, neighbours = _bit_sets(graph, np.flatnonzero(np.diff(graph.indptr)))
     uncovered = list(neighbours)
     for first in range(len(vertices)):
-        checkpoint()
+        check_deadline()
         while uncovered[first]:
             clique, members, candidates, useful = [first], 1 << first, neighbours[first], uncovered[first]
             while choices := candidates & uncovered[first] or candidates & useful:

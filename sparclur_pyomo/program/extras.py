@@ -8,7 +8,7 @@ import highspy
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.clock import TimeUp, checkpoint, seconds_left
+from sparclur_pyomo.core.clock import TimeUp, check_deadline, seconds_left
 from sparclur_pyomo.core.threads import in_new_thread
 from sparclur_pyomo.program.scaling import Columns, least_terms, row_max, row_numbers, row_sum, scale_rows
 
@@ -125,7 +125,7 @@ def _ends(columns: Columns) -> tuple[Floats, Floats]:
 
 def _solve(matrix: Any, sides: Floats, columns: Columns, costs: Floats) -> Floats | None:
     """Minimise the cost over the scaled rows. None means that they have no solution."""
-    checkpoint()
+    check_deadline()
     rows, units, size = scale_rows(matrix, sides, columns), columns.units, len(costs)
     used = np.diff(rows.matrix.indptr) > 0
     matrix, sides, everything = rows.matrix[used], rows.sides[used], np.arange(size)

@@ -10,7 +10,7 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.design.matrix import EVERYTHING, Matrix, overlaps
 from sparclur_pyomo.core.design.sums import Request, Sums, side_by_side, stacked
 from sparclur_pyomo.core.rows import Rows
@@ -78,11 +78,11 @@ def _stack(tasks: list[Any]) -> Any:
 
 def _compute(tasks: list[Any]) -> list[Any]:
     """Run tasks on the caller's scheduler, watching the time limit meanwhile."""
-    checkpoint()
+    check_deadline()
     client = getattr(get_scheduler(collections=tasks), "__self__", None)
     if client is None:
         # A local scheduler takes each callback as (start, start_state, pretask, posttask, finish).
-        before_each_task = (None, None, lambda *_: checkpoint(), None, None)
+        before_each_task = (None, None, lambda *_: check_deadline(), None, None)
         return list(dask.compute(*tasks, callbacks=[*Callback.active, before_each_task]))
 
     from distributed import get_worker, worker_client
@@ -102,7 +102,7 @@ def _submit(client: Any, tasks: list[Any]) -> list[Any]:
     futures = client.compute(tasks)
     try:
         while not all(future.done() for future in futures):
-            checkpoint()
+            check_deadline()
             with suppress(TimeoutError):
                 wait(futures, timeout=_POLL_SECONDS)
         return client.gather(futures)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.design.matrix import EVERYTHING, TILE, Matrix, spans
 from sparclur_pyomo.core.design.sums import Request, Sums
 
@@ -113,7 +113,7 @@ class Dense(Matrix):
         pieces = list(_pieces(request, viewed // width, TILE // width))
         for strip in spans(n_columns, width):
             for cluster, rows in pieces:
-                checkpoint()
+                check_deadline()
                 tile = self._tile(rows, strip)
                 if request.check:
                     checksums[strip] += request.checksum_weights[rows] @ tile

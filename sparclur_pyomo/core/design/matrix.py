@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.design.sums import Request, Sums
 
 TILE = 2**18
@@ -42,5 +42,5 @@ def spans(length: int, step: int) -> Iterator[slice]:
     """Cut ``range(length)`` into slices, checking the time limit before each."""
     step = max(step, 1)
     for start in range(0, length, step):
-        checkpoint()
+        check_deadline()
         yield slice(start, min(start + step, length))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.rows import Rows
 
 _STEP_ENTRIES = 2**16
@@ -37,7 +37,7 @@ def triangle(block: Floats) -> Floats:
         return block
     step, factor = max(_STEP_ENTRIES // width, 8 * width), block[:0]
     for start in range(0, len(block), step):
-        checkpoint()
+        check_deadline()
         rows = block[start : start + step]
         factor = np.asarray(np.linalg.qr(np.vstack([factor, rows]) if start else rows, mode="r"))
     return factor

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.core.design.matrix import EVERYTHING, TILE, Matrix
 from sparclur_pyomo.core.design.sums import Request, Sums, unusable
 
@@ -55,7 +55,7 @@ class Sparse(Matrix):
         pointers = self.array.indptr
         cuts = np.searchsorted(pointers, np.arange(0, pointers[-1], TILE // 4), side="right") - 1
         for first, stop in pairwise([*np.unique(cuts).tolist(), len(pointers) - 1]):
-            checkpoint()
+            check_deadline()
             span = slice(pointers[first], pointers[stop])
             major = np.repeat(np.arange(first, stop), np.diff(pointers[first : stop + 1]))
             minor, values = self.array.indices[span], self.array.data[span].astype(float, copy=False)

@@ -11,7 +11,7 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.master.solvers.base import Outcome
 
 TINY = 1e-9
@@ -50,7 +50,7 @@ class LinearRow:
 
 def read_row(constraint: Any) -> LinearRow | None:
     """A constraint in the form that is safe to give a solver, or None if it is not linear."""
-    checkpoint()
+    check_deadline()
     lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
     terms = generate_standard_repn(body, quadratic=False)
     if not terms.is_linear() and not terms.is_constant():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, cast
 
-from sparclur_pyomo.core.clock import checkpoint, paused
+from sparclur_pyomo.core.clock import check_deadline, paused
 from sparclur_pyomo.methods.branch_and_bound.checkpoints import Checkpoints
 from sparclur_pyomo.methods.branch_and_bound.generic import PythonTree
 from sparclur_pyomo.methods.branch_and_bound.pools import local_pool
@@ -153,7 +153,7 @@ def _search(
     search, sub = run.presolver.reductions[0].search, searcher.sub
     checkpoints.searcher = searcher
     while not run.over and searcher.spent < budget:
-        checkpoint()
+        check_deadline()
         incumbent = run.ledger.incumbent
         searcher.run_round()
         run.statistics.nodes += searcher.take_node_count()

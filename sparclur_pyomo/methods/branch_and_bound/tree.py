@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Ints, Support, support_of
-from sparclur_pyomo.core.clock import checkpoint
+from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.methods.branch_and_bound.engines import Engine
 from sparclur_pyomo.methods.branch_and_bound.frontier import OpenNode, pack
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
@@ -58,7 +58,7 @@ class Tree:
         worker, cutoff = self.worker, self.goal.cutoff
         worker.queue = list(self._open)
         for _ in range(_DIVE_ROUNDS):
-            checkpoint()
+            check_deadline()
             worker.work(cutoff, self.engine.load_work)
             # The dive ends at its first support, or when it has backtracked to the root.
             if worker.found or worker.stack.top[0] <= 0:
