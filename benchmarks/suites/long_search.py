@@ -1,6 +1,6 @@
-"""A search that does not finish: its gap over time, and what closing it would take.
+"""A long search across checkpoints: its gap over time, and what closing it takes.
 
-The wide instance at r = 0.2, SNR 1 runs on every core, in calls that share one checkpoint. The nodes that are
+The wide instance at r = 0.2, SNR 1 runs on every core, in calls that share one checkpoint. Any nodes that are
 then left are **estimated**, by stratified sampling of the tree below the open nodes, with the last incumbent.
 They are priced at the run's own CPU time a node. The samples are skewed, so the mean of a few tends to
 fall short.
@@ -64,6 +64,9 @@ def targets(frame: pd.DataFrame) -> Iterator[Target]:
     last, rising = frame.iloc[-1], frame["bound"].is_monotonic_increasing
     yield Target("The bound never falls between calls", f"{len(frame)} calls", rising)
     yield Target("The gap at the end", f"{last['gap']:.2%} after {last['time']:.0f} s", None)
+    if not last["open_nodes"]:
+        yield Target("Core-hours that closed it", f"{last['cpu'] / 3600:.3g}", None)
+        return
     spread = f"samples from {last['least']:.3g} to {last['most']:.3g}"
     measured = f"{last['hours']:.3g} ({spread}), for {last['nodes_left']:.2g} nodes"
     yield Target("Core-hours to close it, an estimate", measured, None)

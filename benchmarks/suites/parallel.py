@@ -2,6 +2,7 @@
 
 Each search runs on one thread, on two, on two local Dask workers that have loaded their kernels, and on two
 threads in five calls that share a checkpoint. Four of those calls stop at a fifth of the uncut search's time.
+A shared machine is sometimes slow, so each of the first three times is the least of three runs.
 
 The rows for 8, 32 and 128 threads are a **simulation**. The search takes its real course for that number of
 threads, and each task lasts for its counted work. Efficiency is the work of the search on one thread, over
@@ -9,10 +10,11 @@ threads × the simulated length. "With the main thread" adds its measured CPU ti
 heuristics and handing tasks out. Neither figure knows of memory bandwidth, or of waiting for Python's lock.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 
@@ -27,7 +29,7 @@ SEARCHES = {
     "full": ["wide-r0.3-snr1", "communities_crime"],
 }
 NOISE = "wide-r0.75-snr0.05"
-SIMULATED, PIECES = (8, 32, 128), 5
+SIMULATED, PIECES, RUNS = (8, 32, 128), 5, 3
 
 
 def cases(size: str, seeds: list[int]) -> list[Case]:
@@ -39,11 +41,11 @@ def cases(size: str, seeds: list[int]) -> list[Case]:
 def run(instance: str, seed: int, dask: int) -> list[Row]:
     arrays = instances.named(instance, seed)
     arrays.warm_up(method="bnb")
-    two, seconds = timed(lambda: sp.solve(arrays.problem(), method="bnb", threads=2))
+    two, seconds = _fastest(lambda: sp.solve(arrays.problem(), method="bnb", threads=2))
     rows = [{"arm": "two threads", "time": seconds, **outcome(two)}]
     if instance == NOISE:
         return rows
-    (one, schedule), alone = timed(lambda: watched_solve(arrays.problem(), threads=1))
+    (one, schedule), alone = _fastest(lambda: watched_solve(arrays.problem(), threads=1))
     rows += [{"arm": "one thread", "time": alone, **outcome(one)}, _in_pieces(arrays, seconds / PIECES)]
     rows += [_on_dask(arrays)] if dask else []
     for threads in SIMULATED:
@@ -52,6 +54,10 @@ def run(instance: str, seed: int, dask: int) -> list[Row]:
         arm = f"{threads} threads, simulated"
         rows.append({"arm": arm, "efficiency": efficiency, "with_main": with_main, **outcome(result)})
     return rows
+
+
+def _fastest(solve: Callable[[], Any]) -> tuple[Any, float]:
+    return min((timed(solve) for _ in range(RUNS)), key=lambda each: each[1])
 
 
 def _in_pieces(arrays: instances.Instance, seconds: float) -> Row:
@@ -73,7 +79,7 @@ def _on_dask(arrays: instances.Instance) -> Row:
         Client(cluster) as client,
     ):
         client.run(arrays.warm_up, method="bnb")
-        result, seconds = timed(lambda: sp.solve(arrays.problem(), method="bnb", executor=client))
+        result, seconds = _fastest(lambda: sp.solve(arrays.problem(), method="bnb", executor=client))
     return {"arm": "two Dask workers", "time": seconds, **outcome(result)}
 
 
