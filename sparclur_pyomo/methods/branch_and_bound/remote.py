@@ -70,6 +70,9 @@ class DaskPool(Pool):
     Dask cannot stop a running task. So tasks watch an event, which is set for as long as the solve runs.
     """
 
+    longest_task = 1_600_000_000
+    """A task costs the scheduler, the client and a worker some milliseconds each."""
+
     def __init__(self, explorer: Explorer, client: Any) -> None:
         from distributed import Event
 

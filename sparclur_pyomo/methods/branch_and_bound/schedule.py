@@ -16,7 +16,7 @@ from sparclur_pyomo.methods.branch_and_bound.frontier import Frontier, OpenNode
 from sparclur_pyomo.methods.branch_and_bound.pools import Pool, PoolLost, local_pool
 from sparclur_pyomo.methods.branch_and_bound.tasks import Outcome, Searcher, Task
 
-_SHORTEST_TASK, _LONGEST_TASK = 20_000_000, 200_000_000
+_SHORTEST_TASK = 20_000_000
 _LOADS_A_TASK = 50
 """A task leaves about ten nodes to be loaded again, so its budget is worth at least this many loads."""
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 6, 384
@@ -91,7 +91,7 @@ class Schedule:
 
     def _budget(self) -> float:
         """While nodes are too few for the window, tasks are short, so that they soon come back with more."""
-        budget = min(max(self.spent * self.pool.task_share, _SHORTEST_TASK), _LONGEST_TASK)
+        budget = min(max(self.spent * self.pool.task_share, _SHORTEST_TASK), self.pool.longest_task)
         # Loading more nodes again is cheaper than keeping many threads waiting for one long task.
         fair_share = self.spent / (_TASKS_A_THREAD * max(self.pool.named_threads, 2))
         budget = max(budget, min(_LOADS_A_TASK * self.pool.explorer.load_work, fair_share))
