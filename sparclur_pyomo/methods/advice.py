@@ -14,6 +14,7 @@ _LONG_SEARCH = 1000
 """After this many branchings, nodes are also bounded by a short compiled search."""
 _LONG_SEARCH_UNDER_A_LIMIT = 100
 """Under a limit on the loss, nodes close only deep in the tree, where that search is most of use."""
+_WIDE_GAP = 0.05
 
 
 class Adviser:
@@ -27,7 +28,9 @@ class Adviser:
         self._branchings = 0
         self._closes: Callable[[Node], bool] | None = None
 
-    def examine(self, ones: Mask, allowed: Mask, *, thorough: bool) -> Verdict:
+    def examine(self, ones: Mask, allowed: Mask, *, lowest: bool) -> Verdict:
+        """The node of lowest bound is relaxed closely if the search may be stopped before it ends."""
+        thorough = lowest and (self._branchings >= _LONG_SEARCH or self.search.ledger.gap() > _WIDE_GAP)
         node = self.sub.node.within(ones, allowed)
         start = self._starts.get(node.ones.tobytes(), self._last_start)
         verdict = self._bounder.examine(node, start, thorough=thorough)

@@ -96,7 +96,7 @@ class _Handler:
         ones, zeros = ones[: self.master.layout.size], zeros[: self.master.layout.size]
         chosen, allowed, bound, branches = ones, ~zeros, -math.inf, []
         for adviser in self._advisers:
-            verdict = None if self.ledger.done else adviser.examine(chosen, allowed, thorough=lowest)
+            verdict = None if self.ledger.done else adviser.examine(chosen, allowed, lowest=lowest)
             if verdict is None or verdict.branch is None:
                 return _PRUNE
             chosen, allowed = verdict.node.ones, verdict.node.allowed
