@@ -9,8 +9,9 @@ demo: .venv-demo/installed
 	.venv-demo/bin/sparclur-pyomo demo
 
 # Two workers with one BLAS thread each: the matrices are small, and more threads only contend.
+# Tests start many processes, and without cached bytecode each would compile every library again.
 test: .venv/installed
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/installed
 	.venv/bin/ruff check .
