@@ -1,6 +1,7 @@
 """Fixtures shared by every test."""
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ ROOT = Path(__file__).parent.parent
 # Kernels are cached by their sources' content, so every checkout can share one folder.
 os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(tempfile.gettempdir()) / "sparclur-kernels"))
 os.environ.setdefault("MPLBACKEND", "Agg")
+# A job that a shell starts in the background ignores Ctrl-C, and the tests that press it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pandas as pd  # noqa: E402
 import pytest  # noqa: E402
