@@ -103,9 +103,14 @@ def test_side_constraints_hold(tree, kind):
     assert handler.best == pytest.approx(master.optimum(lambda s: s[:3].sum() == 1 and s[5]), abs=1e-3)
 
 
-def test_scip_follows_advice_with_an_lp_at_every_node():
-    handler = Adviser(Master(seed=3))
-    assert handler.search(make_tree_solver("scip", {"lp/solvefreq": 1})).outcome is Outcome.INFEASIBLE
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(Adviser, {"lp/solvefreq": 1}), (Handler, {"lp/iterlim": 3})],
+    ids=["an LP at every node", "LPs that fail"],
+)
+def test_scip_ends_its_search_whatever_becomes_of_the_lps(kind, options):
+    handler = kind(Master(seed=3))
+    assert handler.search(make_tree_solver("scip", options), time_limit=60).outcome is Outcome.INFEASIBLE
     assert handler.best == pytest.approx(handler.master.optimum(), abs=1e-3)
 
 

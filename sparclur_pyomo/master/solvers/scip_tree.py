@@ -102,7 +102,17 @@ class _Branching(_Handler):
         return self.enforce(lambda: self._visit(SCIP_RESULT.FEASIBLE))
 
     def consenfops(self, *arguments: Any) -> dict[str, int]:
-        return self.enforce(lambda: self._visit(SCIP_RESULT.SOLVELP))
+        return self.enforce(self._visit_without_lp)
+
+    def _visit_without_lp(self) -> int:
+        scip = self.model
+        # Where every node gets an LP, this node's has failed. SCIP would abort if it were asked for it again.
+        failed = scip.getParam("lp/solvefreq") == 1
+        result = self._visit(SCIP_RESULT.SOLVELP)
+        if failed and result == SCIP_RESULT.SOLVELP and (free := scip.getPseudoBranchCands()[0]):
+            scip.branchVar(free[0])
+            return SCIP_RESULT.BRANCHED
+        return result
 
     def _visit(self, otherwise: int) -> int:
         scip = self.model
