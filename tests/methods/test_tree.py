@@ -148,6 +148,12 @@ def test_the_dive_stops_at_the_time_limit(monkeypatch):
     assert result.status == "time_limit" and len(rounds) == 1
 
 
+def test_a_loose_gap_does_not_settle_for_what_the_dive_found():
+    data = sp.datasets.make_clustered(400, 2000, 10, 5, 20, random_state=0)
+    problem = sp.Problem(data.X, data.y, data.clusters, gamma=0.0025, q=10)
+    assert list(sp.solve(problem, method="bnb", rel_gap=0.01).support) == list(data.support)
+
+
 def test_the_root_screens_against_what_the_dive_found():
     case = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1)
     result = sp.solve(case.problem(), method="bnb")

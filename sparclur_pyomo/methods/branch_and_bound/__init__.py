@@ -27,6 +27,7 @@ _TRIAL_COLUMNS = 128
 _LONG_WORK = 20_000_000
 """The work after which a search counts as long, and is shared out."""
 _FIRST_RESTART, _MAX_RESTARTS = 400_000_000, 64
+_LOOSE_GAP = 1e-4
 
 
 def branch_and_bound(run: Run) -> None:
@@ -63,14 +64,21 @@ def _presolve(run: Run, checkpoints: Checkpoints) -> "Tree | None":
     elif not resumed:
         _trial_search(run, reduction.sub, checkpoints)
     if tree is not None and diving:
-        tree.dive()
-        run.statistics.nodes += tree.take_node_count()
+        _dive(run, tree)
     if tree is None and not run.over:
         with run.presolving():
             # Restarting the heuristics seldom improves on the incumbent of an earlier search.
             reduction.deepen(restart=not run.statistics.nodes and not resumed)
         tree = _compiled_tree(run, reduction.sub, with_diagonal=True)
     return tree
+
+
+def _dive(run: Run, tree: "Tree") -> None:
+    tree.dive()
+    run.statistics.nodes += tree.take_node_count()
+    # Under a loose gap the search would pass over the better supports that swaps can find.
+    if run.options.rel_gap > _LOOSE_GAP and run.ledger.best:
+        heuristics.descend(tree.search, tree.sub, tree.sub.inner(tree.search.support))
 
 
 def _compiled_tree(run: Run, sub: Subproblem, *, with_diagonal: bool) -> "Tree | None":
