@@ -103,5 +103,6 @@ def short_tasks(monkeypatch):
     """The built-in tree shares a search out from its root on, in tasks of a few nodes."""
     settings = {"_TRIAL_COLUMNS": 0, "_LONG_WORK": 1, "schedule._LOADS_A_TASK": 0}
     settings |= {"schedule._SHORTEST_TASK": 10_000, "generic._NODE_WORK": 1000}
+    settings |= {"remote.DaskPool.shortest_task": 0}
     for name, value in settings.items():
         monkeypatch.setattr(f"sparclur_pyomo.methods.branch_and_bound.{name}", value)

@@ -20,7 +20,7 @@ class Pool(ABC):
     threads_a_task = 1
     task_share = 1 / 1000
     """A task's budget, as a share of the work so far."""
-    longest_task = 200_000_000
+    shortest_task, longest_task = 0, 200_000_000
 
     def __init__(self, explorer: Explorer) -> None:
         self.explorer = explorer

@@ -70,7 +70,7 @@ class DaskPool(Pool):
     Dask cannot stop a running task. So tasks watch an event, which is set for as long as the solve runs.
     """
 
-    longest_task = 1_600_000_000
+    shortest_task, longest_task = 200_000_000, 1_600_000_000
     """A task costs the scheduler, the client and a worker some milliseconds each."""
 
     def __init__(self, explorer: Explorer, client: Any) -> None:

@@ -95,7 +95,8 @@ class Schedule:
         # Loading more nodes again is cheaper than keeping many threads waiting for one long task.
         fair_share = self.spent / (_TASKS_A_THREAD * max(self.pool.named_threads, 2))
         budget = max(budget, min(_LOADS_A_TASK * self.pool.explorer.load_work, fair_share))
-        return budget * _SCARCE_SHARE if len(self._frontier) < self._window() else budget
+        share = _SCARCE_SHARE if len(self._frontier) < self._window() else 1
+        return max(budget * share, self.pool.shortest_task)
 
     def _issue(self) -> None:
         # While nodes are few, they are spread over the window.
