@@ -125,6 +125,7 @@ REAL = {
     "communities_crime": lambda: standardised(
         "communities_crime", "ViolentCrimesPerPop", cluster="state", q=5, gamma=1.0
     ),
+    "communities_crime-q6": lambda: named("communities_crime").but(q=6),
 }
 
 

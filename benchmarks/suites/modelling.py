@@ -1,10 +1,10 @@
 """Models with loss blocks.
 
-*block* writes `min loss` as a block, beside `solve` with the same method. Both are the median of three
-alternating runs from arrays, so building the Pyomo model counts. *cheapest* is the support of least price
-within 2% of the best loss at q = 10, with prices from 1 to 9 and no q. *worst cluster* is the support whose
-largest mean loss over housing's four leaves of depth 2 is least. *shared and own* gives parkinsons' 42
-subjects four features in common and one more each.
+*block* writes `min loss` as a block, beside `solve` with the same method. Both are medians of alternating
+runs from arrays, so building the Pyomo model counts. There are three runs, or up to 31 within 3 s.
+*cheapest* is the support of least price within 2% of the best loss at q = 10, with prices from 1 to 9 and
+no q. *worst cluster* is the support whose largest mean loss over housing's four leaves of depth 2 is least.
+*shared and own* gives parkinsons' 42 subjects four features in common and one more each.
 """
 
 import statistics
@@ -76,7 +76,9 @@ def _beside_solve(arrays: Instance, options: dict[str, Any]) -> Row:
         m.aim = pyo.Objective(expr=m.fit.loss)
         return sp.solve_model(m, **options)
 
-    runs = [(timed(as_block), timed(lambda: sp.solve(arrays.problem(), **options))) for _ in range(3)]
+    runs: list[Any] = []
+    while len(runs) < 3 or (len(runs) < 31 and sum(block[1] for block, _ in runs) < 3):
+        runs.append((timed(as_block), timed(lambda: sp.solve(arrays.problem(), **options))))
     ours, plain = (statistics.median(pair[side][1] for pair in runs) for side in (0, 1))
     return _outcome(runs[0][0][0]) | {"time": ours, "solve_time": plain}
 

@@ -2,7 +2,8 @@
 
 Each search runs on one thread, on two, on two local Dask workers that have loaded their kernels, and on two
 threads in five calls that share a checkpoint. Four of those calls stop at a fifth of the uncut search's time.
-A shared machine is sometimes slow, so each of the first three times is the least of three runs.
+A shared machine is sometimes slow, so each of the first three times is the least of three runs, or of as
+many as start within 45 s.
 
 The rows for 8, 32 and 128 threads are a **simulation**. The search takes its real course for that number of
 threads, and each task lasts for its counted work. Efficiency is the work of the search on one thread, over
@@ -26,7 +27,7 @@ from benchmarks.suite import Case, Row, Target, duration, grid, outcome, timed
 SEARCHES = {
     "tiny": ["wide-r0.75-snr1"],
     "quick": ["wide-r0.5-snr1"],
-    "full": ["wide-r0.3-snr1", "communities_crime"],
+    "full": ["wide-r0.27-snr1", "communities_crime", "communities_crime-q6"],
 }
 NOISE = "wide-r0.75-snr0.05"
 SIMULATED, PIECES, RUNS = (8, 32, 128), 5, 3
@@ -57,7 +58,10 @@ def run(instance: str, seed: int, dask: int) -> list[Row]:
 
 
 def _fastest(solve: Callable[[], Any]) -> tuple[Any, float]:
-    return min((timed(solve) for _ in range(RUNS)), key=lambda each: each[1])
+    runs = [timed(solve)]
+    while len(runs) < RUNS and sum(seconds for _, seconds in runs) < 45:
+        runs.append(timed(solve))
+    return min(runs, key=lambda each: each[1])
 
 
 def _in_pieces(arrays: instances.Instance, seconds: float) -> Row:
