@@ -86,7 +86,8 @@ class Schedule:
         A wide window reacts late to better incumbents and to the lowest bounds. One that grows as the square
         root is always a small part of the search.
         """
-        grown = min(_SMALLEST_WINDOW + int(math.sqrt(self.spent / _SHORTEST_TASK)), _LARGEST_WINDOW)
+        tasks = self.spent / max(_SHORTEST_TASK, self.pool.shortest_task)
+        grown = min(_SMALLEST_WINDOW + int(math.sqrt(tasks)), _LARGEST_WINDOW)
         return max(grown, _TASKS_A_THREAD * self.pool.named_threads)
 
     def _budget(self) -> float:
