@@ -116,7 +116,8 @@ class TallEngine(Engine):
             factor = np.full_like(Q, 1e30)  # This makes the margin so large that the engine is refused.
         H, z = factor.transpose(0, 2, 1) @ factor, factor @ h[:, :, None]
         w = (factor.transpose(0, 2, 1) @ z)[:, :, 0]
-        self._root = (Q, h, totals.sum() / 2), (H, w, (totals.sum() - (z * z).sum()) / 2)
+        lower = np.tri(p, dtype=bool)
+        self._root = (Q[:, lower], h, totals.sum() / 2), (H[:, lower], w, (totals.sum() - (z * z).sum()) / 2)
         # No node is more than p updates from the root, and each loses a share ε·κ at worst. The diagonal cut
         # divides errors by √D, which costs √κ more.
         condition = H.trace(axis1=1, axis2=2)
@@ -129,8 +130,8 @@ class TallEngine(Engine):
         self.load_work = Q.size * p / 4
 
     def new_levels(self) -> updates.Levels:
-        J, p, _ = self._root[0][0].shape
-        shapes = (self.depth, J, p, p), (self.depth, J, p), (self.depth,)
+        J, p = self._root[0][1].shape
+        shapes = (self.depth, J, p * (p + 1) // 2), (self.depth, J, p), (self.depth,)
         chosen, allowed = (updates.System(*(np.empty(shape) for shape in shapes)) for _ in range(2))
         columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
         return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))

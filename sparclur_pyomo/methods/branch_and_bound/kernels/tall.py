@@ -26,7 +26,7 @@ from sparclur_pyomo.methods.branch_and_bound.kernels.stack import (
     record_cut,
     screen,
 )
-from sparclur_pyomo.methods.branch_and_bound.kernels.updates import Levels, synchronise
+from sparclur_pyomo.methods.branch_and_bound.kernels.updates import Levels, at, synchronise
 
 _DROP_COST, _AT_ZERO, _CROSS, _AT_ONE, _PAIRS = 0, 1, 2, 3, 4
 """Rows of the scratch space. The last of them starts a square."""
@@ -54,9 +54,9 @@ def _best_completion(levels: Levels, level: int, slots: int, mu: float) -> tuple
     for j in range(levels.chosen.matrix.shape[1]):
         S, g = levels.chosen.matrix[level, j], levels.chosen.vector[level, j]
         for i in range(count):
-            diagonal[i] = S[i, i]
+            diagonal[i] = S[at(i, i)]
         for i in range(count):
-            row, total, inverse = S[i], pairs[i], 1 / diagonal[i]
+            row, total, inverse = S[at(i, 0) :], pairs[i], 1 / diagonal[i]
             weight = g[i] * inverse
             single[i] += weight * g[i]
             for c in range(i if slots > 1 else 0):
@@ -111,15 +111,15 @@ def _drop_costs(data: Tall, levels: Levels, stack: Stack, level: int, n_free: in
         H, w = levels.allowed.matrix[level, j], levels.allowed.vector[level, j]
         if not data.grouped:
             for i in range(count):
-                costs[columns[i]] += 0.5 * w[i] * w[i] / H[i, i]
+                costs[columns[i]] += 0.5 * w[i] * w[i] / H[at(i, i)]
             continue
         for i in range(count):
-            feature, z[i] = data.owner[columns[i]], w[i] / H[i, i]
+            feature, z[i] = data.owner[columns[i]], w[i] / H[at(i, i)]
             along[feature] += z[i] * w[i]
             spread[feature] += z[i] * w[i]
             for c in range(i):
                 if data.owner[columns[c]] == feature:
-                    spread[feature] += 2 * z[i] * z[c] * H[i, c]
+                    spread[feature] += 2 * z[i] * z[c] * H[at(i, c)]
         for k in range(n_free):
             feature = stack.free[k]
             # Cancellation can leave zᵀHz too small. Raising it only lowers the cost, which stays valid.

@@ -1,17 +1,20 @@
 """Rank-one updates of a node's Schur complement and inverse Gram matrix.
 
-Both are symmetric, over the node's free columns, and only their lower triangles are kept.
+Both are symmetric, over the node's free columns. Only their lower triangles are kept, packed row after row,
+since with many clusters a node's time goes on reading them from memory.
 """
 
 from typing import Any, NamedTuple
 
+import numba
+
 from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.jit import compiled
+from sparclur_pyomo.core.jit import compiled, inlined
 from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN
 
 
 class System(NamedTuple):
-    """One least-squares system at each level: levels × clusters × columns (× columns)."""
+    """One least-squares system at each level: levels × clusters × a packed triangle, or × columns."""
 
     matrix: Floats
     vector: Floats
@@ -30,6 +33,12 @@ class Levels(NamedTuple):
     """Rows of scratch space, each as long as there are columns."""
 
 
+@inlined
+def at(row: int, column: int) -> int:
+    """Where an entry is in a packed lower triangle."""
+    return numba.uint64((row * (row + 1) >> 1) + column)
+
+
 @compiled
 def _remove(system: System, source: int, level: int, k: int, last: int, sign: float, pivot: Floats) -> None:
     """Write ``source`` without column k to ``level``, moving the last column into its place.
@@ -44,33 +53,33 @@ def _remove(system: System, source: int, level: int, k: int, last: int, sign: fl
             system.vector[source, j],
             system.vector[level, j],
         )
-        scale, entry = (1 / old[k, k] if sign else 0.0), old_vector[k]
+        scale, entry = (1 / old[at(k, k)] if sign else 0.0), old_vector[k]
         value += 0.5 * sign * entry * entry * scale
         for i in range(k):
-            pivot[i] = old[k, i]
+            pivot[i] = old[at(k, i)]
         for i in range(k + 1, last + 1):
-            pivot[i] = old[i, k]
+            pivot[i] = old[at(i, k)]
         pivot[k] = pivot[last]
         for i in range(last):
             vector[i] = old_vector[i] - entry * scale * pivot[i]
         if source != level:
             for i in range(last):
-                row, old_row, factor = new[i], old[i], pivot[i] * scale
+                row, old_row, factor = new[at(i, 0) :], old[at(i, 0) :], pivot[i] * scale
                 for c in range(i + 1):
                     row[c] = old_row[c] - factor * pivot[c]
         elif sign:
             for i in range(last):
-                row, factor = new[i], pivot[i] * scale
+                row, factor = new[at(i, 0) :], pivot[i] * scale
                 for c in range(i + 1):
                     row[c] -= factor * pivot[c]
         if k < last:
             factor = pivot[k] * scale
             vector[k] = old_vector[last] - entry * factor
             for i in range(k):
-                new[k, i] = old[last, i] - factor * pivot[i]
+                new[at(k, i)] = old[at(last, i)] - factor * pivot[i]
             for i in range(k + 1, last):
-                new[i, k] = old[last, i] - factor * pivot[i]
-            new[k, k] = old[last, last] - factor * pivot[k]
+                new[at(i, k)] = old[at(last, i)] - factor * pivot[i]
+            new[at(k, k)] = old[at(last, last)] - factor * pivot[k]
     system.value[level] = value
 
 
