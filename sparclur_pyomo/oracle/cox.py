@@ -16,7 +16,6 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from scipy.linalg.lapack import dtbtrs
-from scipy.special import expit
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import EPS, Floats, Ints
@@ -128,6 +127,8 @@ class Cox(Terms):
         self._tied_events = np.bincount(self._last_tied, self._events, len(time)).astype(float)
 
     def at(self, scores: Floats) -> Local:
+        from scipy.special import expit  # It is slow to import, and the other losses do without it.
+
         log_hazards = scores[0, self._order] + self._log_weights
         log_totals = np.concatenate([np.logaddexp.accumulate(log_hazards[rows]) for rows in self.rows.slices])
         against = np.roll(log_totals, 1) - log_hazards

@@ -8,7 +8,6 @@ from itertools import compress
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import logsumexp
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
@@ -96,6 +95,8 @@ class Poisson(Terms):
         self.weights = np.where(self._all_zero[self.owner], 0.0, self.weights)
 
     def _refuse_huge_offset(self) -> None:
+        from scipy.special import logsumexp  # It is slow to import.
+
         if logsumexp(self.offset, b=self.weights) > np.log(_MAX_EXCESS * (self.weights @ (self.y + 1))):
             row = self.offset.argmax()
             raise ValueError(
