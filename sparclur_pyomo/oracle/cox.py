@@ -127,7 +127,7 @@ class Cox(Terms):
         self._tied_events = np.bincount(self._last_tied, self._events, len(time)).astype(float)
 
     def at(self, scores: Floats) -> Local:
-        from scipy.special import expit  # It is slow to import, and the other losses do without it.
+        from scipy.special import expit  # It is slow to import.
 
         log_hazards = scores[0, self._order] + self._log_weights
         log_totals = np.concatenate([np.logaddexp.accumulate(log_hazards[rows]) for rows in self.rows.slices])

@@ -130,8 +130,8 @@ class TallEngine(Engine):
         self.load_work = Q.size * p / 4
 
     def new_levels(self) -> updates.Levels:
-        J, p = self._root[0][1].shape
-        shapes = (self.depth, J, p * (p + 1) // 2), (self.depth, J, p), (self.depth,)
+        p = len(self.data.owner)
+        shapes = [(self.depth, *np.shape(part)) for part in self._root[0]]
         chosen, allowed = (updates.System(*(np.empty(shape) for shape in shapes)) for _ in range(2))
         columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
         return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))

@@ -35,7 +35,7 @@ class Levels(NamedTuple):
 
 @inlined
 def at(row: int, column: int) -> int:
-    """Where an entry is in a packed lower triangle."""
+    """Where an entry is in a packed lower triangle. Unsigned, to spare numba's check for a negative index."""
     return numba.uint64((row * (row + 1) >> 1) + column)
 
 
