@@ -220,6 +220,8 @@ def adopt(estimator: Any, model: Model) -> Any:
         estimator.result_ = model.results[0] if model.settings.coordinated else model.results
     if model.task.classes is not None:
         estimator.classes_ = model.task.classes
+    if model.baselines and model.baselines[-1]:
+        estimator.event_times_ = model.baselines[-1].times.copy()
     if model.tree is not None:
         estimator.tree_ = model.tree
     if trials := model.trials:

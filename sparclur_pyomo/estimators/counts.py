@@ -4,7 +4,7 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaln, softmax, xlogy
+from scipy.special import gammaln, logsumexp, softmax, xlogy
 from sklearn.utils import column_or_1d
 
 from sparclur_pyomo.core.arrays import Floats, Ints
@@ -39,12 +39,13 @@ class Counts(Task):
     def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return self.deviance(scores, y, weights) / weights.sum()
 
-    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
-        """The share of the deviance about the mean count that the scores explain."""
-        if np.ptp(y[weights > 0]) == 0:
+    def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
+        """D²: of the deviance about one rate for all rows, the share that the scores explain."""
+        total, offset = weights @ y, offset + np.zeros(len(y))
+        if not total:
             return math.nan
-        null = np.full(len(y), np.log(np.average(y, weights=weights)))
-        return 1 - self.deviance(scores, y, weights) / self.deviance(null, y, weights)
+        null = self.deviance(offset + np.log(total) - logsumexp(offset, b=weights), y, weights)
+        return 1 - self.deviance(scores, y, weights) / null if null > 1e-12 * total else math.nan
 
     def measures(self, scores: Floats, y: Floats, weights: Floats) -> dict[str, float]:
         return {"deviance": max(self.deviance(scores, y, weights), 0.0)}

@@ -1,8 +1,9 @@
 """The estimators for times to an event."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
+from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, model_of, scores_of
@@ -24,6 +25,16 @@ class CoxModel:
     def predict(self, X: Any, clusters: Any = None) -> Floats:
         """Each row's log relative hazard ``xᵀw_j``. It compares the rows of one stratum only."""
         return scores_of(self, X, clusters)
+
+    def predict_survival(self: Any, X: Any, times: Any, clusters: Any = None) -> Floats:
+        """Rows × times: the chance of no event up to and at each time, from the stratum's Breslow baseline.
+
+        A curve stays level after its stratum's last event.
+        """
+        model = model_of(self)
+        X, times = prediction_input(self, X, model.schema), cast(Survival, model.task).read_times(times)
+        clip = checks.flag(self.clip, "clip")
+        return model.survival(X, times, clusters, allow_unseen=self.unseen == "pooled", clip=clip)
 
     def score(self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
         """Harrell's concordance over the pairs of rows that share a stratum; NaN if none can be ordered."""

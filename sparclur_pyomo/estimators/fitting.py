@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.design import gather
 from sparclur_pyomo.core.result import Status
 from sparclur_pyomo.core.threads import blas_threads_for
 from sparclur_pyomo.estimators import by_column, mle, solving
+from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
-from sparclur_pyomo.estimators.ranges import Ranges
+from sparclur_pyomo.estimators.ranges import FEWEST_ROWS, Ranges
 from sparclur_pyomo.estimators.refit import refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import cross_validate
 from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
 
@@ -44,14 +47,13 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
         owner = equations.locate(sample.labels)[sample.owner]
         scores = sample.with_offset(equations.scores(values, owner))
         members, weights = np.split(whole.rows.order, whole.rows.starts[1:-1]), sample.row_weights
-        quality = [sample.task.quality(scores[rows], sample.y[rows], weights[rows]) for rows in members]
         measures = [sample.task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
     report = Report(
         q=problems[0].q,
         gamma=gamma,
         refit=refit,
         sizes=whole.rows.totals,
-        quality=np.array(quality),
+        quality=sample.quality(scores),
         constant=_constant_columns(sample.schema, whole),
         deviations=whole.design.deviations()[equations.support],
     )
@@ -66,6 +68,7 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
         measures={name: np.array([found[name] for found in measures]) for name in measures[0]},
         ranges=Ranges.of(values, owner, weights > 0, len(equations.clusters)),
         has_offset=sample.offset is not None,
+        baselines=_baselines(sample, scores, pooled.scores(values, np.zeros_like(owner))),
         tree=tree,
         trials=trials,
         problems=problems,
@@ -74,6 +77,17 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
     for doubt in _doubts(model, len(whole.y)):
         warnings.warn(doubt, stacklevel=4)
     return model
+
+
+def _baselines(sample: Sample, scores: Floats, pooled_scores: Floats) -> list[Baseline | None] | None:
+    if not isinstance(sample.task, Survival):
+        return None
+    y, weights = sample.y, sample.row_weights
+    own = [
+        Baseline.of(scores[rows], y[rows], weights[rows]) if len(rows) >= FEWEST_ROWS else None
+        for rows in sample.members().values()
+    ]
+    return [*own, Baseline.of(pooled_scores, y, weights)]
 
 
 def _constant_columns(schema: Schema, data: Data) -> list[str]:

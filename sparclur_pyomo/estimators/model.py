@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.result import Result, Status
 from sparclur_pyomo.core.rows import encode
 from sparclur_pyomo.estimators import text
+from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.splits import SplitTree
+from sparclur_pyomo.estimators.survival import rows_by_owner
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.trees import leaves_of
 from sparclur_pyomo.problem import Problem
@@ -72,11 +74,15 @@ class Model:
     """One equation for all rows, which predicts the clusters that training did not see."""
     certificate: Certificate
     report: Report
-    measures: dict[str, Floats] | None
-    """`Task.measures` for each cluster. None if the model is from a file that lacks them."""
+    measures: dict[str, Floats]
+    """`Task.measures` for each cluster."""
     ranges: Ranges | None = None
     """Those of the support's features. An old file has none."""
     has_offset: bool = False
+    predicts_rates: bool = False
+    """Whether ``predict`` takes a missing offset for zero, as the models of format 2 do."""
+    baselines: list[Baseline | None] | None = None
+    """A Cox model's, for each stratum and last for the pooled model. An old file has none."""
     tree: Any = None
     trials: Trials | None = None
     problems: Sequence[Problem] = ()
@@ -85,6 +91,21 @@ class Model:
 
     def scores(self, X: Any, clusters: Any, *, allow_unseen: bool, clip: bool = False) -> Floats:
         """``xᵀw_j + b_j`` for each row, or for each row and class."""
+        return self.equations.scores(*self._read(X, clusters, allow_unseen, clip), self.pooled)
+
+    def survival(self, X: Any, times: Floats, clusters: Any, *, allow_unseen: bool, clip: bool) -> Floats:
+        """Rows × times. A stratum with no baseline of its own takes the pooled model."""
+        if self.baselines is None:
+            raise ValueError("survival needs baseline hazards, which this model's file lacks: fit it again")
+        values, owner = self._read(X, clusters, allow_unseen, clip)
+        owner = np.where(np.array([found is None for found in self.baselines])[owner], -1, owner)
+        scores, curves = self.equations.scores(values, owner, self.pooled), np.empty((len(owner), len(times)))
+        for rows in rows_by_owner(owner):
+            curves[rows] = cast(Baseline, self.baselines[owner[rows[0]]]).survival(scores[rows], times)
+        return curves
+
+    def _read(self, X: Any, clusters: Any, allow_unseen: bool, clip: bool) -> tuple[Floats, Ints]:
+        """The support's values, and each row's cluster."""
         values = self.schema.read(X, self.equations.support, allow_unseen=allow_unseen)
         owner = self.owners(X, clusters, allow_unseen=allow_unseen)
         if not clip:
@@ -95,7 +116,7 @@ class Model:
             )
         else:
             values = self.ranges.clip(values, owner)
-        return self.equations.scores(values, owner, self.pooled)
+        return values, owner
 
     def owners(self, X: Any, clusters: Any, *, allow_unseen: bool) -> Ints:
         """Each row's position among the clusters; −1 where the pooled model predicts it."""
@@ -117,16 +138,19 @@ class Model:
         far &= (in_use.any(axis=1) if in_use.ndim == 3 else in_use)[owner]
         if far.any():
             names = [self.schema.feature_names[feature] for feature in equations.support]
-            warnings.warn(self.ranges.describe(far, values, owner, names, equations.clusters), stacklevel=5)
+            warnings.warn(self.ranges.describe(far, values, owner, names, equations.clusters), stacklevel=6)
 
     def leaves(self, X: Any, *, allow_unseen: bool) -> Any:
         schema = self.schema
         return leaves_of(self.tree, schema, lambda index: schema.read(X, index, allow_unseen=allow_unseen))
 
     def require_offset(self, offset: Any) -> None:
-        """A refit without the training offset would silently be another model."""
+        """Without the offset, counts would silently be taken for rates."""
         if self.has_offset and offset is None:
-            raise ValueError("the model was fitted with an offset: pass these rows' offset too, or offset=0")
+            raise ValueError(
+                "the model was fitted with an offset: pass these rows' offset too, or offset=0 for an "
+                "exposure of one. In scikit-learn's tools, route it with set_score_request(offset=True)"
+            )
 
     def summary(self) -> str:
         return text.summary(self)

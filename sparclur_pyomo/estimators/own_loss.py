@@ -29,7 +29,7 @@ class OwnLoss(Task):
     def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return float(np.average(self.loss.value(y, scores), weights=weights))
 
-    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+    def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         return self.mean_loss(scores, y, weights)
 
     def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:

@@ -7,6 +7,8 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 
+FEWEST_ROWS = 5
+"""A cluster with fewer rows has no ranges or baseline hazard of its own, which would give its rows away."""
 _FEW_ROWS = 10
 """The range of fewer rows than this says little about how widely a cluster's rows spread."""
 

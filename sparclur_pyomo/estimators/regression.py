@@ -1,11 +1,10 @@
 """The estimators for squared loss, Poisson loss, and the user's own."""
 
-import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_tweedie_score, r2_score
+from sklearn.metrics import r2_score
 
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats
@@ -13,6 +12,7 @@ from sparclur_pyomo.core.response import read_offset
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.counts import Counts
 from sparclur_pyomo.estimators.own_loss import SAVED_AS, OwnLoss
+from sparclur_pyomo.estimators.sample import read_outcome, read_weights
 from sparclur_pyomo.estimators.tasks import Regression
 from sparclur_pyomo.oracle import Loss
 
@@ -35,26 +35,28 @@ class Regressor(RegressorMixin):
     def predict(self: Any, X: Any, clusters: Any = None, *, offset: Any = None) -> Floats:
         """Each row's mean response under its cluster's equation. A table's columns are matched by name.
 
-        Without ``offset``, a Poisson mean is the rate for an exposure of one.
+        A Poisson model that was fitted with ``offset`` needs it here. Zero gives rates.
         """
-        task, scores = model_of(self).task, scores_of(self, X, clusters)
+        model, scores = model_of(self), scores_of(self, X, clusters)
+        if not model.predicts_rates:
+            model.require_offset(offset)
+        task = model.task
         return task.predict(scores + read_offset(offset, len(scores), log_link=isinstance(task, Counts)))
 
     def score(
         self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
-        """R² over all rows; for Poisson loss D², the share of the deviance that is explained."""
-        model, predicted = model_of(self), self.predict(X, clusters, offset=offset)
+        """R² over all rows; for Poisson loss D², the share explained of the deviance about one rate."""
+        model = model_of(self)
         if not isinstance(model.task, Counts):
-            return float(r2_score(y, predicted, sample_weight=sample_weight))
-        if model.has_offset and offset is None:
-            warnings.warn(
-                "the model was fitted with an offset, but is scored without one. Pass offset, or in "
-                "scikit-learn's tools route it with set_score_request(offset=True)",
-                stacklevel=2,
-            )
-        # scikit-learn refuses a mean that has overflowed, or underflowed to zero.
-        return float(d2_tweedie_score(y, predicted.clip(1e-300, 1e300), sample_weight=sample_weight, power=1))
+            return float(r2_score(y, self.predict(X, clusters, offset=offset), sample_weight=sample_weight))
+        model.require_offset(offset)
+        scores = scores_of(self, X, clusters)
+        offset = read_offset(offset, len(scores), log_link=True)
+        task, y, weights = read_outcome(
+            y, read_weights(sample_weight, len(scores)), len(scores), model.settings
+        )
+        return task.quality(scores + offset, y, cast(Floats, weights), offset)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -115,6 +115,11 @@ class Sample:
         """Some rows' ``xᵀw + b``, plus their offsets."""
         return scores if self.offset is None else scores + self.offset[rows]
 
+    def quality(self, scores: Floats) -> Floats:
+        """`Task.quality` for each cluster that has rows. The scores include any offset."""
+        parts = (scores, self.y, self.row_weights, self.with_offset(np.zeros(len(self.y))))
+        return np.array([self.task.quality(*(part[k] for part in parts)) for k in self.members().values()])
+
     def tree_targets(self) -> Floats:
         """The n × K numbers whose squared error a tree's splits lower."""
         if self.offset is None:

@@ -4,9 +4,8 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import asdict
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.equations import Equations
 from sparclur_pyomo.core.files import replacing
 from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
+from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
 from sparclur_pyomo.estimators.own_loss import SAVED_AS
 from sparclur_pyomo.estimators.ranges import Ranges
@@ -24,21 +24,13 @@ from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.splits import Split, SplitTree
-from sparclur_pyomo.estimators.tasks import Classification, Regression
+from sparclur_pyomo.estimators.survival import Survival
+from sparclur_pyomo.estimators.tasks import Classification, Task
 from sparclur_pyomo.estimators.values import from_json, to_json
 from sparclur_pyomo.oracle import Loss
 
 FORMAT = "sparclur-pyomo model"
-VERSION = 2
-
-_OPTIONS_OF_VERSION_1 = {
-    *("q", "gamma", "mu", "cluster_column", "coordinated", "force_in", "force_out", "feature_groups"),
-    *("constraints", "fit_intercept", "standardize", "unseen", "class_weight"),
-    *("method", "solver", "rel_gap", "time_limit", "solver_options", "verbose"),
-    *("qs", "gammas", "cv", "one_standard_error", "n_jobs", "progress", "random_state"),
-    *("tree", "min_samples_leaf", "max_depth", "max_depths"),
-}
-"""A reader of version 1 refuses any other option, so those are written only where they are in use."""
+VERSION = 3
 
 
 def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
@@ -50,14 +42,12 @@ def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] |
         raise TypeError(f"save takes a fitted SparClur estimator, not {type(model).__name__}")
     fitted = model_of(model)
     kind: Any = next(cls for cls in type(model).__mro__ if cls in _kinds().values())
-    options = _options(model, kind())
     saved = {
         "format": FORMAT,
-        # A model takes the lowest version that holds it, so that as many releases as possible can open it.
-        "version": 1 if _fits_version_1(fitted, options) else 2,
+        "version": VERSION,
         "written_by": __version__,
         "estimator": kind.__name__,
-        "options": options,
+        "options": _options(model, kind()),
         **_describe(fitted),
         "metadata": _entries(getattr(model, "metadata_", {}) if metadata is None else metadata),
     }
@@ -101,7 +91,7 @@ def _kinds() -> dict[str, Any]:
 
 def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
     options = {}
-    for name, default in defaults.get_params(deep=False).items():
+    for name in defaults.get_params(deep=False):
         # The loss says what the equations mean, so a change to it since the fit must not reach the file.
         value = getattr(model_of(model).settings if name == "loss" else model, name)
         # Folds list training rows, solver options may hold licence keys, and threads suit one machine.
@@ -112,8 +102,7 @@ def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
         if name in ("mu", "coef_bounds"):
             value = _with_labels(value)
         with suppress(TypeError):  # Functions cannot be written.
-            if name in _options_of_version_1(defaults._task) or to_json(value) != to_json(default):
-                options[name] = to_json(value)
+            options[name] = to_json(value)
     return options
 
 
@@ -122,20 +111,6 @@ def _with_labels(value: Any) -> Any:
     if isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
         return value.to_dict()
     return type(value)(map(_with_labels, value)) if type(value) in (list, tuple) else value
-
-
-def _options_of_version_1(task: Any) -> set[str]:
-    return _OPTIONS_OF_VERSION_1 if task is Classification else _OPTIONS_OF_VERSION_1 | {"refit"}
-
-
-def _fits_version_1(model: Model, options: dict[str, Any]) -> bool:
-    return (
-        options.keys() <= _options_of_version_1(model.settings.task)
-        and isinstance(model.task, Regression | Classification)
-        and isinstance(model.settings.mu, Real)
-        and not (model.schema.labels or model.schema.interactions or model.schema.fills)
-        and not (model.trials and model.trials.scoring)
-    )
 
 
 def _describe(model: Model) -> dict[str, Any]:
@@ -154,17 +129,19 @@ def _describe(model: Model) -> dict[str, Any]:
         "pooled": {"coef": model.pooled.coef.tolist(), "intercept": model.pooled.intercept.tolist()},
         "certificate": _entries(vars(model.certificate)),
         "report": _entries(vars(model.report)),
+        "measures": _entries(model.measures),
     }
     if schema.labels is not None:
         saved["columns"]["labels"] = schema.labels
-    if model.measures is not None:
-        saved["measures"] = _entries(model.measures)
     if schema.interactions:
         saved["columns"]["interactions"] = schema.interactions
     if schema.fills:
         saved["columns"]["fills"] = [[column, to_json(fill)] for column, fill in schema.fills.items()]
     if model.has_offset:
-        saved["offset"] = True
+        saved["offset"] = "optional" if model.predicts_rates else "required"
+    if model.baselines is not None:
+        saved["baselines"] = [found and _entries(vars(found)) for found in model.baselines]
+        saved["in_days"] = cast(Survival, model.task).in_days
     if model.ranges is not None:
         saved["ranges"] = {"low": model.ranges.low.tolist(), "high": model.ranges.high.tolist()}
     if model.task.classes is not None:
@@ -186,9 +163,12 @@ def _describe(model: Model) -> dict[str, Any]:
 def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
     schema, tree, trials = _schema(saved["columns"]), None, None
     per_cluster: tuple[int, ...] = ()
+    task: Task
     if settings.task is Classification:
         task = Classification(_labels(saved["classes"], "classes"))
         per_cluster = () if len(task.classes) == 2 else task.classes.shape
+    elif settings.task is Survival:
+        task = Survival(checks.flag(saved.get("in_days", False), "in_days"))
     else:
         task = settings.task()
     clusters = _labels(saved["clusters"], "clusters")
@@ -201,9 +181,11 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
 
     facts = _values(saved["report"])
     facts |= {name: np.array(facts[name], dtype=float) for name in ("sizes", "quality", "deviations")}
-    measures = None
-    if "measures" in saved:
-        measures = {name: np.array(found, dtype=float) for name, found in _values(saved["measures"]).items()}
+    measures = {name: np.array(found, float) for name, found in _values(saved.get("measures", {})).items()}
+    # Format 2 has true for an offset, and its models predict without one.
+    offset = "optional" if saved.get("offset") is True else saved.get("offset")
+    if offset is not None:
+        checks.choice(offset, "offset", ["required", "optional"])
     if settings.has_tree:
         tree = SplitTree(_split(saved["tree"], schema.n_plain))
         _positions(clusters, "clusters", len(tree.paths()))
@@ -221,7 +203,9 @@ def _rebuild(saved: dict[str, Any], settings: Settings) -> Model:
         report=Report(**facts),
         measures=measures,
         ranges=_ranges(saved["ranges"], (len(clusters) + 1, len(support))) if "ranges" in saved else None,
-        has_offset=checks.flag(saved.get("offset", False), "offset"),
+        has_offset=offset is not None,
+        predicts_rates=offset == "optional",
+        baselines=_baselines(saved["baselines"], len(clusters)) if "baselines" in saved else None,
         tree=tree,
         trials=trials,
     )
@@ -264,6 +248,20 @@ def _ranges(saved: dict[str, Any], shape: tuple[int, int]) -> Ranges:
     if (low > high).any():
         raise ValueError("ranges.low must not exceed ranges.high")
     return Ranges(low, high)
+
+
+def _baselines(saved: list[Any], n_clusters: int) -> list[Baseline | None]:
+    if len(saved) != n_clusters + 1 or not saved[-1]["times"]:
+        raise ValueError("baselines must hold one for each stratum, and one for the pooled model")
+    return [None if found is None else _baseline(found) for found in saved]
+
+
+def _baseline(saved: dict[str, Any]) -> Baseline:
+    shape = (len(saved["times"]),)
+    times, log_hazard = (_array(saved[key], f"baselines.{key}", shape) for key in ("times", "log_hazard"))
+    if (np.diff(times, prepend=0.0) < 0).any() or (np.diff(log_hazard) < 0).any():
+        raise ValueError("baselines must rise with time")
+    return Baseline(times, log_hazard)
 
 
 def _labels(values: Any, name: str) -> list[Any]:

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
+from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.oracle.cox import Cox
+from sparclur_pyomo.oracle.cox import Cox, as_days, survival_columns
 
 
 class Survival(Task):
@@ -21,18 +23,30 @@ class Survival(Task):
     loss_name = "partial likelihood loss"
     has_intercept = False
 
+    def __init__(self, in_days: bool = False) -> None:
+        self.in_days = in_days
+        """Whether the times were timedeltas, which are held as days."""
+
     @classmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
-        return cls(), Cox.read(y, len(y)).values, weights
+        return cls(survival_columns(y)[0].dtype.kind == "m"), Cox.read(y, len(y)).values, weights
+
+    def read_times(self, times: Any) -> Floats:
+        """One time or several at which to predict, in the units of training."""
+        if np.ndim(times) > 1:
+            raise ValueError(f"times must be one-dimensional, but has shape {np.shape(times)}")
+        given = pd.Series(np.atleast_1d(times)).infer_objects()
+        if given.dtype.kind == "m" and not self.in_days:
+            raise TypeError("times holds timedeltas, but the model was fitted on numbers: use their unit")
+        found = checks.vector(as_days(given), "times", len(given), entry="position")
+        if (found < 0).any():
+            raise ValueError(f"times must not be negative, but holds {found.min():g}")
+        return found
 
     def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
         """Minus twice Breslow's log partial likelihood, in one stratum."""
-        rows = np.flatnonzero(weights)
-        rows = rows[np.argsort(-y[rows, 0])]
-        (time, event), scores, weights = y[rows].T, scores[rows], weights[rows]
-        last_tied = np.searchsorted(-time, -time, side="right") - 1
-        log_risk_sets = np.logaddexp.accumulate(scores + np.log(weights))[last_tied]
-        return 2 * float((weights * event) @ (log_risk_sets - scores))
+        events = (weights > 0) & (y[:, 1] > 0)
+        return 2 * float(weights[events] @ (log_risk_sets(scores, y[:, 0], weights) - scores)[events])
 
     def observations(self, y: Floats, weights: Floats) -> float:
         return float(weights @ y[:, 1])
@@ -46,14 +60,22 @@ class Survival(Task):
                 f"a fold of {len(y)} held-out rows has no event that another row of its stratum outlives, "
                 "so it cannot tell one Cox model from another: use fewer folds"
             )
-        deviance = sum(self.deviance(scores[rows], y[rows], weights[rows]) for rows in _strata(owner))
+        deviance = sum(self.deviance(scores[rows], y[rows], weights[rows]) for rows in rows_by_owner(owner))
         return deviance / (2 * weights.sum())
 
-    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+    def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         return concordance(scores, y, weights, np.zeros(len(y), dtype=np.intp))
 
     def strata(self, owner: Ints, y: Floats) -> Ints:
         return owner + (owner.max() + 1) * y[:, 1].astype(np.intp)
+
+
+def log_risk_sets(scores: Floats, time: Floats, weights: Floats) -> Floats:
+    """For each row of one stratum, the logarithm of the total hazard of the rows that last as long."""
+    order = np.argsort(-time)
+    with np.errstate(divide="ignore"):
+        totals = np.logaddexp.accumulate((scores + np.log(weights))[order])
+    return totals[np.searchsorted(-time[order], -time, side="right") - 1]
 
 
 def concordance(scores: Floats, y: Floats, weights: Floats, owner: Ints) -> float:
@@ -61,7 +83,7 @@ def concordance(scores: Floats, y: Floats, weights: Floats, owner: Ints) -> floa
     that row has the higher score. A tie in the scores counts half. NaN if there is no such pair.
     """
     right = wrong = pairs = 0.0
-    for rows in _strata(owner):
+    for rows in rows_by_owner(owner):
         ranks = np.unique(scores[rows], return_inverse=True)[1]
         right += _pairs_in_order(ranks, y[rows], weights[rows])
         wrong += _pairs_in_order(ranks.max() - ranks, y[rows], weights[rows])
@@ -88,7 +110,7 @@ def _pairs_in_order(ranks: Ints, y: Floats, weights: Floats) -> float:
     return float(total)
 
 
-def _strata(owner: Ints) -> list[Ints]:
+def rows_by_owner(owner: Ints) -> list[Ints]:
     order = np.argsort(owner, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(owner[order])) + 1)
 

@@ -56,8 +56,11 @@ class Task(ABC):
         return scores
 
     @abstractmethod
-    def quality(self, scores: Floats, y: Any, weights: Floats) -> float:
-        """The figure that the summary gives for one cluster; NaN if it is undefined."""
+    def quality(self, scores: Floats, y: Any, weights: Floats, offset: Any = 0.0) -> float:
+        """The figure that the summary gives for one cluster; NaN if it is undefined.
+
+        ``offset`` is the part of the scores that was given, and not fitted.
+        """
 
     @abstractmethod
     def deviance(self, scores: Floats, y: Any, weights: Floats) -> float:
@@ -96,7 +99,7 @@ class Regression(Task):
     def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return float(np.average((y - scores) ** 2, weights=weights))
 
-    def quality(self, scores: Floats, y: Floats, weights: Floats) -> float:
+    def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         if y.min() == y.max():
             return math.nan
         return float(1 - weights @ (y - scores) ** 2 / (weights @ (y - np.average(y, weights=weights)) ** 2))
@@ -142,7 +145,7 @@ class Classification(Task):
         chances = log_softmax(per_class(scores), axis=1)
         return float(np.average(-chances[np.arange(len(y)), y], weights=weights))
 
-    def quality(self, scores: Floats, y: Ints, weights: Floats) -> float:
+    def quality(self, scores: Floats, y: Ints, weights: Floats, offset: Any = 0.0) -> float:
         return float(np.average(per_class(scores).argmax(axis=1) == y, weights=weights))
 
     def deviance(self, scores: Floats, y: Ints, weights: Floats) -> float:

@@ -60,7 +60,7 @@ def summary(model: Model) -> Text:
         "objective": f"{certificate.objective:.10g}",
         "bound": f"{certificate.bound:.10g}",
         "equations": _REFITS.get(report.refit),
-        **({} if model.measures is None else _reading_aids(model)),
+        **_reading_aids(model),
         "no slope": report.constant and f"{', '.join(report.constant)} (constant within every cluster)",
     }
     lines = [
@@ -167,7 +167,7 @@ def _reading_aids(model: Model) -> dict[str, Any]:
 
 
 def _size_and_fit(model: Model, j: int) -> str:
-    figures = {model.task.quality_name: model.report.quality} | (model.measures or {})
+    figures = {model.task.quality_name: model.report.quality} | model.measures
     fit = [f", {name} = {found[j]:.3f}" for name, found in figures.items() if not math.isnan(found[j])]
     return f"n = {model.report.sizes[j]:,.10g}{''.join(fit)}"
 
@@ -177,8 +177,7 @@ def _printed_terms(model: Model) -> dict[Term, Floats]:
     schema, equations = model.schema, model.equations
     terms: dict[Term, Floats] = {(): equations.intercept}
     terms |= {schema.factors(f): equations.coef[..., k] for k, f in enumerate(equations.support.tolist())}
-    if model.measures is not None:
-        terms = against_references(schema, terms)
+    terms = against_references(schema, terms)
     if not model.task.has_intercept:
         terms[()] = np.zeros_like(terms[()])  # A baseline hazard takes in the references' effects.
     return {term: coef.reshape(len(coef), -1) for term, coef in terms.items()}

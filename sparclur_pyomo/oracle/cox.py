@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
+import pandas as pd
 from scipy.linalg.lapack import dtbtrs
 
 from sparclur_pyomo.core import checks
@@ -23,6 +23,9 @@ from sparclur_pyomo.core.data import Data
 from sparclur_pyomo.core.response import Response
 from sparclur_pyomo.oracle.curvature import Curvature
 from sparclur_pyomo.oracle.terms import Local, Terms, entropy, longest_step
+
+_ROUNDING = 1e-8
+"""Times that differ by less than this share are tied."""
 
 
 @dataclass(frozen=True)
@@ -93,23 +96,16 @@ class Cox(Terms):
 
     @staticmethod
     def read(y: Any, n_rows: int) -> Response:
-        table = np.asarray(y)
-        if table.dtype.names:
-            # The records of scikit-survival have a Boolean event first, and then the time.
-            table = structured_to_unstructured(table)[:, :: -1 if table.dtype[0].kind == "b" else 1]
-        if table.ndim != 2 or table.shape[1] != 2:
-            raise ValueError(
-                f"loss='cox' needs y with two columns, time and event, not of shape {table.shape}"
-            )
-        time = checks.vector(table[:, 0], "y's time", n_rows)
-        event = checks.vector(table[:, 1], "y's event", n_rows)
+        times, events = survival_columns(y)
+        time = _tied(checks.vector(as_days(times), "y's time", n_rows))
+        event = checks.vector(events, "y's event", n_rows)
         for row in np.flatnonzero((event != 0) & (event != 1))[:1]:
             raise ValueError(
                 f"y's second column, the event, must be 1 or 0 (censored), but is {event[row]:g} at row {row}"
             )
-        for row in np.flatnonzero(time <= 0)[:1]:
+        for row in np.flatnonzero(time < 0)[:1]:
             raise ValueError(
-                f"y's first column, the time, must be positive, but is {time[row]:g} at row {row}"
+                f"y's first column, the time, must not be negative, but is {time[row]:g} at row {row}"
             )
         return Response(np.column_stack([time, event]), relative=True)
 
@@ -183,6 +179,40 @@ class Cox(Terms):
                 "Cox loss, and its coefficients are zero",
                 stacklevel=5,
             )
+
+
+def survival_columns(y: Any) -> tuple[pd.Series, pd.Series]:
+    """The times and the events, each in its own type."""
+    if not isinstance(y, pd.DataFrame):
+        y = np.asarray(y)
+        if y.dtype.names:
+            # The records of scikit-survival have a Boolean event first, and then the time.
+            y = pd.DataFrame(y).iloc[:, :: -1 if y.dtype[0].kind == "b" else 1]
+    if y.ndim != 2 or y.shape[1] != 2:
+        raise ValueError(f"loss='cox' needs y with two columns, time and event, not of shape {y.shape}")
+    table = pd.DataFrame(y).infer_objects()
+    return table.iloc[:, 0], table.iloc[:, 1]
+
+
+def as_days(times: pd.Series) -> pd.Series:
+    """Timedeltas as numbers of days. Numbers stay as they are."""
+    if times.dtype.kind == "M":
+        raise TypeError("a time must be a duration, not a date: subtract the date of entry")
+    return times / pd.Timedelta(days=1) if times.dtype.kind == "m" else times
+
+
+def _tied(time: Floats) -> Floats:
+    """The times, with those that differ only by rounding made equal to the least of them.
+
+    A difference such as exit age less entry age keeps the rounding of the ages, which is far above its own.
+    """
+    distinct, which = np.unique(np.append(time, 0.0), return_inverse=True)
+    # Near zero a typical time sets the scale, and far from zero the spread of the times does.
+    scale = np.minimum(np.maximum(distinct[1:], 1e-4 * np.median(np.abs(time))), np.ptp(time))
+    is_new = np.append(True, np.diff(distinct) > _ROUNDING * scale)
+    least, group = distinct[is_new], (is_new.cumsum() - 1)[which]
+    least[group[-1]] = 0.0
+    return least[group[:-1]]
 
 
 def _follow(base: Floats, changes: Floats) -> tuple[Floats, Floats]:

@@ -129,7 +129,7 @@ def test_counts_and_survival_share_one_support_as_loss_blocks():
         ("poisson", [1, 2, 0], {"offset": [0, 0, 900]}, "offset is 900 at row 2.*logarithm"),
         ("squared", [1, 2, 0], {"offset": [0, 0, 0]}, "offset needs loss='poisson'"),
         ("cox", [1, 2, 3], {}, "two columns, time and event"),
-        ("cox", [[1, 1], [0, 1], [2, 0]], {}, "must be positive, but is 0 at row 1"),
+        ("cox", [[1, 1], [-1, 1], [2, 0]], {}, "must not be negative, but is -1 at row 1"),
         ("cox", [[1, 5], [0, 3], [1, 2]], {}, "second column, the event, must be 1 or 0"),
         ("cox", [[1, 1], [np.nan, 1], [2, 0]], {}, "time contains NaN at row 1"),
         ("cox", [[1, 0], [2, 0], [2, 0]], {}, "no events"),

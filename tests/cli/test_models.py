@@ -81,10 +81,10 @@ def test_counts_with_an_exposure(cli, table):
     table.assign(score=y, log_age=np.log(table.age)).to_csv("clean.csv", index=False)
     cli.ok("fit clean.csv --target score --features dose sex --exposure age --output model.json")
     model = sp.SparClurRegressor(loss="poisson").fit(X, y, offset=np.log(table.age))
-    assert_allclose(predicted(cli, "clean.csv"), model.predict(X) * table.age)
+    assert_allclose(predicted(cli, "clean.csv"), model.predict(X, offset=0) * table.age)
     sp.save(model, "model.json")
     assert "fitted with an offset" in cli.error("predict model.json clean.csv")
-    assert_allclose(predicted(cli, "clean.csv --offset log_age"), model.predict(X) * table.age)
+    assert_allclose(predicted(cli, "clean.csv --offset log_age"), model.predict(X, offset=0) * table.age)
     assert "row 2, column 'dose': an exposure must be above zero" in cli.error(f"{FIT} --exposure dose")
     assert "needs --task poisson" in cli.error(f"{FIT} --offset age --task regression")
 

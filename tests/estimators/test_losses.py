@@ -2,10 +2,12 @@
 
 import warnings
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from sklearn.linear_model import PoissonRegressor
@@ -52,10 +54,21 @@ def test_poisson_with_an_offset_is_a_model_of_rates(rows, counts, tmp_path):
         reference = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-10)
         reference.fit(X.loc[own, ["a", "c"]], (y / np.exp(offset))[own], (weights * np.exp(offset))[own])
         rates = reference.predict(X.loc[own, ["a", "c"]])
-        assert_allclose(model.predict(X[own]), rates, rtol=1e-5)
+        assert_allclose(model.predict(X[own], offset=0), rates, rtol=1e-5)
         assert_allclose(model.predict(X[own], offset=offset[own]), rates * np.exp(offset[own]), rtol=1e-5)
-    with pytest.warns(UserWarning, match="scored without"):
-        assert model.score(X, y) < 0.8 < model.score(X, y, offset=offset)
+    for forgetful in (lambda: model.predict(X), lambda: model.score(X, y)):
+        with pytest.raises(ValueError, match=r"fitted with an offset.*offset=0"):
+            forgetful()
+
+
+def test_d2_gives_no_credit_for_the_offset(rows):
+    X, offset = rows[0][["a", "b"]], 2 * rows[0].d
+    y = np.random.default_rng(0).poisson(np.exp(offset))
+    model = sp.SparClurRegressor(1, loss="poisson", refit="mle").fit(X, y, offset=offset)
+    peer = sm.GLM(y, sm.add_constant(X[model.selected_features_]), sm.families.Poisson(), offset=offset).fit()
+    explained = 1 - peer.deviance / peer.null_deviance
+    assert model.score(X, y, offset=offset) == pytest.approx(explained, abs=1e-6) and explained < 0.05
+    assert f"D² = {explained:.3f}" in model.summary()
 
 
 def test_cross_validation_splits_the_offset(rows, counts):
@@ -109,6 +122,39 @@ def test_cox_fits_each_stratum_and_scores_its_pairs(rows, times, tmp_path):
     pairs = np.outer(weights * event, weights) * outlived * (site[:, None] == site)
     expected = np.average(np.sign(scores[:, None] - scores) / 2 + 0.5, weights=pairs)
     assert model.score(rounded, times, sample_weight=weights) == pytest.approx(expected)
+
+
+def test_survival_curves_are_statsmodels(rows, times, tmp_path):
+    X, _, weights = rows
+    model = sp.SparClurCox(2, cluster_column="site", refit="mle").fit(X, times, sample_weight=weights)
+    model = reloaded(model, tmp_path)
+    for site in model.clusters_:
+        own = np.repeat(np.arange(len(X)), weights * (X.site == site))
+        peer = sm.PHReg(times[own, 0], X.loc[own, ["a", "c"]].to_numpy(), times[own, 1]).fit()
+        # statsmodels gives the hazard up to just before each event.
+        at, hazard, _ = peer.baseline_cumulative_hazard[0]
+        expected = np.exp(-np.outer(np.exp(peer.model.exog @ peer.params), hazard))
+        assert_allclose(model.predict_survival(X.loc[own], at - 0.5), expected, atol=1e-6)
+        assert_allclose(model.predict_survival(X.loc[own], at[:-1]), expected[:, 1:], atol=1e-6)
+    ax = sp.plot.survival(model, X[:2])
+    at, curve = ax.lines[1].get_data()
+    assert_allclose(curve, model.predict_survival(X[:2], at)[1])
+    plt.close(ax.figure)
+
+
+def test_survival_is_the_same_from_any_origin_and_in_timedeltas(rows, times):
+    X, times = rows[0], times - [1, 0]
+    model = sp.SparClurCox(2, cluster_column="site", unseen="pooled")
+    new = X.assign(site=X.site.mask(X.b > 5, "east"))
+    expected = model.fit(X, times).predict_survival(new, [0, 3, 1e6])
+    assert 0 < expected[:, 0].min() < expected[:, 0].max() < 1
+    with pytest.raises(TypeError, match="fitted on numbers"):
+        model.predict_survival(X, pd.Timedelta(days=3))
+    entry = np.random.default_rng(0).uniform(40, 80, len(X))
+    model.fit(X.assign(a=X.a + 1e4), np.c_[(entry + times[:, 0] / 10) - entry, times[:, 1]])
+    assert_allclose(model.predict_survival(new.assign(a=X.a + 1e4), [0, 0.3, 1e6]), expected, atol=1e-7)
+    model.fit(X, pd.DataFrame({"time": pd.to_timedelta(times[:, 0], "D"), "died": times[:, 1] > 0}))
+    assert_allclose(model.predict_survival(new, pd.to_timedelta([0, 72], "h")), expected[:, :2])
 
 
 def test_cox_is_cross_validated_here_and_by_scikit_learn(rows, times):
@@ -167,7 +213,7 @@ def test_an_own_loss_is_fitted_and_saved_without_its_code(table, tmp_path):
         (sp.SparClurRegressor(), [1, 2, 3], {"offset": [0, 0, 0]}, "offset needs loss='poisson'"),
         (sp.SparClurRegressor(loss="cox"), [1, 2, 3], {}, "'squared', 'poisson'"),
         (sp.SparClurCox(), [1, 2, 3], {}, "two columns"),
-        (sp.SparClurCox(), [(1, 1), (0, 1), (2, 0)], {}, "must be positive"),
+        (sp.SparClurCox(), [(1, 1), (-1, 1), (2, 0)], {}, "must not be negative"),
     ],
 )
 def test_bad_input_is_refused(model, y, extra, message):

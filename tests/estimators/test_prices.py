@@ -1,4 +1,3 @@
-import json
 from itertools import combinations
 
 import numpy as np
@@ -35,7 +34,6 @@ def test_a_group_is_paid_for_once_and_prices_are_saved(table, tmp_path):
     assert "prices     house 7\n" in model.summary()
     sp.save(model, tmp_path / "model.json")
     assert sp.load(tmp_path / "model.json").summary() == model.summary()
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
 
 
 @pytest.mark.parametrize(

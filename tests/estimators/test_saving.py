@@ -59,7 +59,7 @@ def test_files_of_each_version_still_predict(kind, version, tmp_path):
     assert_allclose(model.predict_proba(rows) if "Classifier" in kind else model.predict(rows), expected)
     assert "certified optimal" in model.summary()
     sp.save(model, tmp_path / "model.json")
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == version
+    assert_array_equal(sp.load(tmp_path / "model.json").predict(rows), model.predict(rows))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_failed_save_keeps_the_old_file(arrays, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda saved: saved.update(version=3), "version 3, which is newer"),
+        (lambda saved: saved.update(version=4), "version 4, which is newer"),
         (lambda saved: saved.pop("format"), "not a saved model"),
         (lambda saved: saved.pop("pooled"), "damaged: the entry 'pooled'"),
         (lambda saved: saved.update(estimator="save"), "damaged: estimator"),

@@ -1,9 +1,7 @@
 """The summary's figures, refits by maximum likelihood, and other scores for cross-validation."""
 
-import json
 import re
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,10 +21,9 @@ def printed(summary):
     return {"intercept": float(words[1]), **dict(zip(words[3::2], map(float, words[2::2]), strict=True))}
 
 
-def saved_as(model, folder):
+def assert_prints_alike_once_saved(model, folder):
     sp.save(model, folder / "model.json")
     assert sp.load(folder / "model.json").summary() == model.summary()
-    return json.loads((folder / "model.json").read_text())
 
 
 def test_a_category_is_printed_against_its_first_level(patients):
@@ -70,22 +67,12 @@ def test_deviance_and_auc_are_scikit_learns(patients, loss, tmp_path):
     ]
     deviance = 2 * log_loss(y, chances, sample_weight=weights, normalize=False)
     assert f"deviance = {deviance:.3f}, AUC = {np.mean(areas):.3f})" in model.summary()
-    saved = saved_as(model, tmp_path)
-    assert saved["version"] == 1 and "refit" not in saved["options"]
-
-
-def test_files_of_the_first_release_print_as_they_did():
-    folder = Path(__file__).parent
-    summaries = json.loads((folder / "first_summaries.json").read_text())
-    assert len(summaries) == 8
-    for name, summary in summaries.items():
-        # A note on the edge of a grid is advice, and no part of the model.
-        assert re.sub(r"note .*\n( {11}.*\n)*", "", sp.load(folder / "saved" / name).summary()) == summary
+    assert_prints_alike_once_saved(model, tmp_path)
 
 
 @pytest.mark.parametrize("options", [{}, {"standardize": False, "coordinated": False}])
 @pytest.mark.parametrize("loss", ["logistic", "multinomial"])
-def test_the_unpenalised_refit_is_statsmodels(patients, loss, options, tmp_path):
+def test_the_unpenalised_refit_is_statsmodels(patients, loss, options):
     X, y, weights = patients.X, patients.y[loss], patients.weights
     model = sp.SparClurClassifier(2, refit="mle", cluster_column="site", force_in=["age", "arm"], **options)
     with warnings.catch_warnings(action="error"):
@@ -94,7 +81,7 @@ def test_the_unpenalised_refit_is_statsmodels(patients, loss, options, tmp_path)
         design = sm.add_constant(pd.get_dummies(rows[["age", "arm"]], drop_first=True, dtype=float))
         expected = sm.MNLogit(y[rows.index], design).fit(disp=False).predict()
         assert_allclose(model.predict_proba(rows), expected, atol=1e-7)
-    assert saved_as(model, tmp_path)["version"] == 2 and "ridge" not in model.summary()
+    assert "ridge" not in model.summary()
 
 
 @pytest.mark.parametrize("kind", ["complete", "one level", "one class of three"])
@@ -132,7 +119,7 @@ def test_another_score_is_that_of_a_grid_search(patients, loss, scoring, tmp_pat
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
     assert ours.q_ == theirs.best_params_["q"]
     assert re.search(rf"held-out \w+ {theirs.best_score_:.6g}", ours.summary())
-    assert saved_as(ours, tmp_path)["version"] == 2
+    assert_prints_alike_once_saved(ours, tmp_path)
 
 
 def test_a_cox_model_is_chosen_by_its_concordance(patients):
