@@ -1,15 +1,31 @@
-"""A deadline that long steps can check without being handed it."""
+"""A deadline that long steps can check without being handed it. Ctrl-C waits for the same checks."""
 
 import math
+import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 _running: ContextVar["Clock | None"] = ContextVar("running", default=None)
 _paused_seconds: dict[int, float] = {}
 """For each thread, how long its clocks have been paused in all."""
+_PATIENCE_SECONDS = 2.0
+"""Once Ctrl-C has waited this long, another press raises at once: the user's own code may be stuck."""
+
+
+class _CtrlC(threading.local):
+    """One for each thread, though Python runs signal handlers only in the main one."""
+
+    def __init__(self) -> None:
+        self.waiting: list[float] = []
+        """When the presses came that have yet to raise."""
+        self.deferred = False
+
+
+_ctrl_c = _CtrlC()
 
 
 class TimeUp(Exception):
@@ -17,16 +33,71 @@ class TimeUp(Exception):
 
 
 def check_deadline() -> None:
-    """Raise `TimeUp` if a solve is running and its time has passed."""
+    """Raise `KeyboardInterrupt` if Ctrl-C is waiting, or `TimeUp` if the running solve's time has passed."""
+    _raise_if_pressed()
     clock = _running.get()
     if clock is not None and clock.elapsed > clock.limit:
         raise TimeUp
 
 
 def seconds_left() -> float:
-    """How long the running solve has left, for a step that keeps its own time."""
+    """How long the running solve has left, for a step that keeps its own time. After Ctrl-C it is zero."""
     clock = _running.get()
-    return math.inf if clock is None else max(clock.limit - clock.elapsed, 0.0)
+    if clock is None:
+        return math.inf
+    return 0.0 if clock.presses else max(clock.limit - clock.elapsed, 0.0)
+
+
+@contextmanager
+def deferring_ctrl_c() -> Iterator[None]:
+    """Make Ctrl-C raise at the next `check_deadline`, or else at the end of the block.
+
+    An exception at any other moment could land inside a library, and leave one of its locks held.
+    """
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+
+    def note(number: int, frame: Any) -> None:
+        try:
+            previous(number, frame)  # The user's own handler decides whether this is an interruption.
+        except KeyboardInterrupt:
+            _ctrl_c.waiting.append(time.monotonic())
+            if not _ctrl_c.deferred or _ctrl_c.waiting[-1] - _ctrl_c.waiting[0] > _PATIENCE_SECONDS:
+                _raise_if_pressed()
+
+    was_deferred, _ctrl_c.deferred = _ctrl_c.deferred, True
+    try:
+        signal.signal(signal.SIGINT, note)
+        yield
+    except TimeUp:
+        _raise_if_pressed()
+        raise
+    except BaseException:
+        _ctrl_c.waiting.clear()
+        raise
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        _ctrl_c.deferred = was_deferred
+    _raise_if_pressed()
+
+
+@contextmanager
+def raising_ctrl_c() -> Iterator[None]:
+    """Let Ctrl-C raise at once, in long work that cannot call `check_deadline`."""
+    was_deferred, _ctrl_c.deferred = _ctrl_c.deferred, False
+    try:
+        _raise_if_pressed()
+        yield
+    finally:
+        _ctrl_c.deferred = was_deferred
+
+
+def _raise_if_pressed() -> None:
+    if _ctrl_c.waiting:
+        _ctrl_c.waiting.clear()
+        raise KeyboardInterrupt
 
 
 @contextmanager
@@ -35,7 +106,8 @@ def paused() -> Iterator[None]:
     thread = threading.get_ident()
     stopped_at = _now(thread)
     try:
-        yield
+        with raising_ctrl_c():
+            yield
     finally:
         _paused_seconds[thread] = time.perf_counter() - stopped_at
 
@@ -54,6 +126,8 @@ class Clock:
         self._thread = threading.get_ident()
         self._start = _now(self._thread)
         self.limit = math.inf if limit is None else limit
+        self.presses = _ctrl_c.waiting
+        """Its thread's waiting presses of Ctrl-C, which a thread that works for it can see here."""
 
     @property
     def elapsed(self) -> float:

@@ -3,10 +3,11 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar, cast
 
 import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, and only a loaded one can be found.)
 from threadpoolctl import LibController, ThreadpoolController
@@ -54,17 +55,23 @@ def in_new_thread(run_highs: Callable[..., T], *arguments: Any, **keywords: Any)
 
     HiGHS keeps a pool of workers for each thread that has called it. A forked child inherits the pool
     without the workers, and waits for them for ever. A new thread gets a new pool, which ends with it.
+
+    The function sees the caller's clock, so `seconds_left` tells it of the time limit and of Ctrl-C.
     """
-    result: Future[T] = Future()
+    # Unlike a Future, this queue holds no lock that a KeyboardInterrupt could leave taken.
+    ending: SimpleQueue[tuple[T | None, BaseException | None]] = SimpleQueue()
 
     def work() -> None:
         try:
-            result.set_result(run_highs(*arguments, **keywords))
+            ending.put((run_highs(*arguments, **keywords), None))
         except BaseException as error:
-            result.set_exception(error)
+            ending.put((None, error))
 
-    threading.Thread(target=work).start()
-    return result.result()
+    threading.Thread(target=copy_context().run, args=[work]).start()
+    result, error = ending.get()
+    if error is not None:
+        raise error
+    return cast(T, result)
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparclur_pyomo.core.clock import Clock, TimeUp
+from sparclur_pyomo.core.clock import Clock, TimeUp, deferring_ctrl_c
 from sparclur_pyomo.core.result import Status
 
 
@@ -23,7 +23,7 @@ class Limits:
     def enforced(self) -> Iterator[None]:
         """Leave the block at the time limit or on Ctrl-C, and note which it was."""
         try:
-            with self.clock.running():
+            with self.clock.running(), deferring_ctrl_c():
                 yield
         except TimeUp:
             self.stop(Status.TIME_LIMIT)

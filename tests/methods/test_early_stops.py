@@ -80,6 +80,19 @@ def test_ctrl_c_at_any_moment(method, hook, unaided, monkeypatch):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def test_a_later_ctrl_c_gets_out_of_a_callback_that_is_stuck(unaided, monkeypatch):
+    seconds, survived = itertools.count(step=1.5), []
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=float, monotonic=seconds.__next__))
+
+    def stuck(step):
+        for press in range(9):
+            signal.raise_signal(signal.SIGINT)
+            survived.append(press)
+
+    assert sp.solve(CASE.problem(), method="bnb", callback=stuck).status == "interrupted"
+    assert survived == [0, 1]
+
+
 def test_ctrl_c_ends_a_path_with_the_results_so_far(unaided):
     def press(step):
         raise KeyboardInterrupt

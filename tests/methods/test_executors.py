@@ -18,11 +18,15 @@ from sparclur_pyomo.core.threads import available_cores
 from sparclur_pyomo.methods.branch_and_bound import pools, remote, schedule
 
 
-@pytest.fixture(scope="module")
-def client():
+def cluster_of(n_workers, **more):
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    return LocalCluster(n_workers=n_workers, threads_per_worker=1, **options, **more)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster_of(2) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -134,6 +138,43 @@ def test_a_process_pool_gets_the_data_once_and_may_break(on_outcome, monkeypatch
         on_outcome.append(lambda: os.kill(pid, signal.SIGKILL))
         with pytest.warns(RuntimeWarning, match="goes on in this process"):
             search("own loss").check(search("own loss").solve(executor=executor))
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_an_executor_that_is_shut_down_costs_no_answer(cancel, on_outcome):
+    executor = ThreadPoolExecutor(1)
+    on_outcome.append(lambda: executor.shutdown(wait=False, cancel_futures=cancel))
+    for _ in ("during the search", "before it"):
+        with pytest.warns(RuntimeWarning, match="goes on in this process"):
+            search("tall").check(search("tall").solve(executor=executor))
+
+
+@pytest.mark.parametrize(("ending", "early"), [("close", True), ("close", False), ("shutdown", False)])
+def test_nor_does_a_dask_client(ending, early, on_outcome):
+    with (
+        cluster_of(1, processes=False, protocol="tcp://") as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        on_outcome.append(getattr(client, ending))
+        callback = (lambda step: client.close()) if early else None
+        with pytest.warns(RuntimeWarning, match="goes on in this process"):
+            search("tall").check(search("tall").solve(executor=client, callback=callback))
+
+
+def test_ctrl_c_raises_nothing_inside_the_executor(short_tasks, unaided):
+    survived = []
+
+    class Pressed(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            signal.raise_signal(signal.SIGINT)
+            survived.append(True)
+            return super().submit(*arguments)
+
+    with Pressed(1) as executor:
+        result = search("tall").solve(executor=executor)
+    assert survived and result.status == "interrupted"
+    assert result.bound <= search("tall").optimum <= result.objective * (1 + 1e-9)
+    search("tall").check(search("tall").solve())
 
 
 def test_a_time_limit_leaves_no_thread():

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.clock import TimeUp
+from sparclur_pyomo.core.clock import TimeUp, raising_ctrl_c
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
 from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
 from sparclur_pyomo.master.solvers.reading import Solutions, integer_points, limits, objective_of
@@ -78,7 +78,10 @@ class Adapter(Solver):
                 self._send(model)
             if deadline.passed:
                 return Answer(Outcome.LIMIT)
-            with deadline.deferring_interrupts() if self._defers_interrupts else nullcontext():
+            with (
+                raising_ctrl_c(),
+                deadline.deferring_interrupts() if self._defers_interrupts else nullcontext(),
+            ):
                 answer = run(deadline)
         except KeyboardInterrupt:
             return Answer(Outcome.INTERRUPTED)

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, cast
 from sparclur_pyomo.core.clock import check_deadline, paused
 from sparclur_pyomo.methods.branch_and_bound.checkpoints import Checkpoints
 from sparclur_pyomo.methods.branch_and_bound.generic import PythonTree
-from sparclur_pyomo.methods.branch_and_bound.pools import local_pool
-from sparclur_pyomo.methods.branch_and_bound.remote import remote_pool
 from sparclur_pyomo.methods.branch_and_bound.schedule import Schedule
 from sparclur_pyomo.methods.branch_and_bound.tasks import Searcher
 from sparclur_pyomo.methods.run import Run
@@ -144,9 +142,7 @@ def _share_out(run: Run, tree: "Tree | PythonTree", checkpoints: Checkpoints) ->
 
 @contextmanager
 def _schedule(run: Run, tree: "Tree | PythonTree") -> Iterator[Schedule]:
-    executor, threads, explorer = run.options.executor, run.options.threads, tree.explorer()
-    pool = local_pool(explorer, threads) if executor is None else remote_pool(explorer, executor, threads)
-    schedule = Schedule(tree, pool)
+    schedule = Schedule(tree, tree.explorer(), run.options.executor, run.options.threads)
     try:
         with closing(schedule):
             yield schedule

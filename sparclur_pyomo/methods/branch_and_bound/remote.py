@@ -77,11 +77,12 @@ class DaskPool(Pool):
         from distributed import Event
 
         super().__init__(explorer)
-        self._client, self._running = client, Event(f"sparclur-{uuid.uuid4().hex}", client)
-        with warnings.catch_warnings():
+        self._client = client
+        with self._watching(), warnings.catch_warnings():
+            self._running = Event(f"sparclur-{uuid.uuid4().hex}", client)
             warnings.filterwarnings("ignore", "Sending large graph")
             self._parcel = client.submit(Parcel, explorer.pickled(), pure=False)
-        self._running.set()
+            self._running.set()
         # A timeout that falls while Dask fetches a result breaks the call. So a thread waits without one.
         self._fetcher = futures.ThreadPoolExecutor(1, "sparclur")
 
@@ -209,7 +210,7 @@ class ExecutorPool(Pool):
         arguments = self._key, parcel, task, self.threads_a_task, time.time() + seconds_left()
         try:
             return self._executor.submit(_explore_on_executor, *arguments)
-        except futures.BrokenExecutor as error:
+        except Exception as error:  # It is broken or shut down, and each kind says so in its own way.
             raise PoolLost(type(error).__name__) from error
 
 

@@ -14,7 +14,8 @@ from typing import Any
 from sparclur_pyomo.core.clock import Clock, seconds_left
 from sparclur_pyomo.methods.branch_and_bound.frontier import Frontier, OpenNode
 from sparclur_pyomo.methods.branch_and_bound.pools import Pool, PoolLost, local_pool
-from sparclur_pyomo.methods.branch_and_bound.tasks import Outcome, Searcher, Task
+from sparclur_pyomo.methods.branch_and_bound.remote import remote_pool
+from sparclur_pyomo.methods.branch_and_bound.tasks import Explorer, Outcome, Searcher, Task
 
 _SHORTEST_TASK = 20_000_000
 _LOADS_A_TASK = 50
@@ -39,9 +40,17 @@ class Schedule:
     Wherever Ctrl-C falls, `open_nodes` is complete, since a node is always added before it is removed.
     """
 
-    def __init__(self, tree: Searcher, pool: Pool) -> None:
+    def __init__(self, tree: Searcher, explorer: Explorer, executor: Any, threads: int | None) -> None:
         self.search, self.sub, self.goal, self.spent = tree.search, tree.sub, tree.goal, tree.spent
-        self.pool, self._frontier = pool, Frontier(tree.open_nodes())
+        self._frontier = Frontier(tree.open_nodes())
+        try:
+            self.pool = (
+                local_pool(explorer, threads)
+                if executor is None
+                else remote_pool(explorer, executor, threads)
+            )
+        except PoolLost as error:
+            self.pool = _pool_in_place_of_lost(explorer, error)
         self._issued: deque[_Issued] = deque()
         self._solved = 0
         self._batch = 1.0
@@ -133,14 +142,15 @@ class Schedule:
         self.goal.prove(min([self._frontier.least_bound, *bounds]))
 
     def _go_on_locally(self, error: PoolLost) -> None:
-        warnings.warn(
-            f"the executor has failed ({error}), so the search goes on in this process",
-            RuntimeWarning,
-            stacklevel=2,
-        )
         self.pool.close([issued.handle for issued in self._issued if issued.handle is not None])
-        self.pool = local_pool(self.pool.explorer, None)
         for issued in self._issued:
             issued.handle = None
+        self.pool = _pool_in_place_of_lost(self.pool.explorer, error)
         for issued in self._issued:
             issued.handle = self.pool.submit(issued.task)
+
+
+def _pool_in_place_of_lost(explorer: Explorer, error: PoolLost) -> Pool:
+    message = f"the executor has failed ({error}), so the search goes on in this process"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return local_pool(explorer, None)
