@@ -1,10 +1,16 @@
 """``pyo.SolverFactory("sparclur")``: `solve_model`, with Pyomo's own results object."""
 
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import metadata
 from typing import Any
 
 import pyomo.environ as pyo
 from pyomo.common.collections import Bunch
+from pyomo.core.base.label import NumericLabeler
+from pyomo.core.base.PyomoModel import ModelSolutions
 from pyomo.core.expr.symbol_map import SymbolMap
 from pyomo.opt import SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
@@ -19,6 +25,8 @@ _ENDINGS = {
     Status.INFEASIBLE: (SolverStatus.warning, TerminationCondition.infeasible),
     Status.UNBOUNDED: (SolverStatus.warning, TerminationCondition.unbounded),
 }
+_NO_EFFECT = ("solver_io", "keepfiles", "symbolic_solver_labels", "suffixes")
+"""Pyomo's solvers take these. We write no files, and a model with binaries has no duals."""
 
 
 @pyo.SolverFactory.register("sparclur", doc="Models with loss blocks from sparclur_pyomo")
@@ -37,6 +45,12 @@ class SparclurSolver:
     def license_is_valid(self) -> bool:
         return True
 
+    def warm_start_capable(self) -> bool:
+        return True
+
+    def default_variable_value(self) -> None:
+        """What ``load_from`` should give a variable that a solution omits. Ours omit none."""
+
     def version(self) -> tuple[int, ...]:
         return tuple(map(int, metadata.version("sparclur_pyomo").split(".")))
 
@@ -53,26 +67,77 @@ class SparclurSolver:
         tee: bool = False,
         timelimit: float | None = None,
         load_solutions: bool = True,
+        warmstart: bool = False,
+        logfile: str | os.PathLike[str] | None = None,
+        report_timing: bool = False,
         options: Any = None,
         **more: Any,
     ) -> Any:
-        from sparclur_pyomo.api import solve_model  # Importing Pyomo should not cost the whole package.
+        """A keyword beats ``options``, which beats the solver's own ``options``.
 
-        settings = {"verbose": tee, "time_limit": timelimit, **self.options, **(options or {}), **more}
-        before = (
-            [] if load_solutions else [(each, each.value) for each in model.component_data_objects(pyo.Var)]
-        )
-        self.solution = solve_model(model, **settings)
-        results = _results(self.solution, model)
-        if not load_solutions and abs(self.solution.objective) < float("inf"):
-            _attach_values(results, [variable for variable, _ in before])
-        for variable, value in before:
-            variable.set_value(value, skip_validation=True)
+        Args:
+            warmstart: Start from the features whose binaries now hold 1.
+            logfile: A file for the solve's history and its answer.
+        """
+        # Importing Pyomo should not cost the whole package.
+        from sparclur_pyomo.api import solve_model
+        from sparclur_pyomo.master.checks import the_objective
+
+        objective = the_objective(model)
+        settings = {**self.options, **(options or {}), **more}
+        settings = {name: value for name, value in settings.items() if name not in _NO_EFFECT}
+        if tee:
+            settings["verbose"] = True
+        if timelimit is not None:
+            settings["time_limit"] = timelimit
+        if warmstart:
+            settings["warm_start"] = _chosen_columns(model)
+        # The log is opened first, so that a wrong path does not cost a solve.
+        with (
+            open(logfile or os.devnull, "w", encoding="utf-8") as log,
+            nullcontext() if load_solutions else _values_kept(model),
+        ):
+            self.solution = solution = solve_model(model, **settings)
+            print(*solution.history, solution, sep="\n", file=log)
+            results = _results(solution, model, objective.sense)
+            if math.isfinite(solution.objective):
+                _attach_values(results, model, objective)
+        if load_solutions and isinstance(getattr(model, "solutions", None), ModelSolutions):
+            model.solutions.clear(clear_symbol_maps=False)
+            if len(results.solution):
+                model.solutions.load_from(results)
+        if load_solutions:
+            results.solution.clear()
+        if report_timing:
+            print(f"      {solution.time:6.2f} seconds required for solver")
         return results
 
 
-def _results(solution: Solution, model: Any) -> Any:
-    results, sense = SolverResults(), next(model.component_data_objects(pyo.Objective, active=True)).sense
+def _chosen_columns(model: Any) -> dict[Any, list[int]]:
+    """For each loss block, the columns of the features whose binaries hold 1."""
+    from sparclur_pyomo.master.definition import is_loss_block
+
+    chosen = {}
+    for block in filter(is_loss_block, model.block_data_objects(active=True)):
+        block.loss_definition.check()
+        features = [feature for feature, s in block.s.items() if (s.value or 0) > 0.5]
+        chosen[block] = block.loss_definition.problem.data.features.grouping.columns(features).tolist()
+    return chosen
+
+
+@contextmanager
+def _values_kept(model: Any) -> Iterator[None]:
+    before = [(each, each.value, each.stale) for each in model.component_data_objects(pyo.Var)]
+    try:
+        yield
+    finally:
+        for variable, value, stale in before:
+            variable.set_value(value, skip_validation=True)
+            variable.stale = stale
+
+
+def _results(solution: Solution, model: Any, sense: Any) -> Any:
+    results = SolverResults()
     results.solver.name, results.solver.wallclock_time = SparclurSolver.name, solution.time
     results.solver.status, results.solver.termination_condition = _ENDINGS[solution.status]
     results.problem.name, results.problem.sense = model.name, sense
@@ -81,14 +146,15 @@ def _results(solution: Solution, model: Any) -> Any:
     return results
 
 
-def _attach_values(results: Any, variables: list[Any]) -> None:
+def _attach_values(results: Any, model: Any, objective: Any) -> None:
     """Put the variables' values where ``model.solutions.load_from`` looks for them."""
     found = results.solution.add()
     optimal = results.solver.termination_condition == TerminationCondition.optimal
     found.status = SolutionStatus.optimal if optimal else SolutionStatus.feasible
-    results._smap = SymbolMap()
-    for number, variable in enumerate(variables):
+    results._smap = symbols = SymbolMap(NumericLabeler("x"))
+    found.objective[symbols.getSymbol(objective)] = {"Value": pyo.value(objective)}
+    constraints = model.component_data_objects(pyo.Constraint, active=True)
+    symbols.createSymbols(each for each in constraints if each.has_lb() or each.has_ub())
+    for variable in model.component_data_objects(pyo.Var):
         if variable.value is not None:
-            found.variable[results._smap.getSymbol(variable, lambda _, k=number: f"x{k}")] = {
-                "Value": variable.value
-            }
+            found.variable[symbols.getSymbol(variable)] = {"Value": variable.value}

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.expr import identify_variables
 
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.master.definition import is_loss_block
+from sparclur_pyomo.master.domains import variable_ids
 from sparclur_pyomo.master.matrix import describe
-from sparclur_pyomo.master.model import is_loss_block, loss_scale
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program.constraints import Constraints
 from sparclur_pyomo.program.scaling import MAX_SPAN
@@ -22,12 +22,13 @@ _ONLY_LIMITED = "A loss may stand only where less is better"
 
 def check_master(master: Any, problem: Problem) -> None:
     """`solve` takes a master whose objective is the problem's, and that stands alone."""
-    if not is_loss_block(master) or master._origin.objective is None:
+    if not is_loss_block(master) or "objective" not in master.loss_definition.as_built:
         raise TypeError(f"master must be a model from build_master. {_USE_SOLVE_MODEL}")
-    if master._origin.problem.identity != problem.identity:
+    definition = master.loss_definition
+    if definition.problem.identity != problem.identity:
         raise ValueError("master was built for another problem: call build_master on this one")
     objectives = list(master.component_data_objects(pyo.Objective, active=True))
-    unchanged = len(objectives) == 1 and objectives[0].expr is master._origin.objective
+    unchanged = len(objectives) == 1 and objectives[0].expr is definition.as_built["objective"]
     if not unchanged or not objectives[0].is_minimizing():
         raise ValueError(f"master's objective was changed. {_USE_SOLVE_MODEL}")
     for block in master.component_data_objects(pyo.Block, active=True):
@@ -41,26 +42,13 @@ def _check_parent(master: Any) -> None:
     kinds = (pyo.Constraint, pyo.Objective)
     inside = list(master.component_data_objects(kinds, active=True))
     variables = {id(variable) for variable in master.component_data_objects(pyo.Var)}
-    variables.update(id(variable) for component in inside for variable in identify_variables(component.expr))
+    variables.update(*map(variable_ids, inside))
     own = set(map(id, inside))
     for component in master.model().component_data_objects(kinds, active=True):
-        if id(component) not in own and variables.intersection(map(id, identify_variables(component.expr))):
+        if id(component) not in own and variables.intersection(variable_ids(component)):
             raise ValueError(
                 f"{describe(component)} is outside the master, but uses its variables. {_USE_SOLVE_MODEL}"
             )
-
-
-def check_block(block: Any) -> None:
-    problem, eta = block._origin.problem, block.eta
-    name = "master" if block.parent_block() is None else block.name
-    if len(block.s) != problem.oracle.size:
-        raise ValueError(f"{name} holds only the features that survived screening: use one from build_master")
-    if block.scale != loss_scale(problem):
-        raise ValueError(f"{name}.scale was changed; the objective and the cuts depend on it")
-    if eta.fixed or eta.bounds != (0, None) or not eta.is_continuous():
-        raise ValueError(
-            f"{name}.eta's bounds or domain were changed; write a constraint on the loss instead"
-        )
 
 
 def check_extras(variables: Sequence[Any]) -> None:

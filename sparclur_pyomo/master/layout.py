@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Support
-from sparclur_pyomo.master.model import loss_scale
+from sparclur_pyomo.master.definition import loss_scale
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.program.program import Program, Selection
 from sparclur_pyomo.program.scaling import Columns

@@ -13,8 +13,11 @@ from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.master.definition import SolverGuard
 from sparclur_pyomo.program.scaling import Columns
 
+INFINITE = 1e20
+"""Solvers take a bound of this size for none, so modellers write it for none."""
 _PLAIN = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.Param, pyo.Expression, pyo.Suffix)
 
 
@@ -23,6 +26,8 @@ def active_rows(model: Any) -> list[Any]:
     for kind in model.collect_ctypes(active=True):
         if kind not in _PLAIN and hasattr(kind, "deactivate"):
             for component in model.component_objects(kind, active=True):
+                if isinstance(component, SolverGuard):
+                    continue
                 raise ValueError(
                     f"{component.name} is a {kind.__name__}: only linear constraints can be checked. Write "
                     "it as linear rows, or apply a transformation such as gdp.bigm"
@@ -84,7 +89,9 @@ class MatrixReader:
         sides = (ends - constants) * [1, -1]
         # What is left of two constants that should cancel is rounding, and no unit for the row.
         sides[np.abs(sides) <= 1e-14 * np.abs(constants)] = 0.0
-        sources, flipped = np.nonzero(sides < math.inf)
+        # A side is measured in its constraint's own units.
+        sizes = abs(matrix).max(axis=1).toarray().reshape(-1, 1)
+        sources, flipped = np.nonzero(sides < np.where(sizes > 0, INFINITE * sizes, math.inf))
         matrix = matrix[sources]
         matrix.data *= np.repeat(1 - 2 * flipped, np.diff(matrix.indptr))
         return matrix, sides[sources, flipped], sources
@@ -98,6 +105,11 @@ class MatrixReader:
         whole = np.array([variable.is_integer() for variable in extras], dtype=bool)
         bounds = np.array([variable.bounds for variable in extras], dtype=float).reshape(-1, 2)
         low, high = np.where(np.isnan(bounds), [-np.inf, np.inf], bounds).T
+        low[low <= -INFINITE], high[high >= INFINITE] = -np.inf, np.inf
+        for k in np.flatnonzero((low >= INFINITE) | (high <= -INFINITE)).tolist():
+            raise ValueError(
+                f"the variable {extras[k].name} is kept past {INFINITE:g}, which counts as infinite"
+            )
         low[whole], high[whole] = np.ceil(low[whole] - 1e-9), np.floor(high[whole] + 1e-9)
         known, new = (lower, upper, integer, units), (low, high, whole, np.where(whole, 1.0, np.nan))
         return Columns(*(np.append(first, rest) for first, rest in zip(known, new, strict=True)))

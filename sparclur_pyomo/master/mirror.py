@@ -7,8 +7,8 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.master.definition import KeptCut
 from sparclur_pyomo.master.layout import Layout
-from sparclur_pyomo.master.model import KeptCut, kept_cuts
 from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.master.variables import linear
@@ -47,7 +47,9 @@ class Mirror:
         rows = []
         for loss, block in enumerate(self.user.blocks):
             selection = self.user.program.selection_of(loss)
-            for cut in (cut for index, cut in kept_cuts(block).items() if block.cuts[index].active):
+            for cut in (
+                cut for index, cut in block.loss_definition.kept_cuts().items() if block.cuts[index].active
+            ):
                 delta = np.full(len(selection.ones), cut.lower)
                 delta[cut.features] = cut.delta
                 delta = delta[self.layout.held(selection)]
@@ -97,7 +99,7 @@ class Mirror:
             delta = np.zeros(len(held))
             delta[row.index[:-1] - self.layout.span(selection).start] = row.coefficients[:-1]
             kept = block.cuts.add(body >= row.lower)
-            block._origin.cuts[kept.index()] = KeptCut(kept.expr, held, delta, row.lower)
+            block.loss_definition.cuts[kept.index()] = KeptCut(kept.expr, held, delta, row.lower)
         return bool(block.cuts.active)
 
     def _body(self, row: Row) -> Any:

@@ -1,39 +1,14 @@
 """The loss as a Pyomo Block, and the master problem as the simplest model with one such block."""
 
-import copy
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Ints
+from sparclur_pyomo.master.definition import LossDefinition, SolverGuard, loss_scale
 from sparclur_pyomo.master.variables import FeatureVar, linear, shared_binaries
 from sparclur_pyomo.problem import Problem, require_problem
-
-
-class KeptCut(NamedTuple):
-    """``η + Σ delta · s ≥ lower`` over some features. Choosing any other feature satisfies it."""
-
-    expression: Any
-    features: Ints
-    delta: Floats
-    lower: float
-
-
-@dataclass(eq=False)
-class Origin:
-    """What a block was built from and with, so that a solve can tell the user's changes from our rows."""
-
-    problem: Problem
-    cardinality: Any
-    objective: Any = None
-    cuts: dict[int, KeptCut] = field(default_factory=dict)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
-        """A cloned model shares the problem's data."""
-        memo[id(self.problem)] = self.problem
-        return Origin(**copy.deepcopy(vars(self), memo))
 
 
 def loss_block(problem: Problem, *, s: Any = None) -> Any:
@@ -55,6 +30,7 @@ def loss_block(problem: Problem, *, s: Any = None) -> Any:
         block.s = shared_binaries(s, problem)
         block.cardinality = pyo.Constraint(expr=_cardinality(block, problem))
     _add_loss(block, problem)
+    block.loss_definition.use_solve_model = SolverGuard()
     return block
 
 
@@ -73,7 +49,7 @@ def master_over(problem: Problem, features: Ints) -> Any:
     add_indicators(master, problem, features)
     _add_loss(master, problem)
     master.objective = pyo.Objective(expr=_objective(master, problem))
-    master._origin.objective = master.objective.expr
+    master.loss_definition.as_built["objective"] = master.objective.expr
     return master
 
 
@@ -88,48 +64,22 @@ def add_indicators(model: Any, problem: Problem, features: Ints) -> None:
     model.cardinality = pyo.Constraint(expr=_cardinality(model, problem))
 
 
-def is_loss_block(block: Any) -> bool:
-    return isinstance(getattr(block, "_origin", None), Origin)
-
-
-def loss_scale(problem: Problem) -> float:
-    """The unit of η. It puts the loss near 1000, since solvers give false bounds on small objectives."""
-    return max(problem.null_value, float(problem.prices.min())) / 1000 or 1.0
-
-
-def kept_cuts(block: Any) -> dict[int, KeptCut]:
-    """The cuts of earlier solves that still stand in ``block.cuts`` as they were written."""
-    rows = block.cuts
-    return {k: cut for k, cut in block._origin.cuts.items() if k in rows and rows[k].expr is cut.expression}
-
-
-def keeps_cardinality(block: Any) -> bool:
-    """Whether ``Σ s ≤ q`` stands as it was built."""
-    row = block.component("cardinality")
-    return row is not None and not row.is_indexed() and row.active and row.expr is block._origin.cardinality
-
-
-def own_rows(block: Any) -> list[Any]:
-    """The rows of a block that are ours and unchanged, so that they need not be read."""
-    return [block.cuts[index] for index in kept_cuts(block)] + (
-        [block.cardinality] if keeps_cardinality(block) else []
-    )
-
-
 def retarget(master: Any, problem: Problem) -> Any:
     """A copy of a master for the same data with another q, μ or γ. It keeps the cuts that still hold."""
+    master.loss_definition.check()
     other = master.clone()
-    origin, scale = other._origin, loss_scale(problem)
-    if (origin.problem.gamma, other.scale) != (problem.gamma, scale):
-        for index in kept_cuts(other):
+    definition, scale = other.loss_definition, loss_scale(problem)
+    if (definition.problem.gamma, other.scale) != (problem.gamma, scale):
+        for index in definition.kept_cuts():
             del other.cuts[index]
-    if keeps_cardinality(master):
+    if definition.keeps_cardinality():
         other.cardinality.set_value(_cardinality(other, problem))
-        origin.cardinality = other.cardinality.expr
-    other.scale, origin.problem = scale, problem
+        definition.as_built["cardinality"] = other.cardinality.expr
+    other.scale = scale
+    definition.retarget(problem)
     other.loss.set_value(scale * other.eta)
     other.objective.set_value(_objective(other, problem))
-    origin.objective = other.objective.expr
+    definition.as_built["objective"] = other.objective.expr
     return other
 
 
@@ -139,7 +89,9 @@ def _add_loss(block: Any, problem: Problem) -> None:
     block.loss = pyo.Expression(expr=block.scale * block.eta)
     block.cuts = pyo.ConstraintList()
     block.logic_rules = pyo.Block()
-    block._origin = Origin(problem, block.cardinality.expr)
+    block.loss_definition = LossDefinition()
+    block.loss_definition.define(problem)
+    block.loss_definition.as_built["cardinality"] = block.cardinality.expr
 
 
 def _cardinality(model: Any, problem: Problem) -> Any:

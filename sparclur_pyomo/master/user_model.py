@@ -11,9 +11,11 @@ from scipy import sparse
 
 from sparclur_pyomo.core.arrays import Floats, Ints, indicator
 from sparclur_pyomo.master import checks
+from sparclur_pyomo.master.definition import is_loss_block
+from sparclur_pyomo.master.domains import all_have_values, nearest_allowed, whole_fixings
 from sparclur_pyomo.master.matrix import MatrixReader, active_rows
 from sparclur_pyomo.master.mirror import remove_temporary_rows
-from sparclur_pyomo.master.model import is_loss_block, keeps_cardinality, master_over, own_rows
+from sparclur_pyomo.master.model import master_over
 from sparclur_pyomo.master.variables import allowed_values
 from sparclur_pyomo.presolve.ledger import Point
 from sparclur_pyomo.problem import Problem
@@ -46,7 +48,7 @@ class UserModel:
         return self.sense * (-math.inf if self.has_ray and value < math.inf else value) + 0.0
 
     def load(self, point: Point) -> None:
-        """Put a solution in the variables. One that stands nowhere gets the value nearest zero."""
+        """Put a solution in the variables. One that stands nowhere gets its nearest allowed value."""
         etas = point.losses / [block.scale for block in self.blocks]
         s = indicator(point.support, self.program.features.stop).astype(int)
         values = [*s.tolist(), *etas.tolist(), *point.extras.tolist()]
@@ -55,12 +57,10 @@ class UserModel:
         for column, variable in self.variables.items():
             if not variable.fixed:
                 variable.set_value(values[column], skip_validation=True)
-        for component in self.model.component_objects(pyo.Var, active=True):
-            for variable in (each for each in component.values() if each.value is None):
-                lower, upper = variable.bounds
-                variable.set_value(
-                    min(max(0, lower or 0), math.inf if upper is None else upper), skip_validation=True
-                )
+        loaded = set(map(id, self.variables.values()))
+        for variable in self.model.component_data_objects(pyo.Var, active=True):
+            if id(variable) not in loaded and not variable.fixed:
+                variable.set_value(nearest_allowed(variable), skip_validation=True)
 
 
 def model_to_show(program: Program, features: Ints) -> UserModel:
@@ -72,7 +72,8 @@ def model_to_show(program: Program, features: Ints) -> UserModel:
 def read_master(master: Any, problem: Problem) -> UserModel:
     """A model from `build_master`, whose objective is the problem's."""
     checks.check_master(master, problem)
-    return _read(master, [master], None)
+    with whole_fixings(master):
+        return _read(master, [master], None)
 
 
 def read_model(model: Any) -> UserModel:
@@ -81,7 +82,8 @@ def read_model(model: Any) -> UserModel:
     blocks = [block for block in model.block_data_objects(active=True) if is_loss_block(block)]
     if not blocks:
         raise ValueError(f"the model {model.name} has no active loss block: add one from loss_block")
-    user = _read(model, blocks, objective)
+    with whole_fixings(model):
+        user = _read(model, blocks, objective)
     program = user.program
     has_ray = program.constraints and program.constraints.extras.has_ray(
         program.objective.coefficients[program.extras]
@@ -92,13 +94,17 @@ def read_model(model: Any) -> UserModel:
 def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
     """With no objective given, the first block's problem has it, and rows may hold a loss on either side."""
     for block in blocks:
-        checks.check_block(block)
         remove_temporary_rows(block)
-    problems = [block._origin.problem for block in blocks]
+    consistent = all_have_values(model)
+    for block in blocks:
+        block.loss_definition.check()
+    problems = [block.loss_definition.problem for block in blocks]
     selections, binaries = _selections(blocks)
+    if not consistent:  # No support has a size of −1.
+        selections = [replace(selection, q=-1) for selection in selections]
     reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
     losses = slice(len(binaries), len(reader.variables))
-    ours = {id(row) for block in blocks for row in own_rows(block)}
+    ours = {id(row) for block in blocks for row in block.loss_definition.own_constraints()}
     rows = [row for row in active_rows(model) if id(row) not in ours]
     terms = None if objective is None else reader.terms(objective.expr, objective)
     inequalities = reader.inequalities(rows) if rows or not reader.has_only_distinct_knowns else None
@@ -155,10 +161,10 @@ def _selections(blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
         s = list(blocks[losses[0]].s.values())
         may_be_zero, may_be_one = allowed_values(s)
         q = len(s)
-        for block in (blocks[loss] for loss in losses):
-            problem = block._origin.problem
+        for definition in (blocks[loss].loss_definition for loss in losses):
+            problem = definition.problem
             may_be_zero[list(problem.forced_in)] = may_be_one[list(problem.forced_out)] = False
-            q = min(q, problem.q) if problem.q is not None and keeps_cardinality(block) else q
+            q = min(q, problem.q) if problem.q is not None and definition.keeps_cardinality() else q
         q = q if (may_be_zero | may_be_one).all() else -1
         selections.append(Selection(len(binaries), ~may_be_zero, may_be_zero & may_be_one, q, tuple(losses)))
         binaries += s

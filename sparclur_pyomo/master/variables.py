@@ -17,6 +17,10 @@ class FeatureVar(IndexedVar):
 
     positions: dict[str, int]
 
+    def __init__(self, *index: Any, **options: Any) -> None:
+        # `pyo.Reference` passes the class that it is to build as the ctype too.
+        super().__init__(*index, **(options | {"ctype": pyo.Var}))
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             if index not in self.positions:
@@ -62,8 +66,8 @@ def shared_binaries(s: Any, problem: Problem) -> Any:
         for label in set(labels) - theirs.keys():
             raise ValueError(f"s has features of this problem in other positions, but none named {label!r}")
         s = [s[label] for label in labels]
-    reference = pyo.Reference(dict(enumerate(find_binaries(s, labels, "s"))))
-    reference.__class__, reference.positions = FeatureVar, features.by_name
+    reference = pyo.Reference(dict(enumerate(find_binaries(s, labels, "s"))), ctype=FeatureVar)
+    reference.positions = features.by_name
     return reference
 
 

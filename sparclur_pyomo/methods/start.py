@@ -1,6 +1,7 @@
 """Sets a solve up: reads the problem or the model, chooses the method, and builds the parts of a `Run`."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -105,13 +106,13 @@ def _obstacle_to_the_tree(user: "UserModel") -> str:
 
 
 def _read_warm_start(warm_start: Any, program: Program, user: "UserModel | None") -> Support | None:
-    """A support or a `Result` starts every selection, and a `Solution` starts each from its own block."""
+    """A support or a `Result` starts every selection, and a `Solution` or a dict has one for each block."""
     if warm_start is None:
         return None
     support: Support = ()
     for selection in program.selections:
         loss, given = selection.losses[0], warm_start
-        if isinstance(given, Solution) and user is not None:
+        if isinstance(given, Solution | Mapping) and user is not None:
             given = given[user.blocks[loss]]
         columns = given.support if isinstance(given, Result) else given
         part = program.problems[loss].data.features.resolve(columns, "warm_start", unique=True)

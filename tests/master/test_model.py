@@ -12,6 +12,7 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.master.layout import Layout
 
 CASE = plain_case(gamma=0.05, n=16)
+WITNESS = "loss_definition.witness"
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def names(master, active):
 
 
 def assert_left_clean(master, problem):
-    assert names(master, True) == {"cardinality", "cuts"} < names(master, None)
+    assert names(master, True) == {"cardinality", "cuts", WITNESS} < names(master, None)
     assert master.logic_rules.active
     assert all(not s.fixed and s.bounds == (0, 1) for s in master.s.values())
     master.pprint(ostream=io.StringIO())
@@ -79,7 +80,7 @@ def test_so_does_a_solve_that_fails_halfway(method, error, problem, master, monk
 
 def test_so_does_a_loop_that_is_abandoned(problem, master):
     for step in sp.outer_approximation(problem, master=master):
-        assert step.master is master and len(names(master, True)) > 2
+        assert step.master is master and len(names(master, True)) > 3
         break
     assert_left_clean(master, problem)
 
@@ -89,7 +90,7 @@ def test_the_users_deactivations_are_kept(problem, master):
     master.cuts.deactivate()
     result = sp.solve(problem, master=master)
     CASE.check_optimal(result)
-    assert names(master, True) == {"cardinality"} and not master.logic_rules.active
+    assert names(master, True) == {"cardinality", WITNESS} and not master.logic_rules.active
     assert result.presolve.cliques == 0
 
 

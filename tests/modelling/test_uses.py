@@ -54,6 +54,7 @@ def test_mutable_parameters_are_read_at_each_solve(method, unaided):
     assert {row.name for row in m.component_objects(pyo.Constraint, active=True)} == {
         "fit.cardinality",
         "fit.cuts",
+        "fit.loss_definition.witness",
         "good",
     }
 
