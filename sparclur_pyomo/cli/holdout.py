@@ -55,7 +55,8 @@ class Verdict:
         model = copy(model).set_params(unseen="pooled")
         offset = {} if data.offset is None else {"offset": data.offset}
         metric, score = model_of(model).task.quality_name, model.score(data.X, data.y, **offset)
-        return cls(len(data.y), metric, score, sp.inference(model, data.X, data.y, **offset))
+        intervals = sp.inference(model, data.X, data.y, groups=data.groups, **offset)
+        return cls(len(data.y), metric, score, intervals)
 
     def facts(self) -> dict[str, Any]:
         intervals = self.intervals.reset_index().to_dict("records")

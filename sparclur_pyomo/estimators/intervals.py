@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.response import read_offset
-from sparclur_pyomo.estimators import wald
+from sparclur_pyomo.estimators import overlap, wald
 from sparclur_pyomo.estimators.base import model_of, require_estimator
 from sparclur_pyomo.estimators.inputs import prediction_input
 from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.sample import Sample, read_outcome, read_weights
 from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.search import units_of
 from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
 
 _NO_FIT = (
@@ -38,13 +39,15 @@ def inference(
     sample_weight: Any = None,
     level: float = 0.95,
     *,
+    groups: Any = None,
     offset: Any = None,
 ) -> pd.DataFrame:
     """Refit a model's features on some rows, without a penalty, and give each coefficient's uncertainty.
 
     The intervals are honest on rows that took no part in choosing the features. On the training rows they
     are too narrow, and a warning says so. Each cluster is fitted on its own, by statsmodels, and without
-    ``coef_bounds``.
+    ``coef_bounds``. The errors of counts allow for overdispersion. Rows that share a label in ``groups``,
+    such as one person's, may depend on each other in any way.
 
     Returns:
         A table indexed by cluster and term, with ``estimate``, ``std_error``, ``low``, ``high`` and
@@ -57,10 +60,18 @@ def inference(
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
     wald.require(fitted.task.loss)
     fitted.require_offset(offset)
+    X = prediction_input(model, X, fitted.schema)
     sample, class_weighted = _read(model, X, y, clusters, sample_weight, offset)
-    if _is_training(fitted, class_weighted):
+    units = None if groups is None else units_of(groups, len(sample.y))
+    n_rows = np.count_nonzero(sample.row_weights)
+    if (
+        shared := n_rows
+        if overlap.is_training(fitted, class_weighted)
+        else overlap.shared_rows(fitted, X, sample)
+    ):
+        which = "these are the" if shared == n_rows else f"{shared:,} of these {n_rows:,} rows are"
         warnings.warn(
-            "these are the training rows, on which the features were chosen, so the intervals are too narrow "
+            f"{which} training rows, on which the features were chosen, so the intervals are too narrow "
             "and the p-values too small. For honest ones, pass held-out rows",
             stacklevel=2,
         )
@@ -74,7 +85,9 @@ def inference(
     weights, offsets = sample.row_weights, sample.with_offset(np.zeros(len(values)))
     tables, doubts = [], defaultdict(list)
     for j, rows in sample.members().items():
-        outcome = wald.Outcome(sample.y[rows], weights[rows], offsets[rows])
+        outcome = wald.Outcome(
+            sample.y[rows], weights[rows], offsets[rows], None if units is None else units[rows]
+        )
         table, doubt = _cluster_table(fitted, j, values[rows], outcome, level)
         tables.append(table)
         doubts[doubt].append(sample.labels[j])
@@ -91,7 +104,6 @@ def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: A
     """The support's values in the model's clusters, without and with the weights of the classes."""
     model, allow_unseen = model_of(estimator), estimator.unseen == "pooled"
     schema, support = model.schema, model.equations.support
-    X = prediction_input(estimator, X, schema)
     values = schema.read(X, support, allow_unseen=allow_unseen)
     owner = model.owners(X, clusters, allow_unseen=allow_unseen)
     known = owner >= 0
@@ -125,19 +137,6 @@ def _class_positions(found: Any, known: Any) -> Ints:
     return np.array([position[label] for label in found.tolist()])
 
 
-def _is_training(model: Model, sample: Sample) -> bool:
-    """Whether the rows reproduce the figures that the model keeps of its own, which a saved file has too."""
-    report, weights = model.report, sample.row_weights
-    sizes = np.bincount(sample.owner, weights, len(report.sizes))
-    if not len(model.equations.support) or not np.allclose(sizes, report.sizes, rtol=1e-9, atol=0):
-        return False
-    scores = sample.with_offset(model.equations.scores(sample.X, sample.owner))
-    quality = sample.quality(scores)
-    deviations = sample.data(model.settings.fit_intercept).design.deviations()
-    same_fit = np.allclose(quality, report.quality, rtol=1e-9, atol=1e-12, equal_nan=True)
-    return same_fit and np.allclose(deviations, report.deviations, rtol=1e-7, atol=0)
-
-
 def _cluster_table(
     model: Model, j: int, values: Floats, outcome: wald.Outcome, level: float
 ) -> tuple[pd.DataFrame, str | None]:
@@ -156,7 +155,7 @@ def _cluster_table(
         keys = {"cluster": keys["cluster"], "class": model.task.classes[1:], "term": keys["term"]}
     index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
     table = pd.DataFrame({name: v[:, shown].ravel() for name, v in found.columns(level).items()}, index)
-    return table, _doubt(found, names[shown & ~found.determined].tolist())
+    return table, _doubt(found, names, shown)
 
 
 def _own_features(model: Model, j: int) -> Any:
@@ -166,16 +165,21 @@ def _own_features(model: Model, j: int) -> Any:
     return np.isin(columns, columns[in_use | model.settings.coordinated])
 
 
-def _doubt(found: wald.Estimates, undetermined: list[str]) -> str | None:
+def _doubt(found: wald.Estimates, names: Any, shown: Mask) -> str | None:
     if np.isnan(found.coef).all():
         return _NO_FIT if found.coef.size else None
     if found.diverges:
         return _DIVERGES
     if np.isnan(found.coef).all(axis=1).any():
         return "lacks a class, whose estimates are NaN"
-    if undetermined:
+    if undetermined := names[shown & ~found.determined].tolist():
         return (
             f"has no estimate for {', '.join(undetermined[:5])}: such a term is constant in its rows, or "
             "determined by the others, which are fitted without it"
+        )
+    if unmeasured := names[found.determined & np.isnan(found.errors).any(axis=0)].tolist():
+        return (
+            f"has no standard error for {', '.join(unmeasured[:5])}: such a term rests on one row or group, "
+            "which cannot show how much it varies"
         )
     return None

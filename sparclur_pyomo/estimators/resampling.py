@@ -40,7 +40,8 @@ def stability(
 
     Rows that share a label in ``groups``, such as one person's, are drawn together. A tree is grown again
     for each resample. A cross-validated model keeps the settings that it chose on all rows. An uncoordinated
-    model counts a column that any cluster chooses. ``model`` itself is left as it is.
+    model counts a column that any cluster chooses. A resample with no events, or one class, is drawn again.
+    ``model`` itself is left as it is.
     """
     require_estimator(model)
     count = checks.count(n_resamples, "n_resamples", least=1)
@@ -62,11 +63,31 @@ def stability(
 @quiet_about_strata()
 def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple[Ints, bool]:
     """The columns chosen on one resample, and whether they are certified."""
-    present = np.unique(units[sample.row_weights > 0])
-    draws = np.bincount(np.random.default_rng(seed).choice(present, len(present)), minlength=len(units))
+    rng = np.random.default_rng(seed)
+    resample = _resample(sample, units, rng)
+    # If the sample itself has no events, no draw will have one, and the fit says what is wrong.
+    while _has_events(sample, sample.row_weights > 0) and not _has_events(resample, resample.row_weights > 0):
+        resample = _resample(sample, units, rng)
     with blas_threads_for(*sample.matrix.shape):
-        [(part, _)] = partitions(sample.repeated(draws[units]), settings, [settings.max_depth])
+        [(part, _)] = partitions(resample, settings, [settings.max_depth])
+        if sample.task.loss == "cox" and not settings.coordinated:
+            # A stratum with no events chooses nothing.
+            eventful = [j for j, rows in part.members().items() if _has_events(part, rows)]
+            part = part.repeated(np.isin(part.owner, eventful)) if eventful else part
         results = solving.solve(solving.pose(part, settings)[1], part.schema, settings)
     solving.require_models(results)
     features = np.array([feature for result in results for feature in result.support], dtype=np.intp)
     return np.unique(sample.schema.source[features]), all(r.status == Status.OPTIMAL for r in results)
+
+
+def _resample(sample: Sample, units: Ints, rng: np.random.Generator) -> Sample:
+    present = np.unique(units[sample.row_weights > 0])
+    return sample.repeated(np.bincount(rng.choice(present, len(present)), minlength=len(units))[units])
+
+
+def _has_events(sample: Sample, rows: Any) -> bool:
+    """Whether some rows hold an event, a count, or two classes. Otherwise all features are alike."""
+    y, loss = sample.y[rows], sample.task.loss
+    if sample.task.classes is not None:
+        return bool(np.ptp(y))
+    return bool(y[:, 1].any() if loss == "cox" else loss != "poisson" or y.any())

@@ -10,22 +10,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
+from scipy.linalg import block_diag
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Mask
 from sparclur_pyomo.core.design.panel import triangle
+from sparclur_pyomo.estimators import sandwich
 from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.problem import Problem
 
 _DEPENDENT = 1e-8
 """A column is taken as determined by others if they leave less than this share of its length."""
 _FLAT = 1e-7
 """A likelihood whose mean curvature along some direction is less than this has no maximum."""
 _MOST_REPEATED_ROWS = 5_000_000
+_WEAK_RIDGE = 1e4
+"""γ times the total weight, for the fit that statsmodels starts from."""
 
 
 class Outcome(NamedTuple):
     y: Any
     weights: Floats
     offset: Floats
+    groups: Ints | None
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,10 @@ class Estimates:
 
     coef: Floats
     errors: Floats
+    freedom: Floats
+    """The degrees of freedom of Student's t; infinite where the test is normal."""
     determined: Mask
     """The terms that the rows can tell from the others."""
-    freedom: float = math.inf
-    """The degrees of freedom of Student's t; infinite where the test is normal."""
     diverges: bool = False
 
     def columns(self, level: float) -> dict[str, Floats]:
@@ -76,7 +82,7 @@ def estimate(task: Task, X: Floats, outcome: Outcome, order: Ints, *, intercept:
     kept = np.zeros(len(order), dtype=bool)
     kept[order] = _independent(columns[:, order])
     shape = (task.n_free_scores, len(kept))
-    blank = Estimates(np.full(shape, np.nan), np.full(shape, np.nan), kept)
+    blank = Estimates(np.full(shape, np.nan), np.full(shape, np.nan), np.full(shape, np.nan), kept)
     equations = _estimable_equations(task, outcome.y)
     if not (kept.any() and len(equations)):
         return blank
@@ -84,8 +90,8 @@ def estimate(task: Task, X: Floats, outcome: Outcome, order: Ints, *, intercept:
     if found is None:
         return blank
     places = np.ix_(equations, kept)
-    blank.coef[places], blank.errors[places] = found.coef, found.errors
-    return replace(blank, freedom=found.freedom, diverges=found.diverges)
+    blank.coef[places], blank.errors[places], blank.freedom[places] = found.coef, found.errors, found.freedom
+    return replace(blank, diverges=found.diverges)
 
 
 def _estimable_equations(task: Task, y: Any) -> Ints:
@@ -116,21 +122,44 @@ def _fit(loss: str, X: Floats, outcome: Outcome, to_terms: Floats) -> Estimates 
     """
     Q, R = np.linalg.qr(X)
     back = to_terms @ np.linalg.inv(R) * math.sqrt(len(X))
+    X = Q * math.sqrt(len(X))
     # Separation is found below, from the curvature, so statsmodels' own warnings would only repeat it.
     with warnings.catch_warnings(action="ignore"):
         try:
-            result = _FITS[loss](Q * math.sqrt(len(X)), outcome)
+            result = _FITS[loss](X, outcome)
             coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
         except np.linalg.LinAlgError:
             return None
     freedom = result.df_resid if loss == "squared" else math.inf
     if not (np.isfinite(coef).all() and np.isfinite(covariance).all() and freedom > 0):
         return None
-    m, k = coef.shape
-    blocks = np.einsum("cicj->cij", covariance.reshape(m, k, m, k))
-    errors = np.sqrt(np.abs((back @ blocks * back).sum(axis=2)))
+    contrasts = np.kron(np.eye(len(coef)), back)
+    errors = np.sqrt(np.abs((contrasts @ covariance * contrasts).sum(axis=1)))
     diverges = loss != "squared" and np.abs(covariance).max() * outcome.weights.sum() * _FLAT > 1
-    return Estimates(coef @ back.T, errors, np.ones(k, dtype=bool), freedom, diverges)
+    if not diverges and outcome.groups is not None:
+        errors, freedom = _sandwich(loss, X, outcome, result, contrasts)
+    elif not diverges and loss == "poisson":
+        # Few counts can show too little spread by chance, so the errors never fall below Poisson's own.
+        robust, freedom = _sandwich(loss, X, outcome, result, contrasts)
+        errors = np.maximum(errors, robust)
+    errors, freedom = errors.reshape(coef.shape), np.resize(freedom, coef.shape)
+    return Estimates(coef @ back.T, errors, freedom, np.ones(len(back), dtype=bool), diverges)
+
+
+def _sandwich(
+    loss: str, X: Floats, outcome: Outcome, result: Any, contrasts: Floats
+) -> tuple[Floats, Floats]:
+    """`sandwich.errors` for a fit by statsmodels."""
+    y, weights, bread = outcome.y, outcome.weights, result.normalized_cov_params
+    if loss == "cox":
+        parts = sandwich.of_survival(X, y, weights, result.params)
+        bread, contrasts = block_diag(0, bread), np.pad(contrasts, [(0, 0), (1, 0)])
+    elif loss == "multinomial":
+        parts = sandwich.of_classes(X, np.unique(y, return_inverse=True)[1], result.params.T)
+    else:
+        variances = np.ones(len(y)) if loss == "squared" else result.family.variance(result.fittedvalues)
+        parts = sandwich.of_residuals(X, y - result.fittedvalues, variances)
+    return sandwich.errors(parts, weights, outcome.groups, contrasts, bread)
 
 
 def _least_squares(X: Floats, outcome: Outcome) -> Any:
@@ -140,19 +169,28 @@ def _least_squares(X: Floats, outcome: Outcome) -> Any:
 
 
 def _generalised(family: str, X: Floats, outcome: Outcome) -> Any:
-    sm, (y, weights, offset) = statsmodels(), outcome
+    sm, (y, weights, offset, _) = statsmodels(), outcome
     return sm.GLM(y, X, getattr(sm.families, family)(), offset=offset, freq_weights=weights).fit(tol=1e-10)
 
 
 def _multinomial(X: Floats, outcome: Outcome) -> Any:
     rows = _repeated_rows(outcome.weights, "multinomial")
-    return statsmodels().MNLogit(outcome.y[rows], X[rows]).fit(disp=False)
+    coef = _start("multinomial", X, outcome)
+    return statsmodels().MNLogit(outcome.y[rows], X[rows]).fit((coef[1:] - coef[0]).ravel(), disp=False)
 
 
 def _cox(X: Floats, outcome: Outcome) -> Any:
     rows = _repeated_rows(outcome.weights, "Cox")
     time, event = outcome.y[rows].T
-    return statsmodels().PHReg(time, X[rows], event, ties="breslow").fit(disp=False)
+    model = statsmodels().PHReg(time, X[rows], event, ties="breslow")
+    return model.fit(start_params=_start("cox", X, outcome), disp=False)
+
+
+def _start(loss: str, X: Floats, outcome: Outcome) -> Floats:
+    """Our own estimate. From zero, statsmodels' whole Newton steps diverge if an effect is strong."""
+    gamma = _WEAK_RIDGE / outcome.weights.sum()
+    problem = Problem(X, outcome.y, gamma=gamma, q=0, loss=loss, sample_weight=outcome.weights)
+    return problem.oracle.fit(problem.data.features.resolve(range(X.shape[1]), "support")).coef[0]
 
 
 def _repeated_rows(weights: Floats, kind: str) -> Ints:

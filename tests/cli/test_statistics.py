@@ -65,6 +65,10 @@ def test_groups_stay_on_one_side_and_a_classifier_has_odds_ratios(cli, table, pa
     assert all(
         row["ratio"] == pytest.approx(np.exp(row["estimate"])) for row in facts["holdout"]["inference"]
     )
+    cli.ok(line, "--output", "m.json")
+    test = parts[1]
+    expected = sp.inference(sp.load("m.json"), test.X, test.y, groups=test.X.index // 3)["p_value"]
+    assert_allclose([row["p_value"] for row in cli.json(line)["holdout"]["inference"]], expected)
 
 
 @pytest.mark.parametrize("flag", ["--exposure age", "--event dead"])

@@ -12,7 +12,9 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
+from scipy.stats import ttest_1samp
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.families import Poisson
 
 import sparclur_pyomo as sp
@@ -195,7 +197,8 @@ def test_intervals_are_statsmodels(patients, loss):
     X, y = patients.X, patients.y[loss]
     options = {"interactions": [("age", "arm")], "force_in": ["age", "arm", "dose", "age:arm"]}
     options |= {"class_weight": "balanced"} if loss in ("logistic", "multinomial") else {}
-    model = estimator(loss, q=4, cluster_column="site", **options).fit(X, y, **offset(patients, loss))
+    model = estimator(loss, q=4, cluster_column="site", **options)
+    model.fit(X.assign(age=X["age"] + 1), y, **offset(patients, loss))
     with warnings.catch_warnings(action="error"):
         table = sp.inference(model, X, y, sample_weight=patients.weights, level=0.9, **offset(patients, loss))
     assert table.index.unique("cluster").tolist() == ["east", "west"]
@@ -204,13 +207,129 @@ def test_intervals_are_statsmodels(patients, loss):
         order = [fit.model.exog_names.index(statsmodels_name(term)) for term in ours.index.unique("term")]
         assert len(order) == len(fit.params)
         interval = np.reshape(np.asarray(fit.conf_int(0.1)), (-1, len(order), 2)).T
-        for name, expected in zip(ours, [fit.params, fit.bse, *interval, fit.pvalues], strict=False):
+        columns = [fit.params] if loss == "poisson" else [fit.params, fit.bse, *interval, fit.pvalues]
+        for name, expected in zip(ours, columns, strict=False):
             assert_allclose(ours[name], np.asarray(expected)[order].T.ravel(), rtol=1e-5, err_msg=name)
     assert (
         "ratio" not in table if loss == "squared" else np.allclose(table["ratio"], np.exp(table["estimate"]))
     )
     with pytest.warns(UserWarning, match="too narrow"):
-        sp.inference(model, X, y, **offset(patients, loss))
+        sp.inference(model, X.assign(age=X["age"] + 1), y, **offset(patients, loss))
+
+
+def elsewhere(loss, X, y):
+    """A model with all of X's columns, fitted on other rows."""
+    return estimator(loss, q=X.shape[1], force_in=list(X)).fit(2 * X + 1, y)
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_errors_of_counts_are_the_larger_of_poissons_and_hc3(spread):
+    rng = np.random.default_rng(0)
+    X, weights = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]), rng.integers(1, 4, 200)
+    y = np.round(np.exp(1 + X["a"] / 2 + spread * rng.normal(size=200)))
+    table = sp.inference(elsewhere("poisson", X, y), X, y, sample_weight=weights)
+    fit = smf.glm("y ~ a + b", X.assign(y=y).loc[X.index.repeat(weights)], family=Poisson()).fit(tol=1e-12)
+    scores = fit.model.score_obs(fit.params) / (1 - fit.get_hat_matrix_diag())[:, None]
+    hc3 = np.linalg.norm(scores @ fit.cov_params().to_numpy(), axis=0)
+    assert ((hc3 > fit.bse) == spread).all()
+    assert_allclose(table["std_error"], np.maximum(hc3, fit.bse), rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_errors_with_groups_are_near_statsmodels_and_copies_add_nothing(patients, loss):
+    X, y, people = patients.X[["age", "dose"]], patients.y[loss], np.arange(300) % 140
+    patients.offset[:] = 0
+    model = elsewhere(loss, X, y)
+    table = sp.inference(model, X, y, sample_weight=patients.weights, groups=people)
+    rows, people = repeated(patients, loss).assign(site=0), people.repeat(patients.weights)
+    fit = reference_fit(loss, "age + dose", rows)
+    if loss == "cox":
+        scores = np.nan_to_num(fit.model.score_residuals(fit.params))
+    else:
+        scores = (
+            fit.model.exog * fit.resid.to_numpy()[:, None]
+            if loss == "squared"
+            else fit.model.score_obs(fit.params.to_numpy().ravel("F"))
+        )
+    influence = pd.DataFrame(scores @ np.asarray(fit.normalized_cov_params)).groupby(people).sum()
+    # The correction for leverage adds a little to the plain sandwich.
+    assert_allclose(table["std_error"] / np.linalg.norm(influence, axis=0), 1.03, atol=0.03)
+    outcome = rows[["y", "event"]] if loss == "cox" else y.repeat(patients.weights)
+    assert_allclose(sp.inference(model, rows[list(X)], outcome, groups=people), table, rtol=1e-5)
+    assert_allclose(
+        sp.inference(model, X, y, sample_weight=3 * patients.weights, groups=np.arange(300) % 140),
+        table,
+        rtol=1e-5,
+    )
+
+
+def test_a_mean_over_equal_groups_has_the_t_test_of_their_means():
+    y, people = np.random.default_rng(0).normal(size=24), np.arange(24) // 4
+    X = pd.DataFrame({"first": 1.0 * (people == 0)})
+    model = sp.SparClurRegressor(q=0).fit(X, y + 1)
+    row, test = sp.inference(model, X, y, groups=people).iloc[0], ttest_1samp(y.reshape(6, 4).mean(axis=1), 0)
+    assert_allclose(row[["low", "high", "p_value"]], [*test.confidence_interval(), test.pvalue])
+    with pytest.raises(ValueError, match="groups has 6 labels"):
+        sp.inference(model, X, y, groups=range(6))
+
+
+@pytest.mark.parametrize("loss", ["squared", "cox"])
+def test_a_term_that_rests_on_one_group_has_no_error(patients, loss):
+    people = np.arange(300) // 20
+    X, y = patients.X[["age"]].assign(first=1.0 * (people == 0)), patients.y[loss]
+    with pytest.warns(UserWarning, match="no standard error for first: .* one row or group"):
+        table = sp.inference(elsewhere(loss, X, y), X, y, groups=people).loc[0]
+    assert table["estimate"].notna().all() and table.index[table["p_value"].isna()].tolist() == ["first"]
+
+
+def test_a_strong_rare_hazard_has_an_interval():
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        X = pd.DataFrame({"carrier": 1.0 * (rng.random(400) < 0.06)})
+        time = rng.exponential(30.0 ** -X["carrier"])
+        y = np.c_[np.minimum(time, 0.3), time < 0.3]
+        fit = PHReg(y[:, 0], X, y[:, 1]).fit(method="bfgs", gtol=1e-7, disp=False)
+        table = sp.inference(elsewhere("cox", X, y), X, y)
+        assert_allclose(table[["estimate", "std_error"]], np.c_[fit.params, fit.bse], rtol=1e-5)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_any_training_row_is_noticed(patients, loss):
+    X, y = patients.X, patients.y[loss]
+    model = estimator(loss, q=1, force_in=["smoker"], cluster_column="site").fit(X[:150], y[:150])
+    for rows, message in [(slice(149, None), "1 of these 151 rows are"), (slice(1, 150), "these are the")]:
+        with pytest.warns(UserWarning, match=f"{message} training rows"):
+            sp.inference(model, X[rows], y[rows])
+    with warnings.catch_warnings(action="error"):
+        sp.inference(model, X[150:], y[150:])
+        sp.inference(model, X[["site", "smoker"]][150:], y[150:])
+
+
+def test_rows_that_are_equal_by_chance_are_no_overlap():
+    X = np.random.default_rng(0).integers(2, size=(1000, 11))
+    model = sp.SparClurClassifier(q=1).fit(X[:500, 1:], X[:500, 0])
+    with warnings.catch_warnings(action="error"):
+        sp.inference(model, X[500:, 1:], X[500:, 0])
+    with pytest.warns(UserWarning, match="training rows"):
+        sp.inference(model, X[250:750, 1:], X[250:750, 0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "coordinated"), [("cox", True), ("cox", False), ("logistic", True), ("poisson", True)]
+)
+def test_stability_survives_a_resample_with_no_events(loss, coordinated):
+    X, event = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) < 2
+    X[:, 1] += 20 * event
+    y = np.c_[np.arange(1, 41), event] if loss == "cox" else 1 * event
+    model = estimator(loss, q=1, coordinated=coordinated)
+    assert sp.stability(model, X, y, np.arange(40) % 2, n_resamples=20).to_dict() == {
+        "x1": 1,
+        "x0": 0,
+        "x2": 0,
+    }
+    if loss == "cox":
+        with pytest.raises(ValueError, match="no events"):
+            sp.stability(model, X[2:], y[2:])
 
 
 def test_uncoordinated_clusters_keep_their_own_terms(arrays):
@@ -227,7 +346,7 @@ def test_uncoordinated_clusters_keep_their_own_terms(arrays):
 
 def test_what_the_rows_cannot_tell_is_named(patients):
     X, y = patients.X, patients.y["squared"]
-    model = sp.SparClurRegressor(q=2, cluster_column="site", force_in=["age", "arm"]).fit(X, y)
+    model = sp.SparClurRegressor(q=2, cluster_column="site", force_in=["age", "arm"]).fit(X, y + 1)
     east = X["site"] == "east"
     rows = (east & (X["arm"] != "high")) | X.index.isin(X.index[~east][:2])
     with pytest.warns(UserWarning) as caught:
@@ -248,7 +367,8 @@ def test_what_the_rows_cannot_tell_is_named(patients):
 @pytest.mark.parametrize("loss", LOSSES[1:])
 def test_a_level_or_a_cluster_without_events_warns(patients, loss):
     X, y = patients.X, patients.y[loss]
-    model = estimator(loss, q=2, force_in=["age", "arm"], cluster_column="site").fit(X, y)
+    model = estimator(loss, q=2, force_in=["age", "arm"], cluster_column="site")
+    model.fit(X.assign(age=2 * X["age"]), y)
     quiet = (X["arm"] == "low") | (X["site"] == "west")
     y = y.assign(event=y["event"] & ~quiet) if loss == "cox" else y.where(~quiet, min(y))
     with pytest.warns(UserWarning) as caught:
@@ -293,7 +413,7 @@ def test_bad_arguments_are_named(patients, monkeypatch):
     model = sp.SparClurClassifier(q=1)
     with pytest.raises(NotFittedError):
         sp.inference(model, X, y)
-    model.fit(X[:99], y[:99])
+    model.fit(X.assign(age=2 * X["age"]), y)
     for changes, message in [
         ({"level": 95}, "level must lie between 0 and 1"),
         ({"y": y[:5]}, "y has shape"),
