@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -121,27 +122,27 @@ def _fit(loss: str, X: Floats, outcome: Outcome, to_terms: Floats) -> Estimates 
     statsmodels gets orthogonal columns of one size, so that its tolerances do not depend on X's units.
     """
     Q, R = np.linalg.qr(X)
-    back = to_terms @ np.linalg.inv(R) * math.sqrt(len(X))
-    X = Q * math.sqrt(len(X))
-    # Separation is found below, from the curvature, so statsmodels' own warnings would only repeat it.
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            result = _FITS[loss](X, outcome)
-            coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
-        except np.linalg.LinAlgError:
-            return None
+    X, back = Q * math.sqrt(len(X)), to_terms @ np.linalg.inv(R) * math.sqrt(len(X))
+    # Separation is found from the curvature, so statsmodels' own warnings would only repeat it.
+    with warnings.catch_warnings(action="ignore"), suppress(np.linalg.LinAlgError):
+        return _estimates(loss, X, outcome, _FITS[loss](X, outcome), back)
+    return None
+
+
+def _estimates(loss: str, X: Floats, outcome: Outcome, result: Any, back: Floats) -> Estimates | None:
+    """``back`` times the coefficients of a fit by statsmodels, with the errors that suit the rows."""
+    coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
     freedom = result.df_resid if loss == "squared" else math.inf
     if not (np.isfinite(coef).all() and np.isfinite(covariance).all() and freedom > 0):
         return None
-    contrasts = np.kron(np.eye(len(coef)), back)
+    contrasts = block_diag(*[back] * len(coef))
     errors = np.sqrt(np.abs((contrasts @ covariance * contrasts).sum(axis=1)))
     diverges = loss != "squared" and np.abs(covariance).max() * outcome.weights.sum() * _FLAT > 1
-    if not diverges and outcome.groups is not None:
-        errors, freedom = _sandwich(loss, X, outcome, result, contrasts)
-    elif not diverges and loss == "poisson":
-        # Few counts can show too little spread by chance, so the errors never fall below Poisson's own.
+    if outcome.groups is not None or loss == "poisson":
         robust, freedom = _sandwich(loss, X, outcome, result, contrasts)
-        errors = np.maximum(errors, robust)
+        # A few counts can show too little spread by chance, and separated rows show none. Within groups,
+        # though, a comparison can really be more precise than the likelihood says.
+        errors = np.maximum(errors, robust) if diverges or outcome.groups is None else robust
     errors, freedom = errors.reshape(coef.shape), np.resize(freedom, coef.shape)
     return Estimates(coef @ back.T, errors, freedom, np.ones(len(back), dtype=bool), diverges)
 
