@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.table import TEXT, Table, fold
+from sparclur_pyomo.cli.tables.table import TEXT, Table, fold
 from sparclur_pyomo.core.arrays import Mask
 
 Columns = dict[str, Any]

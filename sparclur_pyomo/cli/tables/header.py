@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sparclur_pyomo.cli.messages import listed, say
-from sparclur_pyomo.cli.table import fold, no_such_column
+from sparclur_pyomo.cli.tables.table import fold, no_such_column
 
 
 class Candidate(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli.messages import say
-from sparclur_pyomo.cli.training import Training
+from sparclur_pyomo.cli.tables.training import Training
 
 
 def make_model(args: Namespace, data: Training, *, depth: int | None = None, folds: int | None = None) -> Any:

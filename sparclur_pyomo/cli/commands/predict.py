@@ -4,13 +4,13 @@ from argparse import Namespace
 from typing import Any
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli import gaps
-from sparclur_pyomo.cli.cells import Cells
 from sparclur_pyomo.cli.messages import say
-from sparclur_pyomo.cli.reading import PARQUET, read_table
-from sparclur_pyomo.cli.response import offset_from, read_checked, side_columns
-from sparclur_pyomo.cli.table import TEXT
-from sparclur_pyomo.cli.writing import as_csv, check_outputs, write_table
+from sparclur_pyomo.cli.tables import gaps
+from sparclur_pyomo.cli.tables.cells import Cells
+from sparclur_pyomo.cli.tables.reading import PARQUET, read_table
+from sparclur_pyomo.cli.tables.response import offset_from, read_checked, side_columns
+from sparclur_pyomo.cli.tables.table import TEXT
+from sparclur_pyomo.cli.tables.writing import as_csv, check_outputs, write_table
 
 _TABLES = ("", ".csv", ".tsv", ".txt", ".gz", ".xlsx", *PARQUET)
 

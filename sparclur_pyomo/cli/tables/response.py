@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.cli.cells import Cells
+from sparclur_pyomo.cli.tables.cells import Cells
 from sparclur_pyomo.core.arrays import Floats
 
 _NEEDED_TASK = {"event": "cox", "offset": "poisson", "exposure": "poisson"}

@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-from sparclur_pyomo.cli.table import Table
+from sparclur_pyomo.cli.tables.table import Table
 
 
 def column_options(args: Namespace, table: Table, features: list[str]) -> dict[str, Any]:

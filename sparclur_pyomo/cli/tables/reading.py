@@ -15,9 +15,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from sparclur_pyomo.cli.header import Candidate, find_header
 from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, tidy
+from sparclur_pyomo.cli.tables.header import Candidate, find_header
+from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, tidy
 
 Row = tuple[int, list[str]]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli.messages import counted
-from sparclur_pyomo.cli.training import Training
+from sparclur_pyomo.cli.tables.training import Training
 
 _FEWEST_ROWS = 2
 

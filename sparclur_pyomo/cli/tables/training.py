@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.cli import gaps
-from sparclur_pyomo.cli.cells import Cells
 from sparclur_pyomo.cli.messages import listed, say
-from sparclur_pyomo.cli.options import column_options, columns_in
-from sparclur_pyomo.cli.reading import read_table
-from sparclur_pyomo.cli.response import offset_from, read_checked, side_columns, task_of
-from sparclur_pyomo.cli.table import Table
+from sparclur_pyomo.cli.tables import gaps
+from sparclur_pyomo.cli.tables.cells import Cells
+from sparclur_pyomo.cli.tables.options import column_options, columns_in
+from sparclur_pyomo.cli.tables.reading import read_table
+from sparclur_pyomo.cli.tables.response import offset_from, read_checked, side_columns, task_of
+from sparclur_pyomo.cli.tables.table import Table
 from sparclur_pyomo.core.checks import check_classes
 
 _MOST_CATEGORIES = 100

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.cli.messages import listed, say
-from sparclur_pyomo.cli.table import TEXT, Table, as_text, decimal_mark, fold, tidy
+from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, tidy
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli import holdout
+from sparclur_pyomo.cli.commands import holdout
+from sparclur_pyomo.cli.commands.models import check_solver, make_model
 from sparclur_pyomo.cli.messages import counted, say
-from sparclur_pyomo.cli.models import check_solver, make_model
-from sparclur_pyomo.cli.pictures import check_picture, picture
-from sparclur_pyomo.cli.training import Training, read_training
-from sparclur_pyomo.cli.writing import as_json, check_outputs
+from sparclur_pyomo.cli.tables.pictures import check_picture, picture
+from sparclur_pyomo.cli.tables.training import Training, read_training
+from sparclur_pyomo.cli.tables.writing import as_json, check_outputs
 
 
 def run(args: Namespace) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sparclur_pyomo.cli.reading import PARQUET, require
+from sparclur_pyomo.cli.tables.reading import PARQUET, require
 from sparclur_pyomo.core.files import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")

@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli import holdout
+from sparclur_pyomo.cli.commands import holdout
 
 FIT = "fit clean.csv --target score -q 3"
 

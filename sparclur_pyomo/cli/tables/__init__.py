@@ -1,0 +1,1 @@
+"""From a file to the columns that an estimator takes, and from results to files."""
