@@ -91,7 +91,7 @@ def add_hierarchy(master: Any, entries: Ints, hierarchy: str | None) -> None:
 
     ``entries`` holds the rows of `families` as entries of s.
     """
-    from sparclur_pyomo.master.hierarchy import require_one_of  # Pyomo is slow to load.
+    from sparclur_pyomo.master.model import require_one_of  # Pyomo is slow to load.
 
     if hierarchy == "weak":
         require_one_of(master, [(product, parents) for product, *parents in entries.tolist()])

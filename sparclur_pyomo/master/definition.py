@@ -7,9 +7,9 @@ import pyomo.environ as pyo
 from pyomo.core.base.block import BlockData, declare_custom_block
 from pyomo.core.base.sos import ScalarSOSConstraint
 from pyomo.core.expr import LinearExpression
-from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.master.variables import linear_terms
 from sparclur_pyomo.problem import Problem
 
 
@@ -118,10 +118,9 @@ class LossDefinitionData(BlockData):
         return _terms(found) == _terms(expected)
 
 
-def _terms(expression: Any) -> tuple[Any, ...]:
-    terms = generate_standard_repn(expression, quadratic=False)
-    coefficients = dict(zip(map(id, terms.linear_vars), terms.linear_coefs, strict=True))
-    return terms.constant, coefficients, terms.nonlinear_expr is None
+def _terms(expression: Any) -> tuple[dict[int, float], float] | None:
+    terms = linear_terms(expression)
+    return terms and (dict(zip(map(id, terms[0]), terms[1], strict=True)), terms[2])
 
 
 class SolverGuard(ScalarSOSConstraint):

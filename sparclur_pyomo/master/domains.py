@@ -1,12 +1,15 @@
 """The values that a Pyomo variable may take, by its domain, its bounds and its fixing."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
+
+from sparclur_pyomo.core.arrays import Mask
 
 _INTEGRALITY = 1e-5
 """The loosest of the solvers' default tolerances. People fix variables at the values that solvers return."""
@@ -32,12 +35,17 @@ def whole_fixings(model: Any) -> Iterator[None]:
             variable.set_value(value, skip_validation=True)
 
 
-def all_have_values(model: Any) -> bool:
+def all_have_values(model: Any, binaries: Iterable[Any]) -> bool:
     """Whether each variable of a model, used or not, has some value that it may take.
 
     Raises a `ValueError` if one that is used was fixed with no value.
+
+    Args:
+        binaries: Those whose bounds `allowed_values` reads, much faster than this does.
     """
-    faulty = [each for each in model.model().component_data_objects(pyo.Var) if not _has_a_value(each)]
+    skipped = {id(binary) for binary in binaries if not binary.fixed}
+    variables = model.model().component_data_objects(pyo.Var)
+    faulty = [each for each in variables if id(each) not in skipped and not _has_a_value(each)]
     if not faulty:
         return True
     components = model.component_data_objects((pyo.Constraint, pyo.Objective), active=True)
@@ -48,6 +56,17 @@ def all_have_values(model: Any) -> bool:
             raise ValueError(f"the variable {variable.name} is fixed, but has no value: give fix() one")
     present = used.union(map(id, model.component_data_objects(pyo.Var, active=True))) - unset
     return present.isdisjoint(map(id, faulty))
+
+
+def allowed_values(binaries: Sequence[Any]) -> tuple[Mask, Mask]:
+    """Whether each binary's bounds and fixing let it be 0, and whether they let it be 1."""
+    lower, upper = np.array([binary.bounds for binary in binaries], dtype=float).T
+    fixed = np.array([binary.value if binary.fixed else None for binary in binaries], dtype=float)
+    integer = np.array([binary.domain is pyo.Binary or binary.is_integer() for binary in binaries])
+    for k in np.flatnonzero(~(integer & (lower > -1) & (upper < 2))).tolist():
+        raise ValueError(f"the variable {binaries[k].name} must stay binary")
+    may_be_zero, may_be_one = ((lower <= x) & (x <= upper) & (np.isnan(fixed) | (fixed == x)) for x in (0, 1))
+    return may_be_zero, may_be_one
 
 
 def variable_ids(component: Any) -> set[int]:

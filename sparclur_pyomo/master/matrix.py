@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.gc_manager import PauseGC
-from pyomo.common.numeric_types import native_numeric_types
-from pyomo.core.expr import LinearExpression, MonomialTermExpression
-from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.master.definition import SolverGuard
+from sparclur_pyomo.master.variables import linear_terms
 from sparclur_pyomo.program.scaling import Columns
 
 INFINITE = 1e20
@@ -42,7 +40,6 @@ class MatrixReader:
         self.variables, self._n_known = list(known), len(known)
         # A variable that is known twice takes its first column.
         self._column = {id(variable): k for k, variable in reversed(list(enumerate(known)))}
-        self._unfixed = {key: k for key, k in self._column.items() if not known[k].fixed}
 
     @property
     def has_only_distinct_knowns(self) -> bool:
@@ -51,13 +48,14 @@ class MatrixReader:
 
     def terms(self, expression: Any, component: Any) -> tuple[list[int], Sequence[float], float]:
         """The columns, coefficients and constant of a component's linear expression."""
-        if type(expression) is LinearExpression and (plain := self._plain_terms(expression)):
-            return plain
-        terms = generate_standard_repn(expression, quadratic=False)
-        if terms.nonlinear_expr is not None:
+        terms = linear_terms(expression)
+        if terms is None:
             raise ValueError(f"{describe(component)} is not linear, so supports cannot be checked on it")
-        columns = [self._column.get(id(variable)) or self._add(variable) for variable in terms.linear_vars]
-        return columns, terms.linear_coefs, terms.constant
+        variables, coefficients, constant = terms
+        try:
+            return list(map(self._column.__getitem__, map(id, variables))), coefficients, constant
+        except KeyError:
+            return list(map(self._add, variables)), coefficients, constant
 
     def inequalities(self, rows: Sequence[Any]) -> tuple[Any, Floats, Ints]:
         """``matrix · x ≤ sides``, with the position in ``rows`` that each came from. A range gives two."""
@@ -114,21 +112,9 @@ class MatrixReader:
         known, new = (lower, upper, integer, units), (low, high, whole, np.where(whole, 1.0, np.nan))
         return Columns(*(np.append(first, rest) for first, rest in zip(known, new, strict=True)))
 
-    def _plain_terms(self, expression: Any) -> tuple[list[int], list[float], float] | None:
-        """Read a sum of numbers times variables already met, several times faster than Pyomo's walker."""
-        columns, coefficients = [], []
-        for term in expression.args:
-            coefficient, variable = term.args if type(term) is MonomialTermExpression else (1.0, term)
-            column = self._unfixed.get(id(variable))
-            if column is None or type(coefficient) not in native_numeric_types:
-                return None
-            columns.append(column)
-            coefficients.append(coefficient)
-        return (columns, coefficients, 0.0) if len(set(columns)) == len(columns) else None
-
     def _add(self, variable: Any) -> int:
         if id(variable) not in self._column:
-            self._column[id(variable)] = self._unfixed[id(variable)] = len(self.variables)
+            self._column[id(variable)] = len(self.variables)
             self.variables.append(variable)
         return self._column[id(variable)]
 

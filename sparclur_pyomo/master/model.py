@@ -1,5 +1,6 @@
 """The loss as a Pyomo Block, and the master problem as the simplest model with one such block."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,14 @@ def add_indicators(model: Any, problem: Problem, features: Ints) -> None:
     for feature in set(problem.forced_out).intersection(model.s):
         model.s[feature].setub(0)
     model.cardinality = pyo.Constraint(expr=_cardinality(model, problem))
+
+
+def require_one_of(master: Any, needs: Iterable[tuple[int, list[int]]]) -> None:
+    """Add the constraint ``s_i ≤ Σ_{k in K} s_k`` for each pair (i, K)."""
+    # The name leaves ``master.hierarchy`` free for the user's own constraints.
+    master.interaction_rows = pyo.ConstraintList()
+    for feature, others in needs:
+        master.interaction_rows.add(master.s[feature] <= sum(master.s[other] for other in others))
 
 
 def retarget(master: Any, problem: Problem) -> Any:

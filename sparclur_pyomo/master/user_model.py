@@ -12,11 +12,10 @@ from scipy import sparse
 from sparclur_pyomo.core.arrays import Floats, Ints, indicator
 from sparclur_pyomo.master import checks
 from sparclur_pyomo.master.definition import is_loss_block
-from sparclur_pyomo.master.domains import all_have_values, nearest_allowed, whole_fixings
+from sparclur_pyomo.master.domains import all_have_values, allowed_values, nearest_allowed, whole_fixings
 from sparclur_pyomo.master.matrix import MatrixReader, active_rows
 from sparclur_pyomo.master.mirror import remove_temporary_rows
 from sparclur_pyomo.master.model import master_over
-from sparclur_pyomo.master.variables import allowed_values
 from sparclur_pyomo.presolve.ledger import Point
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
@@ -94,13 +93,11 @@ def read_model(model: Any) -> UserModel:
 def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
     """With no objective given, the first block's problem has it, and rows may hold a loss on either side."""
     for block in blocks:
-        remove_temporary_rows(block)
-    consistent = all_have_values(model)
-    for block in blocks:
         block.loss_definition.check()
+        remove_temporary_rows(block)
     problems = [block.loss_definition.problem for block in blocks]
     selections, binaries = _selections(blocks)
-    if not consistent:  # No support has a size of −1.
+    if not all_have_values(model, binaries):  # No support has a size of −1.
         selections = [replace(selection, q=-1) for selection in selections]
     reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
     losses = slice(len(binaries), len(reader.variables))

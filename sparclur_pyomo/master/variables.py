@@ -1,15 +1,18 @@
-"""The binaries s as Pyomo variables: our own, and those that a user brings."""
+"""The binaries s as Pyomo variables, our own or the user's, and linear expressions to and from numbers."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.var import IndexedVar
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.base.var import IndexedVar, ScalarVar, VarData
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
+from pyomo.repn import generate_standard_repn
 
-from sparclur_pyomo.core.arrays import Mask
 from sparclur_pyomo.problem import Problem
+
+_VARIABLES = frozenset([VarData, ScalarVar])
 
 
 class FeatureVar(IndexedVar):
@@ -33,6 +36,28 @@ def linear(coefficients: Any, variables: Sequence[Any]) -> Any:
     """``Σ coefficient · variable``, built directly: summing NumPy scalars is many times slower."""
     terms = zip(np.broadcast_to(coefficients, len(variables)).tolist(), variables, strict=True)
     return LinearExpression([MonomialTermExpression(term) for term in terms])
+
+
+def linear_terms(expression: Any) -> tuple[Sequence[Any], Sequence[float], float] | None:
+    """The variables, coefficients and constant, in which fixed variables count. None if it is not linear."""
+    if type(expression) is LinearExpression and (plain := _plain_terms(expression)):
+        return plain
+    terms = generate_standard_repn(expression, quadratic=False)
+    return (terms.linear_vars, terms.linear_coefs, terms.constant) if terms.nonlinear_expr is None else None
+
+
+def _plain_terms(expression: Any) -> tuple[list[Any], list[float], float] | None:
+    """Read a sum of nonzero numbers times distinct, unfixed variables, faster than Pyomo's walker does."""
+    variables, coefficients = [], []
+    for term in expression.args:
+        coefficient, variable = term.args if type(term) is MonomialTermExpression else (1.0, term)
+        if type(variable) not in _VARIABLES or variable.fixed:
+            return None
+        if type(coefficient) not in native_numeric_types or not coefficient:
+            return None
+        variables.append(variable)
+        coefficients.append(coefficient)
+    return (variables, coefficients, 0.0) if len(set(map(id, variables))) == len(variables) else None
 
 
 def find_binaries(variables: Any, labels: Sequence[Hashable], argument: str) -> list[Any]:
@@ -69,14 +94,3 @@ def shared_binaries(s: Any, problem: Problem) -> Any:
     reference = pyo.Reference(dict(enumerate(find_binaries(s, labels, "s"))), ctype=FeatureVar)
     reference.positions = features.by_name
     return reference
-
-
-def allowed_values(binaries: Sequence[Any]) -> tuple[Mask, Mask]:
-    """Whether each binary's bounds and fixing let it be 0, and whether they let it be 1."""
-    lower, upper = np.array([binary.bounds for binary in binaries], dtype=float).T
-    fixed = np.array([binary.value if binary.fixed else None for binary in binaries], dtype=float)
-    integer = np.array([binary.domain is pyo.Binary or binary.is_integer() for binary in binaries])
-    for k in np.flatnonzero(~(integer & (lower > -1) & (upper < 2))).tolist():
-        raise ValueError(f"the variable {binaries[k].name} must stay binary")
-    may_be_zero, may_be_one = ((lower <= x) & (x <= upper) & (np.isnan(fixed) | (fixed == x)) for x in (0, 1))
-    return may_be_zero, may_be_one

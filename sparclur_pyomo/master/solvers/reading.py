@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
-from pyomo.repn import generate_standard_repn
 
 from sparclur_pyomo.core.arrays import Floats
 from sparclur_pyomo.core.clock import check_deadline
 from sparclur_pyomo.master.solvers.base import Outcome
+from sparclur_pyomo.master.variables import linear_terms
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""
@@ -52,12 +52,12 @@ def read_row(constraint: Any) -> LinearRow | None:
     """A constraint in the form that is safe to give a solver, or None if it is not linear."""
     check_deadline()
     lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
-    terms = generate_standard_repn(body, quadratic=False)
-    if not terms.is_linear() and not terms.is_constant():
+    terms = linear_terms(body)
+    if terms is None:
         return None
-    variables, coefficients = terms.linear_vars, np.array(terms.linear_coefs, dtype=float)
+    variables, coefficients = terms[0], np.array(terms[1], dtype=float)
     sides = np.array([-math.inf if lower is None else lower, math.inf if upper is None else upper], float)
-    sides -= terms.constant
+    sides -= terms[2]
     largest = np.abs(coefficients).max(initial=0.0)
     if not largest < HUGE:
         raise ValueError(
