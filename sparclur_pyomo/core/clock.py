@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -49,28 +49,42 @@ def seconds_left() -> float:
 
 
 @contextmanager
-def deferring_ctrl_c() -> Iterator[None]:
-    """Make Ctrl-C raise at the next `check_deadline`, or else at the end of the block.
-
-    An exception at any other moment could land inside a library, and leave one of its locks held.
-    """
+def on_ctrl_c(action: Callable[[], None]) -> Iterator[None]:
+    """Call this in place of raising `KeyboardInterrupt`. A handler of the user's own still runs first."""
     previous = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
         return
 
-    def note(number: int, frame: Any) -> None:
+    def handle(number: int, frame: Any) -> None:
         try:
-            previous(number, frame)  # The user's own handler decides whether this is an interruption.
+            previous(number, frame)
         except KeyboardInterrupt:
-            _ctrl_c.waiting.append(time.monotonic())
-            if not _ctrl_c.deferred or _ctrl_c.waiting[-1] - _ctrl_c.waiting[0] > _PATIENCE_SECONDS:
-                _raise_if_pressed()
+            action()
+
+    try:
+        signal.signal(signal.SIGINT, handle)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def deferring_ctrl_c() -> Iterator[None]:
+    """Make Ctrl-C raise at the next `check_deadline`, or else at the end of the block.
+
+    An exception at any other moment could land inside a library, and leave one of its locks held.
+    """
+
+    def note() -> None:
+        _ctrl_c.waiting.append(time.monotonic())
+        if not _ctrl_c.deferred or _ctrl_c.waiting[-1] - _ctrl_c.waiting[0] > _PATIENCE_SECONDS:
+            _raise_if_pressed()
 
     was_deferred, _ctrl_c.deferred = _ctrl_c.deferred, True
     try:
-        signal.signal(signal.SIGINT, note)
-        yield
+        with on_ctrl_c(note):
+            yield
     except TimeUp:
         _raise_if_pressed()
         raise
@@ -78,7 +92,6 @@ def deferring_ctrl_c() -> Iterator[None]:
         _ctrl_c.waiting.clear()
         raise
     finally:
-        signal.signal(signal.SIGINT, previous)
         _ctrl_c.deferred = was_deferred
     _raise_if_pressed()
 

@@ -1,13 +1,12 @@
 """Sharing a process: Ctrl-C, other threads, and forks."""
 
 import os
-import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal
 
-from sparclur_pyomo.core.clock import Clock, TimeUp
+from sparclur_pyomo.core.clock import Clock, TimeUp, on_ctrl_c
 
 POLL = 0.05
 """Seconds between two looks at the deadline, while waiting."""
@@ -31,25 +30,9 @@ class Deadline(Clock):
         """The time left, as a value for a solver's option whose largest is `most`."""
         return min(max(self.limit - self.elapsed, 0.0), most)
 
-    @contextmanager
-    def deferring_interrupts(self) -> Iterator[None]:
+    def deferring_interrupts(self) -> AbstractContextManager[None]:
         """Note Ctrl-C instead of raising, since an exception inside a solver's callback loses its bound."""
-        previous = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or not callable(previous):
-            yield
-            return
-
-        def note(number: int, frame: Any) -> None:
-            try:
-                previous(number, frame)
-            except KeyboardInterrupt:
-                self.interrupted = True
-
-        signal.signal(signal.SIGINT, note)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
+        return on_ctrl_c(lambda: setattr(self, "interrupted", True))
 
 
 @contextmanager
