@@ -11,9 +11,8 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.cli.commands.fit import describe
 from sparclur_pyomo.cli.commands.models import make_model, search_options
 from sparclur_pyomo.cli.messages import counted, say
-from sparclur_pyomo.cli.tables.pictures import check_picture, picture
 from sparclur_pyomo.cli.tables.training import read_training
-from sparclur_pyomo.cli.tables.writing import as_json, check_outputs
+from sparclur_pyomo.cli.tables.writing import as_json, check_outputs, check_picture, picture
 from sparclur_pyomo.study.entries import read_entries
 from sparclur_pyomo.study.export import earlier_export
 

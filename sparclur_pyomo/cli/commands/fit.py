@@ -3,17 +3,18 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import asdict
+from copy import copy
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands import holdout
 from sparclur_pyomo.cli.commands.models import check_solver, make_model
 from sparclur_pyomo.cli.messages import counted, say
-from sparclur_pyomo.cli.tables.pictures import check_picture, picture
 from sparclur_pyomo.cli.tables.training import Training, read_training
-from sparclur_pyomo.cli.tables.writing import as_json, check_outputs
+from sparclur_pyomo.cli.tables.writing import as_json, check_outputs, check_picture, picture
 
 
 def run(args: Namespace) -> str:
@@ -21,7 +22,7 @@ def run(args: Namespace) -> str:
     data = read_training(args, args.group)
     held_out = None
     if args.holdout:
-        data, held_out = holdout.split(data, args.holdout)
+        data, held_out = split(data, args.holdout)
     model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
     model.checkpoint = args.checkpoint
     if args.cv:
@@ -54,7 +55,7 @@ def _sections(
         shares = sp.stability(model, data.X, data.y, offset=data.offset, **options)
         yield "stability", shares.to_dict(), _stability_text(shares, model.selected_features_, args.stability)
     if held_out is not None:
-        verdict = holdout.Verdict.of(model, held_out)
+        verdict = Verdict.of(model, held_out)
         yield "holdout", verdict.facts(), verdict.text()
 
 
@@ -141,3 +142,64 @@ def _stability_text(shares: Any, chosen: list[str], count: int) -> str:
     shown = shares[(shares > 0) | shares.index.isin(chosen)]
     lines = [f"{share:6.0%} {'*' if name in chosen else ' '} {name}" for name, share in shown.items()]
     return "\n".join(["", f"how often chosen in {counted(count, 'resample')} (* is in the model)", *lines])
+
+
+_FEWEST_ROWS = 2
+
+
+def split(data: Training, fraction: float) -> tuple[Training, Training]:
+    """The training and the held-out rows: random, the same on every run, and in proportion in each stratum.
+
+    A stratum is a cluster's rows, or those of one class, or with an event, in it. Each keeps a row, or a
+    group, for training.
+    """
+    import pandas as pd
+
+    keys = [data.X[name] for name in data.cluster_columns]
+    if data.task in ("classification", "cox"):
+        keys.append(data.y.iloc[:, 1] if data.task == "cox" else data.y)
+    strata = data.X.groupby(keys or np.zeros(len(data.y)), sort=False).ngroup()
+    units = np.arange(len(strata)) if data.groups is None else pd.factorize(data.groups)[0]
+    shuffled = strata.groupby(units).first().sample(frac=1, random_state=0)
+    place, size = shuffled.groupby(shuffled).cumcount(), shuffled.groupby(shuffled).transform("size")
+    turns = ((place + 0.5) / size)[place + 1 < size].sort_values(kind="stable")
+    held_out = np.isin(units, turns.index[: round(fraction * len(shuffled))])
+    if min(held_out.sum(), (~held_out).sum()) < _FEWEST_ROWS:
+        raise ValueError(
+            f"--holdout {fraction:g} would hold out {held_out.sum():,} of {counted(len(units), 'row')}, but "
+            f"each part needs at least {_FEWEST_ROWS}, and every cluster keeps a row or group for training"
+        )
+    return data.take(~held_out), data.take(held_out)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """What the held-out rows say of a model."""
+
+    rows: int
+    metric: str
+    score: float
+    intervals: Any
+
+    @classmethod
+    def of(cls, model: Any, data: Training) -> "Verdict":
+        from sparclur_pyomo.estimators.base import model_of
+
+        # A rare level may have fallen wholly among the held-out rows.
+        model = copy(model).set_params(unseen="pooled")
+        offset = {} if data.offset is None else {"offset": data.offset}
+        metric, score = model_of(model).task.quality_name, model.score(data.X, data.y, **offset)
+        intervals = sp.inference(model, data.X, data.y, groups=data.groups, **offset)
+        return cls(len(data.y), metric, score, intervals)
+
+    def facts(self) -> dict[str, Any]:
+        intervals = self.intervals.reset_index().to_dict("records")
+        return {"rows": self.rows, "metric": self.metric, "score": self.score, "inference": intervals}
+
+    def text(self) -> str:
+        table = self.intervals
+        if table.index.unique("cluster").tolist() == [0]:
+            table = table.droplevel("cluster")
+        title = "the chosen features, refitted on those rows without a penalty, with 95% intervals"
+        lines = ["", f"held out   {counted(self.rows, 'row')}, on which {self.metric} = {self.score:.3f}"]
+        return "\n".join([*lines, "", title, table.to_string(float_format="{:.4g}".format)])

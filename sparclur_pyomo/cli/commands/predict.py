@@ -5,10 +5,18 @@ from typing import Any
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli.messages import say
-from sparclur_pyomo.cli.tables import gaps
-from sparclur_pyomo.cli.tables.cells import Cells
+from sparclur_pyomo.cli.tables.cells import (
+    Cells,
+    Columns,
+    absent,
+    complete_rows,
+    fill,
+    offset_from,
+    read_checked,
+    refuse_totals,
+    side_columns,
+)
 from sparclur_pyomo.cli.tables.reading import PARQUET, read_table
-from sparclur_pyomo.cli.tables.response import offset_from, read_checked, side_columns
 from sparclur_pyomo.cli.tables.table import TEXT
 from sparclur_pyomo.cli.tables.writing import as_csv, check_outputs, write_table
 
@@ -46,18 +54,18 @@ def run(args: Namespace) -> str:
             columns[name] = cells.known_labels(found, labels, allow_unseen=model.unseen == "pooled")
     for flag, name in sides.items():
         columns[name] = read_checked(cells, table.find(name), flag)
-    gaps.refuse_totals(columns, table)
+    refuse_totals(columns, table)
 
     medians = training.get("medians") or {_names(fitted)[k]: fill for k, fill in fitted.schema.fills.items()}
     if args.missing == "median" and not medians:
         raise ValueError("--missing median needs the training medians: fit with missing='median'")
     filling = args.missing == "median" or ((training.get("fill") or fitted.schema.fills) and not args.missing)
     if filling:
-        gaps.fill(columns, medians)
+        fill(columns, medians)
     advice = "pass --missing drop to leave those predictions blank"
-    if not filling and all(name in medians for name, values in columns.items() if gaps.absent(values).any()):
+    if not filling and all(name in medians for name, values in columns.items() if absent(values).any()):
         advice += ", or --missing median"
-    complete = gaps.complete_rows(columns, table, advice=None if args.missing == "drop" else advice)
+    complete = complete_rows(columns, table, advice=None if args.missing == "drop" else advice)
 
     frame = _predictions(model, columns, complete, offset_from(sides, columns))
     for position, name in enumerate(kept):
@@ -111,7 +119,7 @@ def _needs(model: Any) -> dict[str, list[Any] | None]:
     return needs
 
 
-def _predictions(model: Any, columns: gaps.Columns, complete: Any, offset: Any) -> Any:
+def _predictions(model: Any, columns: Columns, complete: Any, offset: Any) -> Any:
     """One row for each of the table's, blank where that is incomplete."""
     import pandas as pd
 

@@ -3,15 +3,15 @@
 import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.cli.messages import listed, say
+from sparclur_pyomo.cli.messages import counted, listed, say
 from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, tidy
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.core.arrays import Floats, Mask
 from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "?"}
@@ -197,3 +197,106 @@ def _loose_key(text: str) -> str:
 
 def _mapped(texts: list[str], labels: dict[str, Any]) -> Any:
     return np.fromiter(map(labels.get, texts), dtype=object, count=len(texts))
+
+
+Columns = dict[str, Any]
+"""Arrays of floats with NaN for a gap, or of labels with None."""
+
+_TOTALS = {"total", "totals", "grand total", "sum"}
+_FEWEST_SUMMED = 5
+
+
+def absent(values: Any) -> Mask:
+    return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
+
+
+def complete_rows(columns: Columns, table: Table, *, advice: str | None) -> Mask:
+    """The rows without a gap. With ``advice``, a gap is an error that counts them by column."""
+    gaps = {name: gap for name, values in columns.items() if (gap := absent(values)).any()}
+    incomplete = np.any([np.zeros(len(table.rows), dtype=bool), *gaps.values()], axis=0)
+    if gaps:
+        most_first = sorted(gaps, key=lambda name: -gaps[name].sum())
+        tally = listed((f"{gaps[name].sum():,} in {name!r}" for name in most_first), 12)
+        if advice:
+            first = table.rows[incomplete.argmax()]
+            raise ValueError(f"missing values: {tally} (the first on row {first}); {advice}")
+        if incomplete.all():
+            raise ValueError(f"every row has missing values: {tally}")
+        say("note", f"left out {counted(int(incomplete.sum()), 'row')} with missing values: {tally}")
+    return ~incomplete
+
+
+def note_filled(columns: Columns) -> None:
+    counts = {name: absent(column).sum() for name, column in columns.items()}
+    if filled := [f"{count:,} in {name!r}" for name, count in counts.items() if count]:
+        say("note", f"filled in missing values: {listed(filled)}")
+
+
+def fill(columns: Columns, values: Mapping[str, Any]) -> None:
+    fillable = {name: column for name, column in columns.items() if name in values}
+    note_filled(fillable)
+    for name, column in fillable.items():
+        column[absent(column)] = values[name]
+
+
+def refuse_totals(columns: Columns, table: Table) -> None:
+    """A spreadsheet's last row of sums would pass for one enormous observation."""
+    if len(table.rows) <= _FEWEST_SUMMED:
+        return
+    sums = [_ends_in_sum(values) for values in columns.values() if values.dtype != object]
+    labelled = any(
+        cells.dtype == TEXT and fold(cells[-1]).rstrip(":") in _TOTALS and cells[-1] not in cells[:-1]
+        for cells in table.columns.values()
+    )
+    if labelled or sum(sums) >= max(2, len(sums) / 2):
+        last = table.rows[-1]
+        raise ValueError(f"row {last} seems to hold the totals of the rows above: pass --drop-rows {last}")
+
+
+def _ends_in_sum(values: Any) -> bool:
+    above = np.nan_to_num(values[:-1])
+    return bool(np.count_nonzero(above) > 2 and abs(above.sum() - values[-1]) < 1e-4 * abs(values[-1]))
+
+
+_NEEDED_TASK = {"event": "cox", "offset": "poisson", "exposure": "poisson"}
+
+
+def task_of(args: Namespace) -> str | None:
+    """--task, or else the one that another flag implies."""
+    task = args.task
+    for flag, needed in _NEEDED_TASK.items():
+        if getattr(args, flag) is not None:
+            if task not in (None, needed):
+                raise ValueError(f"--{flag} needs --task {needed}, so it cannot be used in a {task} model")
+            task = needed
+    if task == "cox" and args.event is None:
+        raise ValueError("--task cox needs --event COL, with the time as --target")
+    return task
+
+
+def side_columns(args: Namespace) -> dict[str, str]:
+    """The column of each of --event, --offset and --exposure that is given, by the flag's name."""
+    return {flag: name for flag in _NEEDED_TASK if (name := getattr(args, flag, None)) is not None}
+
+
+def read_checked(cells: Cells, name: str, role: str) -> Floats:
+    """A column of numbers that serves as a ``count``, a ``time``, or one of `side_columns`."""
+    values = cells.numbers(name, ", or recode the column as 1 and 0" if role == "event" else "")
+    wrong, rule = {
+        "count": (values < 0, "a count cannot be negative"),
+        "time": (values <= 0, "a time must be above zero"),
+        "event": (~np.isin(np.nan_to_num(values), [0, 1]), "an event must be 1, or 0 for a censored row"),
+        "exposure": (values <= 0, "an exposure must be above zero"),
+        "offset": (np.isinf(values), "an offset must be finite"),
+    }[role]
+    for row in np.flatnonzero(wrong)[:1]:
+        raise ValueError(
+            f"{cells.where(name, row)}: {rule}, but it is {values[row]:g}; mend it, or pass --drop-rows"
+        )
+    return values
+
+
+def offset_from(sides: dict[str, str], columns: dict[str, Any]) -> Floats | None:
+    if "exposure" in sides:
+        return np.log(columns[sides["exposure"]])
+    return columns[sides["offset"]] if "offset" in sides else None

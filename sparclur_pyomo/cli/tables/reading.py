@@ -10,14 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 
 from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.tables.header import Candidate, find_header
-from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, tidy
+from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, no_such_column, tidy
 
 Row = tuple[int, list[str]]
 
@@ -28,6 +27,23 @@ _QUOTED_OR_BLANK = re.compile(r'((?<!\S)"(?:[^"]|"")*"?)|[ \t]+')
 _PREVIEW = 50
 """The header is looked for in this many rows."""
 _CELLS_AT_ONCE = 2**18
+
+
+class Candidate(NamedTuple):
+    """A row near the top of a text file or of a sheet."""
+
+    number: int
+    cells: list[str]
+    separator: str | None = None
+    sheet: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+    @property
+    def place(self) -> str:
+        return f"row {self.number}" + (f" of sheet {self.sheet!r}" if self.sheet else "")
 
 
 def read_table(args: Namespace, wanted: Sequence[str]) -> Table:
@@ -220,3 +236,49 @@ def _named(header: list[str], columns: list[np.ndarray]) -> dict[str, np.ndarray
             )
         say("note", "the first column has no name: it is taken for row labels, and ignored")
     return {name: cells for name, cells in zip(names, columns, strict=True) if name}
+
+
+def find_header(
+    first: Candidate, others: Iterator[Candidate], wanted: Sequence[str], advice: str
+) -> Candidate:
+    """The first row if it holds the ``wanted`` names, or else the only row that does."""
+    names = set(map(fold, wanted))
+
+    def absent(row: Candidate) -> int:
+        return len(names.difference(map(fold, row.cells)))
+
+    if not names or (not absent(first) and len(first.names) > 1):
+        return first
+    rows = [first, *others]
+    unnamed = "; if no row names the columns, pass --no-header" if wanted[0].isdigit() else ""
+    complete = [row for row in rows if not absent(row)]
+    # A title of one cell may be just the target's name.
+    complete = [row for row in complete if len(row.names) > 1] or complete
+    if not complete:
+        # A name is wrong. The likeliest header lets the error say which, and suggest another.
+        header = min(rows, key=lambda row: (absent(row), len(row.names) < 2))
+        if absent(header) < len(names) and not unnamed:
+            return header
+        name = next(name for name in wanted if fold(name) not in map(fold, header.cells))
+        raise ValueError(no_such_column(name, header.names) + (unnamed or advice))
+    header = complete[0]
+    if header is first:
+        return first
+    if len(complete) > 1:
+        flags = "--sheet" if header.sheet != complete[-1].sheet else f"--skip-rows {header.number - 1}"
+        places = listed((row.place for row in complete), 3)
+        raise ValueError(f"the header could be any of {places}: choose one, as with {flags}{unnamed}")
+    _refuse_data_above(header, [row for row in rows if row.sheet == header.sheet])
+    say("note", f"the header is on {header.place}: what comes before it is ignored")
+    return header
+
+
+def _refuse_data_above(header: Candidate, rows: list[Candidate]) -> None:
+    """A row with numbers in the same places as the row below the header is data, not a title."""
+    layouts = [[cell.strip()[-1].isdigit() if cell.strip() else None for cell in row.cells] for row in rows]
+    position = rows.index(header)
+    if any(any(below) and below in layouts[:position] for below in layouts[position + 1 : position + 2]):
+        raise ValueError(
+            f"the header seems to be on {header.place}, but there is data above it: "
+            f"pass --skip-rows {header.number - 1} to ignore that, or --no-header if no row names the columns"
+        )

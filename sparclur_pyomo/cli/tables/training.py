@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -10,11 +11,19 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.cli.messages import listed, say
-from sparclur_pyomo.cli.tables import gaps
-from sparclur_pyomo.cli.tables.cells import Cells
-from sparclur_pyomo.cli.tables.options import column_options, columns_in
+from sparclur_pyomo.cli.tables.cells import (
+    Cells,
+    Columns,
+    absent,
+    complete_rows,
+    note_filled,
+    offset_from,
+    read_checked,
+    refuse_totals,
+    side_columns,
+    task_of,
+)
 from sparclur_pyomo.cli.tables.reading import read_table
-from sparclur_pyomo.cli.tables.response import offset_from, read_checked, side_columns, task_of
 from sparclur_pyomo.cli.tables.table import Table
 from sparclur_pyomo.core.checks import check_classes
 
@@ -88,9 +97,9 @@ def read_training(args: Namespace, group: str | None = None) -> Training:
                 _check_identifier(name, columns[name])
         else:
             columns[name] = _categories(cells, name)
-    gaps.refuse_totals(columns, table)
+    refuse_totals(columns, table)
     columns = _usable_rows(columns, features, table, args.missing)
-    gaps.note_filled(columns)
+    note_filled(columns)
     categories = [name for name in features if columns[name].dtype == object]
     if categories:
         say("note", f"read as categories: {listed(map(repr, categories))}")
@@ -188,7 +197,7 @@ def _target(cells: Cells, name: str, task: str | None, *, as_written: bool) -> A
 def _categories(cells: Cells, name: str) -> Any:
     labels = cells.labels(name, as_written=True)
     if _too_many(labels):
-        present = labels[~gaps.absent(labels)]
+        present = labels[~absent(labels)]
         numeric = f", --numeric {name!r} if these are amounts" if str(present[0]).isdigit() else ""
         raise ValueError(
             f"column {name!r} looks like an identifier, a date or free text, with {len(set(present)):,} "
@@ -207,24 +216,74 @@ def _too_many(labels: Any) -> bool:
     return len(set(labels) - {None}) > min(max(len(labels) / 2, 2), _MOST_CATEGORIES)
 
 
-def _usable_rows(
-    columns: gaps.Columns, features: list[str], table: Table, missing: str | None
-) -> gaps.Columns:
+def _usable_rows(columns: Columns, features: list[str], table: Table, missing: str | None) -> Columns:
     for name, values in columns.items():
-        if name not in features and gaps.absent(values).all():
+        if name not in features and absent(values).all():
             raise ValueError(f"column {name!r} has no values")
     _require_values(columns, features)
     # A missing target, cluster or group is never filled in.
     fillable = set(features if missing == "median" else ())
     required = {name: values for name, values in columns.items() if name not in fillable}
     advice = None if missing else "pass --missing drop or --missing median"
-    kept = gaps.complete_rows(required, table, advice=advice)
+    kept = complete_rows(required, table, advice=advice)
     columns = {name: values[kept] for name, values in columns.items()}
     _require_values(columns, features)
     return columns
 
 
-def _require_values(columns: gaps.Columns, features: list[str]) -> None:
+def _require_values(columns: Columns, features: list[str]) -> None:
     for name in features:
-        if gaps.absent(columns[name]).all():
+        if absent(columns[name]).all():
             raise ValueError(f"column {name!r} has no values: pass --drop {name!r}")
+
+
+def column_options(args: Namespace, table: Table, features: list[str]) -> dict[str, Any]:
+    """None stands for the estimator's default."""
+    pairs = [_term(text, table) for text in args.interactions or ()]
+    for text, pair in zip(args.interactions or (), pairs, strict=True):
+        if len(pair) != 2:
+            raise ValueError(f"--interactions takes pairs of columns, such as age:dose, not {text!r}")
+
+    def candidate(text: str, flag: str) -> str:
+        term = _term(text, table)
+        for column in set(term).difference(features):
+            raise ValueError(f"{flag}: column {column!r} is not a candidate feature")
+        # An interaction has one name, whichever way round it is written here.
+        listed = [pair for pair in pairs if set(pair) == set(term)]
+        return ":".join(listed[-1] if listed else sorted(term, key=features.index))
+
+    def by_name(given: list[tuple[str, Any]], flag: str) -> Any:
+        """One value for all features, or a mapping from some."""
+        if not all(name for name, _ in given):
+            if len(given) > 1:
+                raise ValueError(f"{flag} takes one value for every feature, or else only COL=VALUE pairs")
+            return given[0][1]
+        values = {candidate(name, flag): value for name, value in given}
+        if len(values) < len(given):
+            raise ValueError(f"{flag} names a column twice")
+        return values or None
+
+    for text in args.interactions or ():
+        candidate(text, "--interactions")
+    return {
+        "force_in": list(dict.fromkeys(candidate(text, "--force-in") for text in args.force_in)),
+        "mu": by_name(args.mu, "--mu"),
+        "coef_bounds": by_name(args.coef_bounds, "--coef-bounds"),
+        "interactions": None if args.interactions is None else pairs or True,
+    }
+
+
+def columns_in(terms: list[str], table: Table) -> list[str]:
+    """The columns that some features or interactions are made from."""
+    return [column for text in terms for column in _term(text, table)]
+
+
+def _term(text: str, table: Table) -> tuple[str, ...]:
+    """The column that a text names, or else the two of ``A:B``. A column's own name may hold colons."""
+    with suppress(ValueError):
+        return (table.find(text),)
+    splits = [(text[:k], text[k + 1 :]) for k, mark in enumerate(text) if mark == ":"]
+    for first, second in splits[:-1]:
+        with suppress(ValueError):
+            return table.find(first), table.find(second)
+    return tuple(map(table.find, splits[-1] if splits else [text]))

@@ -6,7 +6,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -117,3 +118,25 @@ def _save_workbook(frame: Any, path: Path) -> None:
     for row in [frame.columns, *frame.astype(object).where(frame.notna(), None).to_numpy()]:
         sheet.append([cell(value) for value in row])
     book.save(path)
+
+
+_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+def check_picture(flag: str, path: Path | None) -> None:
+    if path and path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"{flag} {path}: the name must end in one of {', '.join(_FORMATS)}")
+
+
+@contextmanager
+def picture(path: Path) -> Iterator[Any]:
+    """Axes to draw on, which are saved when the block ends."""
+    from matplotlib.figure import Figure
+
+    from sparclur_pyomo.plot.canvas import ADJUSTABLE
+
+    # A figure outside pyplot needs no display.
+    figure = Figure(layout="constrained", label=ADJUSTABLE)
+    yield figure.subplots()
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=150)

@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands import holdout
+from sparclur_pyomo.cli.commands import fit as command
 
 FIT = "fit clean.csv --target score -q 3"
 
@@ -17,13 +17,13 @@ FIT = "fit clean.csv --target score -q 3"
 @pytest.fixture
 def parts(monkeypatch):
     """The training and held-out rows of the latest split."""
-    found, split = [], holdout.split
+    found, split = [], command.split
 
     def record(*args, **options):
         found[:] = split(*args, **options)
         return found
 
-    monkeypatch.setattr(holdout, "split", record)
+    monkeypatch.setattr(command, "split", record)
     return found
 
 
