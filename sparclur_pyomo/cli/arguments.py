@@ -119,7 +119,15 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         "(default: error, unless the model was saved with pooled)",
     )
     parser.add_argument("--clip", action=argparse.BooleanOptionalAction, help=f"{_CLIP} (default: as in fit)")
-    _offsets(parser, "in place of fit's column, for a Poisson model")
+    _offsets(parser, "in place of fit's column, for a Poisson model").add_argument(
+        "--rates",
+        action="store_true",
+        help="give the mean count for an exposure of 1, and read no such column",
+    )
+    parser.add_argument(
+        "--times", type=_time, **_several("T"), help="add a Cox model's survival to these times"
+    )
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw each row's survival curve")
     _reading(parser)
 
 
@@ -162,6 +170,7 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         help="fit a Cox model: --target is the time, and this is 1, or 0 if censored",
     )
     _offsets(columns, "fit a Poisson model")
+    columns.add_argument("--weights", metavar="COL", help="how many rows each row counts as")
     columns.add_argument(
         "--cluster", **_several("COL"), help="each value, or combination of values, is a cluster"
     )
@@ -218,10 +227,11 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
     return model
 
 
-def _offsets(parser: Any, purpose: str) -> None:
+def _offsets(parser: Any, purpose: str) -> Any:
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--exposure", metavar="COL", help=f"{purpose} whose mean is in proportion to this")
     either.add_argument("--offset", metavar="COL", help="the same, given the logarithm of the exposure")
+    return either
 
 
 def _search(parser: argparse.ArgumentParser) -> Any:
@@ -241,6 +251,11 @@ def _reading(parser: argparse.ArgumentParser) -> None:
         type=_separator,
         metavar="CHAR",
         help='between fields; " " is any run of spaces and tabs (default: , ; | or tab, as in the header)',
+    )
+    reading.add_argument(
+        "--quotes",
+        action=argparse.BooleanOptionalAction,
+        help="whether quotation marks enclose cells (default: yes, unless in doubt)",
     )
     reading.add_argument(
         "--no-header", action="store_true", help="the columns have no names: call them 1, 2, ..."
@@ -263,30 +278,23 @@ def _several(metavar: str) -> dict[str, Any]:
     return {"nargs": "+", "action": "extend", "default": [], "metavar": metavar}
 
 
-def _integer(least: int) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"must be a whole number of at least {least}, not {text!r}")
-        return int(text)
+def _number(rule: str, holds: Callable[[Any], bool], kind: type = float) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        with suppress(ValueError):
+            if holds(kind(text)):
+                return kind(text)
+        raise argparse.ArgumentTypeError(f"must {rule}, not {text!r}")
 
     return convert
 
 
-def _positive(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not value > 0:
-        raise argparse.ArgumentTypeError(f"must be a number above zero, not {text!r}")
-    return value
+def _integer(least: int) -> Callable[[str], int]:
+    return _number(f"be a whole number of at least {least}", lambda value: value >= least, int)
 
 
-def _fraction(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < float(text) < 1:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"must lie between 0 and 1, such as 0.3, not {text!r}")
+_positive = _number("be a number above zero", lambda value: value > 0)
+_fraction = _number("lie between 0 and 1, such as 0.3", lambda value: 0 < value < 1)
+_time = _number("be a time of at least zero", lambda value: 0 <= value < math.inf)
 
 
 def _gamma(text: str) -> float | None:

@@ -45,6 +45,11 @@ def choice(value: Any, argument: str, choices: Collection[str]) -> str:
     return value
 
 
+def looks_like_identifier(n_labels: int, n_rows: int) -> bool:
+    """Whether a column's labels name its rows, and not kinds of row. Up to 20 labels never do."""
+    return n_labels > max(20, n_rows / 2)
+
+
 def check_classes(n_classes: int, n_rows: int, column: Any = None) -> None:
     """Refuse a target with too many classes to fit. ``column`` is its name, if it has one."""
     most = min(MAX_CLASSES, max(MAX_CLASS_ENTRIES // max(n_rows, 1), 2))

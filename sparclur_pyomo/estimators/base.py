@@ -140,11 +140,12 @@ def train(
     sample_weight: Any = None,
     groups: Any = None,
     offset: Any = None,
+    checkpoint: Any = None,
 ) -> E:
     """What every ``fit`` does."""
     try:
         sample, settings = read_inputs(estimator, X, y, clusters, sample_weight, offset)
-        return adopt(estimator, fit_model(sample, settings, groups))
+        return adopt(estimator, fit_model(sample, replace(settings, checkpoint=checkpoint), groups))
     except BaseException:
         # A fit that fails must not leave the certificate of the one before.
         for name in [name for name in vars(estimator) if name == "_model" or name.endswith("_")]:

@@ -9,11 +9,9 @@ import scipy.sparse
 from pandas.api import types
 
 from sparclur_pyomo.core.arrays import Floats, Mask
+from sparclur_pyomo.core.checks import looks_like_identifier
 from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 from sparclur_pyomo.core.rows import encode
-
-_FEW_LEVELS = 20
-"""A text column with no more distinct values than this is never taken for an identifier."""
 
 
 def most_levels(n_rows: int) -> int:
@@ -64,7 +62,7 @@ def levels_of(values: pd.Series, name: str, present: Mask) -> list[Hashable]:
             f"column {name!r} looks numeric, but holds the text {values.iloc[row]!r} at row {rows[row]}: "
             "make it numeric, or give it the 'category' dtype"
         )
-    if len(levels) > max(_FEW_LEVELS, len(values) / 2):
+    if looks_like_identifier(len(levels), len(values)):
         raise ValueError(
             f"column {name!r} looks like an identifier, with {len(levels)} distinct values in "
             f"{len(values)} rows: drop it, or give it the 'category' dtype"

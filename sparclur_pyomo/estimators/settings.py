@@ -56,7 +56,7 @@ class Settings(SearchOptions, CommonOptions):
     task: Any
     """The subclass of `Task` that reads y."""
     checkpoint: Any = None
-    """The final fit's checkpoint. Only the command line sets it, as an attribute that no clone inherits."""
+    """The final fit's checkpoint. It is an argument of `train`, and no option of an estimator."""
     has_tree: bool = False
     cross_validated: bool = False
     q: int | None = None

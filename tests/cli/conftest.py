@@ -52,7 +52,7 @@ def table(cli):
     rng, n = np.random.default_rng(0), 90
     frame = pd.DataFrame(
         {
-            "site": rng.choice(["007", "NA", "Zürich"], n),
+            "site": rng.choice(["007", "Nara", "Zürich"], n),
             "age": rng.integers(20, 80, n),
             "income": rng.normal(50_000, 20_000, n).round(2),
             "dose": rng.normal(0, 2, n).round(3),
@@ -61,6 +61,6 @@ def table(cli):
         }
     )
     signal = 0.3 * frame.age + frame.income / 5000 - 2 * frame.dose + 8 * (frame.sex == "male")
-    frame["score"] = (signal + 10 * (frame.site == "NA") + rng.normal(size=n)).round(2)
+    frame["score"] = (signal + 10 * (frame.site == "Nara") + rng.normal(size=n)).round(2)
     frame.to_csv("clean.csv", index=False)
     return frame

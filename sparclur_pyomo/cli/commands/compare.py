@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands.fit import describe
 from sparclur_pyomo.cli.commands.models import make_model, search_options
 from sparclur_pyomo.cli.messages import counted, say
 from sparclur_pyomo.cli.tables.training import read_training
-from sparclur_pyomo.cli.tables.writing import as_json, check_outputs, check_picture, picture
+from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, picture
 from sparclur_pyomo.study.entries import read_entries
 from sparclur_pyomo.study.export import earlier_export
 
@@ -61,8 +60,7 @@ def run(args: Namespace) -> str:
 def _check_flags(args: Namespace, files: list[Path]) -> None:
     """Refuse a missing solver, or an output that cannot be written, before a table is read."""
     read_entries(args.solvers or None, search_options(args), replay=args.replay)
-    check_picture("--profile", args.profile)
-    check_outputs({"--profile": args.profile}, files)
+    check_outputs({"--profile": args.profile}, files, {"--profile": PICTURES})
     if args.export_masters:
         if len({file.name for file in files}) < len(files):
             raise ValueError("--export-masters names a folder after each FILE, so their names must differ")
@@ -81,10 +79,10 @@ def _pose(args: Namespace, file: Path) -> _Posed:
     from sparclur_pyomo.estimators.base import read_inputs
     from sparclur_pyomo.estimators.solving import master_for, pose
 
-    sample, settings = read_inputs(model, data.X, data.y, offset=data.offset)
+    sample, settings = read_inputs(model, data.X, data.y, **data.row_options)
     _, [problem] = pose(sample, settings)
     options = {"time_limit": model.time_limit, "master": master_for(problem, sample.schema, settings)}
-    return _Posed(problem, options | search_options(args), describe(data))
+    return _Posed(problem, options | search_options(args), data.describe())
 
 
 def _compare(args: Namespace, posed: _Posed) -> pd.DataFrame:

@@ -4,43 +4,45 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands.models import check_solver, make_model
+from sparclur_pyomo.cli.commands.models import make_model
 from sparclur_pyomo.cli.messages import counted, say
 from sparclur_pyomo.cli.tables.training import Training, read_training
-from sparclur_pyomo.cli.tables.writing import as_json, check_outputs, check_picture, picture
+from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, picture
+
+_FEWEST_ROWS = 2
 
 
 def run(args: Namespace) -> str:
     _check_flags(args)
-    data = read_training(args, args.group)
-    held_out = None
+    data, held_out = read_training(args), None
     if args.holdout:
         data, held_out = split(data, args.holdout)
     model = make_model(args, data, depth=args.tree_depth, folds=args.cv)
-    model.checkpoint = args.checkpoint
-    if args.cv:
-        model.set_params(progress=sys.stderr.isatty(), scoring=args.scoring)
-    if args.refit:
-        model.set_params(refit=None if args.refit == "none" else args.refit)
-    model.fit(data.X, data.y, offset=data.offset, **({"groups": data.groups} if args.cv else {}))
+    # scikit-learn is slow to load, and a mistake in the flags or the table need not wait for it.
+    from sparclur_pyomo.estimators.base import train
+
+    groups = data.groups if args.cv else None
+    train(model, data.X, data.y, groups=groups, checkpoint=args.checkpoint, **data.row_options)
     if (args.stability or args.by_size) and model.certificate_.status == sp.Status.INTERRUPTED:
         raise KeyboardInterrupt
     # Saved at once, so that nothing after it can lose the fit.
     if args.output:
-        sp.save(model, args.output, metadata={"table": data.reading})
+        sp.save(model, args.output, metadata={"table": data.reading(args)})
     if args.plot:
-        _draw(model, args.plot, data.target)
+        draw = sp.plot.tree if len(model.clusters_) > 1 and hasattr(model, "tree_") else sp.plot.coefficients
+        with picture(args.plot, title=data.target) as ax:
+            draw(model, ax=ax)
     sections = list(_sections(args, model, data, held_out))
     if args.json:
         return as_json(_facts(model, data) | {key: facts for key, facts, _ in sections})
-    return "\n".join([describe(data), model.summary(), *(text for *_, text in sections)])
+    return "\n".join([data.describe(), model.summary(), *(text for *_, text in sections)])
 
 
 def _sections(
@@ -48,24 +50,18 @@ def _sections(
 ) -> Iterator[tuple[str, Any, str]]:
     """What the flags add to the answer: each part's JSON key, its JSON value, and its text."""
     if args.by_size:
-        table = sp.best_by_size(model, data.X, data.y, offset=data.offset)
+        table = sp.best_by_size(model, data.X, data.y, **data.row_options)
         yield "by_size", table.reset_index().to_dict("records"), _sizes_text(table, model.gamma_)
     if args.stability:
         options = {"groups": data.groups, "n_resamples": args.stability, "progress": sys.stderr.isatty()}
-        shares = sp.stability(model, data.X, data.y, offset=data.offset, **options)
+        shares = sp.stability(model, data.X, data.y, **data.row_options, **options)
         yield "stability", shares.to_dict(), _stability_text(shares, model.selected_features_, args.stability)
     if held_out is not None:
-        verdict = Verdict.of(model, held_out)
-        yield "holdout", verdict.facts(), verdict.text()
-
-
-def describe(data: Training) -> str:
-    size = f"{counted(len(data.y), 'row')} and {counted(data.n_features, 'candidate feature')}"
-    by = f", clustered by {', '.join(data.cluster_columns)}" if data.cluster_columns else ""
-    return f"target     {data.target}, from {size}{by}"
+        yield "holdout", *_verdict(model, held_out)
 
 
 def _check_flags(args: Namespace) -> None:
+    """Refuse what cannot work before the table is read."""
     if args.cluster and args.tree_depth is not None:
         raise ValueError("give --cluster or --tree-depth, not both: a tree's leaves are the clusters")
     if args.event and args.tree_depth is not None:
@@ -77,25 +73,18 @@ def _check_flags(args: Namespace) -> None:
         )
     if args.scoring and not args.cv:
         raise ValueError("--scoring is what cross-validation chooses by: give --cv too")
-    check_picture("--plot", args.plot)
     if args.checkpoint and (args.solver or args.method not in (None, "auto", "bnb")):
         raise ValueError("--checkpoint needs the built-in tree: leave out --solver and --method")
-    check_outputs(
-        {"--output": args.output, "--plot": args.plot, "--checkpoint": args.checkpoint}, [args.file]
-    )
-    check_solver(args.solver)
+    outputs = {"--output": args.output, "--plot": args.plot, "--checkpoint": args.checkpoint}
+    check_outputs(outputs, [args.file], {"--plot": PICTURES})
+    if args.solver is not None:
+        from sparclur_pyomo.master.solvers import make_solver
+
+        make_solver(args.solver)
     if args.holdout:
         from sparclur_pyomo.estimators.wald import statsmodels
 
         statsmodels()
-
-
-def _draw(model: Any, path: Path, target: str) -> None:
-    from sparclur_pyomo.plot.canvas import plain
-
-    draw = sp.plot.tree if len(model.clusters_) > 1 and hasattr(model, "tree_") else sp.plot.coefficients
-    with picture(path) as ax:
-        draw(model, ax=ax).set_title(plain(target))
 
 
 def _facts(model: Any, data: Training) -> dict[str, Any]:
@@ -144,18 +133,13 @@ def _stability_text(shares: Any, chosen: list[str], count: int) -> str:
     return "\n".join(["", f"how often chosen in {counted(count, 'resample')} (* is in the model)", *lines])
 
 
-_FEWEST_ROWS = 2
-
-
 def split(data: Training, fraction: float) -> tuple[Training, Training]:
     """The training and the held-out rows: random, the same on every run, and in proportion in each stratum.
 
     A stratum is a cluster's rows, or those of one class, or with an event, in it. Each keeps a row, or a
     group, for training.
     """
-    import pandas as pd
-
-    keys = [data.X[name] for name in data.cluster_columns]
+    keys = [data.X[name] for name in data.clusters]
     if data.task in ("classification", "cox"):
         keys.append(data.y.iloc[:, 1] if data.task == "cox" else data.y)
     strata = data.X.groupby(keys or np.zeros(len(data.y)), sort=False).ngroup()
@@ -169,37 +153,21 @@ def split(data: Training, fraction: float) -> tuple[Training, Training]:
             f"--holdout {fraction:g} would hold out {held_out.sum():,} of {counted(len(units), 'row')}, but "
             f"each part needs at least {_FEWEST_ROWS}, and every cluster keeps a row or group for training"
         )
-    return data.take(~held_out), data.take(held_out)
+    return replace(data, frame=data.frame[~held_out]), replace(data, frame=data.frame[held_out])
 
 
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    """What the held-out rows say of a model."""
+def _verdict(model: Any, data: Training) -> tuple[dict[str, Any], str]:
+    """What the held-out rows say of a model, for JSON and as text."""
+    from sparclur_pyomo.estimators.base import model_of
 
-    rows: int
-    metric: str
-    score: float
-    intervals: Any
-
-    @classmethod
-    def of(cls, model: Any, data: Training) -> "Verdict":
-        from sparclur_pyomo.estimators.base import model_of
-
-        # A rare level may have fallen wholly among the held-out rows.
-        model = copy(model).set_params(unseen="pooled")
-        offset = {} if data.offset is None else {"offset": data.offset}
-        metric, score = model_of(model).task.quality_name, model.score(data.X, data.y, **offset)
-        intervals = sp.inference(model, data.X, data.y, groups=data.groups, **offset)
-        return cls(len(data.y), metric, score, intervals)
-
-    def facts(self) -> dict[str, Any]:
-        intervals = self.intervals.reset_index().to_dict("records")
-        return {"rows": self.rows, "metric": self.metric, "score": self.score, "inference": intervals}
-
-    def text(self) -> str:
-        table = self.intervals
-        if table.index.unique("cluster").tolist() == [0]:
-            table = table.droplevel("cluster")
-        title = "the chosen features, refitted on those rows without a penalty, with 95% intervals"
-        lines = ["", f"held out   {counted(self.rows, 'row')}, on which {self.metric} = {self.score:.3f}"]
-        return "\n".join([*lines, "", title, table.to_string(float_format="{:.4g}".format)])
+    # A rare level may have fallen wholly among the held-out rows.
+    model = copy(model).set_params(unseen="pooled")
+    metric, score = model_of(model).task.quality_name, model.score(data.X, data.y, **data.row_options)
+    table = sp.inference(model, data.X, data.y, groups=data.groups, **data.row_options)
+    rows, intervals = len(data.y), table.reset_index().to_dict("records")
+    if table.index.unique("cluster").tolist() == [0]:
+        table = table.droplevel("cluster")
+    title = "the chosen features, refitted on those rows without a penalty, with 95% intervals"
+    lines = ["", f"held out   {counted(rows, 'row')}, on which {metric} = {score:.3f}", "", title]
+    text = "\n".join([*lines, table.to_string(float_format="{:.4g}".format)])
+    return {"rows": rows, "metric": metric, "score": score, "inference": intervals}, text

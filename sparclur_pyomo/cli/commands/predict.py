@@ -3,80 +3,96 @@
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli.messages import say
-from sparclur_pyomo.cli.tables.cells import (
-    Cells,
-    Columns,
-    absent,
-    complete_rows,
-    fill,
-    offset_from,
-    read_checked,
-    refuse_totals,
-    side_columns,
-)
-from sparclur_pyomo.cli.tables.reading import PARQUET, read_table
-from sparclur_pyomo.cli.tables.table import TEXT
-from sparclur_pyomo.cli.tables.writing import as_csv, check_outputs, write_table
+from sparclur_pyomo.cli.tables.cells import Cells, complete_rows, note_filled, offset_from, refuse_totals
+from sparclur_pyomo.cli.tables.reading import read_table
+from sparclur_pyomo.cli.tables.table import Table
+from sparclur_pyomo.cli.tables.writing import PICTURES, TABLES, as_csv, check_outputs, picture, write_table
 
-_TABLES = ("", ".csv", ".tsv", ".txt", ".gz", ".xlsx", *PARQUET)
+_NEEDS_OFFSET = (
+    "the model was fitted with an offset: name its column with --offset or --exposure, or pass --rates"
+)
 
 
 def run(args: Namespace) -> str:
-    if args.output and args.output.suffix.lower() not in _TABLES:
-        raise ValueError(f"--output {args.output}: the name must end in .csv, .tsv, .gz, .parquet or .xlsx")
-    check_outputs({"--output": args.output}, [args.model, args.file])
+    outputs = {"--output": args.output, "--plot": args.plot}
+    check_outputs(outputs, [args.model, args.file], {"--output": TABLES, "--plot": PICTURES})
     for path in (args.model, args.file):
         path.stat()  # A mistyped name need not wait for scikit-learn to load.
-    model = sp.load(args.model)
-    model.set_params(unseen=args.unseen or model.unseen, clip=model.clip if args.clip is None else args.clip)
     from sparclur_pyomo.estimators.base import model_of
 
+    model = sp.load(args.model)
+    model.set_params(unseen=args.unseen or model.unseen, clip=model.clip if args.clip is None else args.clip)
     fitted, training = model_of(model), _training(model)
-    needs = _needs(fitted)
-    sides = _offset_column(args, fitted, training)
-    table = read_table(
-        args, [*needs, *sides.values(), *args.keep] or fitted.schema.header or fitted.schema.labels or []
-    )
-    if args.no_header and max(map(int, table.columns)) < training.get("last_column", 0):
+    if (args.times or args.plot) and fitted.task.loss != "cox":
+        raise ValueError(f"{'--times' if args.times else '--plot'} gives survival, which needs a Cox model")
+    needs, sides = _needs(fitted), _offset_column(args, fitted, training)
+    table = read_table(args, [*needs, *sides.values(), *args.keep] or _names(fitted), keep_blank=True)
+    if args.no_header and max(map(int, table.columns), default=0) < training.get("last_column", 0):
         say(
             "warning",
             "this file has fewer columns than fit read: check that none has moved to another number",
         )
     cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
-    columns = {}
-    for name, labels in needs.items():
-        found = table.find(name)
-        if labels is None:
-            columns[name] = cells.numbers(found)
-        else:
-            columns[name] = cells.known_labels(found, labels, allow_unseen=model.unseen == "pooled")
-    for flag, name in sides.items():
-        columns[name] = read_checked(cells, table.find(name), flag)
-    refuse_totals(columns, table)
+    columns = _columns(cells, needs, sides, allow_unseen=model.unseen == "pooled")
+    X = _usable_rows(pd.DataFrame(columns, range(len(table.rows))), table, args.missing, fitted, training)
 
-    medians = training.get("medians") or {_names(fitted)[k]: fill for k, fill in fitted.schema.fills.items()}
-    if args.missing == "median" and not medians:
-        raise ValueError("--missing median needs the training medians: fit with missing='median'")
-    filling = args.missing == "median" or ((training.get("fill") or fitted.schema.fills) and not args.missing)
-    if filling:
-        fill(columns, medians)
-    advice = "pass --missing drop to leave those predictions blank"
-    if not filling and all(name in medians for name, values in columns.items() if absent(values).any()):
-        advice += ", or --missing median"
-    complete = complete_rows(columns, table, advice=None if args.missing == "drop" else advice)
-
-    frame = _predictions(model, columns, complete, offset_from(sides, columns))
+    frame = _predictions(model, X, 0 if args.rates else offset_from(sides, X), args.times)
+    frame = frame.reindex(range(len(table.rows)))
     for position, name in enumerate(kept):
         if name in frame:
             raise ValueError(f"--keep {name!r}: the output has a column of that name already")
-        values = table.columns[name]
-        frame.insert(position, name, values.tolist() if values.dtype == TEXT else values)
+        frame.insert(position, name, table.typed[name] if table.typed else table.columns[name].tolist())
+    if args.plot:
+        names = [", ".join(map(str, row)) for row in frame.loc[X.index, kept].to_numpy(object)]
+        with picture(args.plot) as ax:
+            sp.plot.survival(model, X.set_axis(names if kept else table.rows[X.index]), ax=ax)
     if not args.output:
         return as_csv(frame)
     write_table(frame, args.output)
     return ""
+
+
+def _columns(
+    cells: Cells, needs: dict[str, Any], sides: dict[str, str], *, allow_unseen: bool
+) -> dict[str, Any]:
+    """What the model reads, under its own names."""
+    columns, find = {}, cells.table.find
+    for name, labels in needs.items():
+        if labels is None:
+            columns[name] = cells.numbers(find(name))
+        else:
+            columns[name] = cells.known_labels(find(name), labels, allow_unseen=allow_unseen)
+    for flag, name in sides.items():
+        try:
+            found = find(name)
+        except ValueError as error:
+            raise ValueError(f"{error}; {_NEEDS_OFFSET}") from None
+        columns[name] = cells.amounts(found, flag)
+    return columns
+
+
+def _usable_rows(
+    X: pd.DataFrame, table: Table, missing: str | None, model: Any, training: dict[str, Any]
+) -> pd.DataFrame:
+    """The rows that can be predicted, after any gaps are filled."""
+    from sparclur_pyomo.estimators.missing import filled
+
+    refuse_totals(X, table)
+    medians = training.get("medians") or {_names(model)[k]: fill for k, fill in model.schema.fills.items()}
+    if missing == "median" and not medians:
+        raise ValueError("--missing median needs the training medians: fit with missing='median'")
+    advice = "pass --missing drop to leave those predictions blank"
+    if missing == "median" or (not missing and (training.get("fill") or model.schema.fills)):
+        note_filled(X.filter(medians))
+        X = X.apply(lambda cells: filled(cells, medians.get(cells.name)))
+    elif all(name in medians for name in X.columns[X.isna().any()]):
+        advice += ", or --missing median"
+    return X[complete_rows(X, table, advice=None if missing == "drop" else advice)]
 
 
 def _training(model: Any) -> dict[str, Any]:
@@ -88,15 +104,14 @@ def _training(model: Any) -> dict[str, Any]:
 
 
 def _offset_column(args: Namespace, model: Any, training: dict[str, Any]) -> dict[str, str]:
-    """The column of --exposure or --offset, as given here or else to ``fit``."""
-    sides = side_columns(args) or {
-        flag: training[flag] for flag in ("exposure", "offset") if flag in training
-    }
-    if sides and model.task.loss != "poisson":
-        raise ValueError(f"--{next(iter(sides))} needs a Poisson model")
+    """The column of --exposure or --offset, as given here or else to ``fit``. Rates need none."""
+    given = {flag: name for flag in ("exposure", "offset", "rates") if (name := getattr(args, flag))}
+    if given and model.task.loss != "poisson":
+        raise ValueError(f"--{next(iter(given))} needs a Poisson model")
+    sides = given or {flag: training[flag] for flag in ("exposure", "offset") if flag in training}
     if model.has_offset and not sides:
-        raise ValueError("this model was fitted with an offset: name its column with --offset or --exposure")
-    return sides
+        raise ValueError(_NEEDS_OFFSET)
+    return {} if args.rates else sides
 
 
 def _names(model: Any) -> list[str]:
@@ -119,15 +134,14 @@ def _needs(model: Any) -> dict[str, list[Any] | None]:
     return needs
 
 
-def _predictions(model: Any, columns: Columns, complete: Any, offset: Any) -> Any:
-    """One row for each of the table's, blank where that is incomplete."""
-    import pandas as pd
-
-    X = pd.DataFrame(columns, index=range(len(complete)))[complete]
-    extra = {} if offset is None else {"offset": offset[complete]}
+def _predictions(model: Any, X: pd.DataFrame, offset: Any, times: list[float]) -> pd.DataFrame:
+    extra = {} if offset is None else {"offset": offset}
     frame = pd.DataFrame({"prediction": model.predict(X, **extra)}, index=X.index)
     if hasattr(model, "classes_"):
         # Whole-number classes would turn into floats beside a blank.
         frame = frame.astype(object)
         frame[[f"probability_{label}" for label in model.classes_]] = model.predict_proba(X)
-    return frame.reindex(range(len(complete)))
+    if times := list(dict.fromkeys(times)):
+        names = [f"survival_{np.format_float_positional(time, trim='-')}" for time in times]
+        frame = frame.join(pd.DataFrame(model.predict_survival(X, times), X.index, names))
+    return frame

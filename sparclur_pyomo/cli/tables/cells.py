@@ -3,11 +3,12 @@
 import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sparclur_pyomo.cli.messages import counted, listed, say
 from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, tidy
@@ -15,7 +16,10 @@ from sparclur_pyomo.core.arrays import Floats, Mask
 from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
 
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "?"}
-_FEWEST_AMOUNTS = 5
+_NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", ".", "?"}
+"""What programs write for a missing label. Each could also be a real one, as NA is Namibia."""
+_TOTALS = {"total", "totals", "grand total", "sum"}
+_FEWEST_AMOUNTS = _FEWEST_SUMMED = 5
 _TRUTH = {"false": 0.0, "true": 1.0}
 _PLAIN = re.compile(r"[-+.\deE\n]*", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+−(<>$€£¥ ]*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)%$€£¥ ]*")
@@ -30,13 +34,13 @@ class Cells:
 
     def __init__(self, table: Table, args: Namespace, markers: Iterable[str] = ()) -> None:
         self.table = table
-        self.decimal = decimal_mark(args)
-        if args.thousands == self.decimal:
+        self._decimal = decimal_mark(args)
+        if args.thousands == self._decimal:
             raise ValueError("--decimal and --thousands must differ")
-        self.markers = sorted({tidy(text) for text in (*args.na, *markers)})
+        self._markers = sorted({tidy(text) for text in (*args.na, *markers)})
         self._marks_given = bool(args.decimal or args.thousands)
-        self._pattern = number_pattern(self.decimal, args.thousands)
-        self._cleaner = str.maketrans(f"{self.decimal}−", ".-", args.thousands or "")
+        self._pattern = number_pattern(self._decimal, args.thousands)
+        self._cleaner = str.maketrans(f"{self._decimal}−", ".-", args.thousands or "")
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is meant as numbers, even if some of its cells cannot be read so."""
@@ -47,7 +51,7 @@ class Cells:
             return False
         if self._plain(texts) is not None:
             return True
-        counts = Counter(text for text in self._texts(name) if text.lower() not in _NO_NUMBER)
+        counts = Counter(text for text in self.texts(name) if text.lower() not in _NO_NUMBER)
         if all(text.lower() in _TRUTH for text in counts):
             return True
         if any(share_of_numbers(tally, _NUMBER_LIKE) >= 0.5 for tally in (counts, dict.fromkeys(counts, 1))):
@@ -66,28 +70,52 @@ class Cells:
             self._check_points(name, texts)
             plain = self._plain(texts)
             values = self._parse(name, otherwise) if plain is None else plain
-        for marker in self.markers:
+        for marker in self._markers:
             values[values == self._number(marker)] = np.nan
         for row in np.flatnonzero(np.isinf(values))[:1]:
             raise ValueError(f"{self.where(name, row)}: the value is infinite; mend it, or pass --drop-rows")
         return values
 
+    def amounts(self, name: str, role: str) -> Floats:
+        """Numbers that serve as a ``count`` or a ``time``, or as what a flag of this name takes.
+
+        The estimators check the same, but cannot name the file's row.
+        """
+        values = self.numbers(name, ", or recode the column as 1 and 0" if role == "event" else "")
+        wrong, rule = {
+            "count": (values < 0, "a count cannot be negative"),
+            "time": (values < 0, "a time cannot be negative"),
+            "weights": (values < 0, "a weight cannot be negative"),
+            "event": (~np.isin(np.nan_to_num(values), [0, 1]), "an event must be 1, or 0 for a censored row"),
+            "exposure": (values <= 0, "an exposure must be above zero"),
+            "offset": (np.isinf(values), "an offset must be finite"),
+        }[role]
+        for row in np.flatnonzero(wrong)[:1]:
+            raise ValueError(
+                f"{self.where(name, row)}: {rule}, but it is {values[row]:g}; mend it, or pass --drop-rows"
+            )
+        return values
+
     def labels(self, name: str, *, as_written: bool = False) -> Any:
-        """Text, or integers where all are plainly so: those sort as numbers, and 7.0 is 7."""
-        if not as_written:
-            self.check_spelling(name)
-        texts = self._texts(name)
+        """Text, or integers where all are plainly so: those sort as numbers, 7.0 is 7, and NA is missing."""
+        texts = self.texts(name)
         distinct = [text for text in dict.fromkeys(texts) if text]
-        integers = [_INTEGER.fullmatch(text) for text in distinct]
+        integers = [_INTEGER.fullmatch(text) for text in distinct if text not in _NO_LABEL]
         if all(integers):
             return _mapped(texts, {match[0]: int(match[1]) for match in integers if match})
-        for text in distinct:
-            if text in ("NA", "N/A", "#N/A", "NaN", "nan", "NULL"):
-                say("note", f"{text!r} in column {name!r} is read as a label; --na {text!r} makes it missing")
+        if not as_written:
+            self._check_spelling(name, texts)
+        # Parquet has nulls of its own.
+        for text in sorted(_NO_LABEL.intersection(() if self.table.typed else distinct)):
+            if not as_written:
+                raise ValueError(
+                    f"{self.where(name, texts.index(text))}: {text!r} could be a label or a missing value; "
+                    f"pass --na {text!r} if it is missing, or --categorical {name!r} if it is a label"
+                )
+            say("note", f"{text!r} in column {name!r} is read as a label; --na {text!r} makes it missing")
         return _mapped(texts, {text: text for text in distinct})
 
-    def check_spelling(self, name: str) -> None:
-        texts = self._texts(name)
+    def _check_spelling(self, name: str, texts: list[str]) -> None:
         spellings: dict[str, str] = {}
         for text, _ in Counter(filter(None, texts)).most_common():
             usual = spellings.setdefault(fold(text).removesuffix("."), text)
@@ -98,13 +126,14 @@ class Cells:
                 )
 
     def known_labels(self, name: str, known: Sequence[Hashable], *, allow_unseen: bool) -> Any:
-        """Each cell's match among a model's labels, which may be of any type."""
-        texts = self._texts(name)
+        """Each cell's match among a model's labels, of any type. NA is missing, unless it is one of them."""
+        texts = self.texts(name)
         exact = {tidy(as_text(label)): label for label in known}
         counts = Counter(map(_loose_key, exact))
         loose = {_loose_key(text): label for text, label in exact.items() if counts[_loose_key(text)] == 1}
-        found = {text: exact.get(text, loose.get(_loose_key(text))) for text in set(texts) if text}
-        new = [text for text in dict.fromkeys(texts) if text and found[text] is None]
+        found = {text: exact.get(text, loose.get(_loose_key(text))) for text in dict.fromkeys(texts) if text}
+        found = {text: label for text, label in found.items() if label is not None or text not in _NO_LABEL}
+        new = [text for text, label in found.items() if label is None]
         if new and not allow_unseen:
             raise ValueError(
                 f"{self.where(name, texts.index(new[0]))}: {new[0]!r} was not seen in training, which had "
@@ -115,21 +144,21 @@ class Cells:
             say("note", f"not seen in training, in column {name!r}: {listed(map(repr, new), 5)}")
         return _mapped(texts, {text: text if label is None else label for text, label in found.items()})
 
-    def _texts(self, name: str) -> list[str]:
+    def texts(self, name: str) -> list[str]:
         """The cells as tidy text, empty where they are missing."""
         cells = self.table.columns[name].tolist()
         texts = {cell: tidy(as_text(cell)) for cell in set(cells)}
-        return ["" if texts[cell] in self.markers else texts[cell] for cell in cells]
+        return ["" if texts[cell] in self._markers else texts[cell] for cell in cells]
 
     def _plain(self, texts: list[str]) -> Floats | None:
         """Convert at once a column that holds only plain numbers, such as -1.5e3. Otherwise return None."""
-        if self.decimal == "." and _PLAIN.fullmatch("\n".join(texts)):
+        if self._decimal == "." and _PLAIN.fullmatch("\n".join(texts)):
             with suppress(ValueError):
                 return np.array(texts, dtype=float)
         return None
 
     def _parse(self, name: str, otherwise: str) -> Floats:
-        texts = self._texts(name)
+        texts = self.texts(name)
         values = {text: self._number(text) for text in dict.fromkeys(texts)}
         if all(text.lower() in _TRUTH or text.lower() in _NO_NUMBER for text in values):
             return np.array([_TRUTH.get(text.lower(), np.nan) for text in texts])
@@ -137,7 +166,7 @@ class Cells:
             if np.isnan(value) and text.lower() not in _NO_NUMBER:
                 row = texts.index(text)
                 mend = "take the unit out" if _WITH_UNIT.fullmatch(text) else "mend it"
-                advice = _number_advice(text, self.decimal) or (
+                advice = _number_advice(text, self._decimal) or (
                     f"{mend}, or pass --na {text!r} if it means missing, --drop-rows {self.table.rows[row]} "
                     f"if the row holds {'units' if row == 0 else 'no data'}{otherwise}"
                 )
@@ -199,104 +228,49 @@ def _mapped(texts: list[str], labels: dict[str, Any]) -> Any:
     return np.fromiter(map(labels.get, texts), dtype=object, count=len(texts))
 
 
-Columns = dict[str, Any]
-"""Arrays of floats with NaN for a gap, or of labels with None."""
-
-_TOTALS = {"total", "totals", "grand total", "sum"}
-_FEWEST_SUMMED = 5
-
-
-def absent(values: Any) -> Mask:
-    return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
-
-
-def complete_rows(columns: Columns, table: Table, *, advice: str | None) -> Mask:
-    """The rows without a gap. With ``advice``, a gap is an error that counts them by column."""
-    gaps = {name: gap for name, values in columns.items() if (gap := absent(values)).any()}
-    incomplete = np.any([np.zeros(len(table.rows), dtype=bool), *gaps.values()], axis=0)
-    if gaps:
-        most_first = sorted(gaps, key=lambda name: -gaps[name].sum())
-        tally = listed((f"{gaps[name].sum():,} in {name!r}" for name in most_first), 12)
-        if advice:
-            first = table.rows[incomplete.argmax()]
-            raise ValueError(f"missing values: {tally} (the first on row {first}); {advice}")
-        if incomplete.all():
-            raise ValueError(f"every row has missing values: {tally}")
-        say("note", f"left out {counted(int(incomplete.sum()), 'row')} with missing values: {tally}")
+def complete_rows(columns: pd.DataFrame, table: Table, *, advice: str | None) -> Mask:
+    """The rows without a gap. With ``advice``, a gap is an error, unless its whole row is blank."""
+    gaps = columns.isna()
+    incomplete = gaps.any(axis=1).to_numpy(bool)
+    if advice:
+        for row in table.rows[incomplete & ~np.isin(table.rows, table.blank)][:1]:
+            raise ValueError(f"missing values: {_tally(gaps)} (the first on row {row}); {advice}")
+    if incomplete.all():
+        raise ValueError(f"every row has missing values: {_tally(gaps)}")
+    if incomplete.any():
+        say("note", f"left out {counted(int(incomplete.sum()), 'row')} with missing values: {_tally(gaps)}")
     return ~incomplete
 
 
-def note_filled(columns: Columns) -> None:
-    counts = {name: absent(column).sum() for name, column in columns.items()}
-    if filled := [f"{count:,} in {name!r}" for name, count in counts.items() if count]:
-        say("note", f"filled in missing values: {listed(filled)}")
+def note_filled(columns: pd.DataFrame) -> None:
+    if filled := _tally(columns.isna()):
+        say("note", f"filled in missing values: {filled}")
 
 
-def fill(columns: Columns, values: Mapping[str, Any]) -> None:
-    fillable = {name: column for name, column in columns.items() if name in values}
-    note_filled(fillable)
-    for name, column in fillable.items():
-        column[absent(column)] = values[name]
+def _tally(gaps: pd.DataFrame) -> str:
+    counts = gaps.sum().sort_values(ascending=False, kind="stable")
+    return listed((f"{count:,} in {name!r}" for name, count in counts.items() if count), 12)
 
 
-def refuse_totals(columns: Columns, table: Table) -> None:
+def refuse_totals(columns: pd.DataFrame, table: Table) -> None:
     """A spreadsheet's last row of sums would pass for one enormous observation."""
-    if len(table.rows) <= _FEWEST_SUMMED:
+    filled = np.flatnonzero(~np.isin(table.rows, table.blank))
+    if len(filled) <= _FEWEST_SUMMED:
         return
-    sums = [_ends_in_sum(values) for values in columns.values() if values.dtype != object]
+    last, numbers = filled[-1], np.nan_to_num(columns.select_dtypes(float).to_numpy(float))
+    above, totals = numbers[:last], numbers[last]
+    sums = (np.count_nonzero(above, axis=0) > 2) & (abs(above.sum(axis=0) - totals) < 1e-4 * abs(totals))
     labelled = any(
-        cells.dtype == TEXT and fold(cells[-1]).rstrip(":") in _TOTALS and cells[-1] not in cells[:-1]
+        cells.dtype == TEXT and fold(cells[last]).rstrip(":") in _TOTALS and cells[last] not in cells[:last]
         for cells in table.columns.values()
     )
-    if labelled or sum(sums) >= max(2, len(sums) / 2):
-        last = table.rows[-1]
-        raise ValueError(f"row {last} seems to hold the totals of the rows above: pass --drop-rows {last}")
+    if labelled or sums.sum() >= max(2, len(sums) / 2):
+        row = table.rows[last]
+        raise ValueError(f"row {row} seems to hold the totals of the rows above: pass --drop-rows {row}")
 
 
-def _ends_in_sum(values: Any) -> bool:
-    above = np.nan_to_num(values[:-1])
-    return bool(np.count_nonzero(above) > 2 and abs(above.sum() - values[-1]) < 1e-4 * abs(values[-1]))
-
-
-_NEEDED_TASK = {"event": "cox", "offset": "poisson", "exposure": "poisson"}
-
-
-def task_of(args: Namespace) -> str | None:
-    """--task, or else the one that another flag implies."""
-    task = args.task
-    for flag, needed in _NEEDED_TASK.items():
-        if getattr(args, flag) is not None:
-            if task not in (None, needed):
-                raise ValueError(f"--{flag} needs --task {needed}, so it cannot be used in a {task} model")
-            task = needed
-    if task == "cox" and args.event is None:
-        raise ValueError("--task cox needs --event COL, with the time as --target")
-    return task
-
-
-def side_columns(args: Namespace) -> dict[str, str]:
-    """The column of each of --event, --offset and --exposure that is given, by the flag's name."""
-    return {flag: name for flag in _NEEDED_TASK if (name := getattr(args, flag, None)) is not None}
-
-
-def read_checked(cells: Cells, name: str, role: str) -> Floats:
-    """A column of numbers that serves as a ``count``, a ``time``, or one of `side_columns`."""
-    values = cells.numbers(name, ", or recode the column as 1 and 0" if role == "event" else "")
-    wrong, rule = {
-        "count": (values < 0, "a count cannot be negative"),
-        "time": (values <= 0, "a time must be above zero"),
-        "event": (~np.isin(np.nan_to_num(values), [0, 1]), "an event must be 1, or 0 for a censored row"),
-        "exposure": (values <= 0, "an exposure must be above zero"),
-        "offset": (np.isinf(values), "an offset must be finite"),
-    }[role]
-    for row in np.flatnonzero(wrong)[:1]:
-        raise ValueError(
-            f"{cells.where(name, row)}: {rule}, but it is {values[row]:g}; mend it, or pass --drop-rows"
-        )
-    return values
-
-
-def offset_from(sides: dict[str, str], columns: dict[str, Any]) -> Floats | None:
+def offset_from(sides: dict[str, str], columns: pd.DataFrame) -> Any:
+    """Each row's offset, given the column of --exposure or --offset under the flag's name. Else None."""
     if "exposure" in sides:
         return np.log(columns[sides["exposure"]])
     return columns[sides["offset"]] if "offset" in sides else None

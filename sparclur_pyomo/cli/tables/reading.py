@@ -1,4 +1,4 @@
-"""From a file to a table. Nothing here decides what a cell means."""
+"""From a file to a table, whose header may lie below a title. Nothing here decides what a cell means."""
 
 import csv
 import gzip
@@ -7,6 +7,7 @@ import zlib
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
+import pandas as pd
 
 from sparclur_pyomo.cli.messages import counted, listed, say
 from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, no_such_column, tidy
@@ -46,15 +48,21 @@ class Candidate(NamedTuple):
         return f"row {self.number}" + (f" of sheet {self.sheet!r}" if self.sheet else "")
 
 
-def read_table(args: Namespace, wanted: Sequence[str]) -> Table:
-    """Read ``args.file``. The header is the row that holds the ``wanted`` names."""
+def read_table(args: Namespace, wanted: Sequence[str], *, keep_blank: bool = False) -> Table:
+    """Read ``args.file``. The header is the row that holds the ``wanted`` names.
+
+    ``keep_blank`` keeps the rows in which every cell is empty, so that an output can line up with the file.
+    """
     path: Path = args.file
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers", ".zip", ".bz2", ".xz"):
         raise ValueError(f"{path}: {suffix} files are not read; save it as CSV, TSV, gzip, Parquet or xlsx")
-    read = _parquet if suffix in PARQUET else _workbook if suffix in (".xlsx", ".xlsm") else _delimited
     try:
-        table = read(args, wanted)
+        if suffix in PARQUET:
+            table = _parquet(args)
+        else:
+            with (_workbook if suffix in (".xlsx", ".xlsm") else _delimited)(args, wanted) as (header, rows):
+                table = _assemble(header, rows, args, wanted, keep_blank)
     except UnicodeError:
         encoding = args.encoding.removesuffix("-sig")
         raise ValueError(
@@ -74,7 +82,9 @@ def require(package: str, path: Path) -> None:
         raise ImportError(f"{path.suffix} files need {package}: pip install {package}")
 
 
-def _delimited(args: Namespace, wanted: Sequence[str]) -> Table:
+@contextmanager
+def _delimited(args: Namespace, wanted: Sequence[str]) -> Iterator[tuple[Candidate, Iterator[Row]]]:
+    csv.field_size_limit(2**31 - 1)
     opener = gzip.open if args.file.suffix.lower() == ".gz" else open
     with opener(args.file, "rt", encoding=args.encoding, newline="") as file:
         top = list(islice(file, args.skip_rows + _PREVIEW))
@@ -82,47 +92,70 @@ def _delimited(args: Namespace, wanted: Sequence[str]) -> Table:
         if declared := _EXCEL_SEPARATOR.fullmatch("".join(top[skipped : skipped + 1])):
             skipped, separator = skipped + 1, separator or declared[1]
             say("note", f"row {skipped} names the separator, {declared[1]!r}, and is not data")
-        candidates = _top_records(top[skipped:], separator, skipped)
         split = re.search(f"[{_SEPARATORS}]", next(filter(str.strip, top[skipped:]), ""))
         advice = "" if split else "; if it holds several names, give their separator with --sep"
-        header = _header(candidates, args, wanted, advice)
-        lines = chain(top[header.number - 1 :], file)
-        return _assemble(header, _records(lines, header.separator or ",", header.number - 1), args, wanted)
+        header = _header(_top_records(top, skipped, separator, args.quotes), args, wanted, advice)
+        yield header, _records(chain(top[header.number - 1 :], file), header, args.quotes)
 
 
-def _top_records(lines: list[str], separator: str | None, skipped: int) -> Iterator[Candidate]:
+def _top_records(
+    lines: list[str], position: int, separator: str | None, quotes: bool | None
+) -> Iterator[Candidate]:
     """Each row is split at its own commonest separator, since a title need not have the table's."""
-    position = 0
     while position < len(lines):
         own = separator or max(_SEPARATORS, key=re.sub(r'"[^"]*"', "", lines[position]).count)
-        reader = _reader(lines[position:], own, strict=False)
-        yield Candidate(skipped + position + 1, next(reader), separator=own)
+        reader = _reader(lines[position:], own, quotes, strict=False)
+        yield Candidate(position + 1, next(reader), separator=own)
         position += reader.line_num
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
+def _reader(lines: Iterable[str], separator: str, quotes: bool | None, *, strict: bool) -> Any:
     if separator == " ":
         lines = (_QUOTED_OR_BLANK.sub(lambda match: match[1] or " ", line.strip()) + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    quotechar = None if quotes is False else '"'
+    return csv.reader(lines, delimiter=separator, quotechar=quotechar, skipinitialspace=True, strict=strict)
 
 
-def _records(lines: Iterator[str], separator: str, skipped: int) -> Iterator[Row]:
-    reader = _reader(lines, separator, strict=True)
-    number = skipped + 1
+def _records(lines: Iterator[str], header: Candidate, quotes: bool | None) -> Iterator[Row]:
+    separator, number = header.separator or ",", header.number
+    reader = _reader(lines, separator, quotes, strict=True)
     try:
         for cells in reader:
+            following = header.number + reader.line_num
+            if quotes is None and following > number + 1 and _swallows_rows(cells, separator):
+                raise ValueError(
+                    f"quotation marks join rows {number} to {following - 1}, though each looks whole: "
+                    "pass --no-quotes if the marks are plain text, or --quotes if they enclose one cell"
+                )
             yield number, cells
-            number = skipped + reader.line_num + 1
+            number = following
     except csv.Error as error:
-        raise ValueError(f"row {number} has a stray or unclosed quotation mark ({error})") from None
+        raise ValueError(
+            f"row {number} has a stray or unclosed quotation mark ({error}): "
+            "mend it, or pass --no-quotes if the marks are plain text"
+        ) from None
 
 
-def _workbook(args: Namespace, wanted: Sequence[str]) -> Table:
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """Whether a cell of several lines begins with just the rest of a row, and ends with the start of one."""
+    for position, cell in enumerate(cells):
+        first, *others = re.split("[\r\n]", cell)
+        if others and (first.count(separator), others[-1].count(separator)) == (
+            len(cells) - 1 - position,
+            position,
+        ):
+            return True
+    return False
+
+
+@contextmanager
+def _workbook(args: Namespace, wanted: Sequence[str]) -> Iterator[tuple[Candidate, Iterator[Row]]]:
     require("openpyxl", args.file)
     from openpyxl import load_workbook
 
     with args.file.open("rb") as file:
         sheets = {sheet.title: sheet for sheet in load_workbook(file, read_only=True, data_only=True)}
+        visible = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
         names, decimal = listed(map(repr, sheets)), decimal_mark(args)
         if args.sheet and args.sheet not in sheets:
             raise ValueError(f"--sheet: there is no sheet {args.sheet!r}, only {names}")
@@ -134,7 +167,7 @@ def _workbook(args: Namespace, wanted: Sequence[str]) -> Table:
 
         candidates = (
             Candidate(number, cells, sheet=name)
-            for name in ([args.sheet] if args.sheet else sheets)
+            for name in ([args.sheet] if args.sheet else visible)
             for number, cells in islice(rows(name, args.skip_rows), _PREVIEW)
         )
         advice = f"; choose among the sheets {names} with --sheet" if len(sheets) > 1 else ""
@@ -143,33 +176,34 @@ def _workbook(args: Namespace, wanted: Sequence[str]) -> Table:
             # A sheet leaves out a row's last empty cells, so the first row may be too short.
             width = max(len(cells) for _, cells in rows(header.sheet, header.number - 1))
             header = header._replace(cells=[""] * width)
-        return _assemble(header, rows(header.sheet, header.number - 1), args, wanted)
+        yield header, rows(header.sheet, header.number - 1)
 
 
-def _parquet(args: Namespace, wanted: Sequence[str]) -> Table:
+def _parquet(args: Namespace) -> Table:
     require("pyarrow", args.file)
-    import pandas as pd
-
     try:
-        frame = pd.read_parquet(args.file)
+        # NumPy's own integers have no room for a null, and floats would round long keys.
+        frame = pd.read_parquet(args.file, dtype_backend="numpy_nullable")
     except ValueError as error:
         raise ValueError(f"{args.file} is damaged, or is not a Parquet file: {error}") from None
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     rows = np.setdiff1d(np.arange(1, len(frame) + 1), args.drop_rows)
-    if args.no_header:
-        frame.columns = _numbered(frame.shape[1])
-    columns, nested, decimal = [], set(), decimal_mark(args)
-    for name, column in frame.iloc[rows - 1].items():
-        if column.dtype.kind in "iuf":
-            columns.append(column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy())
-        elif any(map(pd.api.types.is_list_like, column.dropna()[:1])):
-            nested.add(tidy(str(name)))
-            columns.append(np.zeros(len(rows), dtype=TEXT))
-        else:
-            cells = column.astype(object).where(column.notna(), None)
-            columns.append(np.array([as_text(cell, decimal).strip() for cell in cells], dtype=TEXT))
-    categorical = {tidy(str(name)) for name in frame.select_dtypes("category")}
-    return Table(_named(list(map(str, frame.columns)), columns), rows, categorical=categorical, nested=nested)
+    names = _numbered(frame.shape[1]) if args.no_header else list(map(str, frame.columns))
+    typed = [column for _, column in frame.iloc[rows - 1].reset_index(drop=True).items()]
+    columns = _named(names, [_typed_cells(column, decimal_mark(args)) for column in typed])
+    return Table(columns, rows, typed=dict(zip(map(tidy, names), typed, strict=True)))
+
+
+def _typed_cells(column: pd.Series, decimal: str) -> Any:
+    if column.dtype.kind == "f":
+        return column.to_numpy(float if column.hasnans else None, na_value=np.nan)
+    cells = column.astype(object).where(column.notna(), None)
+    if column.dtype.kind in "iu":
+        return (cells if column.hasnans else column).to_numpy()
+    return np.array(
+        [as_text(cell, decimal).strip() if pd.api.types.is_scalar(cell) else str(cell) for cell in cells],
+        dtype=TEXT,
+    )
 
 
 def _header(
@@ -180,18 +214,22 @@ def _header(
     first = next(candidates, None)
     if first is None:
         raise ValueError(f"{args.file} is empty" + (f" below row {args.skip_rows}" if args.skip_rows else ""))
-    return first if args.no_header else find_header(first, candidates, wanted, advice)
+    return first if args.no_header else _find_header(first, candidates, wanted, advice)
 
 
-def _assemble(header: Candidate, rows: Iterator[Row], args: Namespace, wanted: Sequence[str]) -> Table:
+def _assemble(
+    header: Candidate, rows: Iterator[Row], args: Namespace, wanted: Sequence[str], keep_blank: bool
+) -> Table:
     """Make a table of the rows from the header on."""
     dropped = set(args.drop_rows)
-    rows = (row for row in rows if row[0] not in dropped and any(map(str.strip, row[1])))
+    rows = _without_spacing((row for row in rows if row[0] not in dropped), header)
+    rows = (row for row in rows if keep_blank or row[1])
     names = _numbered(len(header.cells)) if args.no_header else next(rows)[1]
-    numbers, blocks = [], [np.empty((0, len(names)), dtype=TEXT)]
+    numbers, blank, blocks = [], [], [np.empty((0, len(names)), dtype=TEXT)]
     # Rows are packed a block at a time, as Python's own strings take four times the memory.
     while block := list(islice(rows, max(_CELLS_AT_ONCE // len(names), 1))):
         numbers += [number for number, _ in block]
+        blank += [number for number, cells in block if not cells]
         cells = [_padded(row, names, header.separator) for row in block]
         blocks.append(np.strings.strip(np.array(cells, dtype=TEXT)))
     columns = _named(names, list(np.concatenate(blocks).T))
@@ -199,7 +237,24 @@ def _assemble(header: Candidate, rows: Iterator[Row], args: Namespace, wanted: S
         columns = {
             name: cells for name, cells in columns.items() if np.count_nonzero(cells) or name in wanted
         }
-    return Table(columns, np.array(numbers, dtype=np.intp), header.separator)
+    return Table(columns, np.array(numbers, dtype=np.intp), header.separator, blank)
+
+
+def _without_spacing(rows: Iterator[Row], header: Candidate) -> Iterator[Row]:
+    """The rows that are records. One in which every value is missing comes with no cells.
+
+    In text, such a record still has its separators. A sheet or a single column has none to show, so there
+    any empty row is a record if another follows it.
+    """
+    width, waiting = len(header.cells), list[Row]()
+    for number, cells in rows:
+        has_values = any(map(str.strip, cells))
+        if has_values or (header.separator and len(cells) >= min(width, 2)):
+            yield from waiting
+            yield number, cells if has_values else []
+            waiting.clear()
+        elif header.sheet or width == 1:
+            waiting.append((number, []))
 
 
 def _numbered(width: int) -> list[str]:
@@ -212,7 +267,7 @@ def _padded(row: Row, header: list[str], separator: str | None) -> list[str]:
     if len(cells) == len(header):
         return cells
     # A sheet leaves out a row's last empty cells. In text, a short row may have lost any of its fields.
-    cut_short = separator and any(map(str.strip, header[len(cells) :]))
+    cut_short = separator and cells and any(map(str.strip, header[len(cells) :]))
     if cut_short or any(map(str.strip, cells[len(header) :])):
         raise ValueError(
             f"row {number} has {counted(len(cells), 'field')}, but the header has {len(header)}: "
@@ -238,7 +293,7 @@ def _named(header: list[str], columns: list[np.ndarray]) -> dict[str, np.ndarray
     return {name: cells for name, cells in zip(names, columns, strict=True) if name}
 
 
-def find_header(
+def _find_header(
     first: Candidate, others: Iterator[Candidate], wanted: Sequence[str], advice: str
 ) -> Candidate:
     """The first row if it holds the ``wanted`` names, or else the only row that does."""

@@ -3,12 +3,14 @@
 import difflib
 import unicodedata
 from argparse import Namespace
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sparclur_pyomo.cli.messages import listed
 from sparclur_pyomo.core.arrays import Ints
@@ -25,15 +27,15 @@ class Table:
     rows: Ints
     """Each row's number, as an editor or a spreadsheet shows it."""
     separator: str | None = None
-    categorical: Collection[str] = ()
-    """The columns that the file itself declares to be categories."""
-    nested: Collection[str] = ()
-    """The columns whose cells hold lists or records. They can only be ignored."""
+    blank: Sequence[int] = ()
+    """The numbers of the rows in which every cell is empty."""
+    typed: Mapping[str, pd.Series] = field(default_factory=dict)
+    """The columns with the types that a Parquet file gives them."""
 
     def find(self, name: str) -> str:
         """The table's own spelling of the name of a column that is to be read."""
         name = self.spelling(name)
-        if name in self.nested:
+        if name in self.typed and any(map(pd.api.types.is_list_like, self.typed[name].dropna()[:1])):
             raise ValueError(
                 f"column {name!r} holds lists or records, not one value a row: "
                 f"give each value a column of its own, or leave it out (in fit, with --drop {name!r})"
@@ -52,6 +54,15 @@ class Table:
 
     def find_all(self, names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(self.find, names)))
+
+    def term(self, text: str) -> tuple[str, ...]:
+        """The column that a text names, or else the two of ``A:B``. A column's own name may hold colons."""
+        splits = [(text[:k], text[k + 1 :]) for k, mark in enumerate(text) if mark == ":"]
+        *likelier, last = [(text,), *splits]
+        for names in likelier:
+            with suppress(ValueError):
+                return tuple(map(self.find, names))
+        return tuple(map(self.find, last))
 
 
 def tidy(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Writing files: whole or not at all, never over an input, and with text that stays text."""
+"""Writing tables and pictures: whole or not at all, never over an input, with text that stays text."""
 
 import csv
 import gc
@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from sparclur_pyomo.cli.tables.reading import PARQUET, require
 from sparclur_pyomo.core.files import replacing
 
@@ -20,14 +22,24 @@ _BREAK = re.compile(r"[;\t\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 """Characters at which some reader ends a cell or a row, but which the csv module leaves unquoted."""
 _NOT_XML = re.compile(r"[\x00-\x08\v\f\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _CELL_CHARACTERS = 2**20, 2**15
+_SHEET_INTEGERS = 10**15
+"""A spreadsheet keeps 15 digits of a number, so longer keys are written as text."""
+TABLES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", *PARQUET, "")
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path]) -> None:
-    """Refuse, before any work is done, what could not be written or must not be."""
+def check_outputs(
+    outputs: Mapping[str, Path | None], inputs: Sequence[Path], suffixes: Mapping[str, Sequence[str]]
+) -> None:
+    """Refuse, before any work is done, what could not be written or must not be. The keys are flags."""
     taken: dict[Path, str] = {}
     for flag, path in outputs.items():
         if path is None:
             continue
+        if flag in suffixes and path.suffix.lower() not in suffixes[flag]:
+            raise ValueError(
+                f"{flag} {path}: the name must end in one of {', '.join(filter(None, suffixes[flag]))}"
+            )
         place = path.resolve()
         if place.exists() and any(source.exists() and place.samefile(source) for source in inputs):
             raise ValueError(f"{flag} {path} would overwrite an input file")
@@ -72,7 +84,7 @@ def _write_text(frame: Any, path: Path | None, **options: Any) -> Any:
     frame = frame.rename(columns=_escaped)
     texts = list(frame.columns)
     for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].map(_escaped)
+        frame[name] = pd.Series(map(_escaped, frame[name]), frame.index, dtype=object)
         texts += frame[name].tolist()
     quoting = csv.QUOTE_NONNUMERIC if _BREAK.search("".join(map(str, texts))) else csv.QUOTE_MINIMAL
     return frame.to_csv(path, index=False, quoting=quoting, **options)
@@ -107,8 +119,13 @@ def _save_workbook(frame: Any, path: Path) -> None:
     sheet = book.create_sheet("predictions")
 
     def cell(value: Any) -> Any:
-        if not isinstance(value, str):
+        if (
+            value is None
+            or isinstance(value, float)
+            or (isinstance(value, int) and abs(value) < _SHEET_INTEGERS)
+        ):
             return value
+        value = str(value)
         if len(value) >= _CELL_CHARACTERS:
             raise ValueError(f"a sheet's cell cannot hold {len(value):,} characters: write .csv or .parquet")
         text = WriteOnlyCell(sheet, _NOT_XML.sub("\ufffd", value))
@@ -120,23 +137,18 @@ def _save_workbook(frame: Any, path: Path) -> None:
     book.save(path)
 
 
-_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-
-
-def check_picture(flag: str, path: Path | None) -> None:
-    if path and path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"{flag} {path}: the name must end in one of {', '.join(_FORMATS)}")
-
-
 @contextmanager
-def picture(path: Path) -> Iterator[Any]:
+def picture(path: Path, title: str | None = None) -> Iterator[Any]:
     """Axes to draw on, which are saved when the block ends."""
     from matplotlib.figure import Figure
 
-    from sparclur_pyomo.plot.canvas import ADJUSTABLE
+    from sparclur_pyomo.plot.canvas import ADJUSTABLE, plain
 
     # A figure outside pyplot needs no display.
     figure = Figure(layout="constrained", label=ADJUSTABLE)
-    yield figure.subplots()
+    ax = figure.subplots()
+    yield ax
+    if title:
+        ax.set_title(plain(title))
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)

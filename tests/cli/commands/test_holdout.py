@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from sklearn.metrics import r2_score
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli.commands import fit as command
@@ -46,10 +47,10 @@ def test_held_out_rows_give_the_score_and_intervals_and_nothing_else(cli, table,
     assert sp.load("m.json").metadata_["table"]["medians"]["dose"] == median
     sizes = sp.best_by_size(model, X, training["score"])
     assert_allclose(pd.DataFrame(facts["by_size"]).set_index("size")["bic"], sizes["bic"])
-    rows = test[test["site"] == "NA"].fillna({"dose": median})
+    rows = test[test["site"] == "Nara"].fillna({"dose": median})
     fit = smf.ols(f"score ~ {' + '.join(facts['features'])}", rows).fit()
     found = pd.DataFrame(facts["holdout"]["inference"]).set_index(["cluster", "term"])
-    assert_allclose(found.loc[("NA", "dose"), ["low", "high"]], fit.conf_int().loc["dose"])
+    assert_allclose(found.loc[("Nara", "dose"), ["low", "high"]], fit.conf_int().loc["dose"])
 
     text = cli.ok(line)
     assert f"36 rows, on which R² = {facts['holdout']['score']:.3f}" in text
@@ -69,6 +70,17 @@ def test_groups_stay_on_one_side_and_a_classifier_has_odds_ratios(cli, table, pa
     test = parts[1]
     expected = sp.inference(sp.load("m.json"), test.X, test.y, groups=test.X.index // 3)["p_value"]
     assert_allclose([row["p_value"] for row in cli.json(line)["holdout"]["inference"]], expected)
+
+
+def test_weights_reach_the_score_and_the_intervals(cli, table, parts):
+    facts = cli.json(f"{FIT} --features dose --weights age --holdout 0.5 --stability 2")
+    rows = table.loc[parts[1].X.index]
+    fit = smf.wls("score ~ dose", rows, weights=rows["age"]).fit()
+    assert_allclose([row["estimate"] for row in facts["holdout"]["inference"]], fit.params)
+    predicted = facts["intercept"][0] + facts["coef"][0][0] * rows["dose"]
+    assert facts["holdout"]["score"] == pytest.approx(
+        r2_score(rows["score"], predicted, sample_weight=rows["age"])
+    )
 
 
 @pytest.mark.parametrize("flag", ["--exposure age", "--event dead"])

@@ -1,6 +1,7 @@
 """The flags that shape a model give what the estimators' options do."""
 
 from io import StringIO
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -76,12 +77,31 @@ def test_predict_fills_gaps_for_a_model_from_python(cli, table):
     assert_allclose(predicted(cli, "new.csv"), model.predict(new))
 
 
+def test_a_weight_counts_as_repeated_rows(cli, table):
+    table.loc[::7, "dose"] = np.nan
+    table.assign(n=table.index % 3).to_csv("clean.csv", index=False)
+    table.loc[table.index.repeat(table.index % 3)].to_csv("long.csv", index=False)
+    flags = "--target score --cluster site -q 3 --missing median"
+    weighted = cli.json(f"fit clean.csv {flags} --weights n --by-size --output model.json")
+    repeated = cli.json(f"fit long.csv {flags} --by-size --output long.json")
+    assert_allclose(weighted["coef"], repeated["coef"])
+    assert_allclose(*([row["bic"] for row in facts["by_size"]] for facts in (weighted, repeated)))
+    assert sp.load("model.json").metadata_ == sp.load("long.json").metadata_
+    [solved] = cli.json(f"compare clean.csv {flags} --weights n --solvers highs")["solvers"]
+    assert solved["objective"] == pytest.approx(repeated["objective"])
+    assert "a weight cannot be negative" in cli.error(f"{FIT} --weights noise")
+
+
 def test_counts_with_an_exposure(cli, table):
     X, y = table[["dose", "sex"]], table.score.round()
     table.assign(score=y, log_age=np.log(table.age)).to_csv("clean.csv", index=False)
     cli.ok("fit clean.csv --target score --features dose sex --exposure age --output model.json")
     model = sp.SparClurRegressor(loss="poisson").fit(X, y, offset=np.log(table.age))
     assert_allclose(predicted(cli, "clean.csv"), model.predict(X, offset=0) * table.age)
+    X.to_csv("new.csv", index=False)
+    assert "--rates" in cli.error("predict model.json new.csv")
+    assert_allclose(predicted(cli, "new.csv --rates"), model.predict(X, offset=0))
+    assert "needs a Cox model" in cli.error("predict model.json clean.csv --times 1")
     sp.save(model, "model.json")
     assert "fitted with an offset" in cli.error("predict model.json clean.csv")
     assert_allclose(predicted(cli, "clean.csv --offset log_age"), model.predict(X, offset=0) * table.age)
@@ -91,11 +111,17 @@ def test_counts_with_an_exposure(cli, table):
 
 def test_times_to_an_event(cli, table):
     X, died = table.drop(columns="score"), table.index % 4 > 0
+    table.loc[1, "score"] = 0
     table.assign(died=died).to_csv("clean.csv", index=False)
     answer = cli.json(f"{FIT} --event died -q 2 --output model.json --plot model.png")
     model = sp.SparClurCox(2, cluster_column="site").fit(X, np.column_stack([table.score, died]))
     assert answer["features"] == model.selected_features_
     assert_allclose(predicted(cli, "clean.csv"), model.predict(X))
+    out = cli.ok("predict model.json clean.csv --times 0 25.5 40 --keep sex --plot curves.svg")
+    curves = pd.read_csv(StringIO(out))[["survival_0", "survival_25.5", "survival_40"]]
+    assert_allclose(curves, model.predict_survival(X, [0, 25.5, 40]))
+    assert "survival" in Path("curves.svg").read_text(encoding="utf-8")
+    assert "needs a Poisson model" in cli.error("predict model.json clean.csv --rates")
     assert "row 2, column 'age': an event must be 1" in cli.error(f"{FIT} --event age")
     assert "needs --event" in cli.error(f"{FIT} --task cox")
     assert "both --target and --event" in cli.error(f"{FIT} --event score")

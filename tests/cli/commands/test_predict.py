@@ -1,11 +1,14 @@
 import csv
 import gc
 import io
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import sparclur_pyomo as sp
@@ -93,8 +96,58 @@ def test_gaps_take_the_training_medians_or_stay_blank(cli, table, model):
     np.testing.assert_allclose(predicted(cli, "new.csv").prediction, expected)
 
 
+@pytest.mark.parametrize("name", ["new.csv", "new.tsv", "new.xlsx"])
+@pytest.mark.parametrize("columns", [["dose"], ["dose", "age"]])
+def test_a_record_with_no_values_keeps_its_place(cli, table, name, columns):
+    cli.ok(f"{FIT} --features", *columns)
+    model, new = sp.load("model.json"), table.loc[:3, columns].astype(float)
+    new.loc[[0, 2]] = np.nan
+    if name == "new.xlsx":
+        new.to_excel(name, index=False)
+    else:
+        # One column's empty record is written as an empty line. Those at the end are no records.
+        text = new.to_csv(index=False, sep="," if name == "new.csv" else "\t")
+        Path(name).write_text(text.replace('""', "") + "\n\n")
+    expected = model.predict(new.fillna(table[columns].median()))
+    np.testing.assert_allclose(predicted(cli, f"{name} --missing median").prediction, expected)
+    np.testing.assert_allclose(predicted(cli, name).prediction, expected * [np.nan, 1, np.nan, 1])
+
+
+def test_na_is_missing_where_training_had_no_such_label(cli, table, model):
+    table[:2].assign(site=["NA", "Nara"]).to_csv("new.csv", index=False)
+    assert "missing values: 1 in 'site'" in cli.error("predict model.json new.csv --unseen pooled")
+
+
+def test_kept_columns_stay_as_they_were(cli, table, model):
+    kept = {"key": [2**53 + 1, None, 1000], "flag": [True, None, False], "day": [date(2020, 1, 2)] * 3}
+    pq.write_table(pa.table(table[:3].to_dict("list") | kept), "new.parquet")
+    line = "predict model.json new.parquet --keep key flag day"
+    rows = [row.split(",")[:3] for row in cli.ok(line).splitlines()[1:]]
+    assert rows == [
+        [str(2**53 + 1), "True", "2020-01-02"],
+        ["", "", "2020-01-02"],
+        ["1000", "False", "2020-01-02"],
+    ]
+    cli.ok(line, "--output", "out.parquet")
+    assert pq.read_table("out.parquet", columns=list(kept)).to_pydict() == kept
+    cli.ok(line, "--output", "out.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active["A"][1:]] == [
+        str(2**53 + 1),
+        None,
+        1000,
+    ]
+
+
+def test_whole_number_classes_stay_whole_beside_a_blank(cli, table):
+    table.assign(score=1 * (table.dose < 0)).to_csv("clean.csv", index=False)
+    cli.ok(f"{FIT} --task classification --features dose")
+    Path("new.csv").write_text("dose\n-3\nNA\n3\n")
+    lines = cli.ok("predict model.json new.csv --missing drop").splitlines()
+    assert [line.split(",")[0] for line in lines[1:]] == ["1", "", "0"]
+
+
 def test_a_new_cluster_or_an_absent_column_is_named(cli, table, model):
-    table[:2].assign(site=["NA", "7"]).to_csv("new.csv", index=False)
+    table[:2].assign(site=["Nara", "7"]).to_csv("new.csv", index=False)
     assert "row 3, column 'site': '7' was not seen" in cli.error("predict model.json new.csv")
     assert predicted(cli, "new.csv --na 7 --missing drop").prediction.isna().tolist() == [False, True]
     assert cli.error("predict model.json new.csv --na 7").endswith("leave those predictions blank")
@@ -103,7 +156,7 @@ def test_a_new_cluster_or_an_absent_column_is_named(cli, table, model):
 
 
 def test_a_new_cluster_takes_the_pooled_model_on_request(cli, table, model):
-    new = table[:2].assign(site=["NA", "Bern"])
+    new = table[:2].assign(site=["Nara", "Bern"])
     new.to_csv("new.csv", index=False)
     assert "--unseen pooled" in cli.error("predict model.json new.csv")
     assert "'Bern'" in cli("predict model.json new.csv --unseen pooled").err

@@ -6,6 +6,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 FIT = "--target score --cluster site -q 4"
@@ -59,7 +61,7 @@ MENDED = {
     "--thousands ,": lambda t: grouped(t, ",", "."),
     "--encoding cp1252": lambda t: csv(t).encode("cp1252"),
     "--encoding utf-16": lambda t: csv(t, sep="\t").encode("utf-16"),
-    "--skip-rows 2": lambda t: "NA,1,2,3,male,4,5\n" * 2 + csv(t),
+    "--skip-rows 2": lambda t: "Nara,1,2,3,male,4,5\n" * 2 + csv(t),
     "--drop-rows 2": lambda t: csv(t).replace("\n", "\n,years,EUR,mg,,,points\n", 1),
     "--drop-rows 92": lambda t: with_totals(t, "Gesamt"),
     "--drop-rows 93": lambda t: csv(t) + "\nSource: our own survey\n",
@@ -138,7 +140,7 @@ def test_columns_aligned_with_spaces_and_tabs(cli, table):
     rows = [table.columns, *table.to_numpy()]
     save("".join("  " + " \t ".join(map(str, row)).replace(" \t ", "\t", 1) + " \r\n" for row in rows))
     answer = cli.json(f"fit saved.csv {FIT} --sep", " ")
-    assert answer["clusters"] == ["NA", "St  Mary\t2", "Zürich"]
+    assert answer["clusters"] == ["Nara", "St  Mary\t2", "Zürich"]
     assert answer["objective"] == pytest.approx(fitted(cli, "clean.csv")[0])
 
 
@@ -186,7 +188,7 @@ def test_labels_that_differ_only_in_typography(cli, table):
     row = sites.index("St Mary's")
     table = table.assign(site=sites)
     save(changed(table, "site", "St\u00a0Mary's", row))
-    assert fitted(cli, "saved.csv")[1] == ["NA", "St Mary's", "Zürich"]
+    assert fitted(cli, "saved.csv")[1] == ["Nara", "St Mary's", "Zürich"]
     save(changed(table, "site", "St Mary\u2019s", row))
     assert "another spelling" in cli.error(f"fit saved.csv {FIT}")
 
@@ -208,7 +210,7 @@ def test_every_format(cli, table, name):
     writers[name.rpartition(".")[2]]()
     answer = fitted(cli, name)
     assert answer == fitted(cli, "clean.csv")
-    assert answer[1] == ["007", "NA", "Zürich"]
+    assert answer[1] == ["007", "Nara", "Zürich"]
 
 
 def test_a_later_sheet(cli, table):
@@ -221,6 +223,66 @@ def test_a_later_sheet(cli, table):
         table[:50].to_excel(book, sheet_name="Half", index=False)
     assert "'Data', row 1 of sheet 'Half': choose one, as with --sheet" in cli.error(f"fit book.xlsx {FIT}")
     assert fitted(cli, "book.xlsx", "--sheet Data") == fitted(cli, "clean.csv")
+
+
+def test_a_hidden_sheet_is_read_only_by_name(cli, table):
+    with pd.ExcelWriter("book.xlsx") as book:
+        table[:50].to_excel(book, sheet_name="Old", index=False)
+        table.to_excel(book, sheet_name="Data", index=False)
+        book.sheets["Old"].sheet_state = "hidden"
+    assert fitted(cli, "book.xlsx") == fitted(cli, "clean.csv")
+    assert cli.json(f"fit book.xlsx {FIT} --sheet Old")["rows"] == 50
+
+
+@pytest.mark.parametrize("separator", "\t,")
+@pytest.mark.parametrize("place", [0, 3, 7])
+@pytest.mark.parametrize("marks", [('"open', 'close"'), ('"', '"')])
+def test_stray_quotation_marks_do_not_merge_rows(cli, table, separator, place, marks):
+    table.insert(place, "note", "")
+    table.loc[[3, 6], "note"] = marks
+    save(csv(table, sep=separator, quoting=3))
+    message = cli.error(f"fit saved.csv {FIT} --drop note")
+    assert "rows 5 to 8" in message and "--no-quotes" in message
+    assert fitted(cli, "saved.csv", "--drop note --no-quotes") == fitted(cli, "clean.csv")
+    assert cli.json(f"fit saved.csv {FIT} --drop note --quotes")["rows"] == 87
+
+
+@pytest.mark.parametrize("note", ["x" * 140_000, "one, two\r\nthree, four"], ids=["long", "two lines"])
+def test_a_cell_of_any_length_is_read(cli, table, note):
+    save(changed(table.assign(note=""), "note", note))
+    assert fitted(cli, "saved.csv", "--drop note") == fitted(cli, "clean.csv")
+
+
+@pytest.mark.parametrize("column", ["site", "sex", "score"])
+def test_na_among_labels_is_not_guessed(cli, table, column):
+    table["score"] = table.score.gt(30).map({True: "high", False: "low"})
+    table[table.index % 9 > 0].to_csv("rest.csv", index=False)
+    save(csv(table.assign(**{column: table[column].where(table.index % 9 > 0)}), na_rep="NA"))
+    flags = "--task classification --missing drop"
+    assert f"row 2, column '{column}': 'NA' could be" in cli.error(f"fit saved.csv {FIT} {flags}")
+    assert fitted(cli, "saved.csv", f"{flags} --na NA") == fitted(cli, "rest.csv", flags)
+    assert cli.json(f"fit saved.csv {FIT} {flags} --categorical {column}")["rows"] == 90
+
+
+def test_na_among_whole_numbers_is_missing(cli, table):
+    save(changed(table.assign(site=table.index % 2), "site", "NA"))
+    assert "missing values: 1 in 'site'" in cli.error(f"fit saved.csv {FIT}")
+    assert fitted(cli, "saved.csv", "--missing drop")[1] == [0, 1]
+
+
+def test_long_keys_beside_a_null_stay_apart(cli, table):
+    keys = pd.Series([None, *(2**53 + table.index[1:] % 2)], dtype="Int64")
+    pq.write_table(pa.table(table.assign(site=keys)).replace_schema_metadata(), "t.parquet")
+    assert fitted(cli, "t.parquet", "--missing drop")[1] == [2**53, 2**53 + 1]
+
+
+def test_many_labels_are_categories_as_in_python_but_dates_are_not(cli, table):
+    table = pd.concat([table] * 3, ignore_index=True)
+    days = pd.Series(pd.date_range("2020-01-01", periods=120).repeat(3)).sample(270, random_state=0)
+    save(csv(table.assign(day=days.to_numpy())))
+    assert "--drop 'day'" in cli.error(f"fit saved.csv {FIT}")
+    save(csv(table.assign(shop=[f"S{k % 120}" for k in table.index])))
+    assert cli.json("fit saved.csv --target score -q 0")["rows"] == 270
 
 
 def test_codes_stay_text(cli, table):
@@ -259,7 +321,7 @@ def test_numbers_are_categories_on_request_or_by_their_parquet_type(cli, table):
         (lambda t: csv(t.rename(columns={"noise": ""})), "column 6 has values but no name"),
         (lambda t: csv(t.rename(columns={"score": "scores"})), "did you mean 'scores'"),
         (lambda t: csv(t).replace("\n", '\n"', 1), "row 2 has a stray or unclosed quotation mark"),
-        (lambda t: csv(t) + "NA,1,2,3,male,4,5,6\n", "row 92 has 8 fields"),
+        (lambda t: csv(t) + "Nara,1,2,3,male,4,5,6\n", "row 92 has 8 fields"),
         (lambda t: csv(t[:0]), "no rows"),
         (lambda t: "", "is empty"),
     ],
