@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from importlib import import_module
+from pkgutil import resolve_name
 
 from sparclur_pyomo.cli.arguments import build_parser
 from sparclur_pyomo.cli.messages import say
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Standard output holds the answer alone, whatever a library prints along the way.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
-            answer = import_module(f"{__name__}.commands.{args.command}").run(args)
+            answer = resolve_name(f"{__name__}.commands.{args.run}")(args)
         if answer:
             print(answer, flush=True)
     except BrokenPipeError:

@@ -32,16 +32,21 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+    def command(name: str, run: str, purpose: str) -> argparse.ArgumentParser:
+        """``run`` names a module in commands/, and its function."""
+        own = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        own.set_defaults(run=run)
+        return own
 
-    demo = command("demo", "fit scikit-learn's diabetes data, one equation for each sex")
+    demo = command("demo", "installation:demo", "fit scikit-learn's diabetes data, one equation for each sex")
     demo.add_argument("--solver", metavar="NAME", help="the MIP solver (default: highs)")
-    command("solvers", "list the MIP solvers, and how to install those that are missing")
-    command("compile", "compile the kernels of the built-in tree now, so that no solve waits for them")
-    _fit(command("fit", "fit a model to a table"))
-    _predict(command("predict", "apply a saved model to a table"))
-    _compare(command("compare", "solve each table's problem with several solvers"))
+    command(
+        "solvers", "installation:solvers", "list the MIP solvers, and how to install those that are missing"
+    )
+    command("compile", "installation:compile_kernels", "compile the tree's kernels, so that no solve waits")
+    _fit(command("fit", "fit:run", "fit a model to a table"))
+    _predict(command("predict", "predict:run", "apply a saved model to a table"))
+    _compare(command("compare", "compare:run", "solve each table's problem with several solvers"))
     return parser
 
 

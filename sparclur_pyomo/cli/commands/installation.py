@@ -1,0 +1,63 @@
+"""``demo``, ``solvers`` and ``compile``: the commands that try an installation, or prepare it.
+
+Each imports what it needs, since scikit-learn, Pyomo and numba are all slow to load.
+"""
+
+import math
+from argparse import Namespace
+
+import numpy as np
+
+import sparclur_pyomo as sp
+
+_INTRODUCTION = """\
+Diabetes progression (y) in 442 patients, from Efron, Hastie, Johnstone and Tibshirani (2004).
+Each sex gets its own equation, and both must use the same 4 of the 9 measurements.
+"""
+_ENDING = """
+No choice of 4 features has an objective below the bound. For a table of your own:
+  sparclur-pyomo fit FILE --target COL --cluster COL -q 4"""
+_COLUMNS = 6
+_EXAMPLES = [("squared", 12), ("squared", 4), ("logistic", 4), ("logistic", 24)]
+"""For each kernel, the loss and the number of rows of a problem that uses it."""
+
+
+def demo(args: Namespace) -> str:
+    from sparclur_pyomo.datasets import _diabetes
+
+    model = sp.SparClurRegressor(q=4, cluster_column="sex", method="oa", solver=args.solver)
+    return "\n".join([_INTRODUCTION, model.fit(*_diabetes()).summary(), _ENDING])
+
+
+def solvers(args: Namespace) -> str:
+    from sparclur_pyomo.master.solvers.registry import INSTALL_HINTS, TREE_SOLVERS, available_solvers
+
+    installed = available_solvers()
+    lines = [f"{'solver':8}{'methods':10}status"]
+    for name, hint in INSTALL_HINTS.items():
+        methods = "oa, lazy" if name in TREE_SOLVERS else "oa"
+        lines.append(f"{name:8}{methods:10}{'installed' if name in installed else f'missing: {hint}'}")
+    return "\n".join(lines)
+
+
+def compile_kernels(args: Namespace) -> str:
+    from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine
+    from sparclur_pyomo.methods.branch_and_bound.worker import Worker
+    from sparclur_pyomo.methods.options import Options
+    from sparclur_pyomo.presolve.node import Node
+    from sparclur_pyomo.presolve.search import Subproblem
+    from sparclur_pyomo.problem import Problem
+
+    features, lines = np.arange(_COLUMNS), []
+    root = Node(features < 0, features >= 0, _COLUMNS, np.ones(_COLUMNS))
+    for loss, n in _EXAMPLES:
+        X = np.random.default_rng(0).normal(size=(n, _COLUMNS))
+        oracle = Problem(X, np.arange(n) % 2, gamma=1.0, loss=loss).oracle.restrict(features)
+        engine = choose_engine(Subproblem(features, oracle, root), math.inf, with_diagonal=False)
+        assert engine is not None
+        Worker(engine, Options())  # A new worker loads or compiles its kernel.
+        folder = engine.kernel.stats.cache_path
+        if folder is None:
+            raise OSError("the cache of kernels cannot be written: set NUMBA_CACHE_DIR to a writable folder")
+        lines.append(f"{engine.kernel.__name__} is cached in {folder}")
+    return "\n".join(lines)
