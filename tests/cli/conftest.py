@@ -1,10 +1,12 @@
 import json
+from io import StringIO
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import sparclur_pyomo as sp
 from sparclur_pyomo.cli import main
 
 
@@ -31,6 +33,9 @@ class Command:
 
     def json(self, line, *more):
         return json.loads(self.ok(line, *more, "--json"), parse_constant=pytest.fail)
+
+    def predicted(self, line):
+        return pd.read_csv(StringIO(self.ok(f"predict model.json {line}")), skip_blank_lines=False)
 
     def error(self, line, *more):
         outcome = self(line, *more)
@@ -64,3 +69,10 @@ def table(cli):
     frame["score"] = (signal + 10 * (frame.site == "Nara") + rng.normal(size=n)).round(2)
     frame.to_csv("clean.csv", index=False)
     return frame
+
+
+@pytest.fixture
+def model(cli, table):
+    """The estimator, fitted in Python; model.json holds the command line's."""
+    cli.ok("fit clean.csv --target score --output model.json --cluster site -q 4")
+    return sp.SparClurRegressor(4, cluster_column="site").fit(table.drop(columns="score"), table.score)

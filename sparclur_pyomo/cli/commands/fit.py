@@ -139,6 +139,9 @@ def split(data: Training, fraction: float) -> tuple[Training, Training]:
     A stratum is a cluster's rows, or those of one class, or with an event, in it. Each keeps a row, or a
     group, for training.
     """
+    repeats_rows = data.task == "cox" or (data.task == "classification" and data.y.nunique() > 2)
+    if repeats_rows and np.any(data.row_options.get("sample_weight", 0) % 1):
+        raise ValueError("--holdout needs whole --weights in a Cox model, or with more than two classes")
     keys = [data.X[name] for name in data.clusters]
     if data.task in ("classification", "cox"):
         keys.append(data.y.iloc[:, 1] if data.task == "cox" else data.y)

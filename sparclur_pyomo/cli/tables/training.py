@@ -21,7 +21,7 @@ _SIDES = {"event": "cox", "offset": "poisson", "exposure": "poisson", "weights":
 """The flags that name a column of numbers beside the target, each with the task that it implies."""
 _MAY_OVERLAP = [{"--cluster", "--group"}, {"--drop", "--group"}, {"--features", "--force-in"}]
 _MOST_DATES = 100
-_DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}|\d{8}T")
+_DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}")
 _FEWEST_NUMBERED = 20
 _IDENTIFIER_NAME = re.compile(r"(?i:(?:^|[\W_])id(?:$|[\W_]))|[A-Za-z]ID$|[a-z]Id$")
 

@@ -29,3 +29,14 @@ def test_a_replay_is_drawn_master_by_master(cli, table):
 def test_outputs_that_cannot_be_written_are_refused_first(cli, table):
     assert "must end in" in cli.error(f"compare absent.csv {FLAGS} --profile profile.txt")
     assert "is a file" in cli.error(f"compare absent.csv {FLAGS} --export-masters clean.csv")
+
+
+def test_compare_solves_the_problem_that_fit_does(cli, table):
+    flags = "clean.csv --target score --cluster site -q 3"
+    expected = cli.json(f"fit {flags}")
+    rows = cli.json(f"compare {flags} --solvers highs scip")["solvers"]
+    assert [row["solver"] for row in rows] == ["highs", "scip"]
+    for row in rows:
+        assert row["features"] == expected["features"]
+        assert row["objective"] == pytest.approx(expected["objective"])
+    assert cli.ok(f"compare {flags} --solvers highs scip --replay").count("optimal") == 2

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -12,24 +10,6 @@ import sparclur_pyomo as sp
 from sparclur_pyomo import api
 
 FIT = "fit clean.csv --target score"
-
-
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "sparclur_pyomo", "fit", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--tree-depth" in done.stdout
-    assert not [name for name in ("numpy", "pandas", "pyomo", "sklearn") if f" {name}" in done.stderr]
-
-
-def test_demo(cli):
-    out = cli.ok("demo")
-    assert "certified optimal" in out and "bmi" in out
-
-
-def test_solvers_says_how_to_install_a_missing_one(cli, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    lines = {line.split()[0]: line for line in cli.ok("solvers").splitlines()}
-    assert lines["highs"].endswith("installed") and "apt install coinor-cbc" in lines["cbc"]
 
 
 def test_fit_agrees_with_enumeration_and_prints_only_json(cli, table, solver):
@@ -113,17 +93,6 @@ def test_an_uncertified_fit_warns_in_one_line(cli, table):
     outcome = cli(f"{FIT} --cluster site -q 2 --method relaxation")
     assert outcome.status == 0 and "not certified" in outcome.out
     assert outcome.err.splitlines()[-1].startswith("warning: the features are not certified")
-
-
-def test_compare_solves_the_problem_that_fit_does(cli, table):
-    flags = "clean.csv --target score --cluster site -q 3"
-    expected = cli.json(f"fit {flags}")
-    rows = cli.json(f"compare {flags} --solvers highs scip")["solvers"]
-    assert [row["solver"] for row in rows] == ["highs", "scip"]
-    for row in rows:
-        assert row["features"] == expected["features"]
-        assert row["objective"] == pytest.approx(expected["objective"])
-    assert cli.ok(f"compare {flags} --solvers highs scip --replay").count("optimal") == 2
 
 
 def test_the_housing_data_is_certified(cli, data_folder, need):

@@ -103,12 +103,14 @@ def test_counts_and_survival_are_judged_on_held_out_rows(cli, table, parts, flag
     [
         ("--holdout 30", "between 0 and 1"),
         ("--holdout 0.001", "would hold out 0 of 90 rows"),
+        ("--event dead --weights income --holdout 0.5", "needs whole --weights"),
         ("--scoring r2", "give --cv too"),
         ("--cv 2 --scoring fit", "scoring must be"),
         ("--refit mle", "'ols'"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(cli, table, flags, message):
+    table.assign(dead=1).to_csv("clean.csv", index=False)
     assert message in cli.error(f"{FIT} {flags}")
 
 
