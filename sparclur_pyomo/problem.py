@@ -153,6 +153,14 @@ class Problem:
         """c(∅)."""
         return self.oracle.value(())
 
+    @cached_property
+    def loss_size(self) -> float:
+        """The size of the loss, for scaling: c(∅), or c with every feature if c(∅) is infinite."""
+        if math.isfinite(self.null_value):
+            return self.null_value
+        least = self.oracle.value(tuple(range(self.oracle.size)))
+        return least if math.isfinite(least) else 1.0
+
     @property
     def n_features(self) -> int:
         """p, the number of columns."""

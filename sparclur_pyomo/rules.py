@@ -1,5 +1,6 @@
 """Safe screening and logic rules on their own, for people who bring their own model."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from sparclur_pyomo.core import checks
 from sparclur_pyomo.core.arrays import Support
 from sparclur_pyomo.presolve.cliques import Cliques
-from sparclur_pyomo.presolve.ledger import PERFECT_FIT, Ledger
+from sparclur_pyomo.presolve.ledger import Ledger
 from sparclur_pyomo.presolve.presolver import Presolver
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.program.program import Program
@@ -59,7 +60,9 @@ class _KeepingTies(Ledger):
 
     @property
     def cutoff(self) -> float:
-        return self.upper_bound * (1 + 1e-9) + PERFECT_FIT * self.program.problems[0].null_value + 1e-300
+        bound = self.upper_bound
+        rounding = self.program.problems[0].oracle.rounding(bound) if math.isfinite(bound) else 0.0
+        return bound * (1 + 1e-9) + 2 * rounding + 1e-300
 
 
 def logic_rules(
@@ -75,7 +78,7 @@ def logic_rules(
     require_problem(problem)
     if checks.flag(probing, "probing") and not screening:
         raise ValueError("probing fixes features, so it needs screening=True")
-    ledger = _KeepingTies(Program.of(problem), rel_gap=0.0, abs_gap=PERFECT_FIT * problem.null_value)
+    ledger = _KeepingTies(Program.of(problem), rel_gap=0.0)
     ledger.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
     ledger.offer(ledger.program.smallest)
     [reduction] = Presolver(ledger, screening=checks.flag(screening, "screening")).reductions

@@ -11,8 +11,6 @@ from sparclur_pyomo.master.definition import is_loss_block
 from sparclur_pyomo.master.domains import variable_ids
 from sparclur_pyomo.master.matrix import describe
 from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.program.constraints import Constraints
-from sparclur_pyomo.program.scaling import MAX_SPAN
 
 _USE_SOLVE_MODEL = (
     "To solve a model with an objective, a parent or other loss blocks of your own, use solve_model"
@@ -87,14 +85,4 @@ def check_losses_are_limited(
         raise ValueError(
             f"{describe(rows[sources[k]])} pushes {blocks[loss].loss.name} up. {_ONLY_LIMITED}: on the "
             "small side of an inequality"
-        )
-
-
-def check_spans(constraints: Constraints, rows: Sequence[Any]) -> None:
-    spans = constraints.scaled(constraints.columns).spans
-    for k in np.flatnonzero(spans > MAX_SPAN).tolist():
-        raise ValueError(
-            f"{describe(rows[constraints.sources[k]])} has coefficients that differ by a factor of "
-            f"{spans[k]:.1e} after scaling, and no solver can be trusted past 1e9. Give its variables "
-            "bounds, or split it"
         )

@@ -154,7 +154,7 @@ def _no_members(block: Any) -> list[Any]:
 
 def loss_scale(problem: Problem) -> float:
     """The unit of η. It puts the loss near 1000, since solvers give false bounds on small objectives."""
-    return max(problem.null_value, float(problem.prices.min())) / 1000 or 1.0
+    return max(problem.loss_size, float(problem.prices.min())) / 1000 or 1.0
 
 
 def is_loss_block(block: Any) -> bool:

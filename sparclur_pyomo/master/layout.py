@@ -1,12 +1,15 @@
 """Where a program's columns stand among a master's variables, and in what units."""
 
 import numpy as np
+from scipy import sparse
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Support
 from sparclur_pyomo.master.definition import loss_scale
 from sparclur_pyomo.master.solvers.base import Row
+from sparclur_pyomo.presolve.ledger import Point
+from sparclur_pyomo.program.columns import Columns
 from sparclur_pyomo.program.program import Program, Selection
-from sparclur_pyomo.program.scaling import Columns
+from sparclur_pyomo.program.scaling import OBJECTIVE_SIZE, ScaledProgram, scaled
 
 
 class Layout:
@@ -14,18 +17,16 @@ class Layout:
 
     Attributes:
         columns: The program's column for each variable.
+        scaled: The program over these, in the solver's numbers. They suit an answer like the incumbent.
         units: What 1 in each variable stands for in its column.
     """
 
-    def __init__(self, program: Program, features: Ints) -> None:
+    def __init__(self, program: Program, features: Ints, incumbent: Point | None = None) -> None:
         self.program, self.features, self.size = program, features, len(features)
         self.columns = np.append(features, np.arange(program.losses.start, program.extras.stop))
         self.losses = slice(self.size, self.size + len(program.problems))
-        scales = [loss_scale(problem) for problem in program.problems]
-        extras = (
-            np.zeros(0) if program.constraints is None else program.constraints.columns.units[program.extras]
-        )
-        self.units = np.concatenate([np.ones(self.size), scales, extras])
+        self.scaled = self._scaled(incumbent)
+        self.units = self.scaled.units
         self._spans = {
             selection: slice(*np.searchsorted(features, [selection.start, selection.span.stop]))
             for selection in program.selections
@@ -55,11 +56,22 @@ class Layout:
         """The variables of a support's features."""
         return tuple(np.searchsorted(self.features, support).tolist())
 
-    def program_columns(self) -> Columns:
-        """All the program's columns in the master's units, with the features that it lacks held at zero."""
-        program, (lower, upper) = self.program, self.program.bounds
-        limits, units = np.zeros(len(upper)), np.ones(len(upper))
-        limits[self.columns], units[self.columns] = upper[self.columns], self.units
-        rows = program.constraints
-        integer = np.arange(len(upper)) < program.features.stop if rows is None else rows.columns.integer
-        return Columns(lower, limits, integer, units)
+    def _scaled(self, incumbent: Point | None) -> ScaledProgram:
+        program, costs = self.program, self.program.objective.coefficients[self.columns]
+        units = np.full(len(costs), np.nan)
+        units[self.losses] = [loss_scale(problem) for problem in program.problems]
+        size = 0.0
+        if incumbent is not None:
+            # Beside a unit that is far larger than the incumbent's loss, a solver could not tell fits apart.
+            units[self.losses] = units[self.losses].clip(
+                0.0, np.where(incumbent.losses, incumbent.losses, np.inf)
+            )
+            size = np.abs(program.terms(*incumbent[1:4])[:-1]).max()
+        size = max(size, OBJECTIVE_SIZE * (costs * units)[self.losses].max())
+        if program.constraints is None:
+            matrix, sides = sparse.csr_array((0, len(costs))), np.zeros(0)
+            columns = Columns(*program.bounds, np.arange(program.losses.stop) < program.features.stop)
+        else:
+            matrix, sides = program.constraints.matrix[:, self.columns], program.constraints.sides
+            columns = program.constraints.columns
+        return scaled(matrix, sides, columns.take(self.columns), costs, size, units)

@@ -8,19 +8,23 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.core.arrays import Floats, Ints, Support
-from sparclur_pyomo.core.clock import check_deadline
+from sparclur_pyomo.core.clock import check_deadline, seconds_left
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.master import rows
 from sparclur_pyomo.master.layout import Layout
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
-from sparclur_pyomo.master.solvers.base import Answer, Row, Solver, TreeHandler, TreeSolver
+from sparclur_pyomo.master.solvers import make_solver
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
 from sparclur_pyomo.master.user_model import UserModel
 from sparclur_pyomo.master.variables import linear
 from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.presolve.ledger import Ledger
 from sparclur_pyomo.program.conflicts import merge_conflicts
-from sparclur_pyomo.program.program import Linear, Program, Selection
-from sparclur_pyomo.program.scaling import NEGLIGIBLE, Columns, implied_bounds
+from sparclur_pyomo.program.program import Program, Selection
+from sparclur_pyomo.program.scaling import NEGLIGIBLE
+
+_WIDE = 1000
 
 
 class Master:
@@ -37,17 +41,18 @@ class Master:
         rows: Every row so far, for the search for supports that none of them excludes.
     """
 
-    def __init__(self, program: Program, features: Ints, solver: Solver, user: UserModel | None) -> None:
-        self.layout, self.solver = Layout(program, features), solver
+    def __init__(self, ledger: Ledger, features: Ints, solver: Solver, user: UserModel | None) -> None:
+        program = ledger.program
+        self.layout, self.solver = Layout(program, features, next(iter(ledger.best), None)), solver
         self.rows: list[Row] = []
         self.excluded: set[Support] = set()
         self.model = pyo.ConcreteModel(name="master")
-        columns = self.layout.program_columns()
-        self.watched = self._add_variables(columns.take(self.layout.columns), user)
-        self._set_objective(program, columns)
+        self._variables = self._add_variables(user)
+        self.watched = self._variables[: len(self.layout.columns)]
+        self._set_objective()
         for kind in KINDS:
             self.model.add_component(kind, pyo.ConstraintList())
-        self._add_constraints(program, columns, user)
+        self._add_constraints(program)
         self._mirror = None if user is None else Mirror(user, self.layout)
 
     def __enter__(self) -> "Master":
@@ -61,9 +66,23 @@ class Master:
 
     def solve(self, *, time_limit: float | None, rel_gap: float) -> Answer:
         answer = self.solver.solve(self.model, self.watched, time_limit=time_limit, rel_gap=rel_gap)
+        if answer.outcome in (Outcome.INFEASIBLE, Outcome.FAILED):
+            answer = self.second_opinion(rel_gap) or answer
         if answer.points and self._mirror is not None:
             self._mirror.show(answer.points[0])
         return replace(answer, bound=self.true_bound(answer.bound))
+
+    def second_opinion(self, rel_gap: float) -> Answer | None:
+        """Another solver's answer, if the user's constraints are such that one alone may find none."""
+        scaled = self.layout.scaled
+        plain = (
+            scaled.columns.binary[self.layout.losses.stop :].all() and scaled.spans.max(initial=0) <= _WIDE
+        )
+        if plain:
+            return None
+        other, seconds = make_solver("scip" if self.solver.name == "highs" else "highs", None), seconds_left()
+        limit = seconds if seconds < math.inf else None
+        return other.solve(self.model, self.watched, time_limit=limit, rel_gap=rel_gap)
 
     def search(self, handler: TreeHandler, *, time_limit: float | None) -> Answer:
         assert isinstance(self.solver, TreeSolver)
@@ -129,71 +148,62 @@ class Master:
         if self._mirror is not None:
             self._mirror.set_cliques(selection, number, cliques)
 
-    def _add_variables(self, columns: Columns, user: UserModel | None) -> list[Any]:
+    def _add_variables(self, user: UserModel | None) -> list[Any]:
         model, layout, n_losses = self.model, self.layout, len(self.layout.program.problems)
+        columns = layout.scaled.columns
         model.s = pyo.Var(layout.features.tolist(), domain=pyo.Binary)
         model.eta = pyo.Var(*[range(n_losses)] * (n_losses > 1), domain=pyo.NonNegativeReals)
         extras = layout.columns[layout.losses.stop :].tolist()
         model.extras = pyo.Var([] if user is None else [f"{k}_{user.variables[k].name}" for k in extras])
-        watched = [*model.s.values(), *model.eta.values(), *model.extras.values()]
-        for k in [*np.flatnonzero(columns.lower == columns.upper), *range(layout.losses.stop, len(watched))]:
-            if not layout.losses.start <= k < layout.losses.stop:
-                watched[k].domain = (
-                    pyo.Binary if columns.binary[k] else pyo.Integers if columns.integer[k] else pyo.Reals
-                )
-                watched[k].bounds = (columns.lower[k] / columns.units[k], columns.upper[k] / columns.units[k])
-        return watched
+        model.rungs = pyo.Var(range(len(columns.lower) - len(layout.columns)))
+        variables = [*model.s.values(), *model.eta.values(), *model.extras.values(), *model.rungs.values()]
+        kinds = columns.integer.astype(int) + columns.binary
+        for k in [
+            *np.flatnonzero(~columns.varying[: layout.size]),
+            *range(layout.losses.stop, len(variables)),
+        ]:
+            variables[k].domain = (pyo.Reals, pyo.Integers, pyo.Binary)[kinds[k]]
+            variables[k].bounds = (float(columns.lower[k]), float(columns.upper[k]))
+        return variables
 
-    def _set_objective(self, program: Program, columns: Columns) -> None:
-        """Scale the objective's largest term to about 1000, and count negligible ones at their least."""
-        objective, constraints = program.objective, program.constraints
-        if constraints is not None and not columns.binary[program.extras].all():
-            columns = implied_bounds(constraints.matrix, constraints.sides + constraints.rounding, columns)
-        layout, columns = self.layout, columns.take(self.layout.columns)
-        coefficients = objective.coefficients[layout.columns]
-        costs = coefficients * columns.units * (columns.lower < columns.upper)
-        self.scale = float(max(np.abs(costs).max() / 1000, costs[layout.losses].max()))
-        bounded = np.isfinite(np.where(costs > 0, columns.lower, columns.upper))
-        left_out = (costs == 0) | (bounded & (np.abs(costs) < NEGLIGIBLE * self.scale))
-        self._offset = Linear(coefficients * left_out, objective.constant).least(columns.lower, columns.upper)
-        self._costs: Floats = np.where(left_out, 0.0, costs / (self.scale or 1.0))
-        if not self.scale:
+    def _set_objective(self) -> None:
+        scaled = self.layout.scaled
+        self.scale, self._offset = scaled.scale, scaled.offset + self.layout.program.objective.constant
+        self._costs: Floats = scaled.costs.copy()
+        if not self._costs.any():
             # Any feasible point will do, and low losses are the likeliest to be feasible.
-            self._costs[layout.losses] = 1.0
+            self.scale, self._costs[self.layout.losses] = 0.0, 1.0
         index = np.flatnonzero(self._costs)
         self.model.objective = pyo.Objective(expr=self._body(index, self._costs[index]))
         self.model.scale, self.model.offset = self.scale, self._offset
         # A program with a ray has lost its objective, so "infeasible or unbounded" means infeasible.
         self.model.bounded = True
 
-    def _add_constraints(self, program: Program, columns: Columns, user: UserModel | None) -> None:
-        model = self.model
+    def _add_constraints(self, program: Program) -> None:
+        model, scaled = self.model, self.layout.scaled
         model.cardinality, model.constraints = pyo.ConstraintList(), pyo.Constraint(pyo.Any)
         for selection in program.selections:
             model.cardinality.add(linear(1, self.watched[self.layout.span(selection)]) <= selection.q)
-        if program.constraints is None or user is None:
+        if program.constraints is None:
             return
-        scaled = program.constraints.scaled(columns)
-        matrix = scaled.matrix[:, self.layout.columns]
-        binary = columns.binary[self.layout.columns]
+        for k in scaled.sources[scaled.spans > 1 / NEGLIGIBLE].tolist():
+            raise program.constraints.too_wide(k)
+        matrix, binary = scaled.matrix, scaled.columns.binary
         merged, cliques = merge_conflicts(matrix, scaled.sides, binary)
-        # Screening can leave most rows with too few features to be broken.
+        # Screening can leave most constraints with too few features to be broken.
         redundant = (abs(matrix) @ ~binary == 0) & (matrix.maximum(0).sum(axis=1) <= scaled.sides)
         for k, clique in enumerate(cliques):
             check_deadline()
-            model.constraints[f"clique_{k}"] = self._record(
-                Row(np.array(clique), -np.ones(len(clique)), -1.0)
-            )
+            row = Row(np.array(clique), -np.ones(len(clique)), -1.0)
+            model.constraints[f"clique_{k}"] = self._record(row)
         for k in np.flatnonzero((np.diff(matrix.indptr) > 0) & ~merged & ~redundant).tolist():
             check_deadline()
-            entries, source = slice(*matrix.indptr[k : k + 2]), program.constraints.sources[k]
+            entries = slice(*matrix.indptr[k : k + 2])
             row = Row(matrix.indices[entries], -matrix.data[entries], -float(scaled.sides[k]))
-            model.constraints[f"{k}_{user.rows[source].name if source >= 0 else 'shared'}"] = self._record(
-                row
-            )
+            model.constraints[f"{k}_{program.constraints.name_of(scaled.sources[k])}"] = self._record(row)
 
     def _body(self, index: Ints, coefficients: Floats) -> Any:
-        return linear(coefficients, [self.watched[k] for k in index.tolist()])
+        return linear(coefficients, [self._variables[k] for k in index.tolist()])
 
     def _record(self, row: Row) -> Any:
         """Add a row to ``rows``, and return it as a Pyomo expression."""

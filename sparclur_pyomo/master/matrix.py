@@ -12,7 +12,7 @@ from scipy import sparse
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.master.definition import SolverGuard
 from sparclur_pyomo.master.variables import linear_terms
-from sparclur_pyomo.program.scaling import Columns
+from sparclur_pyomo.program.columns import Columns
 
 INFINITE = 1e20
 """Solvers take a bound of this size for none, so modellers write it for none."""
@@ -94,7 +94,7 @@ class MatrixReader:
         matrix.data *= np.repeat(1 - 2 * flipped, np.diff(matrix.indptr))
         return matrix, sides[sources, flipped], sources
 
-    def columns(self, lower: Floats, upper: Floats, integer: Any, units: Floats) -> Columns:
+    def columns(self, lower: Floats, upper: Floats, integer: Any) -> Columns:
         """All the columns, given what is known of the first ones."""
         extras = self.variables[self._n_known :]
         for variable in extras:
@@ -109,7 +109,7 @@ class MatrixReader:
                 f"the variable {extras[k].name} is kept past {INFINITE:g}, which counts as infinite"
             )
         low[whole], high[whole] = np.ceil(low[whole] - 1e-9), np.floor(high[whole] + 1e-9)
-        known, new = (lower, upper, integer, units), (low, high, whole, np.where(whole, 1.0, np.nan))
+        known, new = (lower, upper, integer), (low, high, whole)
         return Columns(*(np.append(first, rest) for first, rest in zip(known, new, strict=True)))
 
     def _add(self, variable: Any) -> int:

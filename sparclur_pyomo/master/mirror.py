@@ -7,8 +7,10 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.master.definition import KeptCut
 from sparclur_pyomo.master.layout import Layout
+from sparclur_pyomo.master.rows import cut_row
 from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.master.variables import linear
@@ -29,7 +31,7 @@ class Mirror:
         self.user, self.layout, program = user, layout, user.program
         self.variables = [user.variables[column] for column in layout.columns.tolist()]
         self._units = layout.units.copy()
-        self._units[layout.losses] = 1.0
+        self._units[layout.losses] /= [block.scale for block in user.blocks]
         self._block = fresh_block(user.blocks[0], _TEMPORARY)
         for kind in KINDS:
             self._block.add_component(kind, pyo.ConstraintList())
@@ -46,15 +48,14 @@ class Mirror:
         """The active cuts of earlier solves, as rows of this master."""
         rows = []
         for loss, block in enumerate(self.user.blocks):
-            selection = self.user.program.selection_of(loss)
+            selection, unit = self.user.program.selection_of(loss), self._units[self.layout.losses][loss]
             for cut in (
                 cut for index, cut in block.loss_definition.kept_cuts().items() if block.cuts[index].active
             ):
                 delta = np.full(len(selection.ones), cut.lower)
                 delta[cut.features] = cut.delta
                 delta = delta[self.layout.held(selection)]
-                index = np.flatnonzero(delta)
-                row = Row(np.append(index, len(delta)), np.append(delta[index], 1.0), cut.lower)
+                row = cut_row(Cut(cut.lower, delta), unit, None)
                 rows.append(self.layout.place(row, selection, loss))
         return rows
 
@@ -93,6 +94,8 @@ class Mirror:
         loss = int(row.index[-1]) - self.layout.losses.start
         block, selection = self.user.blocks[loss], self.user.program.selection_of(loss)
         if block.cuts.active:
+            unit = self._units[row.index[-1]]
+            row = Row(row.index, unit * row.coefficients, unit * row.lower)
             body, held = self._body(row), self.layout.held(selection)
             if selection in self._absent:
                 body = body + row.lower * self._absent[selection]

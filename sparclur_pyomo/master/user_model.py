@@ -29,7 +29,6 @@ class UserModel:
     Attributes:
         blocks: The block of each of the program's losses.
         variables: The variable of each column. A loss's is its block's η.
-        rows: The constraints that the program's rows came from.
         sense: −1 if the user maximises, so that the program's objective is minus theirs.
         has_ray: Whether the objective is unbounded if the model is feasible. The program then has none.
     """
@@ -38,7 +37,6 @@ class UserModel:
     program: Program
     blocks: Sequence[Any]
     variables: Mapping[int, Any]
-    rows: Sequence[Any] = ()
     sense: int = 1
     has_ray: bool = False
 
@@ -84,7 +82,7 @@ def read_model(model: Any) -> UserModel:
     with whole_fixings(model):
         user = _read(model, blocks, objective)
     program = user.program
-    has_ray = program.constraints and program.constraints.extras.has_ray(
+    has_ray = program.constraints and program.constraints.has_ray(
         program.objective.coefficients[program.extras]
     )
     return replace(user, program=program.without_objective(), has_ray=True) if has_ray else user
@@ -124,26 +122,25 @@ def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
         matrix.data *= per_unit[matrix.indices]
         if objective is not None:
             checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
-        program = _constrained(program, reader, matrix, sides, sources)
-    if program.constraints is not None:
-        checks.check_spans(program.constraints, rows)
-    return UserModel(model, program, blocks, dict(enumerate(reader.variables)), rows, sense)
+        program = _constrained(program, reader, matrix, sides, [rows[k] for k in sources.tolist()])
+    return UserModel(model, program, blocks, dict(enumerate(reader.variables)), sense)
 
 
 def _constrained(
-    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: Ints
+    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: list[Any]
 ) -> Program:
     """The program with these rows. It has no constraints if q says all that they do."""
     features, losses = program.features, program.losses
-    units = np.append(np.ones(features.stop), [problem.null_value or 1.0 for problem in program.problems])
-    columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop, units)
+    columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop)
     links = _links(reader.variables[features], matrix.shape[1])
     matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
-    sources = np.append(sources, np.full(links.shape[0], -1))
     needed, selections = absorb_cardinality(matrix, sides, columns, program.selections)
     if not needed.any() and len(reader.variables) == losses.stop:
         return replace(program, selections=selections)
-    constraints = Constraints(matrix[needed], sides[needed], sources[needed], columns, losses)
+    kept = [sources[k] for k in np.flatnonzero(needed[: len(sources)]).tolist()]
+    constraints = Constraints(
+        matrix[needed], sides[needed], columns, losses, lambda k: kept[k].name if k < len(kept) else "shared"
+    )
     return replace(program, selections=selections, constraints=constraints)
 
 

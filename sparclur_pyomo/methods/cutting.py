@@ -63,7 +63,7 @@ class Cutter:
                 )
             for support, value in known.items():
                 claimed = cut.a - cut.delta[list(support)].sum()
-                if claimed > value + 1e-9 * (abs(cut.a) + problem.null_value):
+                if claimed > value + 1e-9 * (abs(cut.a) + problem.loss_size):
                     raise ValueError(
                         f"the cuts function gave an invalid cut: it says c ≥ {claimed:.8g} at the support "
                         f"{list(support)}, where c is {value:.8g}"

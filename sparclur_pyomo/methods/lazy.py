@@ -35,6 +35,11 @@ def single_tree(run: Run, solver: TreeSolver) -> None:
             write_master(run, master, 1)
             check_deadline()
             answer = master.search(_Handler(run, separator), time_limit=run.limits.clock.remaining)
+            if answer.outcome is Outcome.INFEASIBLE and not run.ledger.best:
+                second = master.second_opinion(1.0)
+                for point in () if second is None else second.points:
+                    if run.ledger.offer(master.layout.support_at(point)) < math.inf:
+                        answer = Answer(Outcome.FAILED, message="it wrongly reported infeasibility")
         _read_outcome(run, answer, solver)
 
 

@@ -1,6 +1,7 @@
 """The parts of one solve. A method takes a `Run`, and hands its own helpers only the parts that they need."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,10 +63,21 @@ class Run:
                     if support is not None:
                         self.ledger.offer(support)
             yield
+            self._explain_gap()
         finally:
             if self.user is not None and self.ledger.best:
                 self.user.load(self.results.best_point())
             self.reporter.finish()
+
+    def _explain_gap(self) -> None:
+        ledger = self.ledger
+        if ledger.best and ledger.done and ledger.incumbent - ledger.bound > ledger.tolerance(ledger.best[0]):
+            warnings.warn(
+                f"Rounding prevents a proof: it may move this objective of {ledger.incumbent:.6g} by "
+                f"{ledger.best[0].rounding:.1g}, as some observations are huge beside the residuals. "
+                "Rescale them, or raise rel_gap.",
+                stacklevel=2,
+            )
 
     @contextmanager
     def presolving(self) -> Iterator[None]:

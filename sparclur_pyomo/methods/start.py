@@ -15,7 +15,7 @@ from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.methods.reporting import Reporter
 from sparclur_pyomo.methods.results import Results, Solutions, Statistics
 from sparclur_pyomo.methods.run import Run
-from sparclur_pyomo.presolve.ledger import PERFECT_FIT, Ledger
+from sparclur_pyomo.presolve.ledger import NO_GAP, Ledger
 from sparclur_pyomo.presolve.presolver import Presolver
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.program.program import Program
@@ -38,7 +38,6 @@ def start(problem: Problem, options: Options, keep: int | None = None) -> Run:
     ledger = Ledger(
         program,
         rel_gap=options.rel_gap,
-        abs_gap=PERFECT_FIT * problem.null_value,
         keep=keep or 1,
         size=full if keep and not problem.prices.any() else None,
     )
@@ -51,7 +50,7 @@ def start_model(model: Any, options: Options, abs_gap: float | None) -> Run:
 
     limits = Limits(options.time_limit)
     user = read_model(model)
-    ledger = Ledger(user.program, rel_gap=options.rel_gap, abs_gap=abs_gap)
+    ledger = Ledger(user.program, rel_gap=options.rel_gap, abs_gap=abs_gap, least_gap=NO_GAP)
     return _run(ledger, limits, options, user, as_solution=True)
 
 

@@ -34,7 +34,7 @@ def open_master(run: Run, features: Ints, solver: Solver) -> Master:
     if run.user is None and run.watched:
         run.user = model_to_show(run.ledger.program, features)
         run.reporter.model = run.user.model
-    return Master(run.ledger.program, features, solver, run.user)
+    return Master(run.ledger, features, solver, run.user)
 
 
 def write_master(run: Run, master: Master, number: int) -> None:

@@ -86,6 +86,14 @@ class Oracle(ABC):
         """c at a support."""
         return self.fit(support).value
 
+    def rounding(self, value: float) -> float:
+        """About how far rounding may move a value of c of this size, or a bound near it."""
+        return 0.0
+
+    def fits_perfectly(self, support: Support) -> bool:
+        """Whether all that is left of c at a support is the rounding of its residuals."""
+        return False
+
     def cuts(self, s: Floats) -> list[Cut]:
         """Every kind of cut that this oracle has at s."""
         return [self.tangent_cut(s)]

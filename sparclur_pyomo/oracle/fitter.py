@@ -47,7 +47,7 @@ class Fitter:
         self.terms, self.gamma = terms, gamma
         self.cold = Coefficients(np.zeros(0, np.intp), np.zeros((*terms.start.shape, 0)), terms.start)
         self._null = terms.rows.sums(terms.at(terms.start[terms.owner].T).losses)
-        self._null_total = float(self._null.sum())
+        self.null_total = float(self._null.sum())
         self._most_columns = max(1.5 * terms.rows.sizes.max(), 32)
         self._ones = np.ones((1, len(terms.owner)))
 
@@ -78,7 +78,7 @@ class Fitter:
         if unconverged is None and (collinear or not (terms.trusted and point.factors)):
             # Newton's decrement may then understate the error, so the dual bound must confirm the value.
             bound = self.bound(X, point, bounds)[0]
-            if abs(point.value - bound) > 1e-7 * point.value + 1e-12 * self._null_total:
+            if abs(point.value - bound) > 1e-7 * point.value + 1e-12 * self.null_total:
                 unconverged = int(terms.rows.sums(np.abs(point.step[0])).argmax())
         if unconverged is not None:
             hint = "" if terms.trusted else "check that the loss is convex with a continuous derivative, "
@@ -94,7 +94,7 @@ class Fitter:
         norms = np.sqrt(np.einsum("kn,kn->k", point.A, point.A))
         largest_scores = float((np.abs(point.theta) @ norms).max())
         magnitude = largest_scores * math.sqrt(self.terms.m * np.vdot(alpha, alpha))
-        return a - 16 * EPS * (abs(a) + magnitude + self._null_total), alpha
+        return a - 16 * EPS * (abs(a) + magnitude + self.null_total), alpha
 
     def bound(self, X: Floats, point: Point, bounds: Bounds | None) -> tuple[float, Floats]:
         """The tangent cut's bound on the fit to all of X, and each cluster's share of δ."""

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support
+from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Mask, Support
 from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
@@ -74,6 +74,9 @@ class SmoothOracle(Oracle):
 
     def value(self, support: Support) -> float:
         return self._solve_support(support).point.value
+
+    def rounding(self, value: float) -> float:
+        return 32 * EPS * self._fitter.null_total
 
     def tangent_cut(self, s: Floats) -> Cut:
         return self._expand(s, EXACT).cut

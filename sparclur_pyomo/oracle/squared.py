@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Support
+from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Support
 from sparclur_pyomo.core.bounds import Bounds, bounds_on
 from sparclur_pyomo.core.cut import Cut
 from sparclur_pyomo.core.data import Data
@@ -15,6 +15,9 @@ from sparclur_pyomo.oracle.ridge import least_squares
 
 _ACCURATE_INFLATION = 100
 """Past this variance inflation factor, the normal equations lose a digit that a factorisation of X keeps."""
+
+_PERFECT = 1e-12
+"""A residual that is this small beside its own terms is rounding."""
 
 _QUICK_ENTRIES, _QUICK_WORK = 5e6, 1e9
 """Up to here, holding and compressing all of X costs less than choosing a working set."""
@@ -45,6 +48,22 @@ class SquaredOracle(HoldingOracle):
             return Fit(solution.value, coef, np.zeros(self.rows.n_clusters))
         means = self.data.design.means(columns)
         return Fit(solution.value, coef, self.data.y_means - (means * coef).sum(axis=1))
+
+    def rounding(self, value: float) -> float:
+        noise = 32 * EPS * self._y_norm
+        return noise * (math.sqrt(2 * value) + noise)
+
+    def fits_perfectly(self, support: Support) -> bool:
+        solution, fit = self._solve_support(support), self.fit(support)
+        X, coef = self.design.columns(solution.columns), self.rows.repeat(fit.coef)
+        residual = self.y - (X * coef).sum(axis=1)
+        # Centring has hidden the means, but not their rounding.
+        means = np.abs(self.data.y_means) + np.abs(self.data.y_means - fit.intercept)
+        level = means * np.sqrt(self.rows.totals / self.rows.sizes) * self.data.fit_intercept
+        terms = np.abs(self.y) + np.abs(X * coef).sum(axis=1) + self.rows.repeat(level)
+        # One huge observation must not excuse the residuals of the others.
+        noise = _PERFECT * (terms + np.median(terms[terms > 0] if terms.any() else terms))
+        return bool((np.abs(residual) <= noise).all() and (fit.coef**2).sum() <= self.gamma * (noise @ noise))
 
     def diagonal_cut(self, s: Floats) -> Cut:
         held = self._held

@@ -12,11 +12,12 @@ from scipy import sparse
 from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Mask
 from sparclur_pyomo.presolve.search import Search, Subproblem
 from sparclur_pyomo.presolve.searches import objective_estimates
+from sparclur_pyomo.program.columns import row_numbers
 from sparclur_pyomo.program.conflicts import disjoint_cliques, find_conflicts
-from sparclur_pyomo.program.extras import ROUNDING
 from sparclur_pyomo.program.program import Linear
-from sparclur_pyomo.program.scaling import row_numbers
 
+_SLACK = 4e-12
+"""The share of its terms that covers a constraint's tolerance, and the drift in a kernel's running sums."""
 _known: "WeakKeyDictionary[Search, list[Inequalities]]" = WeakKeyDictionary()
 """For each search, its rows over all the features, and over those that were last asked for."""
 
@@ -96,7 +97,7 @@ class Inequalities:
             row=np.append(self.row, row),
             column=np.concatenate([self.column, *members]),
             values=np.append(self.values, np.full(len(row), value)),
-            sides=np.append(self.sides, np.full(len(members), side + ROUNDING * abs(side))),
+            sides=np.append(self.sides, np.full(len(members), side + _SLACK * abs(side))),
             loss_weights=np.append(self.loss_weights, np.zeros(len(members))),
         )
 
@@ -139,14 +140,14 @@ def _read(search: Search) -> Inequalities:
     number[span] = np.arange(size)
     if rows is not None:
         extras = np.flatnonzero(rows.columns.binary[program.extras]) + program.extras.start
-        is_conflict, conflicts = find_conflicts(rows.matrix, rows.sides + rows.rounding, number >= 0)
+        is_conflict, conflicts = find_conflicts(rows.matrix, rows.sides, number >= 0)
         matrix = rows.matrix if conflicts is None else rows.matrix[~is_conflict]
         row, column = np.append(row, row_numbers(matrix) + 1), np.append(column, matrix.indices)
         values, sides = (
             np.append(values, matrix.data),
-            np.append(sides, (rows.sides + rows.rounding)[~is_conflict]),
+            np.append(sides, rows.sides[~is_conflict]),
         )
-        shares = np.append(shares, np.where(rows.holds_loss[~is_conflict], 1e-7, 4 * ROUNDING))
+        shares = np.append(shares, np.where(rows.holds_loss[~is_conflict], 1e-7, _SLACK))
     number[extras] = size + np.arange(len(extras))
 
     lower, upper = program.bounds
@@ -183,7 +184,7 @@ def _strengthened(rows: Inequalities, size: int | None) -> Inequalities:
     whole = (rows.by_row(rows.values % 1 != 0) == 0) & (rows.loss_weights == 0) & np.isfinite(rows.sides)
     whole[0] = False
     sides = rows.sides.copy()
-    slack = 4 * ROUNDING * rows.by_row(np.abs(rows.values))
+    slack = _SLACK * rows.by_row(np.abs(rows.values))
     sides[whole] = np.minimum(sides, np.floor(sides) + slack)[whole]
     rows = replace(rows, sides=sides)
     if rows.conflicts is not None:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Support, indicator
+from sparclur_pyomo.core.clock import TimeUp
 from sparclur_pyomo.program.program import Program
 
-PERFECT_FIT = 1e-12
-"""The share of c(∅) below which a difference counts as none."""
+NO_GAP = 1e-9
+"""A gap below this share of the objective's largest term needs no explanation."""
+_NEARLY_PERFECT = 1e-12
+"""A fit is examined for perfection once its loss is below this share of c(∅)."""
 _MAX_REMEMBERED = 100_000
 
 
@@ -22,6 +25,10 @@ class Point(NamedTuple):
     support: Support
     losses: Floats
     extras: Floats
+    rounding: float = 0.0
+    """How far rounding may have moved the objective. No bound can come closer to it than that."""
+    noise: float = 0.0
+    """The part of the objective that perfect fits leave. It needs no bound."""
 
 
 class Ledger:
@@ -31,7 +38,7 @@ class Ledger:
     Then no feasible support outside ``best`` has an objective below ``proven``.
 
     Args:
-        abs_gap: None takes it from the size of the objective's terms at the incumbent.
+        abs_gap: None takes ``least_gap`` of the objective's largest term at the incumbent.
         keep: How many supports are wanted.
         size: Admit only supports of exactly this size.
     """
@@ -41,12 +48,13 @@ class Ledger:
         program: Program,
         *,
         rel_gap: float,
-        abs_gap: float | None,
+        abs_gap: float | None = None,
+        least_gap: float = 1e-12,
         keep: int = 1,
         size: int | None = None,
     ) -> None:
         self.program, self.rel_gap, self.keep, self.size = program, rel_gap, keep, size
-        self._abs_gap = abs_gap
+        self._abs_gap, self._least_gap = abs_gap, least_gap
         self.best: list[Point] = []
         empty = any(selection.q < np.count_nonzero(selection.ones) for selection in program.selections)
         self.proven = math.inf if empty else program.objective.least(*program.bounds)
@@ -96,12 +104,9 @@ class Ledger:
         return self.size is not None or (unpriced and program.constraints is None)
 
     def abs_gap(self, point: Point) -> float:
-        if self._abs_gap is not None:
-            return self._abs_gap
-        program = self.program
-        weights = np.abs(program.objective.coefficients[program.losses])
-        null_values = weights * [problem.null_value for problem in program.problems]
-        return max(1e-9 * np.abs(program.terms(*point[1:])).max(), PERFECT_FIT * null_values.max())
+        size = float(np.abs(self.program.terms(*point[1:4])).max())
+        asked = self._least_gap * size if self._abs_gap is None else self._abs_gap
+        return max(asked, min(point.rounding, NO_GAP * size)) + 2 * point.noise
 
     def tolerance(self, point: Point) -> float:
         return max(self.rel_gap * abs(point.objective), self.abs_gap(point))
@@ -132,12 +137,7 @@ class Ledger:
         point = self._point(support, loss)
         if point is None:
             return math.inf
-        new = point.objective < self.worst_kept and all(support != held.support for held in self.best)
-        # The cutoff must never rise, as a finer tolerance could make it: earlier pruning relied on it.
-        if new and self._cutoff_at(point) <= self._state[1]:
-            best = list(self.best)
-            bisect.insort(best, point, key=lambda held: held.objective)
-            self.best = best[: self.keep]
+        self._keep(point)
         return point.objective
 
     def prove(self, bound: float) -> None:
@@ -148,8 +148,25 @@ class Ledger:
         """Record a bound that does not rest on anything having been discarded."""
         self.proven = max(self.proven, float(bound))
 
+    def _keep(self, point: Point) -> None:
+        if point.objective >= self.worst_kept or any(point.support == held.support for held in self.best):
+            return
+        program, rounding, noise = self.program, 0.0, 0.0
+        weights, parts = program.objective.coefficients[program.losses], program.parts(point.support)
+        for problem, weight, part, loss in zip(program.problems, weights, parts, point.losses, strict=True):
+            if loss <= _NEARLY_PERFECT * problem.loss_size and problem.oracle.fits_perfectly(part):
+                noise += weight * max(loss, problem.oracle.value(part))
+            else:
+                rounding += weight * problem.oracle.rounding(loss)
+        point = point._replace(rounding=float(rounding), noise=float(noise))
+        # The cutoff must never rise, as a finer tolerance could make it: earlier pruning relied on it.
+        if self._cutoff_at(point) <= self._state[1]:
+            best = list(self.best)
+            bisect.insort(best, point, key=lambda held: held.objective)
+            self.best = best[: self.keep]
+
     def _cutoff_at(self, point: Point) -> float:
-        return point.objective - 0.99 * self.tolerance(point)
+        return point.objective - max(0.99 * self.tolerance(point), 0.99 * point.rounding)
 
     def _point(self, support: Support, loss: float | None) -> Point | None:
         if support not in self._points:
@@ -160,17 +177,26 @@ class Ledger:
 
     def _evaluate(self, support: Support, loss: float | None) -> Point | None:
         program, rows = self.program, self.program.constraints
-        # A row that holds a loss is judged at the value recomputed from the residuals.
+        # A constraint that holds a loss is judged at the value recomputed from the residuals.
         if loss is None or len(program.problems) > 1 or (rows is not None and rows.holds_loss.any()):
             losses = np.array([c(part) for c, part in zip(self._losses, program.parts(support), strict=True)])
         else:
             losses = np.array([loss])
         if not (losses >= 0).all():
             raise ValueError(f"the loss must be a number and never negative, but one is {losses.min()}")
-        costs = program.objective.coefficients[program.extras]
-        extras = (
-            costs if rows is None else rows.complete(indicator(support, program.features.stop), losses, costs)
-        )
-        if extras is None:
+        if np.isinf(losses).any():
             return None
-        return Point(float(program.terms(support, losses, extras).sum()), support, losses, extras)
+        costs, found = program.objective.coefficients[program.extras], []
+        if rows is None:
+            return self._priced(support, losses, costs)
+        size = float(np.abs(program.terms(support, losses, 0 * costs)[:-1]).max())
+        try:
+            rows.complete(indicator(support, program.features.stop), losses, costs, size, found.append)
+        except (TimeUp, KeyboardInterrupt):
+            for extras in found:
+                self._keep(self._priced(support, losses, extras))
+            raise
+        return self._priced(support, losses, found[0]) if found else None
+
+    def _priced(self, support: Support, losses: Floats, extras: Floats) -> Point:
+        return Point(float(self.program.terms(support, losses, extras).sum()), support, losses, extras)

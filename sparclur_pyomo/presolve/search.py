@@ -85,7 +85,7 @@ class Search:
     @property
     def null_value(self) -> float:
         problems = self.ledger.program.problems
-        return sum(weight * problems[loss].null_value for loss, weight in self.losses.items())
+        return sum(weight * problems[loss].loss_size for loss, weight in self.losses.items())
 
     @property
     def decides_all(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparclur_pyomo.core.arrays import Floats, Ints
 from sparclur_pyomo.oracle.weighted import WeightedSum
-from sparclur_pyomo.presolve.ledger import PERFECT_FIT, Ledger
+from sparclur_pyomo.presolve.ledger import Ledger
 from sparclur_pyomo.presolve.node import Node
 from sparclur_pyomo.presolve.search import Search, Subproblem
 from sparclur_pyomo.program.program import Linear, Program, Selection
@@ -60,7 +60,7 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
 def _row(program: Program, k: int) -> Linear:
     rows = program.constraints
     assert rows is not None
-    return Linear(rows.matrix[[k]].toarray()[0], -float(rows.sides[k] + rows.rounding[k]))
+    return Linear(rows.matrix[[k]].toarray()[0], -float(rows.sides[k]))
 
 
 def _cancel(estimate: Linear, row: Linear, column: int) -> Linear:
@@ -102,11 +102,12 @@ def _search(
     if not is_row:
         return Search(ledger, selection, whole, losses, linear, weight, offset)
     # A support that just meets the row is feasible, so the limit lies above all of the row's tolerances.
-    null_value = sum(each * program.problems[loss].null_value for loss, each in losses.items())
+    null_value = sum(each * program.problems[loss].loss_size for loss, each in losses.items())
     largest_loss = min(null_value, abs(offset / weight + whole.node.least_price))
-    others = float(np.abs(linear.coefficients[program.losses]) @ upper[program.losses]) / weight - null_value
+    sizes = [problem.loss_size for problem in program.problems]
+    others = float(np.abs(linear.coefficients[program.losses]) @ sizes) / weight - null_value
     size = null_value + (abs(offset) + abs(linear.constant)) / weight + np.abs(whole.node.prices).sum()
-    margin = 2e-8 * (largest_loss + max(others - 1e-6 * null_value, 0.0)) + 2 * PERFECT_FIT * size + 1e-300
+    margin = 2e-8 * (largest_loss + max(others, 0.0)) + 2e-12 * size + 1e-300
     return Search(ledger, selection, whole, losses, linear, weight, offset, limit=margin - offset / weight)
 
 

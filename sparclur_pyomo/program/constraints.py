@@ -1,69 +1,121 @@
 """The user's constraints as one sparse matrix, and the test of whether a point meets them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.program.extras import ROUNDING, Extras
-from sparclur_pyomo.program.program import Selection
-from sparclur_pyomo.program.scaling import (
+from sparclur_pyomo.core.arrays import Floats, Mask
+from sparclur_pyomo.program.columns import (
+    ROUNDING,
     Columns,
-    ScaledRows,
-    choose_units,
+    implied_bounds,
     least_terms,
+    row_max,
+    row_numbers,
     row_sum,
-    scale_rows,
     tighten_big_m,
 )
+from sparclur_pyomo.program.extras import Completion, Extras
+from sparclur_pyomo.program.linear_program import Imprecise
+from sparclur_pyomo.program.program import Selection
 
 LOSS_TOLERANCE = 1e-8
-"""A row may be broken by this share of the losses in it, since they come from a numerical fit."""
+"""A constraint may be broken by this share of the losses in it, since they come from a numerical fit."""
+_MAX_SPAN = 2e9
 
 
 class Constraints:
     """``matrix · x ≤ sides``, in the user's units, over a program's columns.
 
+    Bounds come from these, in which big Ms are cut down and the extras have the bounds that are implied.
+    A point is tested against the constraints as they were `given`.
+
     Args:
-        sources: For each row, the number of the user's constraint that it came from.
+        name_of: The name of the user's constraint that a row came from.
         losses: The columns of the losses. The features come before them, and the extras after.
     """
 
-    def __init__(self, matrix: Any, sides: Floats, sources: Ints, columns: Columns, losses: slice) -> None:
-        self.given = matrix, sides, columns
-        """The rows before any tightening, by which a checkpoint knows them."""
-        self.matrix, self.sides, self.rounding = tighten_big_m(matrix, sides, columns)
-        self.sources, self.columns = sources, choose_units(self.matrix, self.sides, columns)
-        self._losses, self._known = losses, self.matrix[:, : losses.stop]
-        self._sizes, self._loss_sizes = abs(self._known), abs(self.matrix[:, losses])
+    def __init__(
+        self, matrix: Any, sides: Floats, columns: Columns, losses: slice, name_of: Callable[[int], str]
+    ) -> None:
+        self.given, self.name_of, extras = (matrix, sides, columns), name_of, slice(losses.stop, None)
+        implied = implied_bounds(matrix, sides, columns) if matrix.shape[1] > losses.stop else None
+        self.columns = columns.limited(extras, implied or columns)
+        self.matrix, self.sides = tighten_big_m(matrix, sides, self.columns)
+        self._known, self._sides = matrix[:, : losses.stop], sides
+        self._sizes, self._loss_sizes = abs(self._known), abs(matrix[:, losses])
         self.holds_loss: Mask = np.diff(self._loss_sizes.indptr) > 0
-        on_extras = self.matrix[:, losses.stop :]
-        self._with_extras: Mask = np.diff(on_extras.indptr) > 0
-        self.extras = Extras(on_extras[self._with_extras], self.columns.take(slice(losses.stop, None)))
+        self._with_extras: Mask = np.diff(matrix[:, extras].indptr) > 0
+        self._extras = Extras(matrix[:, extras][self._with_extras], columns.take(extras))
+        self._refuse_huge_integers()
 
-    def scaled(self, columns: Columns) -> ScaledRows:
-        """The rows for a solver, where the columns have these bounds."""
-        return scale_rows(self.matrix, self.sides + self.rounding, columns)
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets no names, since they are read from the user's model."""
+        return vars(self) | {"name_of": str}
 
     def rule_out(self, s: Floats) -> bool:
-        """Whether a row on s alone fails. That needs neither a fit nor a solver."""
+        """Whether a constraint on s alone fails. That needs neither a fit nor a solver."""
         room, tolerance = self._room(np.append(s, np.zeros(self._loss_sizes.shape[1])))
         return bool((room < -tolerance)[~(self._with_extras | self.holds_loss)].any())
 
-    def complete(self, s: Floats, losses: Floats, costs: Floats) -> Floats | None:
-        """The cheapest values of the extras that meet every row beside s and the losses; None if none do."""
+    def complete(
+        self, s: Floats, losses: Floats, costs: Floats, size: float, keep: Callable[[Floats], Any]
+    ) -> None:
+        """Hand ``keep`` the cheapest values of the extras that meet every constraint beside s and the losses.
+
+        It gets nothing if there are none, and the best so far if the solve is stopped. ``size`` is that of
+        the objective's other terms.
+        """
         room, tolerance = self._room(np.append(s, losses))
         tolerance += LOSS_TOLERANCE * (self._loss_sizes @ losses)
         if (room < -tolerance)[~self._with_extras].any():
-            return None
-        return self.extras.cheapest(room[self._with_extras], tolerance[self._with_extras], costs)
+            return
+        if not len(costs):
+            keep(costs)
+            return
+        search = Completion(self._extras, room[self._with_extras], tolerance[self._with_extras], costs, size)
+        try:
+            with self._naming_faults():
+                search.run()
+        finally:
+            if search.best is not None:
+                keep(search.best)
+
+    def has_ray(self, costs: Floats) -> bool:
+        """Whether these costs on the extras can fall for ever from any feasible point."""
+        with self._naming_faults():
+            return self._extras.relaxation.has_ray(self._extras.columns, costs)
+
+    def too_wide(self, row: int) -> ValueError:
+        return ValueError(
+            f"the constraint {self.name_of(row)} needs numbers that differ by a factor of more than 1e9, "
+            "and no solver can be trusted with that. Give its variables tighter bounds, or split it"
+        )
+
+    def _refuse_huge_integers(self) -> None:
+        """Past a billion or so, a solver cannot tell an integer from its neighbours' rounding."""
+        matrix, columns = self.matrix, self.columns
+        sizes, index = np.abs(matrix.data), matrix.indices
+        needed = row_max(matrix, sizes * (columns.binary[index] & (matrix.data > 0))) - np.abs(self.sides)
+        unlimited = (columns.integer & (columns.upper - columns.lower > _MAX_SPAN))[index]
+        for row in row_numbers(matrix)[
+            unlimited & (needed[row_numbers(matrix)] > _MAX_SPAN * sizes)
+        ].tolist():
+            raise self.too_wide(row)
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Imprecise as error:
+            raise self.too_wide(int(np.flatnonzero(self._with_extras)[error.args[0]])) from None
 
     def _room(self, known: Floats) -> tuple[Floats, Floats]:
-        """What each row leaves for the extras, and how far rounding may have moved that."""
-        tolerance = ROUNDING * (self._sizes @ known + np.abs(self.sides)) + self.rounding
-        return self.sides - self._known @ known, tolerance
+        """What each constraint leaves for the extras, and how far rounding may have moved that."""
+        return self._sides - self._known @ known, ROUNDING * (self._sizes @ known + np.abs(self._sides))
 
 
 def absorb_cardinality(
@@ -75,7 +127,7 @@ def absorb_cardinality(
     """
     fixed = np.where(columns.lower == columns.upper, np.abs(columns.lower), 0.0)
     # This allows for rounding, and is small enough to hide nothing beside a big M.
-    sides = sides + ROUNDING / 100 * (np.abs(sides) + abs(matrix) @ fixed)
+    sides = sides + ROUNDING * (np.abs(sides) + abs(matrix) @ fixed)
     room = sides - row_sum(matrix, least_terms(matrix, columns))
     needed = -row_sum(matrix, least_terms(-matrix, columns)) > sides
     if (room < 0).any() or (columns.lower > columns.upper).any():
@@ -85,7 +137,9 @@ def absorb_cardinality(
     for selection in selections:
         q, span = selection.q, selection.span
         inside = row_sum(matrix, varying & (span.start <= column) & (column < span.stop))
-        for k in np.flatnonzero(needed & (counts == selection.free.sum()) & (inside == counts)):
+        for k in np.flatnonzero(
+            needed & (counts > 0) & (counts == selection.free.sum()) & (inside == counts)
+        ):
             entries = slice(*matrix.indptr[k : k + 2])
             coefficients = matrix.data[entries][varying[entries]]
             if coefficients.min() == coefficients.max() > 0:

@@ -1,164 +1,140 @@
-"""Puts the inequalities ``A x ≤ b`` into units that suit a solver.
+"""Rewrites a mixed-integer program in numbers that a solver can be trusted with.
 
-A solver's tolerances are absolute. It takes a row in tiny units to hold everywhere, and loses its way in one
-with huge coefficients. So every solver, and the test of feasibility, gets its rows from `scale_rows`.
+A solver's tolerances are absolute. It takes a constraint in tiny units to hold everywhere, a tiny cost for
+zero, and 1e-9 for an integer, which a big M then multiplies. Each change here keeps every feasible point
+and raises no cost, so a bound on the scaled program is a bound on the original.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import EPS, Floats, Ints, Mask
+from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.program.columns import (
+    ROUNDING,
+    Columns,
+    least_terms,
+    row_max,
+    row_numbers,
+    row_sum,
+    tighten_big_m,
+    with_entries,
+)
+from sparclur_pyomo.program.units import choose_units, power_of_two
 
-NEGLIGIBLE = 1e-7
-"""A term that can change by less than this share of its row's largest coefficient is kept from solvers."""
-MAX_SPAN = 2e9
-"""The other coefficients of a row may differ by this factor: 1e9, and the rounding of units."""
-_SMALLEST = 1e-6
-_BIG_M = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """The variables of some rows."""
-
-    lower: Floats
-    upper: Floats
-    integer: Mask
-    units: Floats
-    """A typical size for each variable: 1 for an integer, and NaN until `choose_units` has found one."""
-
-    @property
-    def binary(self) -> Mask:
-        return self.integer & (self.lower >= 0) & (self.upper <= 1)
-
-    def take(self, index: Ints | slice) -> "Columns":
-        return Columns(self.lower[index], self.upper[index], self.integer[index], self.units[index])
+OBJECTIVE_SIZE = 1000
+NEGLIGIBLE = 1e-6
+"""A coefficient below this share of its constraint's largest, or a scaled cost below it, is left out."""
+_LARGEST_COST = 1e5
+_LARGEST_WHOLE = 1e4
+"""An integer variable whose unit is larger than this is continuous for the solver."""
+_BIG_M, _RUNG = 1000, 256
 
 
 @dataclass(frozen=True, eq=False)
-class ScaledRows:
-    """``matrix · (x / units) ≤ sides``, which holds wherever the original rows do."""
+class ScaledProgram:
+    """Minimise ``scale · costsᵀx + offset`` subject to ``matrix · x ≤ sides``.
+
+    The first variables are the program's, over their ``units``. Any others are `_ladders`' integers.
+    """
 
     matrix: Any
     sides: Floats
+    columns: Columns
+    costs: Floats
+    scale: float
+    offset: float
+    units: Floats
+    sources: Ints
+    """The program's constraint that each of these came from."""
     spans: Floats
-    """For each row, its largest coefficient over its smallest."""
+    """For each, its largest coefficient over its smallest. Only an unbounded variable keeps that large."""
 
 
-def scale_rows(matrix: Any, sides: Floats, columns: Columns) -> ScaledRows:
-    """Bring each row's largest coefficient near 1, and move fixed and negligible terms to its side.
-
-    A moved term counts at its least, so no solution is lost.
-    """
-    row, column = row_numbers(matrix), matrix.indices
-    values, least = matrix.data * columns.units[column], least_terms(matrix, columns)
-    width = ((columns.upper - columns.lower) / columns.units)[column]
-    largest = row_max(matrix, np.abs(values) * (width > 0))
-    moved = np.abs(values) * np.maximum(width, width > 0) <= NEGLIGIBLE * largest[row]
-    sides = sides - row_sum(matrix, np.where(moved, least, 0.0))
-    largest[largest == 0] = 1.0
-    spans = row_max(matrix, np.where(moved, 0.0, largest[row] / np.abs(values)))
-    # A wide row is lifted, so that solvers do not take its small coefficients for zero.
-    factors = _power_of_two(np.clip(spans * _SMALLEST, 1.0, MAX_SPAN * _SMALLEST) / largest)
-    scaled = sparse.csr_array(
-        (np.where(moved, 0.0, values * factors[row]), column, matrix.indptr), matrix.shape
+def scaled(
+    matrix: Any, sides: Floats, columns: Columns, costs: Floats, size: float, known: Floats
+) -> ScaledProgram:
+    """``size`` is that of the objective's terms, or zero. ``known`` is as `choose_units` takes it."""
+    matrix, sides = tighten_big_m(matrix, sides, columns)
+    known = np.where(np.isnan(known) & (columns.binary | ~columns.varying), 1.0, known)
+    size = size or np.abs(costs * choose_units(matrix, sides, columns, known, 0 * costs))[
+        columns.varying
+    ].max(initial=0.0)
+    units = choose_units(matrix, sides, columns, known, costs / (size or 1.0))
+    integer = columns.integer & (units <= _LARGEST_WHOLE)
+    units[integer] = 1.0
+    columns = Columns(columns.lower / units, columns.upper / units, integer)
+    costs, scale, offset = _scaled_objective(costs * units, columns, size)
+    matrix = with_entries(matrix, matrix.data * units[matrix.indices])
+    matrix, sides, columns, sources = _ladders(
+        *_without(matrix, sides, columns, ~columns.varying[matrix.indices]), columns
     )
-    scaled = scaled.copy()
-    scaled.eliminate_zeros()
-    return ScaledRows(scaled, sides * factors, spans)
+    sizes, row = np.abs(matrix.data), row_numbers(matrix)
+    largest = row_max(matrix, sizes)
+    negligible = (sizes < NEGLIGIBLE * largest[row]) & np.isfinite(least_terms(matrix, columns))
+    spans = row_max(matrix, largest[row] / sizes * ~negligible)
+    matrix, sides = _without(matrix, sides, columns, negligible)
+    factors = 1 / power_of_two(np.where(largest > 0, largest, np.abs(sides) + (sides == 0)))
+    matrix = with_entries(matrix, matrix.data * factors[row_numbers(matrix)])
+    costs = np.append(costs, np.zeros(matrix.shape[1] - len(costs)))
+    return ScaledProgram(matrix, sides * factors, columns, costs, scale, offset, units, sources, spans)
 
 
-def choose_units(matrix: Any, sides: Floats, columns: Columns) -> Columns:
-    """Give each continuous variable the unit at which it balances the other terms of its rows.
+def _without(matrix: Any, sides: Floats, columns: Columns, entries: Mask) -> tuple[Any, Floats]:
+    """Move some terms to the right-hand side, at their least."""
+    least = np.where(entries, least_terms(matrix, columns), 0.0)
+    sides = sides - row_sum(matrix, least - ROUNDING * np.abs(least))
+    return with_entries(matrix, matrix.data * ~entries), sides
 
-    Units spread outward from the variables that have one. Where rows disagree, the geometric mean of the
-    extremes keeps the widest row as narrow as it can be.
+
+def _scaled_objective(costs: Floats, columns: Columns, size: float) -> tuple[Floats, float, float]:
+    """The costs, scale and offset. Measured from its cheapest bound, a variable may be charged less."""
+    corner = columns.cheapest_corner(costs)
+    bounded = np.isfinite(corner)
+    least = np.where(bounded, corner, 0.0) * costs
+    cappable = bounded & (np.abs(least) <= OBJECTIVE_SIZE * size) | ~columns.varying
+    scale = max(size / OBJECTIVE_SIZE, np.abs(costs[~cappable]).max(initial=0.0) / _LARGEST_COST)
+    kept = costs.clip(-_LARGEST_COST * scale, _LARGEST_COST * scale) * columns.varying
+    kept[bounded & (np.abs(costs) < NEGLIGIBLE * scale)] = 0.0
+    return kept / (scale or 1.0), float(scale), float((costs - kept)[bounded] @ corner[bounded])
+
+
+def _ladders(matrix: Any, sides: Floats, columns: Columns) -> tuple[Any, Floats, Columns, Ints]:
+    """Split each big M over a ladder of integers, which no tolerance can climb.
+
+    ``x ≤ K³·z`` becomes ``x ≤ K·n``, ``n ≤ K·m`` and ``m ≤ K·z``. Returns the matrix, the sides, the
+    columns, and the constraint that each came from.
     """
-    units, row, column = columns.units.copy(), row_numbers(matrix), matrix.indices
-    sizes, reach = np.abs(matrix.data), np.maximum(np.abs(columns.lower), np.abs(columns.upper))
-    varying = (columns.lower < columns.upper)[column]
-    while (unknown := np.isnan(units)).any():
-        # A negative side has to be reached by the variables. A positive one may be far from binding.
-        balance = np.maximum(row_max(matrix, sizes * np.nan_to_num(units)[column] * varying), -sides)
-        if not (unknown[column] & (balance[row] > 0)).any():
-            balance = np.abs(sides)
-        useful = unknown[column] & (balance[row] > 0)
-        low, high = np.full(len(units), np.inf), np.zeros(len(units))
-        np.minimum.at(low, column[useful], balance[row[useful]] / sizes[useful])
-        np.maximum.at(high, column[useful], balance[row[useful]] / sizes[useful])
-        found = np.flatnonzero(high)
-        if len(found):
-            chosen = np.sqrt(low[found]) * np.sqrt(high[found])
-            units[found] = _power_of_two(np.where(reach[found] > 0, np.minimum(chosen, reach[found]), chosen))
-        else:
-            first = int(unknown.argmax())
-            ends = np.abs([columns.lower[first], columns.upper[first]])
-            units[first] = _power_of_two(ends[np.isfinite(ends)].max(initial=0.0) or 1.0)
-    return replace(columns, units=units)
-
-
-def tighten_big_m(matrix: Any, sides: Floats, columns: Columns) -> tuple[Any, Floats, Floats]:
-    """Shrink a binary's huge coefficient to the most by which its row can be broken.
-
-    The row allows the same points, but its other terms are no longer lost beside the big M. Returns the
-    matrix, the sides, and for each row the rounding error that its old size leaves in it.
-    """
-    row, most = row_numbers(matrix), -least_terms(-matrix, columns)
-    excess = row_sum(matrix, most) - sides
-    unfixed = (columns.binary & (columns.lower < columns.upper))[matrix.indices]
-    big = unfixed & (excess[row] > 0) & (np.abs(matrix.data) > _BIG_M * excess[row])
-    changed = row_sum(matrix, big) > 0
-    rounding = np.where(changed, 16 * EPS * (row_sum(matrix, np.abs(most)) + np.abs(sides)), 0.0)
-    tightened, sides = matrix.copy(), sides.copy()
-    tightened.data[big] = np.sign(matrix.data[big]) * excess[row[big]]
-    sides[changed] = row_sum(matrix, -least_terms(-tightened, columns))[changed] - excess[changed]
-    return tightened, sides, rounding
-
-
-def implied_bounds(matrix: Any, sides: Floats, columns: Columns) -> Columns:
-    """The columns, with each infinite bound replaced by one that the rows imply, if they imply one."""
-    row, column, rising = row_numbers(matrix), matrix.indices, matrix.data > 0
-    while True:
-        least = least_terms(matrix, columns)
-        open_ = np.isinf(least)
-        least[open_] = 0.0
-        room = sides - row_sum(matrix, least) + 1e-12 * (np.abs(sides) + row_sum(matrix, np.abs(least)))
-        ends, others_bounded = (room[row] + least) / matrix.data, row_sum(matrix, open_)[row] == open_
-        caps = others_bounded & rising & np.isinf(columns.upper[column])
-        floors = others_bounded & ~rising & np.isinf(columns.lower[column])
-        if not (caps | floors).any():
-            return columns
-        columns = replace(columns, lower=columns.lower.copy(), upper=columns.upper.copy())
-        np.minimum.at(columns.upper, column[caps], ends[caps])
-        np.maximum.at(columns.lower, column[floors], ends[floors])
-
-
-def least_terms(matrix: Any, columns: Columns) -> Floats:
-    """The least value of each of the matrix's terms."""
-    index = matrix.indices
-    return matrix.data * np.where(matrix.data > 0, columns.lower[index], columns.upper[index])
-
-
-def row_numbers(matrix: Any) -> Ints:
-    """The row of each entry of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
-def row_sum(matrix: Any, values: Any) -> Floats:
-    """Add a value for each entry into one for each row."""
-    return np.bincount(row_numbers(matrix), values, matrix.shape[0]).astype(float)
-
-
-def row_max(matrix: Any, values: Floats) -> Floats:
-    """The largest of some values ≥ 0 in each row."""
-    largest = np.zeros(matrix.shape[0])
-    np.maximum.at(largest, row_numbers(matrix), values)
-    return largest
-
-
-def _power_of_two(values: Any) -> Floats:
-    """The nearest one. Scaling by it rounds nothing."""
-    return np.exp2(np.rint(np.log2(values)))
+    (n_rows, n), row, column, values = matrix.shape, row_numbers(matrix), matrix.indices, matrix.data
+    worst = np.where(values > 0, columns.upper[column], columns.lower[column])
+    switch = columns.integer[column] & (columns.binary[column] | (worst == 0))
+    tops = values * np.where(switch, worst, 0.0)
+    others = np.maximum(row_max(matrix, np.abs(values) * ~switch), np.abs(row_sum(matrix, tops) - sides))
+    mixed = (row_sum(matrix, ~columns.binary[column]) > 0) & (others > 0)
+    big = switch & mixed[row] & (np.abs(values) > _BIG_M * others[row])
+    if not big.any():
+        return matrix, sides, columns, np.arange(n_rows)
+    entries = list(zip(row[~big], column[~big], values[~big], strict=True))
+    rungs: list[tuple[int, float]] = []
+    for k, below, value, end in zip(row[big], column[big], values[big], worst[big], strict=True):
+        # The term is value·end − |value|·d, where d ≥ 0 is the switch's distance from its worst end.
+        size, slope = abs(value), _RUNG * np.sign(value)
+        while size > _RUNG * others[k]:
+            entries += [(n_rows + len(rungs), n + len(rungs), 1.0), (n_rows + len(rungs), below, slope)]
+            rungs.append((k, slope * end))
+            size, below, slope, end = size / _RUNG, n + len(rungs) - 1, -_RUNG, 0.0
+        entries.append((k, below, -size))
+    (rows, places, data), (sources, ends) = zip(*entries, strict=True), zip(*rungs, strict=True)
+    added = np.ones(len(rungs))
+    return (
+        sparse.csr_array((data, (rows, places)), (n_rows + len(rungs), n + len(rungs))),
+        np.append(sides - row_sum(matrix, (tops - ROUNDING * tops) * big), ends),
+        Columns(
+            np.r_[columns.lower, 0 * added],
+            np.r_[columns.upper, np.inf * added],
+            np.r_[columns.integer, added > 0],
+        ),
+        np.append(np.arange(n_rows), sources),
+    )

@@ -95,7 +95,7 @@ class Checkpoints:
         [problem] = ledger.program.problems
         for support, loss in saved.incumbents:
             if not math.isclose(
-                problem.oracle.value(support), loss, rel_tol=1e-7, abs_tol=1e-7 * problem.null_value
+                problem.oracle.value(support), loss, rel_tol=1e-7, abs_tol=1e-7 * problem.loss_size
             ):
                 raise self._mismatch("loss")
             ledger.offer(support, loss)
