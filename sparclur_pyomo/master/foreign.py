@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.arrays import Support, indicator
+from sparclur_pyomo.core.arrays import Floats, Support, indicator
 from sparclur_pyomo.master.matrix import MatrixReader, active_rows
 from sparclur_pyomo.master.rules_block import RULE_COMPONENTS
 from sparclur_pyomo.master.variables import find_binaries
@@ -36,16 +36,17 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
             skipped.update(map(id, earlier.values()))
     reader, size = MatrixReader(binaries), len(binaries)
     try:
-        rows = reader.inequalities([row for row in active_rows(model) if id(row) not in skipped])
+        rows = [row for row in active_rows(model) if id(row) not in skipped]
+        matrix, sides, sources = reader.inequalities(rows)
     except ValueError as error:
         raise ValueError(f"{error}. {_REMEDY}") from None
-    columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool), np.ones(size))
+    columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
     within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))
-    if (
-        not within_bounds
-        or Constraints(*rows, columns, slice(size, size)).complete(s, s[:0], no_costs) is None
-    ):
+    constraints = Constraints(matrix, sides, columns, slice(size, size), lambda k: rows[sources[k]].name)
+    found: list[Floats] = []
+    constraints.complete(s, s[:0], no_costs, 0.0, found.append)
+    if not (within_bounds and found):
         raise ValueError(
             f"the model's constraints forbid the support {list(support)}, on which the rules rest, so they "
             f"could cut off its optimum. {_REMEDY}"

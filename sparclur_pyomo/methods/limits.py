@@ -29,3 +29,4 @@ class Limits:
             self.stop(Status.TIME_LIMIT)
         except KeyboardInterrupt:
             self.stop(Status.INTERRUPTED)
+            self.clock.limit = 0.0  # Whatever the solve tries next stops too.

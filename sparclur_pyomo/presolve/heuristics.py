@@ -40,7 +40,7 @@ def forward(search: Search, sub: Subproblem, start: Support = (), banned: Suppor
     features that help.
     """
     node, violations, costs = sub.node, Violations(search, sub), _costs(search, sub)
-    costs = np.maximum(costs, 1e-3 * costs.max()) if costs.max() > 0 else np.ones(len(costs))
+    costs = np.maximum(costs, 1e-3 * costs.max()) if (costs > 0).any() else np.ones(len(costs))
     chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
     open_ = node.free & ~chosen
     open_[list(banned)] = False

@@ -60,7 +60,7 @@ def check_random_model(seed, engine):
 
 def test_random_models(engine, use_heuristics):
     if engine["method"] == "bnb":
-        engine = {}  # The tree takes only binaries, and tests/master/test_units.py gives it big Ms.
+        engine = {}  # The tree takes only binaries, and test_units.py gives it big Ms.
     for seed in range(len(KINDS)):
         use_heuristics(seed % 2)
         check_random_model(seed + 100 * len(str(engine)), engine)

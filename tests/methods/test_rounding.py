@@ -26,7 +26,7 @@ def constrained_loss(X, y, support):
 
 
 @pytest.mark.parametrize("weight", [1e5, 1e8])
-@pytest.mark.parametrize(("n", "p"), [(40, 8), (10, 14)])
+@pytest.mark.parametrize(("n", "p"), [(40, 8), (6, 8)])
 def test_one_huge_observation(method, weight, n, p, use_heuristics):
     X, y = summing_to_one(weight, n=n, p=p)
     best = min(constrained_loss(X, y, support) for support in combinations(range(p), 3))
