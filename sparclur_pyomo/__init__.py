@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import Any
 
-from sparclur_pyomo.core.registration import register_with_pyomo
+from sparclur_pyomo.runtime.registration import register_with_pyomo
 
 __version__ = "0.1.0"
 
 # Names load on first use: importing Pyomo, scikit-learn, numba and matplotlib together takes seconds.
 _EXPORTS = {
     "api": ("algorithm1", "best_supports", "outer_approximation", "solve", "solve_model", "solve_relaxation"),
-    "core.cut": ("Cut",),
-    "core.result": ("Result", "Status"),
-    "core.solution": ("Solution",),
+    "oracle.cut": ("Cut",),
+    "search.result": ("Result", "Status"),
+    "search.solution": ("Solution",),
     "estimators": (
         "SparClurClassifier",
         "SparClurClassifierCV",
@@ -30,12 +30,12 @@ _EXPORTS = {
         "save",
         "stability",
     ),
-    "master.miqp": ("build_miqp",),
-    "master.model": ("build_master", "loss_block"),
+    "modelling.miqp": ("build_miqp",),
+    "modelling.block": ("build_master", "loss_block"),
     "master.solvers": ("Answer", "Outcome", "Solver", "SolverUnavailableError", "available_solvers"),
     "oracle": ("Fit", "Loss", "Oracle"),
     "problem": ("Problem", "diagonal_cut", "tangent_cut"),
-    "rules": ("logic_rules",),
+    "logic": ("logic_rules",),
     "study": ("compare", "export_masters"),
     "sweeps": ("solve_path",),
 }

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.result import Result, Step
-from sparclur_pyomo.core.solution import Solution
-from sparclur_pyomo.core.threads import blas_threads_for
-from sparclur_pyomo.methods.options import Options
-from sparclur_pyomo.methods.relaxation import round_relaxation
-from sparclur_pyomo.methods.run import Run
-from sparclur_pyomo.methods.start import start, start_model
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.search.result import Result, Step
+from sparclur_pyomo.search.rounding import round_relaxation
+from sparclur_pyomo.search.run import Run
+from sparclur_pyomo.search.solution import Solution
+from sparclur_pyomo.start import start, start_model
 
 
 def solve(
@@ -152,11 +152,11 @@ def execute(run: Run) -> Run:
             deque(outer_steps(run, "outer_approximation"), maxlen=0)
         elif run.options.method == "lazy":
             from sparclur_pyomo.master.solvers import make_tree_solver
-            from sparclur_pyomo.methods.lazy import single_tree
+            from sparclur_pyomo.outer_loop.single_tree import single_tree
 
             single_tree(run, make_tree_solver(run.options.solver, run.options.solver_options))
         elif run.options.method == "bnb":
-            from sparclur_pyomo.methods.branch_and_bound import branch_and_bound
+            from sparclur_pyomo.tree import branch_and_bound
 
             branch_and_bound(run)
         else:
@@ -169,7 +169,8 @@ def execute(run: Run) -> Run:
 def outer_steps(run: Run, loop: str) -> Iterator[Step]:
     """The steps of one of the loops in `methods.outer_approximation`."""
     from sparclur_pyomo.master.solvers import make_solver
-    from sparclur_pyomo.methods import outer_approximation, stepping
+    from sparclur_pyomo.outer_loop import iterative as outer_approximation
+    from sparclur_pyomo.outer_loop import stepping
 
     solver = make_solver(run.options.solver, run.options.solver_options)
     return stepping.steps(run, solver, getattr(outer_approximation, loop))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints
 
 __all__ = ["ClusteredData", "make_clustered"]
 

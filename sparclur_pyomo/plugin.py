@@ -14,8 +14,8 @@ from pyomo.core.base.PyomoModel import ModelSolutions
 from pyomo.core.expr.symbol_map import SymbolMap
 from pyomo.opt import SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
-from sparclur_pyomo.core.result import Status
-from sparclur_pyomo.core.solution import Solution
+from sparclur_pyomo.search.result import Status
+from sparclur_pyomo.search.solution import Solution
 
 _ENDINGS = {
     Status.OPTIMAL: (SolverStatus.ok, TerminationCondition.optimal),
@@ -81,7 +81,7 @@ class SparclurSolver:
         """
         # Importing Pyomo should not cost the whole package.
         from sparclur_pyomo.api import solve_model
-        from sparclur_pyomo.master.checks import the_objective
+        from sparclur_pyomo.modelling.checks import the_objective
 
         objective = the_objective(model)
         settings = {**self.options, **(options or {}), **more}
@@ -115,7 +115,7 @@ class SparclurSolver:
 
 def _chosen_columns(model: Any) -> dict[Any, list[int]]:
     """For each loss block, the columns of the features whose binaries hold 1."""
-    from sparclur_pyomo.master.definition import is_loss_block
+    from sparclur_pyomo.modelling.definition import is_loss_block
 
     chosen = {}
     for block in filter(is_loss_block, model.block_data_objects(active=True)):

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Support
-from sparclur_pyomo.core.bounds import read_bounds
-from sparclur_pyomo.core.cut import Cut
-from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.design import stack_blocks
-from sparclur_pyomo.core.features import Features
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Support
+from sparclur_pyomo.data.bounds import read_bounds
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.design import stack_blocks
+from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.oracle import make_oracle, response_reader
-from sparclur_pyomo.oracle.capacitance import CapacitanceOracle
+from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 
 
 class Problem:

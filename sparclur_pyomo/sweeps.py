@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from sparclur_pyomo.api import execute
-from sparclur_pyomo.core.result import Result, Status
-from sparclur_pyomo.methods.options import Options
-from sparclur_pyomo.methods.start import start
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.search.result import Result, Status
+from sparclur_pyomo.start import start
 
 
 def solve_path(
@@ -38,7 +38,7 @@ def solve_path(
     results = []
     for point in [problem.replace(**{name: value}) for value in values]:
         if checked.master is not None:
-            from sparclur_pyomo.master.model import retarget
+            from sparclur_pyomo.modelling.block import retarget
 
             checked = replace(checked, master=retarget(checked.master, point))
         results.append(execute(start(point, checked)).results.current())

@@ -105,4 +105,4 @@ def short_tasks(monkeypatch):
     settings |= {"schedule._SHORTEST_TASK": 10_000, "generic._NODE_WORK": 1000}
     settings |= {"remote.DaskPool.shortest_task": 0}
     for name, value in settings.items():
-        monkeypatch.setattr(f"sparclur_pyomo.methods.branch_and_bound.{name}", value)
+        monkeypatch.setattr(f"sparclur_pyomo.tree.{name}", value)

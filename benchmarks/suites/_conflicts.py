@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.presolve.node import Node
-from sparclur_pyomo.presolve.relaxation import relax
+from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.rules.relaxation import relax
 
 
 def probed_conflicts(rules: Any) -> np.ndarray:

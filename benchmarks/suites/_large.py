@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 import sparclur_pyomo as sp
 from benchmarks.suite import Row, T, Target
-from sparclur_pyomo.core.design import Matrix, as_matrix
+from sparclur_pyomo.data.design import Matrix, as_matrix
 
 CLUSTERS, Q, SNR = 10, 10, 20
 _CHUNK_ENTRIES = 5 * 10**6

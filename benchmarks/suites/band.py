@@ -18,7 +18,7 @@ import sparclur_pyomo as sp
 from benchmarks import instances
 from benchmarks.suite import Case, Row, Target, grid, panels
 from benchmarks.suites._conflicts import probed_conflicts
-from sparclur_pyomo.rules import LogicRules
+from sparclur_pyomo.logic import LogicRules
 
 RIDGES = np.round(2 * 0.8 ** np.arange(13), 3).tolist()
 COUNTS = {"fixed": "fixed by screening", "probed": "fixed with probing", "pairs": "pairs in conflict"}

@@ -19,7 +19,7 @@ from benchmarks import instances
 from benchmarks.suite import Case, Row, Target, grid
 from benchmarks.suites import _arms
 from benchmarks.targets import certified
-from sparclur_pyomo.rules import LogicRules
+from sparclur_pyomo.logic import LogicRules
 
 ARMS = ["no help", "screening", "logic rules", "probing", "several cuts"]
 SHAPES = {"cut master": "n30-p60-q4", "MIQP": "n20-p40-q4"}

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.suite import Case, Row, Target, duration, grid, panels, timed
-from sparclur_pyomo.presolve.cliques import maximal_cliques
+from sparclur_pyomo.rules.cliques import maximal_cliques
 
 SIZES = {
     "tiny": [1000, 10_000],

@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.inputs import prediction_input, training_input

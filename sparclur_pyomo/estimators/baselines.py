@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.estimators.survival import log_risk_sets
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.bounds import Bounds, read_bounds
-from sparclur_pyomo.core.features import Features
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.bounds import Bounds, read_bounds
+from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.tree import DecisionTreeRegressor
 
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.splits import SplitTree, threshold_between
 

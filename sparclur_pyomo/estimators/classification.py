@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.equations import per_class
-from sparclur_pyomo.core.rows import as_labels
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.equations import per_class
+from sparclur_pyomo.data.rows import as_labels
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, scores_of
 from sparclur_pyomo.estimators.tasks import Classification
 

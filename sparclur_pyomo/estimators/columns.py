@@ -8,10 +8,10 @@ import pandas as pd
 import scipy.sparse
 from pandas.api import types
 
-from sparclur_pyomo.core.arrays import Floats, Mask
-from sparclur_pyomo.core.checks import looks_like_identifier
-from sparclur_pyomo.core.numerals import number_pattern, share_of_numbers
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data.arrays import Floats, Mask
+from sparclur_pyomo.data.checks import looks_like_identifier
+from sparclur_pyomo.data.numerals import number_pattern, share_of_numbers
+from sparclur_pyomo.data.rows import encode
 
 
 def most_levels(n_rows: int) -> int:

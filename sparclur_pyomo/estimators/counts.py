@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import gammaln, logsumexp, softmax, xlogy
 from sklearn.utils import column_or_1d
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.oracle.poisson import Poisson
+from sparclur_pyomo.oracle.losses.poisson import Poisson
 
 
 class Counts(Task):

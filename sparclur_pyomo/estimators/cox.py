@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, model_of, scores_of
 from sparclur_pyomo.estimators.inputs import prediction_input
 from sparclur_pyomo.estimators.sample import read_weights
 from sparclur_pyomo.estimators.survival import Survival, concordance
-from sparclur_pyomo.oracle.cox import Cox
+from sparclur_pyomo.oracle.losses.cox import Cox
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.design import gather
-from sparclur_pyomo.core.result import Status
-from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators import by_column, mle, solving
 from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
@@ -24,6 +22,8 @@ from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.result import Status
 
 _LIGHT_WEIGHT = 0.2
 """Weights whose mean is below this were hardly meant as counts of rows."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Ints
+from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.estimators.columns import most_levels
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
@@ -91,7 +91,7 @@ def add_hierarchy(master: Any, entries: Ints, hierarchy: str | None) -> None:
 
     ``entries`` holds the rows of `families` as entries of s.
     """
-    from sparclur_pyomo.master.model import require_one_of  # Pyomo is slow to load.
+    from sparclur_pyomo.modelling.block import require_one_of  # Pyomo is slow to load.
 
     if hierarchy == "weak":
         require_one_of(master, [(product, parents) for product, *parents in entries.tolist()])

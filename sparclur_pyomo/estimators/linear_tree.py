@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design import Design, gather
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.design import Design, gather
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.splits import Split, SplitTree, threshold_between
 from sparclur_pyomo.estimators.tasks import Regression

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.design import as_matrix, gather
-from sparclur_pyomo.core.design.matrix import spans
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.design import as_matrix, gather
+from sparclur_pyomo.data.design.matrix import spans
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import columns
 
 ADVICE = ". Set missing='median' to fill the gaps in features"

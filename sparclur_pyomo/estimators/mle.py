@@ -8,11 +8,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.bounds import bounds_on
-from sparclur_pyomo.core.result import Result
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.bounds import bounds_on
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.result import Result
 
 _WEAK, _WEAKER = 1e8, 1e11
 """Two values of γ times the total weight, for standardised features."""

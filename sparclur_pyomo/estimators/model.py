@@ -7,10 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.equations import Equations
-from sparclur_pyomo.core.result import Result, Status
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.equations import Equations
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.ranges import Ranges
@@ -22,6 +21,7 @@ from sparclur_pyomo.estimators.survival import rows_by_owner
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.trees import leaves_of
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.result import Result, Status
 
 
 @dataclass(frozen=True)

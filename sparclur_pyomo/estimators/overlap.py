@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.sample import Sample
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Regression, Task
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 
 FEWEST_ROWS = 5
 """A cluster with fewer rows has no ranges or baseline hazard of its own, which would give its rows away."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.estimators.schema import Schema
 
 Term = tuple[int, ...]

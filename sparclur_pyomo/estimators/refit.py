@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Mask
-from sparclur_pyomo.core.bounds import Bounds, bounds_on
-from sparclur_pyomo.core.result import Result
-from sparclur_pyomo.core.rows import Rows
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Mask
+from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.estimators import mle
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.oracle.box import Face, minimise_within
-from sparclur_pyomo.oracle.regressions import Regressions
-from sparclur_pyomo.oracle.ridge import least_squares
+from sparclur_pyomo.oracle.squared.regressions import Regressions
+from sparclur_pyomo.oracle.squared.ridge import least_squares
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.result import Result
 
 _CLUSTER_GAMMAS = np.logspace(-5, 2, 15)
 _BLOCK_ROWS = 4096

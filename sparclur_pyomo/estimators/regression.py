@@ -6,9 +6,9 @@ from typing import Any, cast
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.response import read_offset
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.response import read_offset
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.counts import Counts
 from sparclur_pyomo.estimators.own_loss import SAVED_AS, OwnLoss

@@ -9,10 +9,8 @@ from joblib import delayed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Ints
-from sparclur_pyomo.core.result import Status
-from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.base import read_settled, require_estimator
 from sparclur_pyomo.estimators.sample import Sample
@@ -20,6 +18,8 @@ from sparclur_pyomo.estimators.search import run, units_of
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.result import Status
 
 
 def stability(

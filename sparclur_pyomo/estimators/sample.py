@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.core.data import Data, checked_weights
-from sparclur_pyomo.core.design import Matrix, as_matrix
-from sparclur_pyomo.core.response import read_offset
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.data import Data, checked_weights
+from sparclur_pyomo.data.design import Matrix, as_matrix
+from sparclur_pyomo.data.response import read_offset
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.columns import most_levels
 from sparclur_pyomo.estimators.counts import pearson_residuals
 from sparclur_pyomo.estimators.interactions import with_interactions

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.data.arrays import Floats, Ints
 
 _FULL_LEVERAGE = 1 - 1e-8
 _MOST_UNMEASURED = 0.01

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from sparclur_pyomo import __version__
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.equations import Equations
-from sparclur_pyomo.core.files import replacing
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
 from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
@@ -28,6 +27,7 @@ from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.tasks import Classification, Task
 from sparclur_pyomo.estimators.values import from_json, to_json
 from sparclur_pyomo.oracle import Loss
+from sparclur_pyomo.runtime.files import replacing
 
 FORMAT = "sparclur-pyomo model"
 VERSION = 3

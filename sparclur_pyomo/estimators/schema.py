@@ -11,11 +11,11 @@ import pandas as pd
 import scipy.sparse
 from pandas.api import types
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.core.design import as_matrix, gather
-from sparclur_pyomo.core.equations import require_finite
-from sparclur_pyomo.core.features import as_items, column_position, columns_labelled
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.design import as_matrix, gather
+from sparclur_pyomo.data.equations import require_finite
+from sparclur_pyomo.data.features import as_items, column_position, columns_labelled
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import missing
 from sparclur_pyomo.estimators.columns import indicators, levels_of, numbers
 

@@ -8,9 +8,9 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.equations import per_class
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.equations import per_class
 from sparclur_pyomo.estimators.survival import concordance
 from sparclur_pyomo.estimators.tasks import Task
 

@@ -14,13 +14,12 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 from tqdm import tqdm
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design import gather
-from sparclur_pyomo.core.equations import Equations
-from sparclur_pyomo.core.features import Features
-from sparclur_pyomo.core.result import Result, Status
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.design import gather
+from sparclur_pyomo.data.equations import Equations
+from sparclur_pyomo.data.features import Features
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.refit import refit_kind
@@ -29,6 +28,7 @@ from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.search.result import Result, Status
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 

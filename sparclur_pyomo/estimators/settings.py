@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.features import as_items
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.features import as_items
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.design import gather
-from sparclur_pyomo.core.features import columns_labelled
-from sparclur_pyomo.core.result import Result, Status
-from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.design import gather
+from sparclur_pyomo.data.features import columns_labelled
 from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.base import model_of, read_settled, require_estimator
 from sparclur_pyomo.estimators.sample import Sample
@@ -24,6 +22,8 @@ from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.result import Result, Status
 
 _RANK_TOLERANCE = 1e-10
 _MOST_FEATURES_FOR_CP = 2000

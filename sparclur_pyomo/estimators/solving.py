@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo import api
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.bounds import Bounds, bounds_on
-from sparclur_pyomo.core.clock import Clock
-from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.equations import Equations
-from sparclur_pyomo.core.result import Result, Status
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators import by_column, interactions
 from sparclur_pyomo.estimators.refit import coefficients
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.runtime.clock import Clock
+from sparclur_pyomo.search.result import Result, Status
 
 
 def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
@@ -109,7 +109,7 @@ def master_for(problem: Problem, schema: Schema, settings: Settings) -> Any:
     families = interactions.families(schema, settings)
     if settings.constraints is None and not len(families):
         return None
-    from sparclur_pyomo.master.model import build_master  # Pyomo is slow to load.
+    from sparclur_pyomo.modelling.block import build_master  # Pyomo is slow to load.
 
     master = build_master(problem)
     if len(families):

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.oracle.cox import Cox, as_days, survival_columns
+from sparclur_pyomo.oracle.losses.cox import Cox, as_days, survival_columns
 
 
 class Survival(Task):

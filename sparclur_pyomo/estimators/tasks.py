@@ -11,10 +11,10 @@ from scipy.special import log_softmax
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.core.equations import per_class
-from sparclur_pyomo.core.rows import encode
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.equations import per_class
+from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.settings import Settings
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.features import as_items
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.features import as_items
 from sparclur_pyomo.estimators import by_column
 from sparclur_pyomo.estimators.references import Term, against_references, reference_levels
 from sparclur_pyomo.estimators.schema import Schema

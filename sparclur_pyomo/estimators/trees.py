@@ -9,9 +9,9 @@ import scipy.sparse
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.design import gather
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators import cart, linear_tree
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema

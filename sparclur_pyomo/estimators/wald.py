@@ -13,8 +13,8 @@ import numpy as np
 from scipy import stats
 from scipy.linalg import block_diag
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.core.design.panel import triangle
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.design.panel import triangle
 from sparclur_pyomo.estimators import sandwich
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.problem import Problem

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Support
-from sparclur_pyomo.master.definition import loss_scale
+from sparclur_pyomo.data.arrays import Floats, Ints, Support
 from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.presolve.ledger import Point
+from sparclur_pyomo.modelling.definition import loss_scale
 from sparclur_pyomo.program.columns import Columns
 from sparclur_pyomo.program.program import Program, Selection
 from sparclur_pyomo.program.scaling import OBJECTIVE_SIZE, ScaledProgram, scaled
+from sparclur_pyomo.search.ledger import Point
 
 
 class Layout:

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Support
-from sparclur_pyomo.core.clock import check_deadline, seconds_left
-from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.data.arrays import Floats, Ints, Support
 from sparclur_pyomo.master import rows
 from sparclur_pyomo.master.layout import Layout
 from sparclur_pyomo.master.mirror import KINDS, Mirror
-from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
-from sparclur_pyomo.master.user_model import UserModel
-from sparclur_pyomo.master.variables import linear
-from sparclur_pyomo.presolve.cliques import Cliques
-from sparclur_pyomo.presolve.ledger import Ledger
+from sparclur_pyomo.modelling.user_model import UserModel
+from sparclur_pyomo.modelling.variables import linear
+from sparclur_pyomo.oracle.cut import Cut
 from sparclur_pyomo.program.conflicts import merge_conflicts
 from sparclur_pyomo.program.program import Program, Selection
 from sparclur_pyomo.program.scaling import NEGLIGIBLE
+from sparclur_pyomo.rules.block import add_cliques, fresh_block
+from sparclur_pyomo.rules.cliques import Cliques
+from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
+from sparclur_pyomo.search.ledger import Ledger
 
 _WIDE = 1000
 

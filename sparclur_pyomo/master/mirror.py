@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.arrays import Floats, Ints
-from sparclur_pyomo.core.cut import Cut
-from sparclur_pyomo.master.definition import KeptCut
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.master.layout import Layout
 from sparclur_pyomo.master.rows import cut_row
-from sparclur_pyomo.master.rules_block import add_cliques, fresh_block
 from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.master.variables import linear
-from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.modelling.definition import KeptCut
+from sparclur_pyomo.modelling.variables import linear
+from sparclur_pyomo.oracle.cut import Cut
 from sparclur_pyomo.program.program import Selection
+from sparclur_pyomo.rules.block import add_cliques, fresh_block
+from sparclur_pyomo.rules.cliques import Cliques
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.master.user_model import UserModel
+    from sparclur_pyomo.modelling.user_model import UserModel
 
 KINDS = ("limits", "cuts", "covers", "no_goods", "fixings", "cutoff")
 _TEMPORARY, _RULES = "last_solve", "derived"

@@ -3,17 +3,17 @@
 import math
 from typing import Any
 
-from sparclur_pyomo.core.bounds import Bounds
-from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.response import Reader, read_numbers
+from sparclur_pyomo.data.bounds import Bounds
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.response import Reader, read_numbers
 from sparclur_pyomo.oracle.base import Fit, Oracle
-from sparclur_pyomo.oracle.cox import Cox
-from sparclur_pyomo.oracle.custom import CustomTerms, Loss
-from sparclur_pyomo.oracle.likelihood import Logistic, Multinomial
-from sparclur_pyomo.oracle.poisson import Poisson
+from sparclur_pyomo.oracle.losses import Terms
+from sparclur_pyomo.oracle.losses.cox import Cox
+from sparclur_pyomo.oracle.losses.custom import CustomTerms, Loss
+from sparclur_pyomo.oracle.losses.likelihood import Logistic, Multinomial
+from sparclur_pyomo.oracle.losses.poisson import Poisson
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared import SquaredOracle
-from sparclur_pyomo.oracle.terms import Terms
 
 __all__ = ["Fit", "Loss", "Oracle", "make_oracle", "response_reader"]
 

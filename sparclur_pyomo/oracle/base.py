@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask, Support, indicator
-from sparclur_pyomo.core.clock import check_deadline
-from sparclur_pyomo.core.cut import Cut
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support, indicator
+from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.runtime.clock import check_deadline
 
 
 @dataclass(frozen=True)

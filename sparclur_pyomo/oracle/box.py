@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Mask
-from sparclur_pyomo.core.bounds import Bounds
-from sparclur_pyomo.core.clock import check_deadline
+from sparclur_pyomo.data.arrays import Floats, Mask
+from sparclur_pyomo.data.bounds import Bounds
+from sparclur_pyomo.runtime.clock import check_deadline
 
 _EXCHANGES = 8
 """Exchanging many coefficients at once usually ends within this many solves, but it can cycle."""

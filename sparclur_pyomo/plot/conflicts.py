@@ -10,9 +10,9 @@ from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from sparclur_pyomo.core import checks
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.plot.canvas import BLUE, GREY, ORANGE, axes, plain
-from sparclur_pyomo.presolve.cliques import Cliques
+from sparclur_pyomo.rules.cliques import Cliques
 
 _MOST_IN_A_RING = 25
 _MOST_NAMED = 60

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sparclur_pyomo.core import checks
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.plot.canvas import BLUE, ORANGE, RING, axes, open_frame, plain
 
 _CRITERIA = {

@@ -9,9 +9,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sparclur_pyomo.core import checks
-from sparclur_pyomo.core.result import Result
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.plot.canvas import BLUE, ORANGE, RING, axes, open_frame, plain, require_fitted, short
+from sparclur_pyomo.search.result import Result
 
 _PROGRESS = {"time": "seconds", "iteration": "iteration", "nodes": "nodes"}
 _MOST_NAMED = 20

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.result import Result
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.plot.canvas import axes, plain, require_fitted, room, short
+from sparclur_pyomo.search.result import Result
 
 _MOST_ROW_LABELS = 150
 _MOST_COLUMN_LABELS = 60

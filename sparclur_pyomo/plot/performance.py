@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from sparclur_pyomo.core import checks
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.plot.canvas import axes, open_frame, plain, short
 
 _LEAST = {"time": 1e-6, "master_time": 1e-6, "nodes": 1, "iterations": 1}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 
 ROUNDING = 1e-14
 """A constraint may be broken by this share of the size of its terms."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
-from sparclur_pyomo.core.clock import check_deadline
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.runtime.clock import check_deadline
 
 
 def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Mask
+from sparclur_pyomo.data.arrays import Floats, Mask
 from sparclur_pyomo.program.columns import (
     ROUNDING,
     Columns,

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.clock import Clock, check_deadline, seconds_left
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.program.columns import ROUNDING, Columns, broken, implied_bounds
 from sparclur_pyomo.program.linear_program import HighsStatus, LinearProgram, run_highs
 from sparclur_pyomo.program.scaling import NEGLIGIBLE, scaled
+from sparclur_pyomo.runtime.clock import Clock, check_deadline, seconds_left
 
 _CONTINUOUS_TOLERANCE = 1e-9
 """Where no exact values exist, continuous variables may miss what they have to make up by this share."""

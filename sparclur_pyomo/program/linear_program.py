@@ -10,11 +10,11 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.clock import check_deadline, seconds_left
-from sparclur_pyomo.core.threads import in_new_thread
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.program.columns import ROUNDING, Columns, broken, row_max, row_numbers, with_entries
 from sparclur_pyomo.program.units import choose_units, power_of_two
+from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
+from sparclur_pyomo.runtime.threads import in_new_thread
 
 HighsStatus = highspy.HighsModelStatus
 _OPTIONS = {

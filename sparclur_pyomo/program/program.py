@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats, Mask, Support
+from sparclur_pyomo.data.arrays import Floats, Mask, Support
 from sparclur_pyomo.problem import Problem
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.program.columns import (
     ROUNDING,
     Columns,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from sparclur_pyomo.core.arrays import Floats
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.program.columns import Columns, row_max, row_numbers, row_sum
 
 _VISIBLE = (1e-2, 1e-2, 1e-5, 1e-5)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from sparclur_pyomo.core import checks
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.study.entries import read_entries
 from sparclur_pyomo.study.runs import Row, prepare, separate_runs

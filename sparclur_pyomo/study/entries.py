@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from sparclur_pyomo.methods.options import Options
+from sparclur_pyomo.search.options import Options
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.solvers import Solver

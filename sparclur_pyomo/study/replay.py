@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from sparclur_pyomo.core.result import Status
+from sparclur_pyomo.master.recorder import Attempt, Recorder, Snapshot
 from sparclur_pyomo.master.rows import SOLVER_TOLERANCE
 from sparclur_pyomo.master.solvers import Answer, Outcome
-from sparclur_pyomo.master.solvers.recorder import Attempt, Recorder, Snapshot
-from sparclur_pyomo.methods.run import Run
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.result import Status
+from sparclur_pyomo.search.run import Run
 from sparclur_pyomo.study.entries import Entry
 from sparclur_pyomo.study.runs import Row, pass_on_ctrl_c, prepare, record_loop, row_of
 

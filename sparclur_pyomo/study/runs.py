@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sparclur_pyomo.api import execute
-from sparclur_pyomo.core.result import Status, Step
-from sparclur_pyomo.core.threads import blas_threads_for
-from sparclur_pyomo.methods.run import Run
-from sparclur_pyomo.methods.start import start
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.result import Status, Step
+from sparclur_pyomo.search.run import Run
+from sparclur_pyomo.start import start
 from sparclur_pyomo.study.entries import Entry
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.master.solvers.recorder import Recorder
+    from sparclur_pyomo.master.recorder import Recorder
 
 Row = dict[str, Any]
 _COLUMNS = ("objective", "bound", "gap", "iterations", "nodes", "time", "support")
@@ -43,8 +43,9 @@ def prepare(problem: Problem, entry: Entry) -> Run:
 
 def record_loop(run: Run, entry: Entry, *, keep: bool = False) -> "Recorder":
     """Run outer approximation with the entry's solver under a `Recorder`."""
-    from sparclur_pyomo.master.solvers.recorder import Recorder  # Pyomo is slow to import.
-    from sparclur_pyomo.methods import outer_approximation, stepping
+    from sparclur_pyomo.master.recorder import Recorder  # Pyomo is slow to import.
+    from sparclur_pyomo.outer_loop import iterative as outer_approximation
+    from sparclur_pyomo.outer_loop import stepping
 
     recorder = Recorder(entry.fresh_solver(), keep=keep)
     with blas_threads_for(*run.ledger.program.problems[0].data.design.matrix.shape):

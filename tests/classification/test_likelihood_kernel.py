@@ -13,12 +13,12 @@ from classification.reference_models import (
 )
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.methods.branch_and_bound import engines, frontier, look_ahead, worker
-from sparclur_pyomo.methods.branch_and_bound.kernels.stack import FREE, IN, OUT
-from sparclur_pyomo.methods.options import Options
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.presolve.node import Node
-from sparclur_pyomo.presolve.search import Subproblem
+from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.search.subproblem import Subproblem
+from sparclur_pyomo.tree import engines, frontier, look_ahead, worker
+from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 
 pytestmark = pytest.mark.parametrize("kind", KINDS[:2])
 every_shape = pytest.mark.parametrize("shape", SHAPES)
@@ -118,7 +118,7 @@ def test_separable_data_and_huge_margins(kind, gamma, scale):
 
 def test_the_lazy_tree_looks_ahead_with_it(kind, monkeypatch):
     data = case(kind, "wide")
-    monkeypatch.setattr("sparclur_pyomo.methods.advice._LONG_SEARCH", 1)
+    monkeypatch.setattr("sparclur_pyomo.outer_loop.advice._LONG_SEARCH", 1)
     closes, seen = look_ahead.LookAhead.closes, []
     monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
     assert_certifies(sp.solve(data.problem(q=3), method="lazy", rel_gap=1e-6), data, data.table(q=3))

@@ -12,7 +12,8 @@ from sklearn.metrics import log_loss
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import main
-from sparclur_pyomo.oracle import curvature, newton
+from sparclur_pyomo.oracle.losses import curvature
+from sparclur_pyomo.oracle.smooth import newton
 
 
 def classes(n_classes, n, p):

@@ -8,7 +8,8 @@ from classification.reference_models import KINDS, SHAPES, Case, case, draw, qui
 from scipy import sparse
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.oracle import newton, smooth
+from sparclur_pyomo.oracle import smooth
+from sparclur_pyomo.oracle.smooth import newton
 
 pytestmark = quiet_strata
 every_kind = pytest.mark.parametrize("kind", KINDS)

@@ -11,7 +11,7 @@ import numba
 import pytest
 
 ENTRY = """
-from sparclur_pyomo.core.jit import entry
+from sparclur_pyomo.runtime.compiler import entry
 from tiny_callee import shift
 
 @entry
@@ -19,7 +19,7 @@ def tiny(x):
     return shift(x)
 """
 CALLEE = """
-from sparclur_pyomo.core.jit import compiled
+from sparclur_pyomo.runtime.compiler import compiled
 
 @compiled
 def shift(x):

@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core.threads import blas_threads_for
+from sparclur_pyomo.runtime.threads import blas_threads_for
 
 
 def counts():

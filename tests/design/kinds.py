@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from sparclur_pyomo.core.design import stack_blocks
+from sparclur_pyomo.data.design import stack_blocks
 
 
 def _memmap(X, folder):

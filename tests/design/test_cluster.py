@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core.design import chunked
+from sparclur_pyomo.data.design import chunked
 
 
 @pytest.fixture(scope="module")

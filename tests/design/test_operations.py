@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from design.kinds import KINDS
 
-from sparclur_pyomo.core.data import Data
-from sparclur_pyomo.core.design import blocks, cache, dense, design, frame, matrix, panel, sparse
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.design import blocks, cache, dense, design, frame, matrix, panel, sparse
 
 N, P = 230, 70
 CONSTANT, CONSTANT_IN_ONE, OFFSET = 3, 4, 5

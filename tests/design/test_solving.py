@@ -11,9 +11,9 @@ import scipy.sparse
 from design.kinds import KINDS
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core.clock import Clock, TimeUp
-from sparclur_pyomo.core.design import as_matrix, cache, design
+from sparclur_pyomo.data.design import as_matrix, cache, design
 from sparclur_pyomo.oracle import squared
+from sparclur_pyomo.runtime.clock import Clock, TimeUp
 
 
 def ridge_objective(X, y, clusters, weights, support, gamma):

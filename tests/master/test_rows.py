@@ -9,8 +9,9 @@ from pyomo.repn import generate_standard_repn
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.master import rows, rules_block
-from sparclur_pyomo.presolve.cliques import maximal_cliques
+from sparclur_pyomo.master import rows
+from sparclur_pyomo.rules import block as rules_block
+from sparclur_pyomo.rules.cliques import maximal_cliques
 
 CORNERS = np.array(list(product((0, 1), repeat=5)))
 
@@ -71,7 +72,7 @@ def test_at_every_step_the_master_admits_each_support_that_beats_the_cutoff(
 ):
     use_heuristics(False)
     # Without batches the solve takes several steps, and better supports remain to be lost.
-    monkeypatch.setattr("sparclur_pyomo.methods.batches.Walk.find", lambda *_, **__: None)
+    monkeypatch.setattr("sparclur_pyomo.outer_loop.batches.Walk.find", lambda *_, **__: None)
     checked = 0
     for seed in range(8):
         case = random_case(seed, p=7, flaw=flaw)

@@ -16,9 +16,11 @@ from methods.searches import KINDS, search
 from reference import FLAWS, Case, plain_case, random_case
 
 import sparclur_pyomo as sp
+from sparclur_pyomo import tree as branch_and_bound
 from sparclur_pyomo.cli import main
-from sparclur_pyomo.methods import branch_and_bound
-from sparclur_pyomo.methods.branch_and_bound import checkpoint_file, frontier, schedule
+from sparclur_pyomo.tree import frontier
+from sparclur_pyomo.tree import parallel as schedule
+from sparclur_pyomo.tree.checkpoint import file as checkpoint_file
 
 SAVED = Path(__file__).parent / "saved"
 CASE = plain_case(1, n=48, p=16, q=6, gamma=5.0)
@@ -31,7 +33,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def every_round(short_tasks, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.methods.reporting._REPORT_SECONDS", 0.0)
+    monkeypatch.setattr("sparclur_pyomo.search.progress._REPORT_SECONDS", 0.0)
 
 
 def after(nodes):
@@ -115,7 +117,7 @@ KILLED = """
 import os, signal, sys, pathlib
 import sparclur_pyomo as sp
 from reference import plain_case
-from sparclur_pyomo.methods import branch_and_bound as bnb
+from sparclur_pyomo import tree as bnb
 bnb._TRIAL_COLUMNS, bnb._LONG_WORK, bnb.checkpoints._SAVE_SECONDS = 0, 1, 0
 bnb.schedule._SHORTEST_TASK, bnb.schedule._LOADS_A_TASK = 30_000, 0
 write, writes = pathlib.Path.write_bytes, []

@@ -13,11 +13,11 @@ import pytest
 from reference import plain_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core import clock
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.highs import HighsSolver
-from sparclur_pyomo.methods import stepping
-from sparclur_pyomo.presolve.ledger import Ledger
+from sparclur_pyomo.outer_loop import stepping
+from sparclur_pyomo.runtime import clock
+from sparclur_pyomo.search.ledger import Ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outer approximation")
 CASE = plain_case(n=16, p=9, gamma=1.0)

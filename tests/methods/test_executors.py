@@ -14,8 +14,9 @@ from methods.searches import KINDS, search
 from reference import plain_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core.threads import available_cores
-from sparclur_pyomo.methods.branch_and_bound import pools, remote, schedule
+from sparclur_pyomo.runtime.threads import available_cores
+from sparclur_pyomo.tree import parallel as schedule
+from sparclur_pyomo.tree.parallel import pools, remote
 
 
 def cluster_of(n_workers, **more):

@@ -7,7 +7,7 @@ import pytest
 from reference import plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve import heuristics
+from sparclur_pyomo.search import heuristics
 
 CASE = plain_case(n=16, p=7, gamma=0.2)
 
@@ -177,7 +177,7 @@ def test_a_masters_answer_that_improves_the_incumbent_is_polished(method, unaide
     polished, steps = [], []
     monkeypatch.setattr(heuristics, "descend", lambda search, sub, start: polished.append(sub.outer(start)))
     # With no node bounds, the single tree too learns of supports only from the master.
-    monkeypatch.setattr("sparclur_pyomo.methods.lazy._Handler.advise", lambda *_: None)
+    monkeypatch.setattr("sparclur_pyomo.outer_loop.single_tree._Handler.advise", lambda *_: None)
     result = sp.solve(CASE.problem(), method=method, cuts="tangent", callback=steps.append)
     assert polished[-1] == tuple(result.support) and steps[0].incumbent > result.objective
 

@@ -11,23 +11,18 @@ from master.side_rows import add_random
 from reference import FLAWS, SHAPES, plain_case, random_case, root_node
 
 import sparclur_pyomo as sp
+from sparclur_pyomo import tree as branch_and_bound
 from sparclur_pyomo.cli import main
-from sparclur_pyomo.core import clock
-from sparclur_pyomo.core.cut import Cut
-from sparclur_pyomo.methods import branch_and_bound
-from sparclur_pyomo.methods.branch_and_bound import (
-    engines,
-    frontier,
-    look_ahead,
-    pools,
-    schedule,
-    worker,
-)
-from sparclur_pyomo.methods.branch_and_bound.kernels.stack import IN, OUT
-from sparclur_pyomo.methods.options import Options
-from sparclur_pyomo.presolve import node_bounds
-from sparclur_pyomo.presolve.screening import reduced_costs
-from sparclur_pyomo.presolve.search import Subproblem
+from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.rules.screening import reduced_costs
+from sparclur_pyomo.runtime import clock
+from sparclur_pyomo.search import node_bounds
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.search.subproblem import Subproblem
+from sparclur_pyomo.tree import engines, frontier, look_ahead, worker
+from sparclur_pyomo.tree import parallel as schedule
+from sparclur_pyomo.tree.kernels.stack import IN, OUT
+from sparclur_pyomo.tree.parallel import pools
 
 HARD = {
     "tall": plain_case(1, n=48, p=16, q=6, gamma=5.0),
@@ -93,7 +88,7 @@ def test_ties_fall_the_same_way_whichever_worker_runs_first(name, threads, unaid
 
 @pytest.mark.parametrize("name", HARD)
 def test_every_round_of_two_workers_has_a_valid_bound(name, threads, unaided, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.methods.reporting._REPORT_SECONDS", 0.0)
+    monkeypatch.setattr("sparclur_pyomo.search.progress._REPORT_SECONDS", 0.0)
     case = HARD[name]
     result = sp.solve(case.problem(), method="bnb")
     case.check_optimal(result)
@@ -172,9 +167,9 @@ def test_the_tree_that_needs_no_kernel(flaw, unaided, monkeypatch):
 @pytest.fixture
 def verdicts(monkeypatch):
     """Look ahead from the first branching. Returns whether each look closed its node."""
-    monkeypatch.setattr("sparclur_pyomo.methods.advice._LONG_SEARCH", 1)
+    monkeypatch.setattr("sparclur_pyomo.outer_loop.advice._LONG_SEARCH", 1)
     # Otherwise the smallest subtrees are closed before the look-ahead sees them.
-    monkeypatch.setattr("sparclur_pyomo.oracle.gram.GramOracle.completions", lambda *_, **__: None)
+    monkeypatch.setattr("sparclur_pyomo.oracle.squared.gram.GramOracle.completions", lambda *_, **__: None)
     closes, seen = look_ahead.LookAhead.closes, []
     monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
     return seen

@@ -10,11 +10,11 @@ from master.side_rows import at_most_one, budget, exactly_one, hierarchy, one_pa
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.methods.branch_and_bound import engines, worker
-from sparclur_pyomo.methods.options import Options
-from sparclur_pyomo.methods.start import start
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.presolve import heuristics
+from sparclur_pyomo.search import heuristics
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.start import start
+from sparclur_pyomo.tree import engines, worker
 
 
 def exclusions(block, s, rng):
@@ -187,7 +187,7 @@ def test_a_swap_that_breaks_a_row_is_repaired_by_a_second():
 
 
 def test_the_bound_on_a_cost_climbs_and_is_valid_when_the_search_is_stopped(short_tasks, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.methods.reporting._REPORT_SECONDS", 0)
+    monkeypatch.setattr("sparclur_pyomo.search.progress._REPORT_SECONDS", 0)
     case = plain_case(1, n=12, p=15, q=None, n_clusters=1, gamma=0.3)
     prices, (points, losses) = np.random.default_rng(0).integers(5, 15, 15), case.everywhere
     limit = 1.3 * losses.min()

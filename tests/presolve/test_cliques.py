@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from sparclur_pyomo.presolve.cliques import maximal_cliques
+from sparclur_pyomo.rules.cliques import maximal_cliques
 
 
 @pytest.mark.parametrize("ties", [False, True])

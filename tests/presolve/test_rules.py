@@ -8,7 +8,7 @@ import pytest
 from reference import FLAWS, plain_case, random_case, root_node
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.presolve.screening import reduced_costs
+from sparclur_pyomo.rules.screening import reduced_costs
 
 
 def assert_keeps(rules, supports):

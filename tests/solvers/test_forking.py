@@ -12,9 +12,9 @@ from scipy.optimize import linprog
 from solvers.masters import Master
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core.threads import in_new_thread
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
+from sparclur_pyomo.runtime.threads import in_new_thread
 
 pytestmark = [
     pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork"),

@@ -78,7 +78,7 @@ class Adviser(Handler):
 @pytest.mark.parametrize("kind", [Handler, Adviser])
 @pytest.mark.parametrize("seed", range(2))
 def test_a_finished_search_has_met_the_optimum(tree, kind, seed, capfd, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.master.solvers.tree.REPORT_EVERY", 0)
+    monkeypatch.setattr("sparclur_pyomo.master.solvers.callbacks.REPORT_EVERY", 0)
     master = Master(seed, mu=20 * seed)
     handler = kind(master)
     answer = handler.search(tree)
@@ -164,7 +164,7 @@ def test_stopping_leaves_a_true_bound(tree, how, monkeypatch, capfd):
                 signal.raise_signal(signal.SIGINT)
             return bound > 0 and how == "report"
 
-    monkeypatch.setattr("sparclur_pyomo.master.solvers.tree.REPORT_EVERY", 0)
+    monkeypatch.setattr("sparclur_pyomo.master.solvers.callbacks.REPORT_EVERY", 0)
     master = Master(p=20, cuts=30)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

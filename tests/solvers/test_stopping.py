@@ -10,9 +10,9 @@ import pytest
 from scipy.optimize import linprog
 from solvers.masters import Master, hard_master
 
-from sparclur_pyomo.core.clock import TimeUp
 from sparclur_pyomo.master.solvers import Outcome, make_solver
 from sparclur_pyomo.master.solvers.concurrency import Deadline
+from sparclur_pyomo.runtime.clock import TimeUp
 
 
 def assert_honest(master, answer):

@@ -7,7 +7,7 @@ import pytest
 from reference import plain_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.core.threads import in_new_thread
+from sparclur_pyomo.runtime.threads import in_new_thread
 
 CASE = plain_case(p=6, q=2, mu=0.1)
 

@@ -41,12 +41,12 @@ def solvers(args: Namespace) -> str:
 
 
 def compile_kernels(args: Namespace) -> str:
-    from sparclur_pyomo.methods.branch_and_bound.engines import choose_engine
-    from sparclur_pyomo.methods.branch_and_bound.worker import Worker
-    from sparclur_pyomo.methods.options import Options
-    from sparclur_pyomo.presolve.node import Node
-    from sparclur_pyomo.presolve.search import Subproblem
     from sparclur_pyomo.problem import Problem
+    from sparclur_pyomo.program.node import Node
+    from sparclur_pyomo.search.options import Options
+    from sparclur_pyomo.search.subproblem import Subproblem
+    from sparclur_pyomo.tree.engines import choose_engine
+    from sparclur_pyomo.tree.worker import Worker
 
     features, lines = np.arange(_COLUMNS), []
     root = Node(features < 0, features >= 0, _COLUMNS, np.ones(_COLUMNS))

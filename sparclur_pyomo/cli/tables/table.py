@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sparclur_pyomo.cli.messages import listed
-from sparclur_pyomo.core.arrays import Ints
+from sparclur_pyomo.data.arrays import Ints
 
 TEXT = np.dtypes.StringDType()
 _PLAIN_SPACES = str.maketrans("\u00a0\u202f", "  ")

@@ -15,7 +15,7 @@ from sparclur_pyomo.cli.messages import counted, listed, say
 from sparclur_pyomo.cli.tables.cells import Cells, complete_rows, note_filled, offset_from, refuse_totals
 from sparclur_pyomo.cli.tables.reading import read_table
 from sparclur_pyomo.cli.tables.table import Table, tidy
-from sparclur_pyomo.core.checks import check_classes, looks_like_identifier
+from sparclur_pyomo.data.checks import check_classes, looks_like_identifier
 
 _SIDES = {"event": "cox", "offset": "poisson", "exposure": "poisson", "weights": None}
 """The flags that name a column of numbers beside the target, each with the task that it implies."""

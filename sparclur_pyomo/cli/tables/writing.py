@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from sparclur_pyomo.cli.tables.reading import PARQUET, require
-from sparclur_pyomo.core.files import replacing
+from sparclur_pyomo.runtime.files import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]+(?:[eE][-+]?\d+)?")

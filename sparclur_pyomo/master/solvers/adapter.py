@@ -9,10 +9,10 @@ from typing import Any
 
 import pyomo.environ as pyo
 
-from sparclur_pyomo.core.clock import TimeUp, raising_ctrl_c
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
 from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
 from sparclur_pyomo.master.solvers.reading import Solutions, integer_points, limits, objective_of
+from sparclur_pyomo.runtime.clock import TimeUp, raising_ctrl_c
 
 MOST_POINTS = 10
 """How many solutions one solve hands back."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
 
-from sparclur_pyomo.core.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 
 
 class SolverUnavailableError(RuntimeError):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal
 
-from sparclur_pyomo.core.clock import Clock, TimeUp, on_ctrl_c
+from sparclur_pyomo.runtime.clock import Clock, TimeUp, on_ctrl_c
 
 POLL = 0.05
 """Seconds between two looks at the deadline, while waiting."""

@@ -13,11 +13,11 @@ from cplex.exceptions import CplexSolverError
 
 from sparclur_pyomo.master.solvers.adapter import MOST_POINTS
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
+from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import CplexInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
-from sparclur_pyomo.master.solvers.tree import Callbacks, TreeAdapter
 
 # A heuristic's point is refused like any other, and the handler serves one thread at a time.
 SEARCH = {**SAFE_SEARCH["cplex"], "mip_strategy_heuristicfreq": -1, "threads": 1}

@@ -10,11 +10,11 @@ from gurobipy import GRB
 
 from sparclur_pyomo.master.solvers.adapter import MOST_POINTS
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, SolverUnavailableError
+from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import GurobiInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
-from sparclur_pyomo.master.solvers.tree import Callbacks, TreeAdapter
 
 # A heuristic's point is refused like any other, and callbacks run one at a time anyway.
 SEARCH = {**SAFE_SEARCH["gurobi"], "Heuristics": 0.0, "Threads": 1}

@@ -5,14 +5,14 @@ from typing import Any
 import highspy
 import numpy as np
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.threads import in_new_thread
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Adapter
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE
 from sparclur_pyomo.master.solvers.persistent import HighsInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
+from sparclur_pyomo.runtime.threads import in_new_thread
 
 FAST = {
     # A master is dense, has no structure to find, and is solved again and again under a cutoff.

@@ -9,10 +9,10 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 
-from sparclur_pyomo.core.arrays import Floats
-from sparclur_pyomo.core.clock import check_deadline
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Outcome
-from sparclur_pyomo.master.variables import linear_terms
+from sparclur_pyomo.modelling.variables import linear_terms
+from sparclur_pyomo.runtime.clock import check_deadline
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""

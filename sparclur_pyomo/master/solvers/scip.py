@@ -9,11 +9,11 @@ from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING
 from sparclur_pyomo.master.solvers import scip_tree
 from sparclur_pyomo.master.solvers.adapter import MOST_POINTS
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
+from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE
 from sparclur_pyomo.master.solvers.persistent import ScipInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
-from sparclur_pyomo.master.solvers.tree import Callbacks, TreeAdapter
 
 ALWAYS = {
     **SAFE["scip"],

@@ -9,12 +9,12 @@ import pyscipopt
 from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT
 from pyscipopt.scip import Variable
 
-from sparclur_pyomo.core.arrays import Mask
-from sparclur_pyomo.core.clock import paused_seconds
+from sparclur_pyomo.data.arrays import Mask
 from sparclur_pyomo.master.solvers.base import NodeAdvice
+from sparclur_pyomo.master.solvers.callbacks import Callbacks
 from sparclur_pyomo.master.solvers.options import SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import scip_sum
-from sparclur_pyomo.master.solvers.tree import Callbacks
+from sparclur_pyomo.runtime.clock import paused_seconds
 
 SETTINGS = {
     **SAFE_SEARCH["scip"],

@@ -1,1 +1,0 @@
-"""Validated inputs and the plain records that every layer shares."""

@@ -1,0 +1,1 @@
+"""Validated inputs. `design/` reads X."""

@@ -1,0 +1,145 @@
+"""Names and groups of columns, and how users refer to them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sparclur_pyomo.data.arrays import Floats, Ints, Support
+from sparclur_pyomo.data.rows import encode
+
+
+class Grouping:
+    """Which of the entries of s switches each column on."""
+
+    def __init__(self, owner: Ints) -> None:
+        self.owner = owner
+        self.size = int(owner.max(initial=-1)) + 1
+        self.trivial = self.size == len(owner) and bool((owner == np.arange(self.size)).all())
+
+    def columns(self, features: Any) -> Ints:
+        """The sorted columns of some sorted features."""
+        features = np.asarray(features, dtype=np.intp)
+        return features if self.trivial else np.flatnonzero(np.isin(self.owner, features))
+
+    def total(self, values: Floats) -> Floats:
+        """Add a value for each column into one for each feature."""
+        return values if self.trivial else np.bincount(self.owner, values, self.size).astype(float)
+
+    def restrict(self, features: Ints) -> "Grouping":
+        return Grouping(np.searchsorted(features, self.owner[self.columns(features)]))
+
+
+class Features:
+    """The columns of X. Below the public interface a *feature* is an entry of s: a column, or a group."""
+
+    def __init__(self, n_columns: int, names: Iterable[Any] | None, groups: Any = None) -> None:
+        self.n_columns = n_columns
+        self.named = names is not None
+        if isinstance(names, str):
+            raise TypeError("feature_names must be a sequence of names, not one string")
+        if names is not None:
+            self.names = [str(name) for name in names]
+            self._check_names()
+        self.group_labels: list[Hashable] | None = None
+        owner = np.arange(n_columns)
+        if groups is not None:
+            owner, self.group_labels = encode(groups, "feature_groups", sort=False)
+            if len(owner) != n_columns:
+                raise ValueError(f"feature_groups has {len(owner)} labels, but X has {n_columns} columns")
+        self.grouping = Grouping(owner)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.name(column) for column in range(self.n_columns)]
+
+    def name(self, column: int) -> str:
+        """One of `names`, without making up a million others."""
+        return self.names[column] if self.named else f"x{column}"
+
+    def label(self, feature: int) -> Hashable:
+        """The label of an entry of s."""
+        return self.name(feature) if self.group_labels is None else self.group_labels[feature]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """The column of each name."""
+        return {name: column for column, name in enumerate(self.names)}
+
+    @cached_property
+    def by_name(self) -> dict[str, int]:
+        """The entry of s for each column's name, and each group's. A column wins a shared name."""
+        groups = {label: k for k, label in enumerate(self.group_labels or ()) if isinstance(label, str)}
+        return groups | dict(zip(self.names, self.grouping.owner.tolist(), strict=True))
+
+    def resolve(self, items: Any, argument: str, *, unique: bool = False) -> Support:
+        """The entries of s for some columns, given by position or name."""
+        items = as_items(items, argument)
+        found = [self._resolve_one(item, argument) for item in items]
+        if unique:
+            columns = [self._column_key(item) for item in items]
+            if len(set(columns)) < len(columns):
+                repeated = items[columns.index(Counter(columns).most_common(1)[0][0])]
+                raise ValueError(
+                    f"{argument} repeats {repeated}: give the positions or names of the chosen "
+                    "features, not a 0/1 vector"
+                )
+        return tuple(sorted(set(found)))
+
+    def column(self, item: Any, argument: str) -> int:
+        """The position of one column, given by position or name."""
+        if not isinstance(item, str):
+            return column_position(item, self.n_columns, argument)
+        if item not in self.positions:
+            raise ValueError(f"{argument}: there is no column named {item!r}")
+        return self.positions[item]
+
+    def _column_key(self, item: Any) -> Hashable:
+        return item if isinstance(item, str) else self.names[item]
+
+    def _resolve_one(self, item: Any, argument: str) -> int:
+        if not isinstance(item, str):
+            return int(self.grouping.owner[column_position(item, self.n_columns, argument)])
+        if item not in self.by_name:
+            raise ValueError(f"{argument}: there is no feature named {item!r}")
+        return self.by_name[item]
+
+    def _check_names(self) -> None:
+        if len(self.names) != self.n_columns:
+            raise ValueError(f"feature_names has {len(self.names)} names, but X has {self.n_columns} columns")
+        for name, count in Counter(self.names).most_common(1):
+            if count > 1:
+                raise ValueError(f"feature_names must be distinct, but {count} columns are named {name!r}")
+
+
+def as_items(items: Any, argument: str) -> list[Any]:
+    """One column or several, as a list of positions and names."""
+    if isinstance(items, str | Integral):
+        return [items]
+    if not isinstance(items, Iterable):
+        raise TypeError(f"{argument} must be a sequence of column positions or names, not {items!r}")
+    return list(items)
+
+
+def column_position(item: Any, n_columns: int, argument: str) -> int:
+    """Check an item that is not a name."""
+    if isinstance(item, bool) or not isinstance(item, Integral):
+        raise TypeError(f"{argument} takes column positions (integers) or names, not {item!r}")
+    if not 0 <= int(item) < n_columns:
+        raise ValueError(f"{argument}: column {item} is out of range, as X has {n_columns} columns")
+    return int(item)
+
+
+def columns_labelled(X: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The columns whose labels, as text, are these names. So the label 400 matches the name "400"."""
+    labels = [str(label) for label in X.columns]
+    counts, position = Counter(labels), {label: k for k, label in enumerate(labels)}
+    for name in names:
+        if counts[name] != 1:
+            fault = "has several columns named" if counts[name] else "lacks the column"
+            raise ValueError(f"X {fault} {name!r}")
+    return X.iloc[:, [position[name] for name in names]]

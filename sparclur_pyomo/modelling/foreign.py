@@ -1,0 +1,60 @@
+"""Putting logic rules into a model that someone else built."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from sparclur_pyomo.data.arrays import Floats, Support, indicator
+from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
+from sparclur_pyomo.modelling.variables import find_binaries
+from sparclur_pyomo.program.constraints import Constraints
+from sparclur_pyomo.rules.block import RULE_COMPONENTS
+
+_REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
+
+
+def binaries_of(model: Any, variables: Any, labels: Sequence[Hashable]) -> list[Any]:
+    """One binary for each feature. ``variables`` may be the name of one of the model's components."""
+    if getattr(model, "ctype", None) is not pyo.Block:
+        raise TypeError(f"model must be a Pyomo model or Block, not {type(model).__name__}")
+    if variables is None or isinstance(variables, str):
+        name = variables or "s"
+        variables = model.component(name)
+        if variables is None:
+            raise ValueError(f"the model has no component {name!r}: name its binaries with variables")
+    return find_binaries(variables, labels, "variables")
+
+
+def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
+    """Rules are safe only in a model that allows the support whose objective they were derived from."""
+    skipped = {id(row) for row in getattr(model, "_cones", ())}
+    block = model.component("logic_rules")
+    for name in RULE_COMPONENTS if block is not None else ():
+        if (earlier := block.component(name)) is not None:
+            skipped.update(map(id, earlier.values()))
+    reader, size = MatrixReader(binaries), len(binaries)
+    try:
+        rows = [row for row in active_rows(model) if id(row) not in skipped]
+        matrix, sides, sources = reader.inequalities(rows)
+    except ValueError as error:
+        raise ValueError(f"{error}. {_REMEDY}") from None
+    columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
+    s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
+    within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))
+    constraints = Constraints(matrix, sides, columns, slice(size, size), lambda k: rows[sources[k]].name)
+    found: list[Floats] = []
+    constraints.complete(s, s[:0], no_costs, 0.0, found.append)
+    if not (within_bounds and found):
+        raise ValueError(
+            f"the model's constraints forbid the support {list(support)}, on which the rules rest, so they "
+            f"could cut off its optimum. {_REMEDY}"
+        )
+
+
+def _allows(variable: Any, value: int) -> bool:
+    """Whether a variable's bounds and fixing leave it this value. It need not be an integer."""
+    lower, upper = variable.bounds
+    inside = (lower is None or lower <= value) and (upper is None or value <= upper)
+    return inside and (not variable.fixed or variable.value == value)

@@ -1,0 +1,176 @@
+"""The user's Pyomo model: reading it as a `Program`, and loading an answer into it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from scipy import sparse
+
+from sparclur_pyomo.data.arrays import Floats, Ints, indicator
+from sparclur_pyomo.master.mirror import remove_temporary_rows
+from sparclur_pyomo.modelling import checks
+from sparclur_pyomo.modelling.block import master_over
+from sparclur_pyomo.modelling.definition import is_loss_block
+from sparclur_pyomo.modelling.domains import all_have_values, allowed_values, nearest_allowed, whole_fixings
+from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
+from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
+from sparclur_pyomo.program.program import Linear, Program, Selection
+from sparclur_pyomo.search.ledger import Point
+
+
+@dataclass(frozen=True, eq=False)
+class UserModel:
+    """A Pyomo model beside its program.
+
+    Attributes:
+        blocks: The block of each of the program's losses.
+        variables: The variable of each column. A loss's is its block's η.
+        sense: −1 if the user maximises, so that the program's objective is minus theirs.
+        has_ray: Whether the objective is unbounded if the model is feasible. The program then has none.
+    """
+
+    model: Any
+    program: Program
+    blocks: Sequence[Any]
+    variables: Mapping[int, Any]
+    sense: int = 1
+    has_ray: bool = False
+
+    def objective_value(self, value: float) -> float:
+        """One of the program's objectives or bounds, as the user's."""
+        return self.sense * (-math.inf if self.has_ray and value < math.inf else value) + 0.0
+
+    def load(self, point: Point) -> None:
+        """Put a solution in the variables. One that stands nowhere gets its nearest allowed value."""
+        etas = point.losses / [block.scale for block in self.blocks]
+        s = indicator(point.support, self.program.features.stop).astype(int)
+        values = [*s.tolist(), *etas.tolist(), *point.extras.tolist()]
+        for column in range(self.program.extras.start, len(values)):
+            values[column] = round(values[column]) if self.variables[column].is_integer() else values[column]
+        for column, variable in self.variables.items():
+            if not variable.fixed:
+                variable.set_value(values[column], skip_validation=True)
+        loaded = set(map(id, self.variables.values()))
+        for variable in self.model.component_data_objects(pyo.Var, active=True):
+            if id(variable) not in loaded and not variable.fixed:
+                variable.set_value(nearest_allowed(variable), skip_validation=True)
+
+
+def model_to_show(program: Program, features: Ints) -> UserModel:
+    """A master over some of a plain problem's features, for a user who gave none and is watching."""
+    master = master_over(program.problems[0], features)
+    return UserModel(master, program, [master], {**dict(master.s.items()), program.losses.start: master.eta})
+
+
+def read_master(master: Any, problem: Problem) -> UserModel:
+    """A model from `build_master`, whose objective is the problem's."""
+    checks.check_master(master, problem)
+    with whole_fixings(master):
+        return _read(master, [master], None)
+
+
+def read_model(model: Any) -> UserModel:
+    """Any model with loss blocks and one linear objective."""
+    objective = checks.the_objective(model)
+    blocks = [block for block in model.block_data_objects(active=True) if is_loss_block(block)]
+    if not blocks:
+        raise ValueError(f"the model {model.name} has no active loss block: add one from loss_block")
+    with whole_fixings(model):
+        user = _read(model, blocks, objective)
+    program = user.program
+    has_ray = program.constraints and program.constraints.has_ray(
+        program.objective.coefficients[program.extras]
+    )
+    return replace(user, program=program.without_objective(), has_ray=True) if has_ray else user
+
+
+def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
+    """With no objective given, the first block's problem has it, and rows may hold a loss on either side."""
+    for block in blocks:
+        block.loss_definition.check()
+        remove_temporary_rows(block)
+    problems = [block.loss_definition.problem for block in blocks]
+    selections, binaries = _selections(blocks)
+    if not all_have_values(model, binaries):  # No support has a size of −1.
+        selections = [replace(selection, q=-1) for selection in selections]
+    reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
+    losses = slice(len(binaries), len(reader.variables))
+    ours = {id(row) for block in blocks for row in block.loss_definition.own_constraints()}
+    rows = [row for row in active_rows(model) if id(row) not in ours]
+    terms = None if objective is None else reader.terms(objective.expr, objective)
+    inequalities = reader.inequalities(rows) if rows or not reader.has_only_distinct_knowns else None
+    checks.check_extras(reader.variables[losses.stop :])
+
+    # Pyomo's expressions are over η, and the program's are over the loss itself.
+    per_unit, costs = np.ones(len(reader.variables)), np.zeros(len(reader.variables))
+    per_unit[losses] = [1 / block.scale for block in blocks]
+    sense, constant = 1, 0.0
+    if terms is None:
+        costs[: losses.stop] = Program.of(problems[0]).objective.coefficients
+    else:
+        used, slopes, constant = terms
+        sense = int(objective.sense)
+        costs[used] = sense * np.array(slopes, dtype=float) * per_unit[used]
+        checks.check_objective(objective, costs, constant, losses, blocks)
+    program = Program(problems, selections, Linear(costs, sense * float(constant)))
+    if inequalities is not None:
+        matrix, sides, sources = inequalities
+        matrix.data *= per_unit[matrix.indices]
+        if objective is not None:
+            checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
+        program = _constrained(program, reader, matrix, sides, [rows[k] for k in sources.tolist()])
+    return UserModel(model, program, blocks, dict(enumerate(reader.variables)), sense)
+
+
+def _constrained(
+    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: list[Any]
+) -> Program:
+    """The program with these rows. It has no constraints if q says all that they do."""
+    features, losses = program.features, program.losses
+    columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop)
+    links = _links(reader.variables[features], matrix.shape[1])
+    matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
+    needed, selections = absorb_cardinality(matrix, sides, columns, program.selections)
+    if not needed.any() and len(reader.variables) == losses.stop:
+        return replace(program, selections=selections)
+    kept = [sources[k] for k in np.flatnonzero(needed[: len(sources)]).tolist()]
+    constraints = Constraints(
+        matrix[needed], sides[needed], columns, losses, lambda k: kept[k].name if k < len(kept) else "shared"
+    )
+    return replace(program, selections=selections, constraints=constraints)
+
+
+def _selections(blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
+    """One selection for each distinct s, and all their binaries in order."""
+    sharing: dict[tuple[int, ...], list[int]] = {}
+    for loss, block in enumerate(blocks):
+        sharing.setdefault(tuple(map(id, block.s.values())), []).append(loss)
+    selections: list[Selection] = []
+    binaries: list[Any] = []
+    for losses in sharing.values():
+        s = list(blocks[losses[0]].s.values())
+        may_be_zero, may_be_one = allowed_values(s)
+        q = len(s)
+        for definition in (blocks[loss].loss_definition for loss in losses):
+            problem = definition.problem
+            may_be_zero[list(problem.forced_in)] = may_be_one[list(problem.forced_out)] = False
+            q = min(q, problem.q) if problem.q is not None and definition.keeps_cardinality() else q
+        q = q if (may_be_zero | may_be_one).all() else -1
+        selections.append(Selection(len(binaries), ~may_be_zero, may_be_zero & may_be_one, q, tuple(losses)))
+        binaries += s
+    return selections, binaries
+
+
+def _links(binaries: Sequence[Any], n_columns: int) -> Any:
+    """Rows that keep the columns of one binary equal, where blocks share only some of theirs."""
+    first: dict[int, int] = {}
+    pairs = [
+        (k, first[id(binary)]) for k, binary in enumerate(binaries) if first.setdefault(id(binary), k) != k
+    ]
+    columns = np.array(pairs + [pair[::-1] for pair in pairs], dtype=np.intp).reshape(-1, 2)
+    entries = np.tile([1.0, -1.0], len(columns)), columns.ravel(), 2 * np.arange(len(columns) + 1)
+    return sparse.csr_array(entries, (len(columns), n_columns))

@@ -1,0 +1,261 @@
+"""The oracle for any smooth convex loss of a row's scores."""
+
+import copy
+import math
+
+import numpy as np
+from scipy.linalg.lapack import dtrtrs
+
+from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support
+from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
+from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.losses import Terms
+from sparclur_pyomo.oracle.smooth.drops import Quadratic
+from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, Solution
+from sparclur_pyomo.oracle.smooth.newton import Point, Tolerance
+
+_QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
+_MAX_KERNEL_CLASSES = 100
+"""A kernel's step costs classes² a row. With more classes, it would run far past a time limit."""
+_FEW_FEATURES = 25
+_STRONG_RIDGE = 20.0
+"""A ridge is strong if the loss's curvature along a typical column is at most this many times its own."""
+_FOR_RELAXING, _FOR_FULL_FITS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
+
+
+class SmoothOracle(Oracle):
+    """``c(s) = Σ_j min_{w, b} losses(X_j w + b) + Σ_i ‖w_i‖² / (2γ s_i)``.
+
+    A problem's own oracle starts every fit afresh, so that its answers never depend on what was asked before.
+    An oracle made by `restrict` belongs to one search, and starts each fit from an earlier one.
+    """
+
+    def __init__(self, terms: Terms, data: Data, gamma: float, bounds: Bounds | None = None) -> None:
+        self.terms, self.design, self.rows, self.gamma = terms, data.design, data.rows, gamma
+        self.grouping, self.bounds = data.features.grouping, bounds
+        self._root_weights = 1.0 if self.rows.weights is None else np.sqrt(self.rows.weights)
+        self._index = np.arange(self.design.n_columns)
+        self.held: Floats | None = None
+        """The columns, k × n, centred but not weighted. Only `restrict` sets this, if there is room."""
+        self._squares: Floats | None = None
+        self._fitter = Fitter(terms, gamma)
+        self._remembers = False
+        self._last: dict[str, Coefficients] = {}
+        self._ancestors: list[Quadratic] = []
+        """Quadratic models of the fits on ever smaller sets of columns: those of a tree node's ancestors."""
+        self._latest_fit: tuple[Point, float] | None = None
+        """The fit behind the last of those models, and its lower bound."""
+        self._measure()
+
+    @property
+    def majorisable(self) -> bool:
+        """Whether to bound nodes by descent on a quadratic above the loss."""
+        bounded = math.isfinite(self.terms.max_curvature) and self.held is not None
+        return bounded and (not self.tall or self._favours_relaxation)
+
+    @property
+    def tree_kernel(self) -> str | None:
+        if self.bounds is not None:
+            return None
+        if self.majorisable:
+            return self.terms.tree_kernel if self.terms.m < _MAX_KERNEL_CLASSES else None
+        suits = self.terms.family is not None and self.held is not None and self.tall
+        return "newton" if suits and not self._favours_relaxation else None
+
+    def fit(self, support: Support) -> Fit:
+        solution = self._solve_support(support)
+        intercept = solution.intercept
+        if self.terms.has_intercept:
+            means = self.design.means(self._index[solution.columns])
+            intercept = intercept - (solution.w * means[:, None]).sum(axis=2)
+        return Fit(solution.point.value, *self.terms.model(solution.w, intercept))
+
+    def value(self, support: Support) -> float:
+        return self._solve_support(support).point.value
+
+    def rounding(self, value: float) -> float:
+        return 32 * EPS * self._fitter.null_total
+
+    def tangent_cut(self, s: Floats) -> Cut:
+        return self._expand(s, EXACT).cut
+
+    def expand(self, s: Floats, *, strong: bool) -> Expansion:
+        return self._expand(s, _FOR_RELAXING)
+
+    def full_fit(self, allowed: Mask) -> FullFit:
+        return self.full_fit_against(allowed, allowed, 0.0)
+
+    def full_fit_against(self, allowed: Mask, free: Mask, enough: float) -> FullFit:
+        columns, nothing = self.grouping.columns(np.flatnonzero(allowed)), np.zeros(self.size)
+        k, n, m = len(columns), len(self.rows.order), self.terms.m
+        rank = min(k, int(self.rows.sizes.max()))
+        work = float(n) * rank * max(k, m * m * rank)
+        if work > _MAX_FULL_FIT_WORK or float(k) * n > _MAX_HELD_ENTRIES:
+            return FullFit(0.0, nothing, nothing)
+        if self._latest_fit and np.array_equal(columns, self._ancestors[-1].columns):
+            model, (point, value) = self._ancestors[-1], self._latest_fit
+        else:
+            X, start = self._columns(columns), self._start(columns, "full_fit")
+            # Any fit gives a valid bound, and on wide data one that ignores the bounds is far quicker.
+            bounds = bounds_on(self.bounds, columns)
+            within = bounds if k <= max(rank, 64) else None
+            solution = self._fitter.solve(
+                X, np.ones(k), start, _FOR_FULL_FITS if self.tall else EXACT, within
+            )
+            self._remember("full_fit", solution)
+            point, (value, delta) = solution.point, self._fitter.bound(X, solution.point, bounds)
+            has_model = point.factors and point.unconverged is None and not solution.rotated
+            if not (k and self.tall and has_model):
+                costs = self._by_feature(columns, delta)
+                return _full_fit(value, costs, costs)
+            model = Quadratic(point, columns)
+            if self._remembers:
+                self._ancestors = [
+                    *(outer for outer in self._ancestors if outer.covers(columns, strictly=True)),
+                    model,
+                ]
+                self._latest_fit = point, value
+        importance = self._by_feature(columns, model.estimates)
+        # Proving a drop cost takes time, so prove only those whose estimate is nearly enough to matter.
+        wanted = free & (value < enough or not enough) & (value + 1.1 * importance >= enough)
+        costs = model.drop_costs(self.terms, point, np.flatnonzero(wanted[self.grouping.owner[columns]]))
+        return _full_fit(value, self._by_feature(columns, costs), importance)
+
+    def gains(self, support: Support) -> tuple[float, Floats]:
+        solution = self._solve_support(support)
+        point = solution.point
+        u = self._correlate(point.local.alpha)
+        if self.bounds is not None:
+            u = u * (self._fitter.respond(u, self.bounds)[0] != 0)
+        gains = (u * u).sum(axis=2)
+        if self.held is not None:
+            # In the quadratic model, step along each column's gradient as far as pays, and refit the support.
+            if self._squares is None:
+                self._squares = self.held * self.held
+            for j, gain in enumerate(gains):
+                rows, absorbed = self.rows.slices[j], self._refit_root(point, j, self.held, u[j])
+                curvature = point.local.curvature.along(rows, self._squares[:, rows], u[j])
+                curvature -= (absorbed * absorbed).sum(axis=0)
+                gain *= gain / (2 * (np.maximum(curvature, 0.0) + gain / self.gamma) + 1e-300)
+        return point.value, self.grouping.total(gains.sum(axis=0))
+
+    def restrict(self, features: Ints) -> Oracle:
+        columns, part = self.grouping.columns(features), copy.copy(self)
+        part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
+        part._remembers, part._last, part._ancestors, part._latest_fit = True, {}, [], None
+        part._squares, part.bounds = None, bounds_on(self.bounds, columns)
+        if float(len(columns)) * len(self.rows.order) <= (
+            _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
+        ):
+            part.held = self._columns(columns)
+        for kind, last in self._last.items():
+            kept = last.on(np.intersect1d(last.columns, columns))
+            part._last[kind] = Coefficients(columns.searchsorted(kept.columns), kept.w, kept.intercept)
+        part._measure()
+        return part
+
+    def _measure(self) -> None:
+        k, n = len(self._index), len(self.rows.order)
+        self.size = self.grouping.size
+        self.large = self.held is None and float(k) * n > _QUICK_ENTRIES
+        self.tall = not self.large and k * self.terms.m <= 150 and 3 * k <= self.rows.sizes.max()
+        # Drop costs do not add up, so with many features to drop, a strong ridge's relaxation prunes better.
+        self._favours_relaxation = self.tall and self.size > _FEW_FEATURES and self._has_strong_ridge()
+
+    def _has_strong_ridge(self) -> bool:
+        if self.terms.family is None or self.held is None:
+            return False
+        curvature = self.terms.at(self.terms.start[self.terms.owner].T).curvature
+        by_column = self.held**2 @ curvature.quadratic(np.ones((1, self.held.shape[1])))
+        return bool(self.gamma * np.median(by_column) <= _STRONG_RIDGE * self.rows.n_clusters)
+
+    def _columns(self, columns: Ints) -> Floats:
+        """Some columns, k × n, centred but not weighted."""
+        if self.held is not None:
+            return self.held[columns]
+        return np.ascontiguousarray(self.design.columns(self._index[columns]).T / self._root_weights)
+
+    def _correlate(self, alpha: Floats) -> Floats:
+        """``X_jᵀα_j``, J × columns × m."""
+        if self.held is not None:
+            return self.rows.products(self.held.T, alpha.T)
+        return self.design.correlate(np.ascontiguousarray((alpha / self._root_weights).T))[:, self._index]
+
+    def _by_feature(self, columns: Ints, costs: Floats) -> Floats:
+        """From J × columns drop costs to one a feature. A group costs at least its costliest column."""
+        largest = np.zeros((self.size, len(costs)))
+        if self.grouping.trivial:
+            largest[columns] = costs.T
+        else:
+            np.maximum.at(largest, self.grouping.owner[columns], costs.T)
+        return largest.sum(axis=1)
+
+    def _start(self, columns: Ints, kind: str) -> Coefficients:
+        """Coefficients to start from: an ancestor's estimate of them, or else the last fit of this kind."""
+        for model in reversed(self._ancestors if kind != "point" else ()):
+            if model.covers(columns):
+                theta = model.best_on(columns)
+                intercept = theta[:, :, -1] if self.terms.has_intercept else self.terms.start
+                return Coefficients(columns, theta[:, :, : len(columns)], intercept)
+        return self._last.get(kind, self._fitter.cold).on(columns)
+
+    def _remember(self, kind: str, solution: Solution) -> None:
+        if self._remembers and solution.point.unconverged is None:
+            self._last[kind] = Coefficients(solution.columns, solution.w, solution.intercept)
+
+    def _solve_support(self, support: Support) -> Solution:
+        columns = self.grouping.columns(support)
+        start, bounds = self._start(columns, "support"), bounds_on(self.bounds, columns)
+        solution = self._fitter.solve_exactly(self._columns(columns), start, bounds)
+        self._remember("support", solution)
+        return solution
+
+    def _expand(self, s: Floats, tolerance: Tolerance) -> Expansion:
+        level = s if self.grouping.trivial else s[self.grouping.owner]
+        columns = np.flatnonzero(level > 1e-100)
+        start, bounds = self._start(columns, "point"), bounds_on(self.bounds, columns, level[columns])
+        solution = self._fitter.solve(self._columns(columns), level[columns], start, tolerance, bounds)
+        self._remember("point", solution)
+        point = solution.point
+        a, alpha = self._fitter.plane(point)
+        responses, gains = self._fitter.respond(self._correlate(alpha), self.bounds)
+        delta = self.grouping.total(gains.sum(axis=0))
+
+        def hessian(features: Ints) -> Floats:
+            index = self.grouping.columns(features)
+            X, matrix = self._columns(index), np.zeros((len(index), len(index)))
+            for j, slopes in enumerate(responses[:, index]):
+                rows, absorbed = self.rows.slices[j], self._refit_root(point, j, X, slopes)
+                matrix += point.local.curvature.between(rows, X[:, rows], slopes) - absorbed.T @ absorbed
+            if self.grouping.trivial:
+                return matrix
+            members = (self.grouping.owner[index, None] == features).astype(float)
+            return members.T @ matrix @ members
+
+        return Expansion(Cut(a, delta, value=point.value), hessian)
+
+    def _refit_root(self, point: Point, j: int, X: Floats, slopes: Floats) -> Floats:
+        """R such that ``RᵀR`` is the curvature that refitting cluster j removes from some moves.
+
+        Each move gives one column of X the coefficients in its row of ``slopes``. Without the Hessian's
+        factors nothing is removed, which only makes the steps and estimates that use R more cautious.
+        """
+        if not (len(point.A) and len(X) and point.factors):
+            return np.zeros((0, len(X)))
+        rows = self.rows.slices[j]
+        mixed = point.local.curvature.mixed(rows, point.A[:, rows], X[:, rows], slopes)
+        factor = point.factors[j]
+        if point.held is not None and point.held[j].any():
+            # A coefficient that is held at a bound takes no part in the refit.
+            free = ~point.held[j]
+            if not free.any():
+                return np.zeros((0, len(X)))
+            factor, mixed = np.asarray(np.linalg.qr(np.triu(factor)[:, free], mode="r")), mixed[free]
+        return dtrtrs(factor, mixed, trans=1)[0]
+
+
+def _full_fit(value: float, costs: Floats, importance: Floats) -> FullFit:
+    """Raise a negative bound to zero, and lower the drop costs, which count from the bound, to match."""
+    return FullFit(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance)

@@ -1,0 +1,191 @@
+"""One ridge-penalised fit of a smooth loss for each cluster, by Newton's method."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from sparclur_pyomo.data.arrays import EPS, Floats, Mask
+from sparclur_pyomo.data.bounds import Bounds
+from sparclur_pyomo.oracle.box import minimise_quadratic
+from sparclur_pyomo.oracle.losses import Local, Terms
+from sparclur_pyomo.oracle.losses.curvature import Softmax
+
+MAX_STEPS = 500
+_MAX_HESSIAN_ENTRIES, _MAX_HESSIAN_CLASSES = 3e7, 200
+"""Beyond either, a multinomial fit takes its steps by conjugate gradients, which need no Hessian."""
+_MAX_UNCHECKED_STEP = 10.0
+"""A row whose score moves further than this can gain a curvature of which it now shows no sign."""
+
+
+class Tolerance(NamedTuple):
+    """Stop once the relative error after one more step, which is taken but not evaluated, is below ``error``.
+
+    The likelihoods' curvature changes by at most a factor of about ``exp |Δz|``. So that step leaves an error
+    of about ``Σ curvature · |Δz|^(2 + order)``, with order 1 in the value and order 2 in the dual bound.
+    Order 0 assumes nothing.
+    """
+
+    error: float
+    order: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where Newton's method stopped, and the step that it would take next."""
+
+    A: Floats
+    """The k × n columns, with a last row of ones if there are intercepts."""
+    penalty: Floats
+    theta: Floats
+    """J × m × k, after that step."""
+    value: float
+    local: Local
+    """The losses before that step."""
+    step: Floats
+    """What that step adds to the scores."""
+    factors: list[Floats]
+    """Each cluster's Hessian as a Cholesky factor, in the upper triangle. Empty if none was formed."""
+    inflation: float
+    """The largest ratio of a Hessian's diagonal entry to its pivot."""
+    unconverged: int | None
+    """A cluster that did not converge."""
+    held: Mask | None = None
+    """J × k: which coefficients are at a bound, if there are bounds."""
+
+
+def minimise(
+    terms: Terms,
+    A: Floats,
+    penalty: Floats,
+    theta: Floats,
+    tolerance: Tolerance,
+    null: Floats,
+    bounds: Bounds | None,
+) -> Point:
+    """Minimise ``losses(θ_j A_j) + ½ Σ penalty·θ_j²`` in each cluster j, starting from ``theta``.
+
+    A is k × n, and its last row is the intercepts' if there are any. ``null`` holds each cluster's loss with
+    no feature. With bounds, each step goes to the quadratic model's minimum within them.
+    """
+    starts, noise = terms.rows.starts[:-1], 8 * EPS * null
+    negligible = float(noise.sum()) / 64
+
+    def evaluate(theta: Floats, scores: Floats) -> tuple[Local, Floats]:
+        local = terms.at(scores)
+        return local, np.add.reduceat(local.losses, starts) + (theta * theta).sum(axis=1) @ penalty / 2
+
+    theta = theta if bounds is None else bounds.clip(theta)
+    scores = _scores(terms, A, theta)
+    local, values = evaluate(theta, scores)
+    if (too_far := ~(np.add.reduceat(local.losses, starts) <= 1.5 * null)).any():
+        # A start taken from other columns can be so far out that the losses have no curvature left.
+        theta = np.where(too_far[:, None, None], 0.0, theta)
+        if terms.has_intercept:
+            theta[too_far, :, -1] = terms.start[too_far]
+        scores = _scores(terms, A, theta)
+        local, values = evaluate(theta, scores)
+    for remaining in range(MAX_STEPS, -1, -1):
+        direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local, bounds)
+        step = _scores(terms, A, direction)
+        value, decrement = float(values.sum()), float(decrements.sum())
+        allowed = tolerance.error * value + negligible
+        converged = decrement <= allowed or (
+            tolerance.order > 0
+            and decrement < 1e-2 * value
+            and np.abs(step).max() < _MAX_UNCHECKED_STEP
+            and _error(local, step, tolerance.order) <= allowed
+        )
+        if converged:
+            theta, value = theta + direction, max(value - decrement / 2, 0.0)
+            break
+        if not remaining:
+            break
+        # Each cluster halves its own step length t until its value falls by enough (Armijo's rule).
+        t = np.ones(len(values))
+        trial = theta + direction, scores + step
+        for attempt in range(60):
+            trial_local, trial_values = evaluate(*trial)
+            accepted = trial_values <= values * (1 + 8 * EPS) + noise - 1e-3 * t * decrements
+            if accepted.all():
+                break
+            t[~accepted] *= 0.5 if attempt < 4 else 0.1
+            trial = theta + t[:, None, None] * direction, scores + t[terms.owner] * step
+        else:
+            break
+        (theta, scores), local, values = trial, trial_local, trial_values
+    held = None
+    if bounds is not None:
+        # Rounding can leave a step to a bound just short of it, or just past it.
+        held = ((theta <= bounds.lower * (1 - 1e-12)) | (theta >= bounds.upper * (1 - 1e-12)))[:, 0]
+        theta = bounds.clip(theta)
+    pivots = np.array([factor.diagonal() for factor in factors])
+    inflation = float((diagonals / pivots**2).max(initial=1.0))
+    unconverged = None if converged else int(decrements.argmax())
+    return Point(A, penalty, theta, value, local, step, factors, inflation, unconverged, held)
+
+
+def _error(local: Local, step: Floats, order: int) -> float:
+    """The error that the step leaves, as `Tolerance` estimates it."""
+    squares = (step * step).sum(axis=0)
+    return float(
+        local.curvature.quadratic(step) @ np.minimum(squares if order == 2 else np.sqrt(squares), 1.0)
+    )
+
+
+def _scores(terms: Terms, A: Floats, theta: Floats) -> Floats:
+    if len(theta) == 1:
+        return theta[0] @ A
+    return np.concatenate([own @ A[:, rows] for own, rows in zip(theta, terms.rows.slices, strict=True)], 1)
+
+
+def _direction(
+    terms: Terms, A: Floats, penalty: Floats, theta: Floats, local: Local, bounds: Bounds | None
+) -> tuple[Floats, Floats, list[Floats], Floats]:
+    """Newton's step, its squared decrements, and the Hessians' factors and diagonals."""
+    n_clusters, m, k = theta.shape
+    if k == 0:
+        return theta, np.zeros(n_clusters), [np.zeros((0, 0))] * n_clusters, np.zeros((n_clusters, 0))
+    descent, direction = -penalty * theta, np.empty_like(theta)
+    for j, rows in enumerate(terms.rows.slices):
+        descent[j] += local.alpha[:, rows] @ A[:, rows].T
+    factors, diagonals = [], np.zeros((0, 0))
+    too_large = m + 1 > _MAX_HESSIAN_CLASSES or n_clusters * (m * k) ** 2 > _MAX_HESSIAN_ENTRIES
+    if too_large and isinstance(local.curvature, Softmax):
+        for j, rows in enumerate(terms.rows.slices):
+            direction[j] = local.curvature.newton_step(rows, A[:, rows], penalty, descent[j])
+    else:
+        hessians = _hessians(terms, A, penalty, local)
+        diagonals = hessians.diagonal(axis1=1, axis2=2)
+        for j, hessian in enumerate(hessians):
+            factor, direction[j].flat = _cholesky_solve(hessian, descent[j].ravel(), terms.clusters[j])
+            factors.append(factor)
+        if bounds is not None and (bounds.clip(theta + direction) != theta + direction).any():
+            room = Bounds(bounds.lower - theta[:, 0], bounds.upper - theta[:, 0])
+            face = minimise_quadratic(hessians, descent[:, 0], room, direction[:, 0])
+            return face.w[:, None], -2 * face.values, factors, diagonals
+    return direction, (direction * descent).sum(axis=(1, 2)), factors, diagonals
+
+
+def _hessians(terms: Terms, A: Floats, penalty: Floats, local: Local) -> Floats:
+    """Each cluster's Hessian of the losses and the penalty, J × mk × mk."""
+    m, k = terms.m, len(A)
+    hessians = np.array([local.curvature.hessian(rows, A[:, rows]) for rows in terms.rows.slices])
+    for j, flat in terms.flat_directions():
+        intercepts = hessians[j, k - 1 :: k, k - 1 :: k]
+        intercepts += flat * (intercepts.trace() or 1.0)
+    diagonals = hessians.reshape(len(hessians), -1)[:, :: m * k + 1]
+    diagonals += (penalty if m == 1 else np.tile(penalty, m)) + 1e-200
+    return hessians
+
+
+def _cholesky_solve(hessian: Floats, descent: Floats, cluster: Hashable) -> tuple[Floats, Floats]:
+    """The factor and the solution. If rounding has made the Hessian indefinite, its diagonal is raised."""
+    for damping in (0.0, 1e-14, 1e-11, 1e-6, 1.0):
+        damped = hessian + np.diag(damping * hessian.diagonal()) if damping else hessian
+        factor, solution, failed = dposv(damped, descent)
+        if not failed:
+            return factor, solution
+    raise ValueError(f"the fit in cluster {cluster!r} overflows: rescale X, or lower gamma")

@@ -1,0 +1,83 @@
+"""Squared loss over a whole data set: chooses how much of X to hold, and restores the intercepts."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Support
+from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.oracle.base import Fit, Oracle
+from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle, gram_pays
+from sparclur_pyomo.oracle.squared.ridge import least_squares
+
+_ACCURATE_INFLATION = 100
+"""Past this variance inflation factor, the normal equations lose a digit that a factorisation of X keeps."""
+
+_PERFECT = 1e-12
+"""A residual that is this small beside its own terms is rounding."""
+
+_QUICK_ENTRIES, _QUICK_WORK = 5e6, 1e9
+"""Up to here, holding and compressing all of X costs less than choosing a working set."""
+
+
+class SquaredOracle(HoldingOracle):
+    """Reads X where it lies."""
+
+    def __init__(self, data: Data, gamma: float, bounds: Bounds | None = None) -> None:
+        super().__init__(data.design, data.target, data.features.grouping, gamma, bounds)
+        self.data = data
+        p, sizes = float(data.design.n_columns), data.rows.sizes
+        self.large = p * len(self.y) > _QUICK_ENTRIES or p * p * sizes[sizes > p].sum() > _QUICK_WORK
+
+    def value(self, support: Support) -> float:
+        return self._solve_support(support).value
+
+    def fit(self, support: Support) -> Fit:
+        solution = self._solve_support(support)
+        coef, columns = solution.w, solution.columns
+        if (
+            math.isinf(self.gamma)
+            and solution.inflation > _ACCURATE_INFLATION
+            and not bounds_on(self.bounds, columns)
+        ):
+            coef = least_squares(self.design.columns(columns), self.y, self.rows)
+        if not self.data.fit_intercept:
+            return Fit(solution.value, coef, np.zeros(self.rows.n_clusters))
+        means = self.data.design.means(columns)
+        return Fit(solution.value, coef, self.data.y_means - (means * coef).sum(axis=1))
+
+    def rounding(self, value: float) -> float:
+        noise = 32 * EPS * self._y_norm
+        return noise * (math.sqrt(2 * value) + noise)
+
+    def fits_perfectly(self, support: Support) -> bool:
+        solution, fit = self._solve_support(support), self.fit(support)
+        X, coef = self.design.columns(solution.columns), self.rows.repeat(fit.coef)
+        residual = self.y - (X * coef).sum(axis=1)
+        # Centring has hidden the means, but not their rounding.
+        means = np.abs(self.data.y_means) + np.abs(self.data.y_means - fit.intercept)
+        level = means * np.sqrt(self.rows.totals / self.rows.sizes) * self.data.fit_intercept
+        terms = np.abs(self.y) + np.abs(X * coef).sum(axis=1) + self.rows.repeat(level)
+        # One huge observation must not excuse the residuals of the others.
+        noise = _PERFECT * (terms + np.median(terms[terms > 0] if terms.any() else terms))
+        return bool((np.abs(residual) <= noise).all() and (fit.coef**2).sum() <= self.gamma * (noise @ noise))
+
+    def diagonal_cut(self, s: Floats) -> Cut:
+        held = self._held
+        return held.diagonal_cut(s) if isinstance(held, GramOracle) else super().diagonal_cut(s)
+
+    def restrict(self, features: Ints) -> Oracle:
+        if len(features) == self.size:
+            return self._held or self
+        if not self.large and self._held:
+            return self._held.restrict(features)
+        return super().restrict(features)
+
+    @cached_property
+    def _held(self) -> HoldingOracle | None:
+        if gram_pays(self.rows, self.design.n_columns):
+            return GramOracle(*self.data.compressed, self.grouping, self.gamma, self.bounds)
+        return self._hold(np.arange(self.size))

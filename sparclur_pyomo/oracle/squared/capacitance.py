@@ -1,0 +1,204 @@
+"""The oracle for squared loss.
+
+The largest matrix that it forms is the *capacitance* matrix of the k chosen columns, ``XᵀX + diag(1/(γs))``.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support
+from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.design import Design, Panel
+from sparclur_pyomo.data.features import Grouping
+from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
+from sparclur_pyomo.oracle.box import best_response
+from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.squared.regressions import Regressions, Solution
+
+_MAX_FULL_FIT_WORK = 2e9
+_TINY = 1e-100
+"""Entries of s below this count as zero, so that 1 / s stays finite."""
+
+
+class CapacitanceOracle(Oracle):
+    """``c(s) = Σ_j min_w ½‖y_j − X_j w‖² + Σ_i w_i² / (2γ s_i)``.
+
+    With bounds, ``s_i·lower_i ≤ w_i ≤ s_i·upper_i``. Intercepts are left to the caller, who has centred X
+    and y.
+    """
+
+    def __init__(
+        self, design: Design | Panel, y: Floats, grouping: Grouping, gamma: float, bounds: Bounds | None
+    ) -> None:
+        self.design, self.y, self.grouping, self.gamma = design, y, grouping, gamma
+        self.rows, self.bounds = design.rows, bounds
+        self.size = grouping.size
+        self._y_norm = float(np.linalg.norm(y))
+
+    @property
+    def has_cuts(self) -> bool:  # type: ignore[override]
+        return math.isfinite(self.gamma)
+
+    @property
+    def tree_kernel(self) -> str | None:
+        return "wide" if isinstance(self.design, Panel) and self.bounds is None else None
+
+    def fit(self, support: Support) -> Fit:
+        solution = self._solve_support(support)
+        return Fit(solution.value, solution.w, np.zeros(self.rows.n_clusters))
+
+    def tangent_cut(self, s: Floats) -> Cut:
+        if math.isinf(self.gamma):
+            raise ValueError("gamma=inf has no tangent cut, as c(s) jumps at s = 0: use a finite gamma")
+        return self._expand(s, None).cut
+
+    def diagonal_cut(self, s: Floats) -> Cut:
+        if not self.has_cuts:
+            raise ValueError(
+                "gamma=inf has no diagonal cut where a cluster's columns are linearly dependent or too "
+                "many: use a finite gamma"
+            )
+        return self.expand(s, strong=True).cut
+
+    def cuts(self, s: Floats) -> list[Cut]:
+        tangent = [self.tangent_cut(s)] if math.isfinite(self.gamma) else []
+        return tangent + ([self.diagonal_cut(s)] if self.has_cuts and self.diagonal is not None else [])
+
+    def expand(self, s: Floats, *, strong: bool) -> Expansion:
+        return self._expand(s, self.diagonal if strong else None)
+
+    @property
+    def diagonal(self) -> Floats | None:
+        """D for the diagonal cut, J × columns; None if I/γ, which gives the tangent cut, is as good."""
+        return None
+
+    def full_fit(self, allowed: Mask) -> FullFit:
+        columns = self.grouping.columns(np.flatnonzero(allowed))
+        k, sizes, costs = len(columns), self.rows.sizes, np.zeros(self.size)
+        if float(k) * (sizes @ np.minimum(sizes, k)) > _MAX_FULL_FIT_WORK or float(k) * len(self.y) > 2e7:
+            return FullFit(0.0, costs, costs)
+        # Leaving the bounds out only lowers the value, and spares wide data many solves.
+        bounds = None if self._too_wide(columns) else bounds_on(self.bounds, columns)
+        solution = self._solve(columns, np.full((1, k), 1 / self.gamma), bounds)
+        value = max(solution.value - self._margin(solution), 0.0)
+        if solution.inverse is None:
+            importance = np.zeros(self.design.n_columns)
+            importance[columns] = (solution.w**2).sum(axis=0)
+            return FullFit(value, costs, self.grouping.total(importance))
+        # Dropping a group costs each cluster at least what dropping its costliest column does.
+        singly = solution.w**2 / (2 * solution.inverse.diagonal(axis1=1, axis2=2))
+        if solution.multipliers is not None:
+            # Within the bounds no coefficient can go downhill, and one that leaves its bound goes uphill.
+            singly -= solution.multipliers * solution.w
+        if self.grouping.trivial:
+            costs[columns] = singly.sum(axis=0)
+        else:
+            largest = np.zeros((self.size, self.rows.n_clusters))
+            np.maximum.at(largest, self.grouping.owner[columns], singly.T)
+            costs = largest.sum(axis=1)
+        slack = 16 * k * EPS * solution.inflation * self._y_norm**2
+        return FullFit(value, np.maximum(costs - slack, 0.0), costs)
+
+    def gains(self, support: Support) -> tuple[float, Floats]:
+        solution = self._solve_support(support)
+        correlations = self.design.correlate(solution.residual)
+        if not isinstance(self.design, Panel):
+            gains = best_response(correlations, 0.5, self.bounds)[1]
+            return solution.value, self.grouping.total(gains.sum(axis=0))
+        spread = self._squared_norms
+        if solution.inverse is not None and len(solution.columns):
+            cross = self._gram(solution.columns, None)
+            spread = np.maximum(spread - (cross * (solution.inverse @ cross)).sum(axis=1), 1e-12 * spread)
+        gains = best_response(correlations, spread + max(1 / self.gamma, 1e-300), self.bounds)[1]
+        return solution.value, self.grouping.total(gains.sum(axis=0))
+
+    @cached_property
+    def _squared_norms(self) -> Floats:
+        assert isinstance(self.design, Panel)
+        return self.rows.squares(self.design.matrix)
+
+    def _gram(self, left: Ints, right: Ints | None) -> Floats:
+        """``X_jᵀX_j`` between two sets of columns; None stands for all."""
+        if right is None:
+            return self.design.correlate(self.design.columns(left)).transpose(0, 2, 1)
+        return self.rows.products(self.design.columns(left), self.design.columns(right))
+
+    def _normal_equations(self, columns: Ints, X: Floats) -> tuple[Floats, Floats]:
+        return self.rows.products(X, X), self.rows.products(X, self.y)
+
+    def _solve_support(self, support: Support) -> Solution:
+        columns = self.grouping.columns(support)
+        return self._solve(
+            columns, np.full((1, len(columns)), 1 / self.gamma), bounds_on(self.bounds, columns)
+        )
+
+    def _solve(self, columns: Ints, penalty: Floats, bounds: Bounds | None) -> Solution:
+        """Minimise ``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` in each cluster. ``penalty`` broadcasts to J × k."""
+        if not len(columns):
+            empty = np.zeros((self.rows.n_clusters, 0))
+            return Solution(columns, empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
+        X = self.design.columns(columns)
+        normal = None if self._too_wide(columns) else self._normal_equations(columns, X)
+        return Regressions(columns, X, self.y, self.rows, penalty, normal).solve(bounds)
+
+    def _too_wide(self, columns: Ints) -> bool:
+        """Whether these columns are too many for the normal equations."""
+        return len(columns) > max(self.rows.sizes.max(), 64)
+
+    @staticmethod
+    def _margin(solution: Solution) -> float:
+        return solution.noise * (math.sqrt(2 * solution.value) + solution.noise)
+
+    def _expand(self, s: Floats, diagonal: Floats | None) -> Expansion:
+        """The cut for ``D = I/γ + E``, written in residuals so that nothing large cancels.
+
+        For any v, with ``α = y − Xv``: ``a = yᵀα − ½‖α‖² + ½vᵀEv`` and ``δ = (Xᵀα + Ev)² / (2D)``, or
+        less where a bound cuts that column's `best_response` short.
+        """
+        level = s if self.grouping.trivial else s[self.grouping.owner]
+        columns = np.flatnonzero(level > _TINY)
+        D = np.full((1, len(level)), 1 / self.gamma) if diagonal is None else diagonal
+        penalty = 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1)
+        solution = self._solve(columns, penalty, bounds_on(self.bounds, columns, level[columns]))
+        alpha, v = solution.residual, solution.w
+        u = self.design.correlate(alpha)
+        a = float(self.y @ alpha - alpha @ alpha / 2)
+        if diagonal is not None:
+            pull = (D[:, columns] - 1 / self.gamma) * v
+            u[:, columns] += pull
+            a += (pull * v).sum() / 2
+        slopes, gains = best_response(u, D, self.bounds)
+        delta = self.grouping.total(gains.sum(axis=0))
+        a -= self._margin(solution) + 16 * EPS * abs(a)
+
+        def hessian(features: Ints) -> Floats:
+            index = self.grouping.columns(features)
+            inner, cross = self._gram(index, index), self._gram(columns, index)
+            if diagonal is not None:
+                spare = D[:, index] - 1 / self.gamma
+                inner = inner - spare[:, :, None] * np.eye(len(index))
+                cross = cross - spare[:, None, :] * (columns[:, None] == index)
+            if len(columns):
+                inner = inner - cross.transpose(0, 2, 1) @ self._apply_inverse(solution, penalty, cross)
+            matrix = (inner * slopes[:, index, None] * slopes[:, None, index]).sum(axis=0)
+            if self.grouping.trivial:
+                return matrix
+            members = (self.grouping.owner[index, None] == features).astype(float)
+            return members.T @ matrix @ members
+
+        return Expansion(Cut(a, delta, value=solution.value), hessian)
+
+    def _apply_inverse(self, solution: Solution, penalty: Floats, sides: Floats) -> Floats:
+        """How the coefficients respond to some sides. Those that a bound holds back do not."""
+        if solution.inverse is not None and solution.multipliers is None:
+            return solution.inverse @ sides
+        columns = solution.columns
+        gram = self._gram(columns, columns)
+        if solution.multipliers is not None:
+            free = (solution.multipliers == 0)[:, :, None]
+            gram, sides = gram * (free & free.transpose(0, 2, 1)), sides * free
+        # Only Newton's direction depends on this, so a little damping is harmless.
+        penalty = penalty + 1e-12 * gram.diagonal(axis1=1, axis2=2) + 1e-300
+        return np.asarray(np.linalg.solve(gram + penalty[:, :, None] * np.eye(len(columns)), sides), float)

@@ -1,0 +1,121 @@
+"""Squared loss over columns held in memory, with each cluster's Gram matrix if the columns are few."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.design import Panel
+from sparclur_pyomo.data.features import Grouping
+from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.base import Completions, Oracle
+from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
+from sparclur_pyomo.oracle.squared.completions import Completer
+from sparclur_pyomo.oracle.squared.diagonal import spare_diagonal
+
+MAX_PANEL_ENTRIES = 3e7
+MAX_GRAM_ENTRIES = 2e7
+MAX_GRAM_COLUMNS = 1000
+_MAX_PAIRS = 300_000
+
+
+def gram_pays(rows: Rows, p: int) -> bool:
+    """Whether the Gram matrices of p columns fit in memory, and are faster to use than the rows."""
+    fits = p <= MAX_GRAM_COLUMNS and rows.n_clusters * p * p <= MAX_GRAM_ENTRIES
+    return fits and p <= max(128, rows.sizes.max())
+
+
+class HoldingOracle(CapacitanceOracle):
+    """An oracle whose `restrict` copies the remaining columns into memory, if there is room."""
+
+    def restrict(self, features: Ints) -> Oracle:
+        if len(features) == self.size and isinstance(self.design, Panel):
+            return self
+        return self._hold(features) or super().restrict(features)
+
+    def _hold(self, features: Ints) -> "HoldingOracle | None":
+        """The fastest oracle over some features; None if their columns are too many to hold."""
+        columns, grouping = self.grouping.columns(features), self.grouping.restrict(features)
+        bounds = bounds_on(self.bounds, columns)
+        if gram_pays(self.rows, len(columns)):
+            return GramOracle(*self.design.compress(columns, self.y), grouping, self.gamma, bounds)
+        if float(len(columns)) * len(self.y) > MAX_PANEL_ENTRIES:
+            return None
+        return HoldingOracle(
+            Panel(self.design.columns(columns), self.rows), self.y, grouping, self.gamma, bounds
+        )
+
+
+class GramOracle(HoldingOracle):
+    """Adds the diagonal cut, and reads products of columns from ``gram`` (J × p × p)."""
+
+    def __init__(
+        self, panel: Panel, y: Floats, grouping: Grouping, gamma: float, bounds: Bounds | None
+    ) -> None:
+        super().__init__(panel, y, grouping, gamma, bounds)
+        self.gram = self.rows.products(panel.matrix, panel.matrix)
+        self.moments = self.rows.products(panel.matrix, y)
+        nonzero = (self.gram.diagonal(axis1=1, axis2=2) > 0).sum(axis=1)
+        self.tall_clusters = self.rows.sizes >= nonzero
+        self.tall = bool(self.tall_clusters.any()) or math.isinf(gamma)
+
+    @property
+    def has_cuts(self) -> bool:  # type: ignore[override]
+        return math.isfinite(self.gamma) or self.diagonal is not None
+
+    @property
+    def tree_kernel(self) -> str:
+        return "gram"
+
+    @cached_property
+    def ridged(self) -> Floats:
+        """``Q_j = X_jᵀX_j + I/γ``. With no ridge a zero column gets a one, which changes no value of c."""
+        Q = self.gram.copy()
+        index = np.arange(Q.shape[1])
+        squares = Q[:, index, index] + 1 / self.gamma
+        Q[:, index, index] = np.where(squares > 0, squares, 1.0)
+        return Q
+
+    def normalised(self) -> tuple[Floats, Floats, Floats]:
+        """`ridged` scaled to a unit diagonal, the moments scaled to match, and each cluster's ``‖y‖²``.
+
+        With bounds, these pose their Lagrangian relaxation, a problem with no bounds whose c is never higher.
+        So its lower bounds hold, but its fits are not attained.
+        """
+        unit = 1 / np.sqrt(self.ridged.diagonal(axis1=1, axis2=2))
+        moments, totals = self.moments, self.rows.sums(self.y**2)
+        if self.bounds and (full := self._solve_support(tuple(range(self.size)))).multipliers is not None:
+            # A bound b adds λ·(b − w), which is never positive within it. λ is that of the full fit.
+            moments, totals = moments + full.multipliers, totals + 2 * (full.multipliers * full.w).sum(axis=1)
+        return self.ridged * unit[:, :, None] * unit[:, None, :], moments * unit, totals
+
+    @cached_property
+    def diagonal(self) -> Floats | None:
+        plain = 1 / self.gamma
+        D = np.full(self.moments.shape, plain)
+        if not self.tall_clusters.any() or not D.size:
+            return None
+        spare = spare_diagonal(self.ridged[self.tall_clusters])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            better = np.log(spare / plain).sum(axis=1) > 0
+        D[np.flatnonzero(self.tall_clusters)[better]] = spare[better]
+        return D if better.any() and D.all() else None
+
+    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+        few = self.rows.n_clusters * np.count_nonzero(free) ** 2 <= _MAX_PAIRS
+        if not (few and self.grouping.trivial and self._completer.usable):
+            return None
+        return self._completer(np.flatnonzero(ones), np.flatnonzero(free), pairs=pairs)
+
+    @cached_property
+    def _completer(self) -> Completer:
+        return Completer(*self.normalised())
+
+    def _gram(self, left: Ints, right: Ints | None) -> Floats:
+        rows = self.gram.take(left, axis=1)
+        return rows if right is None else rows.take(right, axis=2)
+
+    def _normal_equations(self, columns: Ints, X: Floats) -> tuple[Floats, Floats]:
+        return self._gram(columns, columns), self.moments[:, columns]

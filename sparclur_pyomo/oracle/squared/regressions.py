@@ -1,0 +1,90 @@
+"""Every cluster's ridge regression on the same columns, within any bounds on the coefficients."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
+from sparclur_pyomo.data.bounds import Bounds
+from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.box import Face, minimise_within
+from sparclur_pyomo.oracle.squared import ridge
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The ridge regressions on some columns."""
+
+    columns: Ints
+    w: Floats
+    residual: Floats
+    value: float
+    noise: float
+    """A bound on the norm of the rounding error in the residual."""
+    inverse: Floats | None
+    """The inverses of the capacitance matrices, if all are well conditioned."""
+    inflation: float
+    """The largest variance inflation factor."""
+    multipliers: Floats | None = None
+    """The gradient in each coefficient that a bound holds back, and zero in the others. None if none is."""
+
+
+@dataclass(frozen=True)
+class Regressions:
+    """``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` for each cluster j. ``penalty`` broadcasts to J × k."""
+
+    columns: Ints
+    X: Floats
+    y: Floats
+    rows: Rows
+    penalty: Floats
+    normal: tuple[Floats, Floats] | None
+    """The Gram matrices and moments; None if the columns are too many for them."""
+
+    def solve(self, bounds: Bounds | None) -> Solution:
+        w, inverse, inflation = self._minimise()
+        multipliers = None
+        if bounds is not None and (bounds.clip(w) != w).any():
+            w, held, gradient, _ = minimise_within(bounds, w, self._face)
+            # Rounding can give a multiplier the wrong sign, and a relaxation that used it would be invalid.
+            multipliers = gradient * (held & (w == np.where(gradient > 0, bounds.lower, bounds.upper)))
+        residual = self._residual(w)
+        value = (residual @ residual + (self.penalty * w * w).sum()) / 2
+        squares = (
+            self.rows.squares(self.X) if self.normal is None else self.normal[0].diagonal(axis1=1, axis2=2)
+        )
+        reach = (np.abs(w) * np.sqrt(squares)).sum(axis=1)
+        noise = 16 * EPS * (math.sqrt(self.y @ self.y) + math.sqrt(reach @ reach))
+        return Solution(self.columns, w, residual, float(value), noise, inverse, inflation, multipliers)
+
+    def _minimise(self) -> tuple[Floats, Floats | None, float]:
+        """The coefficients with no bounds, the inverses, and the largest variance inflation factor."""
+        n_clusters, penalty, inverse = self.rows.n_clusters, self.penalty, None
+        if self.normal is None:
+            w, inflation = np.zeros((n_clusters, len(self.columns))), np.full(n_clusters, np.inf)
+        else:
+            w, inverse, inflation = ridge.solve_normal(self.normal[0], penalty, self.normal[1])
+        stable_solve = ridge.solve_wide if self.normal is None else ridge.solve_orthogonal
+        for j in np.flatnonzero(~(inflation < ridge.MAX_INFLATION)):
+            rows, inverse = self.rows.slices[j], None
+            w[j] = stable_solve(self.X[rows], self.y[rows], penalty[j % len(penalty)])
+        return w, inverse, float(inflation.max())
+
+    def _face(self, held: Mask, w: Floats) -> Face:
+        """A held column moves to y's side, and leaves a column of zeros."""
+        fixed, free, normal = w * held, ~held, None
+        if self.normal is not None:
+            gram, moments = self.normal
+            moments = moments - np.einsum("jkl,jl->jk", gram, fixed)
+            normal = gram * (free[:, :, None] & free[:, None, :]), moments * free
+        rest = replace(
+            self, X=self.X * self.rows.repeat(free.astype(float)), y=self._residual(fixed), normal=normal
+        )
+        w = np.where(held, w, rest._minimise()[0])
+        residual, pull = self._residual(w), self.penalty * w
+        values = (self.rows.sums(residual * residual) + (pull * w).sum(axis=1)) / 2
+        return Face(w, held, pull - self.rows.products(self.X, residual), values)
+
+    def _residual(self, w: Floats) -> Floats:
+        return self.y - (self.X @ w[0] if len(w) == 1 else np.einsum("nk,nk->n", self.X, self.rows.repeat(w)))

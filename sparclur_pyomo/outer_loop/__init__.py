@@ -1,0 +1,1 @@
+"""Outer approximation: solve the master, cut its answer off, and go on."""

@@ -1,1 +1,0 @@
-"""What runs before, and inside, a search: heuristics, the relaxation, screening and node bounds."""

@@ -1,0 +1,241 @@
+"""Good supports, with no proof: forward selection, swaps and restarts."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import Floats, Mask, Support, indicator, support_of
+from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.rules.relaxation import largest, rounded
+from sparclur_pyomo.runtime.clock import check_deadline
+from sparclur_pyomo.search.searches import objective_estimates
+from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.violations import Violations
+
+_IMPROVEMENT = 1e-10
+_CHOICES = 3
+"""The ledger may refuse a move that the rows seem to allow, so this many are tried a feature dropped."""
+_REPAIRED_MOVES = 4
+
+
+class _Base(NamedTuple):
+    """A support less at most one feature, and what adding each other feature to it would give."""
+
+    support: Support
+    value: float
+    violation: float
+    outside: Mask
+    values: Floats
+    """Estimates."""
+    violations: Floats
+
+
+def forward(search: Search, sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
+    """Add the most useful feature while one pays for itself, or until the value is within its limit.
+
+    Under a limit, usefulness is for each unit of cost. It breaks no row, and while one is broken it adds only
+    features that help.
+    """
+    node, violations, costs = sub.node, Violations(search, sub), _costs(search, sub)
+    costs = np.maximum(costs, 1e-3 * costs.max()) if (costs > 0).any() else np.ones(len(costs))
+    chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
+    open_ = node.free & ~chosen
+    open_[list(banned)] = False
+    enough = -math.inf if search.limit is None else search.limit
+    while True:
+        check_deadline()
+        support = support_of(chosen)
+        loss, gains = sub.oracle.gains(support)
+        value, profits = loss + node.price(support), gains - node.prices
+        search.offer(sub.outer(support), value)
+        violation, helping = violations.additions(support)
+        choices = open_ & helping
+        if len(support) >= node.q or not choices.any() or (value < enough and not violation):
+            return support
+        best = int(np.where(choices, profits / costs, -np.inf).argmax())
+        if profits[best] <= 1e-14 * search.null_value and search.ledger.size is None and not violation:
+            return support
+        chosen[best], open_[best] = True, False
+
+
+def at_once(search: Search, sub: Subproblem) -> None:
+    """The features that are most useful alone: an answer to fall back on, for the cost of two fits."""
+    node = sub.node
+    profits, chosen = sub.oracle.gains(node.smallest)[1] - node.prices, node.ones.copy()
+    count = min(node.slots, 1) if node.priced else node.slots
+    if search.ledger.program.constraints is None:
+        chosen[largest(profits, node.free, count)] = True
+    else:
+        violations = Violations(search, sub)
+        for _ in range(count):
+            helping = violations.additions(support_of(chosen))[1]
+            chosen[largest(profits, node.free & ~chosen & helping, 1)] = True
+    search.evaluate(sub, support_of(chosen))
+
+
+def descend(search: Search, sub: Subproblem, start: Support) -> None:
+    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value.
+
+    Where no such move is left within the rows, one that breaks them is tried with a second that repairs them.
+    """
+
+    def merit(support: Support) -> tuple[float, float]:
+        value = sub.objective(support)
+        return search.submit(sub.outer(support), value), value
+
+    # A move in one of several selections is seldom feasible, and finding that out takes a solver.
+    if not search.decides_all:
+        return
+    support, (objective, value) = start, merit(start)
+    violations = Violations(search, sub)
+    while True:
+        bases = list(_neighbourhood(sub, violations, support))
+        if search.limit is not None and math.isfinite(objective):
+            moves: Iterable[Support] = _cheaper_moves(search, sub, bases, support, value)[: len(support) + 3]
+        else:
+            beat = search.value_at(objective) if search.limit is None else value
+            beat = beat if search.admits(sub.outer(support)) else math.inf
+            moves = _better_moves(search, bases, support, beat)[: len(support) + 3]
+            moves = itertools.chain(moves, _repaired_moves(sub, violations, bases, support, value, beat))
+        for move in (move for move in moves if search.admits(sub.outer(move))):
+            check_deadline()
+            if (found := merit(move)) < (objective, _below(value)):
+                support, (objective, value) = move, found
+                break
+        else:
+            return
+
+
+def restart(search: Search, sub: Subproblem, rounds: int, seed: int = 0) -> None:
+    """Replace a random half of the incumbent greedily, and descend from there."""
+    generator = np.random.default_rng(seed)
+    for _ in range(rounds):
+        movable = [feature for feature in sub.inner(search.support) if sub.node.free[feature]]
+        if not movable or search.done or not search.decides_all:
+            return
+        shuffled = generator.permutation(movable).tolist()
+        half = (len(movable) + 1) // 2
+        kept = tuple(shuffled[half:][: max(sub.node.slots, 0)])
+        descend(search, sub, forward(search, sub, kept, tuple(shuffled[:half])))
+
+
+def on_working_set(search: Search, sub: Subproblem, scores: Floats) -> None:
+    """Search among the incumbent's features and those that score highest, without reading the others."""
+    node = sub.node
+    held = node.ones | (indicator(sub.inner(search.support), len(scores)) > 0)
+    fills_slots = not node.priced and search.limit is None
+    count = 2 * node.slots + 10 if node.slots <= 20 or fills_slots else max(50, 2 * int(held.sum()))
+    held[largest(scores, node.free & ~held, count)] = True
+    part = sub.restrict(np.flatnonzero(held))
+    descend(search, part, forward(search, part))
+
+
+class Rounding:
+    """Offers the rounded relaxations of a tree's nodes: each of the first few, and then one in eight."""
+
+    def __init__(self, search: Search, sub: Subproblem) -> None:
+        self.search, self.sub = search, sub
+        self._calls = 0
+        self._tried: set[Support] = set()
+
+    def offer(self, s: Floats, node: Node) -> None:
+        self._calls += 1
+        if self._calls > 20 and self._calls % 8:
+            return
+        support = rounded(s, node)
+        if support not in self._tried:
+            if len(self._tried) > 100_000:
+                self._tried.clear()
+            self._tried.add(support)
+            self.search.offer(self.sub.outer(support), self.sub.objective(support))
+
+
+def _better_moves(search: Search, bases: list[_Base], support: Support, beat: float) -> list[Support]:
+    """The neighbours within the rows whose estimated value is below ``beat``, best first."""
+    choices, moves = 1 if search.ledger.program.constraints is None else _CHOICES, []
+    for base in bases:
+        moves += [(base.value, base.support)] if base.support != support and not base.violation else []
+        for k in largest(-base.values, base.outside & (base.violations == 0), choices).tolist():
+            moves.append((base.values[k], _with(base.support, k)))
+    return [move for value, move in sorted(moves) if value < _below(beat)]
+
+
+def _repaired_moves(
+    sub: Subproblem, violations: Violations, bases: list[_Base], support: Support, present: float, beat: float
+) -> Iterator[Support]:
+    """The best moves that break the rows, each with the best second move that meets them again.
+
+    The two are estimated as if their effects added up.
+    """
+    broken = [
+        (base.values[k], _with(base.support, k))
+        for base in bases
+        for k in largest(
+            -base.values, base.outside & (base.violations > 0) & (base.values < beat), 1
+        ).tolist()
+    ]
+    for value, first in sorted(broken)[:_REPAIRED_MOVES]:
+        check_deadline()
+        repairs = []
+        for base in bases:
+            dropped = set(support).difference(base.support)
+            rest = tuple(feature for feature in first if feature not in dropped)
+            if dropped.issubset(first):
+                violation, with_each = violations.around(rest)
+                repairs += [] if violation else [(base.value, rest)]
+                choices = base.outside & (with_each == 0) & (len(rest) < sub.node.q)
+                choices[list(first)] = False
+                repairs += [
+                    (base.values[k], _with(rest, k)) for k in largest(-base.values, choices, 1).tolist()
+                ]
+        if repairs and value + min(repairs)[0] - present < beat:
+            yield min(repairs)[1]
+
+
+def _cheaper_moves(
+    search: Search, sub: Subproblem, bases: list[_Base], support: Support, present: float
+) -> list[Support]:
+    """The neighbours within the search's limit that cost less, or cost the same and leave more room."""
+    costs, moves = _costs(search, sub), []
+    for rest, value, violation, outside, values, violations in bases:
+        cost = costs[list(rest)].sum()
+        moves += [(cost, value, rest)] if rest != support and value < search.cutoff and not violation else []
+        for k in largest(
+            -costs, outside & (values < search.cutoff) & (violations == 0), 4 * _CHOICES
+        ).tolist():
+            moves.append((cost + costs[k], values[k], _with(rest, k)))
+    beat = costs[list(support)].sum(), _below(present)
+    return [move for cost, value, move in sorted(moves) if (cost, value) < beat]
+
+
+def _costs(search: Search, sub: Subproblem) -> Floats:
+    """What each feature adds to the objective, where the search's value does not say so; else zeros."""
+    if search.limit is None:
+        return np.zeros(len(sub.features))
+    return next(objective_estimates(search.ledger.program)).coefficients[search.selection.span][sub.features]
+
+
+def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) -> Iterator[_Base]:
+    """The support if it has room, and it less each feature."""
+    node = sub.node
+    outside = node.free.copy()
+    outside[list(support)] = False
+    for dropped in [None, *(feature for feature in support if node.free[feature])]:
+        rest = tuple(feature for feature in support if feature != dropped)
+        if len(rest) < node.q:
+            check_deadline()
+            loss, gains = sub.oracle.gains(rest)
+            value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
+            yield _Base(rest, value, violation, outside, value + node.prices - gains, with_each)
+
+
+def _with(support: Support, feature: int) -> Support:
+    return tuple(sorted((*support, feature)))
+
+
+def _below(value: float) -> float:
+    """Lower by more than rounding."""
+    return value * (1 - math.copysign(_IMPROVEMENT, value))

@@ -1,0 +1,132 @@
+"""The options of a solve, checked."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sparclur_pyomo.data import checks
+from sparclur_pyomo.search.result import Step
+
+METHODS = ("oa", "lazy", "bnb", "relaxation", "auto")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    method: str = "oa"
+    solver: Any = None
+    master: Any = None
+    rel_gap: float = 1e-4
+    time_limit: float | None = None
+    cuts: Any = "strong"
+    screening: bool = True
+    logic_rules: bool = True
+    warm_start: Any = None
+    solver_options: Mapping[str, Any] | None = None
+    callback: Callable[[Step], Any] | None = None
+    write_masters: str | os.PathLike[str] | None = None
+    verbose: bool = False
+    threads: int | None = None
+    executor: Any = None
+    checkpoint: str | os.PathLike[str] | None = None
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(cls)]
+        if unknown := keywords.keys() - set(known):
+            raise TypeError(f"{min(unknown)!r} is not an option of solve; they are {', '.join(known)}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        checks.choice(self.method, "method", METHODS)
+        if checks.number(self.rel_gap, "rel_gap") >= 1:
+            raise ValueError(f"rel_gap is a fraction and must be below 1, not {self.rel_gap}")
+        if self.time_limit is not None:
+            checks.number(self.time_limit, "time_limit", finite=False)
+        if not callable(self.cuts):
+            checks.choice(self.cuts, "cuts", ("strong", "tangent"))
+        checks.flag(self.screening, "screening")
+        checks.flag(self.logic_rules, "logic_rules")
+        if self.solver_options is not None and not isinstance(self.solver_options, Mapping):
+            raise TypeError("solver_options must be a dict of the solver's own option names")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError("callback must be a function that takes a step")
+        if self.write_masters is not None:
+            self._check_pattern()
+        if self.threads is not None:
+            checks.count(self.threads, "threads", least=1)
+        if self.executor is not None:
+            self._check_executor()
+        if self.checkpoint is not None:
+            self._check_checkpoint()
+        self._check_method()
+
+    @property
+    def needs_pyomo(self) -> list[str]:
+        """The options given that only a Pyomo method can honour."""
+        names = ("solver", "solver_options", "write_masters")
+        given = [name for name in names if getattr(self, name) is not None]
+        return given + ["cuts"] * (self.cuts != "strong")
+
+    @property
+    def needs_tree(self) -> list[str]:
+        """The options given that only the built-in tree can honour."""
+        return [name for name in ("executor", "checkpoint") if getattr(self, name) is not None]
+
+    def master_path(self, iteration: int) -> str:
+        assert self.write_masters is not None
+        return os.fspath(self.write_masters).format(iteration=iteration)
+
+    def _check_pattern(self) -> None:
+        try:
+            path = self.master_path(1)
+        except (KeyError, IndexError, ValueError, TypeError):
+            raise ValueError("write_masters must be a path whose only field is {iteration}") from None
+        if path == self.master_path(2):
+            raise ValueError("write_masters needs {iteration} in it, or each master would replace the last")
+        if not path.endswith((".lp", ".mps", ".nl")):
+            raise ValueError(f"write_masters must end in .lp, .mps or .nl, not {path!r}")
+        if not os.path.isdir(os.path.dirname(path) or "."):
+            raise ValueError(f"write_masters: the folder {os.path.dirname(path)!r} does not exist")
+
+    def _check_executor(self) -> None:
+        dask = sys.modules.get("distributed")
+        if not isinstance(self.executor, Executor if dask is None else Executor | dask.Client):
+            raise TypeError(
+                "executor must be a Dask Client or a concurrent.futures.Executor, "
+                f"not {type(self.executor).__name__}"
+            )
+        if not isinstance(self.executor, Executor) and (
+            self.executor.asynchronous or self.executor.status != "running"
+        ):
+            raise ValueError("executor must be a Dask Client that is running, and not asynchronous")
+
+    def _check_checkpoint(self) -> None:
+        if not isinstance(self.checkpoint, str | os.PathLike):
+            raise TypeError(f"checkpoint must be the path of a file, not {self.checkpoint!r}")
+        path = Path(self.checkpoint)
+        if path.exists() and not path.is_file():
+            raise ValueError(f"checkpoint must name a file, but {str(path)!r} is a folder or a device")
+        if not path.parent.is_dir():
+            raise ValueError(f"checkpoint: the folder {str(path.parent)!r} does not exist")
+
+    def _check_method(self) -> None:
+        for_tree, for_pyomo = self.needs_tree, self.needs_pyomo
+        if for_tree and self.method not in ("bnb", "auto"):
+            raise ValueError(f"method={self.method!r} cannot use {for_tree[0]}: choose method='bnb'")
+        if for_tree and for_pyomo:
+            raise ValueError(f"{for_tree[0]} needs method='bnb', which cannot use {for_pyomo[0]}")
+        if self.method == "relaxation" and self.master is not None:
+            raise ValueError("method='relaxation' cannot use side constraints or a master: choose another")
+        if for_pyomo and self.method in ("bnb", "relaxation"):
+            raise ValueError(
+                f"method={self.method!r} cannot use {for_pyomo[0]}: choose method='oa' or 'lazy'"
+            )
+        if self.threads is not None and self.method not in ("bnb", "auto"):
+            raise ValueError(
+                f"method={self.method!r} cannot use threads: choose method='bnb', or set a solver's own "
+                "threads in solver_options"
+            )

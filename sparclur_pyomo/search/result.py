@@ -1,0 +1,156 @@
+"""What a solve returns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.design import as_matrix, gather
+from sparclur_pyomo.data.equations import Equations, per_class, require_finite
+from sparclur_pyomo.data.features import Features, columns_labelled
+from sparclur_pyomo.data.response import read_offset
+from sparclur_pyomo.oracle.cut import Cut
+
+
+class Status(StrEnum):
+    OPTIMAL = "optimal"
+    TIME_LIMIT = "time_limit"
+    INTERRUPTED = "interrupted"
+    FEASIBLE = "feasible"
+    INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
+
+
+class Progress(NamedTuple):
+    """One entry of `Result.history`."""
+
+    time: float
+    iteration: int
+    nodes: int
+    incumbent: float
+    bound: float
+
+
+@dataclass(kw_only=True)
+class Presolve:
+    """What happened before the search, and what screening and logic rules did. Positions are those of s."""
+
+    root_bound: float = 0.0
+    root_gap: float = float("nan")
+    """The gap between the first incumbent and the relaxation; NaN if no presolve ran."""
+    fixed_in: list[int] = field(default_factory=list)
+    fixed_out: list[int] = field(default_factory=list)
+    cliques: int = 0
+    largest_clique: int = 0
+    time: float = 0.0
+    screening_time: float = 0.0
+    rules_time: float = 0.0
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Result:
+    """A model, and the proof of how good it is: no allowed support has an objective below ``bound``."""
+
+    support: list[int]
+    """Sorted column positions."""
+    feature_names: list[str]
+    groups: list[Hashable]
+    clusters: list[Hashable]
+    coef: Floats
+    """J × p; for multinomial loss J × classes × p."""
+    intercept: Floats
+    classes: list[Hashable] | None
+    objective: float
+    bound: float
+    gap: float
+    status: Status
+    method: str
+    solver: str | None
+    iterations: int
+    nodes: int
+    time: float
+    history: list[Progress]
+    presolve: Presolve
+    _features: Features
+    _log_link: bool = False
+
+    def decision_function(self, X: Any, clusters: Any = None, *, offset: Any = None) -> Floats:
+        """``xᵀw_j + b_j`` for each row, plus any offset; for multinomial loss, for each row and class."""
+        if not np.isfinite(self.objective):
+            raise ValueError(f"this result holds no model: its status is {self.status.value!r}")
+        values, equations = require_finite(self._chosen_columns(X), self.feature_names), self._equations()
+        scores = equations.scores(values, equations.owners(clusters, len(values)))
+        return (
+            scores if offset is None else scores + read_offset(offset, len(scores), log_link=self._log_link)
+        )
+
+    def predict(self, X: Any, clusters: Any = None, *, offset: Any = None) -> Any:
+        """The mean response, the most likely class, or for Cox loss the log relative hazard.
+
+        A table's columns are matched by name. Without ``offset``, a Poisson mean is for an exposure of one.
+        """
+        scores = self.decision_function(X, clusters, offset=offset)
+        if self.classes is None:
+            return np.exp(scores) if self._log_link else scores
+        return pd.Series(self.classes).to_numpy()[per_class(scores).argmax(axis=1)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The support's coefficients, one row a cluster (and class), after any intercepts."""
+        with_intercept = bool(self.intercept.any())
+        return self._equations().to_frame(self.feature_names, self.classes, with_intercept=with_intercept)
+
+    def __str__(self) -> str:
+        engine = self.method + (f" on {self.solver}" if self.solver else "")
+        proved = not np.isnan(self.bound)  # A block's result has no bound of its own.
+        return "\n".join(
+            [
+                f"status     {self.status.value}" + f" (gap {self.gap:.4%})" * proved,
+                f"objective  {self.objective:.10g}",
+                *[f"bound      {self.bound:.10g}"] * proved,
+                f"features   {', '.join(self.feature_names) or 'none'}",
+                f"clusters   {len(self.clusters)}",
+                f"method     {engine}: {self.iterations} iterations, {self.nodes} nodes, {self.time:.3g} s",
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Result(status={self.status.value!r}, support={self.support}, "
+            f"objective={self.objective:.10g}, gap={self.gap:.3g})"
+        )
+
+    def _equations(self) -> Equations:
+        support = np.array(self.support, dtype=np.intp)
+        return Equations(self.clusters, support, self.coef[..., support], self.intercept.astype(float))
+
+    def _chosen_columns(self, X: Any) -> Floats:
+        if isinstance(X, pd.DataFrame) and self._features.named:
+            return gather(as_matrix(columns_labelled(X, self.feature_names)), np.arange(len(self.support)))
+        matrix = as_matrix(X)
+        if matrix.shape[1] != self.coef.shape[-1]:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.coef.shape[-1]}")
+        return gather(matrix, np.array(self.support, dtype=np.intp))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Step:
+    """One master solve; in a single tree, one report of progress."""
+
+    iteration: int
+    support: list[int]
+    """The master's answer, as column positions; the incumbent's where the master gave none."""
+    objective: float
+    """The true objective of ``support``."""
+    incumbent: float
+    bound: float
+    cuts: list[Cut]
+    """The cuts that this step added."""
+    result: Result
+    master: Any = field(repr=False)
+    """The live Pyomo model, not a copy; None where there is none."""
+    master_time: float
+    oracle_time: float

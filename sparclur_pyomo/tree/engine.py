@@ -1,0 +1,36 @@
+"""What the tree needs of a compiled kernel."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from sparclur_pyomo.search.subproblem import Subproblem
+from sparclur_pyomo.tree.kernels.constraints import Table
+
+
+class Engine(ABC):
+    """A kernel, with the read-only data that all workers share."""
+
+    kernel: Any
+    data: Any
+    load_work: float
+    """What it costs to start on a node from scratch, in the kernel's units of about a nanosecond."""
+    table: Table | None = None
+    """The user's rows, and the objective as one of them."""
+    monotone = False
+    """Whether a support is never wanted while it has room for another feature."""
+
+    def __init__(self, sub: Subproblem) -> None:
+        self.sub, self.depth = sub, depth_of(sub)
+
+    @abstractmethod
+    def new_levels(self) -> Any:
+        """One worker's working memory."""
+
+    @abstractmethod
+    def reset(self, levels: Any) -> None:
+        """Put the root's matrices or weights on level 0."""
+
+
+def depth_of(sub: Subproblem) -> int:
+    """The most levels that a stack needs: only an include child goes up a level."""
+    return sub.node.slots + 2

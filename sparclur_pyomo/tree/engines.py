@@ -1,0 +1,227 @@
+"""Engines: each lays a subproblem's data out for one kernel."""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import EPS, Floats
+from sparclur_pyomo.data.design import Panel
+from sparclur_pyomo.data.features import Grouping
+from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.losses.likelihood import Likelihood
+from sparclur_pyomo.oracle.smooth import SmoothOracle
+from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
+from sparclur_pyomo.oracle.squared.gram import GramOracle
+from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.tree.constraints import table_for
+from sparclur_pyomo.tree.engine import Engine, depth_of
+from sparclur_pyomo.tree.kernels import descent, majoriser, tall, updates, wide
+from sparclur_pyomo.tree.kernels.constraints import Table
+from sparclur_pyomo.tree.newton_engine import NewtonEngine
+from sparclur_pyomo.tree.subsidies import with_limited_subsidies
+
+_MAX_WORKER_BYTES = 1e9
+_MAX_MARGIN = 1e-3
+"""The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
+_ENUMERABLE = 1e8
+"""With fewer supports than this, the tall kernel is the faster even on wide data."""
+
+
+def choose_engine(
+    sub: Subproblem,
+    incumbent: float,
+    *,
+    with_diagonal: bool,
+    table: Table | None = None,
+    monotone: bool = True,
+) -> Engine | None:
+    """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out.
+
+    Without a table of rows, every feature must have the same price, which is not negative.
+    """
+    name, losses_of_interest = sub.oracle.tree_kernel, incumbent - min(sub.node.least_price, 0.0)
+    engine = None if name is None else _ENGINES[name](sub, sub.oracle, losses_of_interest, with_diagonal)
+    if table is not None and isinstance(engine, WideEngine | LikelihoodEngine):
+        table = with_limited_subsidies(table, sub)
+    if engine is not None:
+        engine.table, engine.monotone = table, monotone and not sub.node.priced
+    return cast(Engine | None, engine)
+
+
+def engine_for(search: Search, sub: Subproblem, *, with_diagonal: bool) -> Engine | None:
+    """`choose_engine`, with the search's rows."""
+    table, monotone = table_for(search, sub), search.ledger.monotone
+    return choose_engine(sub, search.incumbent, with_diagonal=with_diagonal, table=table, monotone=monotone)
+
+
+def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_diagonal: bool) -> Engine | None:
+    node = sub.node
+    supports = math.comb(int(np.count_nonzero(node.free)), node.slots) * oracle.rows.n_clusters
+    enumerable = not node.priced and supports < _ENUMERABLE
+    if not (oracle.tall or enumerable) or 16 * depth_of(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
+        return _wide_engine(sub, oracle)
+    engine = TallEngine(sub, oracle, with_diagonal)
+    # The margin is compared with c(∅) too, since one near that means that the updates can break down.
+    return engine if engine.data.margin <= _MAX_MARGIN * min(incumbent, oracle.value(())) else None
+
+
+def _wide_engine(sub: Subproblem, oracle: CapacitanceOracle, *_: Any) -> Engine | None:
+    if oracle.bounds is not None:
+        return None
+    if math.isinf(oracle.gamma) or not _has_room(sub, oracle.rows.n_clusters * oracle.design.n_columns):
+        return None
+    columns = cast(Panel, oracle.design).matrix.T
+    return WideEngine(sub, columns, oracle.y, oracle.rows, oracle.grouping, oracle.gamma)
+
+
+def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:
+    terms, held = cast(Likelihood, oracle.terms), cast(Floats, oracle.held)
+    atoms = terms.m * oracle.rows.n_clusters * len(held)
+    if terms.m * held.nbytes > _MAX_WORKER_BYTES or not _has_room(sub, atoms + terms.m * held.shape[1]):
+        return None
+    engine = LikelihoodEngine(sub, oracle, held, terms)
+    return engine if engine.data[0].margin <= _MAX_MARGIN * incumbent else None
+
+
+def _newton_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:
+    engine = NewtonEngine(sub, oracle)
+    fits = engine.worker_bytes < _MAX_WORKER_BYTES
+    return engine if fits and engine.data.margin <= _MAX_MARGIN * incumbent else None
+
+
+_ENGINES: dict[str, Any] = {
+    "gram": _gram_engine,
+    "wide": _wide_engine,
+    "likelihood": _likelihood_engine,
+    "newton": _newton_engine,
+}
+
+
+def _has_room(sub: Subproblem, atoms: int) -> bool:
+    return 17 * depth_of(sub) * atoms <= 8 * _MAX_WORKER_BYTES
+
+
+class TallEngine(Engine):
+    kernel = staticmethod(tall.search_tall)
+
+    def __init__(self, sub: Subproblem, oracle: GramOracle, with_diagonal: bool) -> None:
+        super().__init__(sub)
+        squares = oracle.ridged.diagonal(axis1=1, axis2=2)
+        Q, h, totals = oracle.normalised()
+        p = Q.shape[1]
+        try:
+            factor = np.linalg.inv(np.linalg.cholesky(Q))
+        except np.linalg.LinAlgError:
+            factor = np.full_like(Q, 1e30)  # This makes the margin so large that the engine is refused.
+        H, z = factor.transpose(0, 2, 1) @ factor, factor @ h[:, :, None]
+        w = (factor.transpose(0, 2, 1) @ z)[:, :, 0]
+        lower = np.tri(p, dtype=bool)
+        self._root = (Q[:, lower], h, totals.sum() / 2), (H[:, lower], w, (totals.sum() - (z * z).sum()) / 2)
+        # No node is more than p updates from the root, and each loses a share ε·κ at worst. The diagonal cut
+        # divides errors by √D, which costs √κ more.
+        condition = H.trace(axis1=1, axis2=2)
+        margin = EPS * float((condition * (8 * p + np.sqrt(condition))) @ totals)
+        D = oracle.diagonal if with_diagonal else None
+        if D is None and math.isfinite(oracle.gamma):
+            D = np.full_like(h, 1 / oracle.gamma)
+        D = np.zeros((0, p)) if D is None else np.ascontiguousarray(D / squares)
+        self.data = tall.Tall(oracle.grouping.owner.astype(np.int64), D, not oracle.grouping.trivial, margin)
+        self.load_work = Q.size * p / 4
+
+    def new_levels(self) -> updates.Levels:
+        p = len(self.data.owner)
+        shapes = [(self.depth, *np.shape(part)) for part in self._root[0]]
+        chosen, allowed = (updates.System(*(np.empty(shape) for shape in shapes)) for _ in range(2))
+        columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
+        return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
+
+    def reset(self, levels: updates.Levels) -> None:
+        for system, root in zip((levels.chosen, levels.allowed), self._root, strict=True):
+            system.matrix[0], system.vector[0], system.value[0] = root
+        levels.count[0] = levels.columns.shape[1]
+        levels.columns[0] = np.arange(levels.count[0])
+
+
+class WideEngine(Engine):
+    kernel = staticmethod(wide.search_wide)
+
+    def __init__(
+        self, sub: Subproblem, columns: Floats, y: Floats, rows: Rows, grouping: Grouping, gamma: float
+    ) -> None:
+        super().__init__(sub)
+        first_column = np.concatenate([[0], np.cumsum(np.bincount(grouping.owner))])
+        if not grouping.trivial:
+            columns = columns[np.argsort(grouping.owner, kind="stable")]
+            for feature in np.flatnonzero(np.diff(first_column) > 1):
+                for cluster in rows.slices:
+                    _orthogonalise(columns[first_column[feature] : first_column[feature + 1], cluster])
+        spans = np.empty((len(columns), rows.n_clusters, 3), np.int64)
+        spans[..., 0] = np.arange(len(columns))[:, None]
+        spans[..., 1], spans[..., 2] = rows.starts[:-1], rows.starts[1:]
+        norms = gamma * rows.squares(columns.T).T.ravel()
+        # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
+        margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(self.depth * norms.max()))
+        first_atom = (first_column * rows.n_clusters).astype(np.int64)
+        # numba would compile the kernel again for an array that is read-only or laid out differently.
+        columns, y = np.require(columns, float, ["C", "W"]), np.require(y, float, ["C", "W"])
+        self.data = descent.Wide(columns, y, first_atom, spans.reshape(-1, 3), norms, float(gamma), margin)
+        self.load_work = 10.0 * columns.size
+
+    def new_levels(self) -> descent.Levels:
+        atoms, size, depth = len(self.data.norms), len(self.sub.features), self.depth
+        return descent.Levels(
+            w=np.empty((depth, atoms)),
+            s=np.empty((depth, size)),
+            residual=np.empty((depth, len(self.data.y))),
+            price=np.empty(depth),
+            active=np.empty((depth, size), np.uint32),
+            inactive=np.zeros(size, np.uint32),
+            n_active=np.zeros(depth, np.int64),
+            marks=np.zeros(size, np.bool_),
+            z=np.zeros(atoms),
+        )
+
+    def reset(self, levels: descent.Levels) -> None:
+        levels.n_active[0], levels.residual[0], levels.price[0] = 0, self.data.y, 0.0
+
+
+class LikelihoodEngine(Engine):
+    """The wide engine on the losses' majoriser, in which each score of a cluster is a cluster of its own."""
+
+    kernel = staticmethod(wide.search_likelihood)
+
+    def __init__(self, sub: Subproblem, oracle: SmoothOracle, columns: Floats, terms: Likelihood) -> None:
+        super().__init__(sub)
+        rows, m = terms.rows, terms.m
+        weights = np.ones(len(terms.owner)) if rows.weights is None else np.array(rows.weights)
+        root = np.sqrt(terms.max_curvature * weights)
+        # No residual is longer than this one, so the margin that it sets covers them all.
+        longest = np.tile(2 * weights / root, m)
+        blocks = Rows.of_sizes(np.tile(rows.sizes, m))
+        scaled = (columns[:, None] * np.tile(root, (m, 1))).reshape(len(columns), -1)
+        self._wide = WideEngine(sub, scaled, longest, blocks, oracle.grouping, oracle.gamma)
+        self._scores = (terms.start[terms.owner].T * root).ravel()
+        starts = rows.starts.astype(np.int64)
+        tables = (terms.one_hot, terms.barred, terms.contrasts, terms.counts)
+        one_hot, barred, contrasts, counts = map(np.ascontiguousarray, tables)
+        has_intercept = bool(terms.has_intercept)
+        labels = majoriser.Labels(one_hot, barred, contrasts, weights, root, starts, counts, has_intercept)
+        self.data, self.load_work = (self._wide.data, labels), self._wide.load_work
+
+    def new_levels(self) -> tuple[descent.Levels, majoriser.Model]:
+        classes, n = self.data[1].one_hot.shape
+        response = np.empty((self.depth, len(self._scores)))
+        model = majoriser.Model(response, np.empty((classes, n)), np.empty(n), np.empty(classes))
+        return self._wide.new_levels(), model
+
+    def reset(self, levels: tuple[descent.Levels, majoriser.Model]) -> None:
+        self._wide.reset(levels[0])
+        levels[1].response[0] = self._scores + levels[0].residual[0]
+
+
+def _orthogonalise(block: Floats) -> None:
+    """Rotate the rows of a block, a group's columns in one cluster, to be orthogonal. That preserves c."""
+    _, values, directions = np.linalg.svd(block, full_matrices=False)
+    block[:] = 0.0
+    block[: len(values)] = values[:, None] * directions

@@ -1,0 +1,238 @@
+"""Coordinate descent on a node's relaxation, over its active features."""
+
+import math
+from typing import Any, NamedTuple
+
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.tree.kernels.stack import FREE
+
+
+class Wide(NamedTuple):
+    """An *atom* is one column in one cluster. A feature's atoms are orthogonal to each other."""
+
+    columns: Floats
+    """Columns × rows, a feature's columns together."""
+    y: Floats
+    first_atom: Any
+    """Feature i has the atoms ``first_atom[i]:first_atom[i + 1]``."""
+    spans: Any
+    """For each atom: its column, first row and end row."""
+    norms: Floats
+    """For each atom, γ‖x‖²."""
+    gamma: float
+    margin: float
+
+
+class Levels(NamedTuple):
+    """The descent's state. ``w`` and ``s`` mean something only for a level's active features."""
+
+    w: Floats
+    """Levels × atoms."""
+    s: Floats
+    residual: Floats
+    price: Floats
+    """λ + μ at each level."""
+    active: Any
+    """Levels × features: the chosen features, and then the free ones with weight."""
+    n_active: Any
+    inactive: Any
+    """Scratch: free features that are not active."""
+    marks: Any
+    z: Floats
+
+
+@inlined
+def dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for k in range(len(first)):
+        total += first[k] * second[k]
+    return total
+
+
+@inlined
+def _correlation(data: Wide, atom: int, residual: Floats) -> float:
+    column, start, stop = data.spans[atom, 0], data.spans[atom, 1], data.spans[atom, 2]
+    return dot(data.columns[column, start:stop], residual[start:stop])
+
+
+@inlined
+def set_weight(data: Wide, atom: int, value: float, w: Floats, residual: Floats) -> None:
+    change = w[atom] - value
+    if change != 0:
+        column, start, stop = data.spans[atom, 0], data.spans[atom, 1], data.spans[atom, 2]
+        x, part = data.columns[column, start:stop], residual[start:stop]
+        for k in range(len(x)):
+            part[k] += change * x[k]
+        w[atom] = value
+
+
+@compiled
+def slopes(data: Wide, features: Any, n: int, residual: Floats, delta: Floats) -> None:
+    """The tangent cut's δ for some features."""
+    X, done = data.columns, 0
+    # With one atom a feature, four columns at a time share the loads of the residual.
+    while len(data.norms) == len(delta) and done + 4 <= n:
+        x0, x1, x2, x3 = (
+            X[features[done]],
+            X[features[done + 1]],
+            X[features[done + 2]],
+            X[features[done + 3]],
+        )
+        t0 = t1 = t2 = t3 = 0.0
+        for i in range(len(residual)):
+            r = residual[i]
+            t0, t1, t2, t3 = t0 + x0[i] * r, t1 + x1[i] * r, t2 + x2[i] * r, t3 + x3[i] * r
+        for k, total in enumerate((t0, t1, t2, t3)):
+            delta[features[done + k]] = 0.5 * data.gamma * total * total
+        done += 4
+    for k in range(done, n):
+        feature, total = features[k], 0.0
+        for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+            total += _correlation(data, atom, residual) ** 2
+        delta[feature] = 0.5 * data.gamma * total
+
+
+@inlined
+def _best_s(data: Wide, z: Floats, first: int, stop: int, target: float) -> tuple[float, float]:
+    """The s in [0, 1] at which ``‖z / (1 + s·γ‖x‖²)‖`` equals the target, and ``−ds / d log target``."""
+    s = 0.0
+    for _ in range(4):
+        squares = slope = 0.0
+        for atom in range(first, stop):
+            shrink = 1 / (1 + s * data.norms[atom])
+            squares += (z[atom] * shrink) ** 2
+            slope += (z[atom] * shrink) ** 2 * shrink * data.norms[atom]
+        if s == 0 and not (squares > target * target and slope > 0):
+            return 0.0, 0.0
+        # The reciprocal norm is nearly linear in s.
+        step = (math.sqrt(squares) / target - 1) * squares / slope
+        s, response = s + step, step + squares / slope
+        if s >= 1:
+            return 1.0, 0.0
+    return s, response
+
+
+@inlined
+def _shift_and_correlate(
+    changes: tuple[float, float], previous: tuple[Floats, Floats], x0: Floats, x1: Floats, residual: Floats
+) -> tuple[float, float, float]:
+    """Add multiples of two columns to the residual. Returns its products with x0 and x1, and ``x0ᵀx1``."""
+    first = second = cross = 0.0
+    for i in range(len(residual)):
+        shifted = residual[i] + changes[0] * previous[0][i] + changes[1] * previous[1][i]
+        residual[i] = shifted
+        first, second, cross = first + x0[i] * shifted, second + x1[i] * shifted, cross + x0[i] * x1[i]
+    return first, second, cross
+
+
+@compiled
+def _sweep_columns(
+    data: Wide, levels: Levels, level: int, state: Any, prices: Floats
+) -> tuple[float, float, float]:
+    """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1.
+
+    Each pass over the residual must wait for the last one's sum, so one pass serves two features.
+    """
+    w, s, residual = levels.w[level], levels.s[level], levels.residual[level]
+    X, gamma, active, count = data.columns, data.gamma, levels.active[level], levels.n_active[level]
+    price, per_gamma = levels.price[level], 1 / gamma
+    target = math.sqrt(2 * price * per_gamma)
+    per_target = 1 / target
+    used = response = penalty = second = cross = 0.0
+    changes, pair = (0.0, 0.0), (X[0], X[0])
+    for k in range(count):
+        feature = active[k]
+        if k % 2 == 0:
+            x0, x1 = X[feature], X[active[min(k + 1, count - 1)]]
+            z, second, cross = _shift_and_correlate(changes, pair, x0, x1, residual)
+            pair = x0, x1
+        else:
+            z = second + changes[0] * cross
+        if len(prices):
+            price = max(levels.price[level] + prices[feature], 0.0)
+            target = math.sqrt(2 * price * per_gamma)
+            per_target = 1 / target
+        norm = data.norms[feature]
+        unit, ridge = 1 / (norm + 1e-300), 1 / (1 + norm)
+        z += norm * per_gamma * w[feature]
+        size = abs(z) * ridge
+        if state[feature] == FREE and size < target:
+            size = max(abs(z) - target, 0.0) * unit
+            s[feature] = size * per_target
+            response += s[feature] + unit if size > 0 else 0.0
+            penalty += price * s[feature]
+        else:
+            s[feature] = 1.0
+            penalty += 0.5 * gamma * size * size
+        used += s[feature] if state[feature] == FREE else 0.0
+        weight = math.copysign(gamma * size, z)
+        change, w[feature] = w[feature] - weight, weight
+        changes = (changes[0], change) if k % 2 else (change, 0.0)
+    _shift_and_correlate(changes, pair, X[0], X[0], residual)
+    return used, response, penalty
+
+
+@compiled
+def _sweep_atoms(
+    data: Wide, levels: Levels, level: int, state: Any, prices: Floats
+) -> tuple[float, float, float]:
+    """Minimise over each active feature in turn.
+
+    Returns the free features' Σ s, how fast that falls with log √λ, and the ridge's penalty.
+    """
+    w, s, residual = levels.w[level], levels.s[level], levels.residual[level]
+    target = math.sqrt(2 * levels.price[level] / data.gamma)
+    used = response = penalty = 0.0
+    for k in range(levels.n_active[level]):
+        feature = levels.active[level, k]
+        first, stop = data.first_atom[feature], data.first_atom[feature + 1]
+        for atom in range(first, stop):
+            levels.z[atom] = _correlation(data, atom, residual) + data.norms[atom] / data.gamma * w[atom]
+        s[feature] = 1.0
+        if state[feature] == FREE:
+            if len(prices):
+                target = math.sqrt(2 * max(levels.price[level] + prices[feature], data.margin) / data.gamma)
+            s[feature], rate = _best_s(data, levels.z, first, stop, target)
+            used, response = used + s[feature], response + rate
+        for atom in range(first, stop):
+            shrunk = levels.z[atom] / (1 + s[feature] * data.norms[atom])
+            set_weight(data, atom, data.gamma * s[feature] * shrunk, w, residual)
+            penalty += 0.5 * data.gamma * s[feature] * shrunk * shrunk
+    return used, response, penalty
+
+
+@inlined
+def descend(data: Wide, levels: Levels, level: int, state: Any, prices: Floats) -> tuple[float, float, float]:
+    """One pass of coordinate descent. ``prices`` has what each feature costs beside λ + μ, or is empty."""
+    if len(data.norms) == len(state):
+        return _sweep_columns(data, levels, level, state, prices)
+    return _sweep_atoms(data, levels, level, state, prices)
+
+
+@compiled
+def responses(data: Wide, levels: Levels, level: int, features: Any, response: Floats) -> float:
+    """Estimate how fast each feature's s falls with its price. Returns a typical δ, or else zero."""
+    used = per_delta = 0.0
+    for feature in features:
+        s, squares, norm = levels.s[level, feature], 0.0, 1e-300
+        for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+            squares += levels.w[level, atom] ** 2
+            norm += levels.w[level, atom] ** 2 * data.norms[atom]
+        inverse = 2 * data.gamma * s * s / squares if squares > 1e-300 else 0.0
+        response[feature] = 0.5 * (s + squares / norm) * inverse if s < 1 else 0.0
+        used, per_delta = used + s, per_delta + s * inverse
+    return used / per_delta if per_delta > 0 else 0.0
+
+
+@inlined
+def sweep(data: Wide, levels: Levels, level: int, state: Any, slots: int, mu: float) -> float:
+    """`descend` where there are no rows, which also moves λ toward ``Σ s = slots``.
+
+    Returns the Lagrangian's value, which estimates the relaxation's optimum from above.
+    """
+    used, response, penalty = descend(data, levels, level, state, levels.z[:0])
+    residual, price = levels.residual[level], levels.price[level]
+    factor = min(max(1 + (used - slots) / max(response, 1.0), 0.7), 1.4)
+    levels.price[level] = max(price * factor * factor, mu, data.margin)
+    return 0.5 * dot(residual, residual) + penalty + price * (used - slots) + mu * slots

@@ -1,0 +1,295 @@
+"""The kernel for wide clusters: each node is bounded by its relaxation, solved over an active set.
+
+Bounds are read from the tangent cut at the residual α, which is valid for any α. So neither an early stop
+nor drift in the running residual can make one wrong. ``loss`` is None for squared loss, and numba then
+compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
+"""
+
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
+from sparclur_pyomo.tree.kernels.constraints import Rows, enter, is_worth_proposing
+from sparclur_pyomo.tree.kernels.descent import (
+    Levels,
+    Wide,
+    dot,
+    set_weight,
+    slopes,
+    sweep,
+)
+from sparclur_pyomo.tree.kernels.majoriser import (
+    Labels,
+    Loss,
+    Model,
+    dual_point,
+    majorise,
+)
+from sparclur_pyomo.tree.kernels.multipliers import SLOPE, refund, reprice, watch
+from sparclur_pyomo.tree.kernels.priced_descent import (
+    charge_active,
+    charge_all,
+    sweep_with_rows,
+)
+from sparclur_pyomo.tree.kernels.stack import (
+    FREE,
+    IN,
+    OUT,
+    Settings,
+    Stack,
+    best_gain,
+    branch,
+    copy,
+    propose,
+    rank,
+    record_cut,
+    screen,
+)
+
+_MAX_CHECKS, _MAX_PASSES = 25, 8
+_MAJORISE_VISITS = 60
+"""What updating the majoriser costs, in visits to a feature."""
+
+
+@inlined
+def _activate(data: Wide, levels: Levels, level: int, feature: int) -> None:
+    levels.active[level, levels.n_active[level]] = feature
+    levels.n_active[level] += 1
+    levels.s[level, feature] = 1e-300
+    for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+        levels.w[level, atom] = 0.0
+
+
+@compiled
+def _update_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
+    """Bring the active list in line with the states, the chosen features first. Returns their number."""
+    state, active, count, n_ones = stack.states[level], levels.active[level], 0, 0
+    for k in range(levels.n_active[level]):
+        feature = active[k]
+        if state[feature] == OUT:
+            for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+                set_weight(data, atom, 0.0, levels.w[level], levels.residual[level])
+        elif levels.s[level, feature] > 0:
+            active[count], levels.marks[feature] = feature, True
+            count += 1
+    levels.n_active[level] = count
+    for k in range(stack.n_live[level]):
+        feature = stack.live[level, k]
+        if state[feature] == IN and not levels.marks[feature]:
+            _activate(data, levels, level, feature)
+    for k in range(levels.n_active[level]):
+        feature = active[k]
+        levels.marks[feature] = False
+        if state[feature] == IN:
+            active[k], active[n_ones] = active[n_ones], feature
+            n_ones += 1
+    return n_ones
+
+
+@compiled
+def _list_inactive(levels: Levels, stack: Stack, n_free: int) -> int:
+    """Put the free features that are not active in ``levels.inactive``, and count them."""
+    level, n_inactive = stack.top[0], 0
+    active = levels.active[level]
+    for k in range(levels.n_active[level]):
+        levels.marks[active[k]] = True
+    for k in range(n_free):
+        levels.inactive[n_inactive] = stack.free[k]
+        n_inactive += not levels.marks[stack.free[k]]
+    for k in range(levels.n_active[level]):
+        levels.marks[active[k]] = False
+    return n_inactive
+
+
+@compiled
+def _admit(data: Wide, levels: Levels, stack: Stack, n_inactive: int, threshold: float, room: int) -> None:
+    """Activate the features whose δ reaches a threshold: at most ``room``, to keep sweeps short."""
+    inactive, count = levels.inactive, 0
+    for k in range(n_inactive):
+        feature = inactive[count] = inactive[k]
+        count += stack.delta[feature] >= threshold
+    if count > room:
+        rank(stack.delta, inactive, count, room, threshold, stack.ranked)
+        threshold = stack.ranked[room - 1]
+    for k in range(count):
+        if stack.delta[inactive[k]] >= threshold:
+            _activate(data, levels, stack.top[0], inactive[k])
+
+
+@compiled
+def _relax(
+    data: Wide,
+    levels: Levels,
+    loss: Loss | None,
+    stack: Stack,
+    rows: Rows,
+    n_free: int,
+    slots: int,
+    mu: float,
+    ceiling: float,
+) -> tuple[float, float, float, int]:
+    """Bound the top node. Returns ζ, the range of the best λ + μ, and how many features it visited.
+
+    It stops as soon as the node is pruned, or further descent is unlikely to raise the bound to the ceiling.
+    """
+    level, visits, n_watched = stack.top[0], 0, 0
+    state, residual, active = stack.states[level], levels.residual[level], levels.active[level]
+    # Level 0 holds the weakest bounds and screens for everything below it, so it is solved more closely.
+    slack = 1.0 if level else 0.1
+    for _ in range(_MAX_PASSES):
+        n_ones, n_active = _update_active(data, levels, stack, level), levels.n_active[level]
+        free = active[n_ones:n_active]
+        if rows.present:
+            n_watched = watch(stack, rows, free, ceiling)
+            reprice(stack, rows, free, levels.s[level], levels.price[level])
+        for check in range(_MAX_CHECKS):
+            for step in range(3 if check else 2):
+                if loss is not None:
+                    visits += _MAJORISE_VISITS
+                    if step or not check:
+                        majorise(loss, level, residual)
+                if rows.present:
+                    primal = sweep_with_rows(data, levels, stack, rows, n_watched, free, slots, ceiling)
+                else:
+                    primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
+                visits += 2 * n_active
+            if loss is None:
+                a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
+            else:
+                a, shortfall = dual_point(loss, level, residual)
+                a, primal = a - data.margin, primal + shortfall
+            slopes(data, active, n_active, residual, stack.delta)
+            for k in range(n_ones):
+                a += mu - stack.delta[active[k]]
+            if rows.present:
+                a -= refund(stack, rows, ceiling)
+                charge_active(data, levels, stack, rows, free)
+            # The dual value over the active features is the node's bound if no other feature matters.
+            dual = a - best_gain(stack, free, len(free), slots, mu)[0]
+            if dual >= ceiling or primal - dual <= slack * min(ceiling - dual, 0.1 * primal):
+                break
+        n_inactive = _list_inactive(levels, stack, n_free)
+        slopes(data, levels.inactive, n_inactive, residual, stack.delta)
+        if rows.present:
+            charge_all(levels, stack, rows, free, n_free)
+        gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
+        bound = a - gain * (1 + 1e-13)
+        visits += n_free + n_active
+        if bound >= ceiling:
+            break
+        if not 0.25 * low < levels.price[level] < 4 * high:
+            levels.price[level] = low
+        threshold = max(min(low, levels.price[level]), 1e-300)
+        if len(rows.table.needs.features):
+            # A feature whose δ was moved to or from another stops at λ, and has nothing to add.
+            threshold = max(threshold, levels.price[level] * (1 + 1e-9))
+        _admit(data, levels, stack, n_inactive, threshold, n_active - n_ones + 10)
+        if dual < ceiling and dual - bound <= 0.7 * slack * min(ceiling - bound, 0.1 * dual):
+            break
+    return bound, low, high, visits
+
+
+@compiled
+def _branching_feature(
+    data: Wide, levels: Levels, stack: Stack, n_free: int, slope: Floats
+) -> tuple[int, float, float]:
+    """The free feature with the largest weight, else any.
+
+    Also returns the free features' Σ s, and a low estimate of what rounding them all to zero would cost.
+    """
+    level = stack.top[0]
+    state, best, best_score, used, rounding = stack.states[level], -1, -1.0, 0.0, 0.0
+    for k in range(levels.n_active[level]):
+        feature = levels.active[level, k]
+        if state[feature] == FREE:
+            s = levels.s[level, feature]
+            score, used = (s * s + 1e-12) * slope[feature], used + s
+            rounding += 0.4 * score * data.norms[data.first_atom[feature]]
+            if score > best_score:
+                best, best_score = feature, score
+    for k in range(n_free if best < 0 else 0):
+        if state[stack.free[k]] == FREE and (best < 0 or stack.delta[stack.free[k]] > stack.delta[best]):
+            best = stack.free[k]
+    return best, used, rounding
+
+
+@compiled
+def _copy_to_child(data: Wide, levels: Levels, level: int) -> None:
+    """Start the include child's descent from its parent's solution."""
+    for k in range(levels.n_active[level]):
+        feature = levels.active[level + 1, k] = levels.active[level, k]
+        levels.s[level + 1, feature] = levels.s[level, feature]
+        for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+            levels.w[level + 1, atom] = levels.w[level, atom]
+    copy(levels.residual[level], levels.residual[level + 1])
+    levels.n_active[level + 1], levels.price[level + 1] = levels.n_active[level], levels.price[level]
+
+
+@inlined
+def _search(
+    data: Wide,
+    levels: Levels,
+    loss: Loss | None,
+    stack: Stack,
+    rows: Rows,
+    settings: Settings,
+    cutoff: float,
+    budget: int,
+) -> tuple[int, bool]:
+    """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
+    work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
+    slope = rows.by_feature[SLOPE] if rows.present else stack.delta
+    while stack.top[0] >= 0 and work < budget:
+        level = stack.top[0]
+        state = stack.states[level]
+        n_free, _, slots, ceiling = enter(stack, rows, settings, cutoff)
+        if slots < 0:
+            stack.top[0] -= 1
+            work += 100
+            continue
+        stack.nodes[0] += 1
+        bound, low, high, visits = _relax(
+            data, levels, loss, stack, rows, n_free, slots, settings.mu, ceiling
+        )
+        work += cost * visits + 500 + len(rows.table.values)
+        if bound >= ceiling or n_free == 0:
+            stack.top[0] -= 1
+            if not bound >= ceiling:
+                propose(stack, state)
+                return work, True
+            continue
+        record_cut(stack, level, bound, ceiling)
+        if settings.screening:
+            screen(stack, state, n_free, low, high, ceiling - bound)
+        feature, used, rounding = _branching_feature(data, levels, stack, n_free, slope)
+        if feature < 0:
+            continue
+        nearly_integral = used < 0.5 and bound + rounding < ceiling
+        proposed = (
+            nearly_integral and (settings.mu > 0 or is_worth_proposing(rows, bound)) and propose(stack, state)
+        )
+        _copy_to_child(data, levels, level)
+        if loss is not None:
+            copy(loss[1].response[level], loss[1].response[level + 1])
+        branch(stack, feature, n_free, bound, low, high, ceiling, settings)
+        if proposed:
+            return work, True
+    return work, False
+
+
+@entry
+def search_wide(
+    data: Wide, levels: Levels, stack: Stack, rows: Rows, settings: Settings, cutoff: float, budget: int
+) -> tuple[int, bool]:
+    return _search(data, levels, None, stack, rows, settings, cutoff, budget)
+
+
+@entry
+def search_likelihood(
+    data: tuple[Wide, Labels],
+    levels: tuple[Levels, Model],
+    stack: Stack,
+    rows: Rows,
+    settings: Settings,
+    cutoff: float,
+    budget: int,
+) -> tuple[int, bool]:
+    return _search(data[0], levels[0], (data[1], levels[1]), stack, rows, settings, cutoff, budget)

@@ -1,0 +1,140 @@
+"""A depth-first tree in Python, for any oracle."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from sparclur_pyomo.data.arrays import Floats, Support
+from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.runtime.clock import TimeUp
+from sparclur_pyomo.search.ledger import Ledger
+from sparclur_pyomo.search.node_bounds import NodeBounder
+from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.tree.frontier import OpenNode, pack, unpack
+from sparclur_pyomo.tree.tasks import Outcome, Task, Units
+
+_NODE_WORK = 1_000_000
+
+
+class _Entry(NamedTuple):
+    node: Node | OpenNode
+    start: Floats
+    """Where the node's relaxation starts."""
+    bound: float
+    least: float
+    """The least bound of this entry and all below it."""
+
+
+class PythonTree:
+    """Searches some nodes in turn, include before exclude. ``start`` is a point of the root's relaxation."""
+
+    def __init__(
+        self, search: Search, sub: Subproblem, start: Floats, nodes: Iterable[OpenNode], *, screening: bool
+    ) -> None:
+        self.search, self.sub, self.spent = search, sub, 0.0
+        self.goal: Units = search
+        self._start, self._screening, self._solved = start, screening, 0
+        self._bounder = NodeBounder(search, sub, screening=screening)
+        self.stack: list[_Entry] = []
+        for node in reversed(list(nodes)):
+            self.stack.append(_Entry(node, start, node.bound, min(node.bound, self._least_below(0))))
+
+    def open_nodes(self) -> list[OpenNode]:
+        """From the bottom of the stack up."""
+        return [
+            OpenNode(bound, 0, pack(node.ones, node.free)) if isinstance(node, Node) else node
+            for node, _, bound, _ in self.stack
+        ]
+
+    def explorer(self) -> "PythonExplorer":
+        return PythonExplorer(self.search, self.sub, self._start, self._screening)
+
+    def take_node_count(self) -> int:
+        """The number of nodes solved since the last call."""
+        count, self._solved = self._solved, 0
+        return count
+
+    def run_round(self) -> None:
+        """Solve the top node. It stays on the stack until its children take its place."""
+        if self.stack:
+            self.stack[-1:] = (
+                self._children(self.stack[-1]) if self.stack[-1].bound < self.search.cutoff else []
+            )
+        self.search.prove(self._least_below(0))
+
+    def _children(self, entry: _Entry) -> list[_Entry]:
+        node = entry.node
+        if isinstance(node, OpenNode):
+            ones, free = unpack(node.states, len(self.sub.features))
+            node = self.sub.node.within(ones, ones | free)
+        verdict = self._bounder.examine(node, entry.start)
+        self._solved, self.spent = self._solved + 1, self.spent + _NODE_WORK
+        if verdict.branch is None:
+            return []
+        bound, start = max(entry.bound, verdict.bound), entry.start if verdict.s is None else verdict.s
+        children = verdict.node.fix([], [verdict.branch]), verdict.node.fix([verdict.branch], [])
+        return [_Entry(child, start, bound, min(bound, self._least_below(1))) for child in children]
+
+    def _least_below(self, skipped: int) -> float:
+        """The least bound on the stack, but for so many entries at the top."""
+        return self.stack[-1 - skipped].least if len(self.stack) > skipped else math.inf
+
+
+class PythonExplorer:
+    """Oracles remember their last fits. So each task gets a fresh copy, and no task can affect another."""
+
+    load_work = float(_NODE_WORK)
+    max_threads = 1
+
+    def __init__(self, search: Search, sub: Subproblem, start: Floats, screening: bool) -> None:
+        import cloudpickle  # It can send a loss that was defined in a script or a notebook.
+
+        ledger = _TaskLedger(search.ledger.program, search.ledger.size)
+        try:
+            self._pickled = cloudpickle.dumps((replace(search, ledger=ledger), sub, start, screening))
+        except (TypeError, pickle.PicklingError) as error:
+            raise TypeError(f"executor needs a loss and an X that can be pickled: {error}") from error
+
+    def explore(self, task: Task, stopped: Callable[[], bool]) -> Outcome:
+        search, sub, start, screening = pickle.loads(self._pickled)
+        search.ledger.task_cutoff, found = task.objective_cutoff, search.ledger.found
+        tree = PythonTree(search, sub, start, task.nodes, screening=screening)
+        with suppress(TimeUp):
+            while tree.stack and tree.spent < task.budget and len(found) < task.max_found and not stopped():
+                tree.run_round()
+        waiting, nodes = sum(isinstance(entry.node, OpenNode) for entry in tree.stack), tree.open_nodes()
+        supports = [sub.inner(support) for support in found]
+        return Outcome(nodes[waiting:], nodes[:waiting][::-1], supports, tree.take_node_count(), tree.spent)
+
+    def pickled(self) -> bytes:
+        return pickle.dumps(self)
+
+
+class _TaskLedger(Ledger):
+    """Lists the feasible supports that beat a task's cutoff, and leaves the cutoff where it is."""
+
+    def __init__(self, program: Program, size: int | None) -> None:
+        super().__init__(program, rel_gap=0.0, abs_gap=0.0, size=size)
+        self.task_cutoff = math.inf
+        self.found: list[Support] = []
+
+    def __reduce__(self) -> tuple[type, tuple[Program, int | None]]:
+        return _TaskLedger, (self.program, self.size)
+
+    @property
+    def cutoff(self) -> float:
+        return self.task_cutoff
+
+    @property
+    def worst_kept(self) -> float:
+        return self.task_cutoff
+
+    def offer(self, support: Support, loss: float | None = None) -> float:
+        objective = super().offer(support, loss)
+        if objective < self.task_cutoff:
+            self.found.append(support)
+        return objective

@@ -1,0 +1,64 @@
+"""One depth-first search of a compiled kernel, over the open nodes that it is given."""
+
+import numpy as np
+
+from sparclur_pyomo.data.arrays import Support, support_of
+from sparclur_pyomo.runtime.clock import paused
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.tree.constraints import new_rows
+from sparclur_pyomo.tree.engines import Engine
+from sparclur_pyomo.tree.frontier import OpenNode, unpack
+from sparclur_pyomo.tree.kernels.stack import FREE, IN, Settings, new_stack
+
+LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
+
+
+class Worker:
+    """A kernel's stack and working memory. It shares nothing writable, so it can have a thread to itself."""
+
+    def __init__(self, engine: Engine, options: Options) -> None:
+        self.engine, node = engine, engine.sub.node
+        screening, pair_rules = bool(options.screening), bool(options.logic_rules)
+        size, mu = len(node.free), float(node.prices[0]) if engine.table is None else 0.0
+        self.settings = Settings(int(node.q), mu, screening, pair_rules, bool(engine.monotone))
+        self.levels, self.rows = engine.new_levels(), new_rows(engine.table, size)
+        self.stack = new_stack(engine.depth, size, len(self.rows.table.largest_multipliers))
+        self.queue: list[OpenNode] = []
+        self.found: list[tuple[Support, float]] = []
+        with paused():  # The first call of a kernel loads or compiles it.
+            self.step(0.0, 0)
+
+    def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
+        engine, cutoff = self.engine, float(cutoff)
+        work, found = engine.kernel(
+            engine.data, self.levels, self.stack, self.rows, self.settings, cutoff, int(budget)
+        )
+        return work, found
+
+    def work(self, cutoff: float, budget: float) -> float:
+        """Search until the budget is spent or a support beats the cutoff. Returns the work done."""
+        spent, stack = 0.0, self.stack
+        while spent < budget and (stack.top[0] >= 0 or self.queue):
+            if stack.top[0] < 0:
+                self.load(self.queue.pop(0))
+                spent += LOAD_WORK
+            work, found = self.step(cutoff, max(budget - spent, 1))
+            spent += work
+            if found:
+                support = support_of(stack.found)
+                self.found.append((support, self.engine.sub.objective(support)))
+                spent += _EVALUATION_WORK
+                # Only the ledger can tell what a support is worth under rows.
+                if self.rows.present or self.found[-1][1] < cutoff:
+                    break
+        return spent
+
+    def load(self, node: OpenNode) -> None:
+        stack, size = self.stack, len(self.stack.found)
+        ones, free = unpack(node.states, size)
+        stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, node.bound, 0
+        stack.live[0], stack.n_live[0] = np.arange(size), size
+        stack.most[0], stack.multipliers[0] = self.settings.q, 0.0
+        # The relaxation steers by the last slopes that it saw, and no task may depend on the one before.
+        self.rows.by_feature[:] = 1.0
+        self.engine.reset(self.levels)
