@@ -11,10 +11,9 @@ import numpy as np
 import sparclur_pyomo as sp
 from benchmarks.suite import Skip
 from sparclur_pyomo import tree as branch_and_bound
-from sparclur_pyomo.tree.frontier import OpenNode, unpack
 from sparclur_pyomo.tree.parallel import Schedule
 from sparclur_pyomo.tree.parallel.pools import Pool
-from sparclur_pyomo.tree.tasks import Explorer, Outcome, Searcher, Task
+from sparclur_pyomo.tree.tasks import Explorer, OpenNode, Outcome, Searcher, Task, unpack
 
 _PROBE_WORK = 500_000
 

@@ -10,9 +10,8 @@ __version__ = "0.1.0"
 # Names load on first use: importing Pyomo, scikit-learn, numba and matplotlib together takes seconds.
 _EXPORTS = {
     "api": ("algorithm1", "best_supports", "outer_approximation", "solve", "solve_model", "solve_relaxation"),
-    "oracle.cut": ("Cut",),
-    "search.result": ("Result", "Status"),
-    "search.solution": ("Solution",),
+    "oracle.base": ("Cut",),
+    "search.result": ("Result", "Solution", "Status"),
     "estimators": (
         "SparClurClassifier",
         "SparClurClassifierCV",

@@ -12,10 +12,9 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.threads import blas_threads_for
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.result import Result, Step
+from sparclur_pyomo.search.result import Result, Solution, Step
 from sparclur_pyomo.search.rounding import round_relaxation
 from sparclur_pyomo.search.run import Run
-from sparclur_pyomo.search.solution import Solution
 from sparclur_pyomo.start import start, start_model
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.problem import Problem, require_problem
-from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.program import Program
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.search.ledger import Ledger
-from sparclur_pyomo.search.presolver import Presolver
+from sparclur_pyomo.search.presolve import Presolver
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

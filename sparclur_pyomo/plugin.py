@@ -14,8 +14,7 @@ from pyomo.core.base.PyomoModel import ModelSolutions
 from pyomo.core.expr.symbol_map import SymbolMap
 from pyomo.opt import SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
-from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.search.solution import Solution
+from sparclur_pyomo.search.result import Solution, Status
 
 _ENDINGS = {
     Status.OPTIMAL: (SolverStatus.ok, TerminationCondition.optimal),

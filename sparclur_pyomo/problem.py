@@ -17,7 +17,7 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import stack_blocks
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.oracle import make_oracle, response_reader
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 
 

@@ -9,16 +9,15 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.problem import Problem, require_problem
-from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.program import Program
 from sparclur_pyomo.search.answers import Results, Solutions, Statistics
 from sparclur_pyomo.search.ledger import NO_GAP, Ledger
 from sparclur_pyomo.search.limits import Limits
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.presolver import Presolver
+from sparclur_pyomo.search.presolve import Presolver
 from sparclur_pyomo.search.progress import Reporter
-from sparclur_pyomo.search.result import Result
+from sparclur_pyomo.search.result import Result, Solution
 from sparclur_pyomo.search.run import Run
-from sparclur_pyomo.search.solution import Solution
 
 if TYPE_CHECKING:
     from sparclur_pyomo.modelling.user_model import UserModel

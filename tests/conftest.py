@@ -54,13 +54,13 @@ def solver(request, need):
 
 
 HEURISTICS = [
-    "presolve.heuristics.forward",
-    "presolve.heuristics.at_once",
-    "presolve.heuristics.descend",
-    "presolve.heuristics.restart",
-    "presolve.heuristics.on_working_set",
-    "presolve.heuristics.Rounding.offer",
-    "methods.branch_and_bound.tree.Tree.dive",
+    "search.heuristics.forward",
+    "search.heuristics.at_once",
+    "search.heuristics.descend",
+    "search.heuristics.restart",
+    "search.heuristics.on_working_set",
+    "search.heuristics.Rounding.offer",
+    "tree.compiled_tree.Tree.dive",
 ]
 
 
@@ -101,8 +101,8 @@ def method(request):
 @pytest.fixture
 def short_tasks(monkeypatch):
     """The built-in tree shares a search out from its root on, in tasks of a few nodes."""
-    settings = {"_TRIAL_COLUMNS": 0, "_LONG_WORK": 1, "schedule._LOADS_A_TASK": 0}
-    settings |= {"schedule._SHORTEST_TASK": 10_000, "generic._NODE_WORK": 1000}
-    settings |= {"remote.DaskPool.shortest_task": 0}
+    settings = {"_TRIAL_COLUMNS": 0, "_LONG_WORK": 1, "parallel._LOADS_A_TASK": 0}
+    settings |= {"parallel._SHORTEST_TASK": 10_000, "python_tree._NODE_WORK": 1000}
+    settings |= {"parallel.remote.DaskPool.shortest_task": 0}
     for name, value in settings.items():
         monkeypatch.setattr(f"sparclur_pyomo.tree.{name}", value)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 
 SHAPES = ("tall", "wide", "mixed")
 FLAWS = (None, "duplicates", "huge_duplicates", "collinear", "scales", "constants", "integers", "perfect")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import relax
 
 

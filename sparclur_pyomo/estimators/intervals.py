@@ -10,7 +10,7 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.data.response import read_offset
+from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.estimators import overlap, wald
 from sparclur_pyomo.estimators.base import model_of, require_estimator
 from sparclur_pyomo.estimators.inputs import prediction_input

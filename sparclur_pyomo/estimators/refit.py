@@ -11,8 +11,7 @@ from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.estimators import mle
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.oracle.box import Face, minimise_within
-from sparclur_pyomo.oracle.squared.regressions import Regressions
-from sparclur_pyomo.oracle.squared.ridge import least_squares
+from sparclur_pyomo.oracle.squared.regressions import Regressions, least_squares
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result
 

@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.response import read_offset
+from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.counts import Counts
 from sparclur_pyomo.estimators.own_loss import SAVED_AS, OwnLoss

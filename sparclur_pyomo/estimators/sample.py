@@ -11,9 +11,8 @@ import numpy as np
 from sklearn.utils import check_array
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.data.data import Data, checked_weights
+from sparclur_pyomo.data.data import Data, checked_weights, read_offset
 from sparclur_pyomo.data.design import Matrix, as_matrix
-from sparclur_pyomo.data.response import read_offset
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.columns import most_levels
 from sparclur_pyomo.estimators.counts import pearson_residuals

@@ -6,8 +6,8 @@ from scipy import sparse
 from sparclur_pyomo.data.arrays import Floats, Ints, Support
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.modelling.definition import loss_scale
+from sparclur_pyomo.program import Program, Selection
 from sparclur_pyomo.program.columns import Columns
-from sparclur_pyomo.program.program import Program, Selection
 from sparclur_pyomo.program.scaling import OBJECTIVE_SIZE, ScaledProgram, scaled
 from sparclur_pyomo.search.ledger import Point
 

@@ -11,11 +11,11 @@ from sparclur_pyomo.master.layout import Layout
 from sparclur_pyomo.master.rows import cut_row
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.modelling.definition import KeptCut
-from sparclur_pyomo.modelling.variables import linear
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.program.program import Selection
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.program import Selection
 from sparclur_pyomo.rules.block import add_cliques, fresh_block
 from sparclur_pyomo.rules.cliques import Cliques
+from sparclur_pyomo.runtime.expressions import linear
 
 if TYPE_CHECKING:
     from sparclur_pyomo.modelling.user_model import UserModel

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Mask, Support
 from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Cut
 
 SOLVER_TOLERANCE = 1e-5
 """In the master's units. Cutoffs are loosened and dual bounds lowered by this much."""

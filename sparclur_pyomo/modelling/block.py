@@ -8,8 +8,9 @@ import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.modelling.definition import LossDefinition, SolverGuard, loss_scale
-from sparclur_pyomo.modelling.variables import FeatureVar, linear, shared_binaries
+from sparclur_pyomo.modelling.variables import FeatureVar, shared_binaries
 from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.runtime.expressions import linear
 
 
 def loss_block(problem: Problem, *, s: Any = None) -> Any:

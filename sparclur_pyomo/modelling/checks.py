@@ -8,8 +8,8 @@ import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.modelling.definition import is_loss_block
-from sparclur_pyomo.modelling.domains import variable_ids
 from sparclur_pyomo.modelling.matrix import describe
+from sparclur_pyomo.modelling.variables import variable_ids
 from sparclur_pyomo.problem import Problem
 
 _USE_SOLVE_MODEL = (

@@ -9,8 +9,8 @@ from pyomo.core.base.sos import ScalarSOSConstraint
 from pyomo.core.expr import LinearExpression
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.modelling.variables import linear_terms
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.runtime.expressions import linear_terms
 
 
 class KeptCut(NamedTuple):

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.modelling.definition import SolverGuard
-from sparclur_pyomo.modelling.variables import linear_terms
 from sparclur_pyomo.program.columns import Columns
+from sparclur_pyomo.runtime.expressions import linear_terms
 
 INFINITE = 1e20
 """Solvers take a bound of this size for none, so modellers write it for none."""

@@ -8,8 +8,8 @@ import pyomo.environ as pyo
 from pyomo.core.base.var import IndexedVar
 
 from sparclur_pyomo.modelling.block import add_indicators
-from sparclur_pyomo.modelling.variables import linear
 from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.runtime.expressions import linear
 
 _MAX_COEFFICIENTS = 2e7
 

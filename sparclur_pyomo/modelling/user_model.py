@@ -14,11 +14,11 @@ from sparclur_pyomo.master.mirror import remove_temporary_rows
 from sparclur_pyomo.modelling import checks
 from sparclur_pyomo.modelling.block import master_over
 from sparclur_pyomo.modelling.definition import is_loss_block
-from sparclur_pyomo.modelling.domains import all_have_values, allowed_values, nearest_allowed, whole_fixings
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
+from sparclur_pyomo.modelling.variables import all_have_values, allowed_values, nearest_allowed, whole_fixings
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program import Linear, Program, Selection
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
-from sparclur_pyomo.program.program import Linear, Program, Selection
 from sparclur_pyomo.search.ledger import Point
 
 

@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from sparclur_pyomo.data.bounds import Bounds
-from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.response import Reader, read_numbers
+from sparclur_pyomo.data.data import Data, Reader, read_numbers
 from sparclur_pyomo.oracle.base import Fit, Oracle
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.losses.cox import Cox

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support
-from sparclur_pyomo.oracle.base import Completions, Expansion, Fit, FullFit, Oracle
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Completions, Cut, Expansion, Fit, FullFit, Oracle
 
 
 class WeightedSum(Oracle):

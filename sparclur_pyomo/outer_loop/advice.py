@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from sparclur_pyomo.data.arrays import Floats, Mask
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.search.node_bounds import NodeBounder, Verdict
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Search, Subproblem

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Support, indicator, support_of
 from sparclur_pyomo.outer_loop.separation import Separator
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import largest
 from sparclur_pyomo.runtime.clock import check_deadline
 

@@ -1,14 +1,15 @@
-"""The cuts on one loss, of the kind that the user asked for."""
+"""The families of cuts."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.data.arrays import Floats, Ints, Support
-from sparclur_pyomo.oracle.base import Oracle
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support, indicator, support_of
+from sparclur_pyomo.oracle.base import Cut, Oracle
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program import Node
+from sparclur_pyomo.runtime.clock import check_deadline
 
 
 class Cutter:
@@ -69,3 +70,32 @@ class Cutter:
                         f"{list(support)}, where c is {value:.8g}"
                     )
         return [Cut(cut.a, cut.delta[self.features], value=cut.value) for cut in cuts]
+
+
+def grow_cover(oracle: Oracle, node: Node, support: Support, cutoff: float) -> Mask | None:
+    """A large superset T of a support with ``c(T) + (the least price) ≥ cutoff``, if there is one.
+
+    c only falls as features are added, so every support of the node within T misses the cutoff. Features
+    that the node rules out count as members of T.
+    """
+    needed = cutoff - node.least_price
+    members = (indicator(support, oracle.size) > 0) & node.allowed | node.ones
+    trail: list[Mask] = []
+    while True:
+        check_deadline()
+        value, gains = oracle.gains(support_of(members))
+        if value < needed:
+            break
+        trail.append(members)
+        rest = np.flatnonzero(node.free & ~members)
+        if not len(rest):
+            break
+        rest = rest[np.argsort(gains[rest], kind="stable")]
+        # Gains are not additive, so several features are taken at once only with room to spare.
+        count = max(1, int(np.searchsorted(np.cumsum(gains[rest]), (value - needed) / 4)))
+        members = members.copy()
+        members[rest[:count]] = True
+    for members in reversed(trail[-2:]):
+        if oracle.full_fit(members).value >= needed:
+            return members | ~node.allowed
+    return None

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support, indicator
-from sparclur_pyomo.master import rows
-from sparclur_pyomo.master.master import Master
+from sparclur_pyomo.master import Master, rows
 from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.outer_loop.covers import grow_cover
-from sparclur_pyomo.outer_loop.cuts import Cutter
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover
 from sparclur_pyomo.search import heuristics
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.presolver import Presolver
+from sparclur_pyomo.search.presolve import Presolver
 from sparclur_pyomo.search.subproblem import Search, Subproblem
 
 _MAX_COVER_FEATURES = 150

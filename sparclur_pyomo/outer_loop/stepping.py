@@ -8,8 +8,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from sparclur_pyomo.data.arrays import Ints, Support
+from sparclur_pyomo.master import Master
 from sparclur_pyomo.master.files import write_model
-from sparclur_pyomo.master.master import Master
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
 from sparclur_pyomo.modelling.user_model import model_to_show
 from sparclur_pyomo.runtime.clock import check_deadline

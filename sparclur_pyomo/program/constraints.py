@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Mask
+from sparclur_pyomo.program import Selection
 from sparclur_pyomo.program.columns import (
     ROUNDING,
     Columns,
@@ -20,7 +21,6 @@ from sparclur_pyomo.program.columns import (
 )
 from sparclur_pyomo.program.extras import Completion, Extras
 from sparclur_pyomo.program.linear_program import Imprecise
-from sparclur_pyomo.program.program import Selection
 
 LOSS_TOLERANCE = 1e-8
 """A constraint may be broken by this share of the losses in it, since they come from a numerical fit."""

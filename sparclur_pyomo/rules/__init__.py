@@ -1,1 +1,1 @@
-"""What the relaxation's cut says about the features: screening, probing, and the logic rules' cliques and block."""
+"""The logic rules: what the relaxation's cut says of features alone and in pairs, and their Pyomo block."""

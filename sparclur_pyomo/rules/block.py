@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.modelling.variables import linear
 from sparclur_pyomo.rules.cliques import Cliques
+from sparclur_pyomo.runtime.expressions import linear
 
 _MAX_WRITTEN_OUT = 5_000
 """Cliques with more entries than this in all are written with running sums."""

@@ -7,9 +7,8 @@ is higher, so probing fixes features that screening leaves free, for a relaxatio
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.oracle.base import Oracle
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.oracle.base import Cut, Oracle
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import relax
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.runtime.clock import check_deadline

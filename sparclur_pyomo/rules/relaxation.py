@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support, support_of
-from sparclur_pyomo.oracle.base import Expansion, Oracle
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.oracle.base import Cut, Expansion, Oracle
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.screening import ReducedCosts, reduced_costs
 from sparclur_pyomo.runtime.clock import check_deadline
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.program import Node
 
 
 @dataclass(frozen=True)

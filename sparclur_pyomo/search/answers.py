@@ -11,8 +11,7 @@ from sparclur_pyomo.oracle.base import Fit
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.ledger import Ledger, Point
 from sparclur_pyomo.search.limits import Limits
-from sparclur_pyomo.search.result import Presolve, Progress, Result, Status
-from sparclur_pyomo.search.solution import Solution
+from sparclur_pyomo.search.result import Presolve, Progress, Result, Solution, Status
 
 if TYPE_CHECKING:
     from sparclur_pyomo.modelling.user_model import UserModel

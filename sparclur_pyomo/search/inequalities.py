@@ -10,11 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
+from sparclur_pyomo.program import Linear
 from sparclur_pyomo.program.columns import row_numbers
 from sparclur_pyomo.program.conflicts import disjoint_cliques, find_conflicts
-from sparclur_pyomo.program.program import Linear
-from sparclur_pyomo.search.searches import objective_estimates
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Search, Subproblem, objective_estimates
 
 _SLACK = 4e-12
 """The share of its terms that covers a constraint's tolerance, and the drift in a kernel's running sums."""

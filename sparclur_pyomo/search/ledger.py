@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
-from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.program import Program
 from sparclur_pyomo.runtime.clock import TimeUp
 
 NO_GAP = 1e-9

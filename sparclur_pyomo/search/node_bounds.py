@@ -11,7 +11,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.oracle.base import Completions, FullFit
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import Relaxed, relax
 from sparclur_pyomo.search import heuristics
 from sparclur_pyomo.search.propagation import Propagator

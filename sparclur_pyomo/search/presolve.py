@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support, indicator
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.cliques import NO_CLIQUES, Cliques, maximal_cliques
 from sparclur_pyomo.rules.probing import probe
 from sparclur_pyomo.rules.relaxation import relax, rounded
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.search import heuristics
+from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.propagation import Propagator
 from sparclur_pyomo.search.result import Presolve
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Search, Subproblem, searches_of
 
 _WORKING_SET_ROUNDS = 4
 _RESTARTS = 3
@@ -257,3 +258,46 @@ class Reduction:
         keep = np.flatnonzero(self.sub.node.allowed)
         cut = None if self.cut is None else Cut(self.cut.a, self.cut.delta[keep])
         self.sub, self.s, self.cut = self.sub.restrict(keep), self.s[keep], cut
+
+
+_FEWEST_TO_PROBE = 30
+"""A master with fewer free features is solved about as fast as they are probed."""
+
+
+class Presolver:
+    """A plain `Problem` has one reduction. A model has one for each limit on each selection's losses."""
+
+    def __init__(self, ledger: Ledger, *, screening: bool, strong: bool = True) -> None:
+        self.ledger, self.report = ledger, Presolve()
+        self.reductions = [
+            Reduction(search, self.report, screening=screening, strong=strong)
+            for search in searches_of(ledger)
+        ]
+
+    def run(self, warm_start: Support | None = None) -> None:
+        """Find an incumbent, relax and screen. It stops as soon as the incumbent is proved."""
+        for reduction in self.reductions:
+            reduction.run(warm_start and reduction.search.selection.part(warm_start))
+            self._share(reduction)
+        if len(self.reductions) > 1:
+            self.tighten()
+
+    def tighten(self) -> None:
+        """Screen again, at the present cutoff."""
+        for reduction in self.reductions:
+            reduction.tighten()
+            self._share(reduction)
+
+    def probe(self) -> None:
+        """Fix more features, for a relaxation each. On large data a relaxation costs too much."""
+        for reduction in self.reductions:
+            node = reduction.sub.node
+            if node.slots > 0 and node.free.sum() >= _FEWEST_TO_PROBE and not reduction.sub.oracle.large:
+                reduction.probe()
+                self._share(reduction)
+
+    def _share(self, source: Reduction) -> None:
+        for other in self.reductions:
+            same_features = other is not source and other.search.selection is source.search.selection
+            if same_features and not self.ledger.done and other.narrow_to(source.node):
+                other.settle()

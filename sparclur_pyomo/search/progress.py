@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Support
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.search.answers import Results
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.result import Progress, Status, Step

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.oracle.cut import Cut
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.screening import ReducedCosts, reduced_costs
 from sparclur_pyomo.search.inequalities import inequalities_of
 from sparclur_pyomo.search.subproblem import Search, Subproblem

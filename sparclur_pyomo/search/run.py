@@ -13,7 +13,7 @@ from sparclur_pyomo.search.answers import Results, Statistics
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.limits import Limits
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.presolver import Presolver
+from sparclur_pyomo.search.presolve import Presolver
 from sparclur_pyomo.search.progress import Reporter
 
 if TYPE_CHECKING:

@@ -87,7 +87,7 @@ def _is_tree(solver: Any) -> bool:
 def _listed(solvers: Any, method: str) -> list[tuple[str | None, Any]]:
     """Each solver, after the label that the user gave it, if any."""
     if solvers is None:
-        from sparclur_pyomo.master.solvers.registry import TREE_SOLVERS, available_solvers
+        from sparclur_pyomo.master.solvers import TREE_SOLVERS, available_solvers
 
         solvers = [name for name in available_solvers() if method != "lazy" or name in TREE_SOLVERS]
     elif isinstance(solvers, str) or not isinstance(solvers, Iterable):

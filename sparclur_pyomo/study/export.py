@@ -11,8 +11,8 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.study.comparison import Row, pass_on_ctrl_c, prepare, record_loop
 from sparclur_pyomo.study.entries import Entry, loop_entry
-from sparclur_pyomo.study.runs import Row, pass_on_ctrl_c, prepare, record_loop
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.recorder import Snapshot

@@ -12,8 +12,8 @@ from sparclur_pyomo.master.solvers import Answer, Outcome
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Status
 from sparclur_pyomo.search.run import Run
+from sparclur_pyomo.study.comparison import Row, pass_on_ctrl_c, prepare, record_loop, row_of
 from sparclur_pyomo.study.entries import Entry
-from sparclur_pyomo.study.runs import Row, pass_on_ctrl_c, prepare, record_loop, row_of
 
 _PRECISION = 2e-5
 """The share by which two solvers' figures may differ, through their tolerances and printed digits."""

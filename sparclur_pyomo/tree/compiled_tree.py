@@ -17,9 +17,8 @@ from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Search
 from sparclur_pyomo.tree.constraints import Goal, new_rows
 from sparclur_pyomo.tree.engines import Engine
-from sparclur_pyomo.tree.frontier import OpenNode, pack
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
-from sparclur_pyomo.tree.tasks import Outcome, Task, Units
+from sparclur_pyomo.tree.tasks import OpenNode, Outcome, Task, Units, pack
 from sparclur_pyomo.tree.worker import LOAD_WORK, Worker
 
 _ROUND_WORK = 10_000_000

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support
+from sparclur_pyomo.rules.relaxation import relax
 from sparclur_pyomo.search.inequalities import Inequalities, inequalities_of, objective_step
 from sparclur_pyomo.search.subproblem import Search, Subproblem
 from sparclur_pyomo.tree.kernels.constraints import Needs, Rows, Table
@@ -214,3 +215,44 @@ _NO_TABLE = Table(
     largest_loss=0.0,
     priced=False,
 )
+
+
+def with_limited_subsidies(table: Table, sub: Subproblem) -> Table:
+    """Limit the multipliers of constraints that ask for features, for kernels that descend on an active set.
+
+    While too few of such a constraint's features are active, nothing stops its multiplier's rise, and the
+    bound can end worse than with no constraints. Any limit is valid. With this one, no constraint pays a
+    feature more than a slot is worth, which is already enough to have it chosen.
+    """
+    count, size = len(table.largest_multipliers), len(sub.features)
+    column = np.repeat(np.arange(size), np.diff(table.starts[: size + 1]))
+    row, values = table.index[: len(column)].astype(np.intp), table.values[: len(column)]
+    rates = np.zeros(len(table.sides))
+    np.maximum.at(rates, row, -values)
+    rates[: len(table.loss_weights)] = (
+        0.0  # The objective, and the rows with the loss, keep their own limits.
+    )
+    asking = np.flatnonzero(rates[:count])
+    if not len(asking) or sub.node.slots <= 0:
+        return table
+    # The two halves of an equality would each correct the same error, and so overshoot. One is enough.
+    checksums = np.bincount(row, values * np.sin(column + 1.0), len(rates))
+    largest = table.largest_multipliers.copy()
+    largest[asking] = 0.0
+    asking = asking[~np.isin(-checksums[asking], checksums)]
+    if len(asking):
+        # Rows that ask for the same feature share the limit.
+        paying = np.isin(row, asking) & (values < 0)
+        row, column, values = row[paying], column[paying], values[paying]
+        shares = np.bincount(column, -values / rates[row])[column]
+        overlaps = np.bincount(row, shares)[asking] / np.bincount(row)[asking]
+        largest[asking] = _worth_of_a_slot(sub) / (rates[asking] * np.maximum(overlaps, 1.0))
+    return table._replace(largest_multipliers=largest)
+
+
+def _worth_of_a_slot(sub: Subproblem) -> float:
+    """Roughly, δ of the last feature that the relaxation without rows would choose."""
+    node = sub.node
+    relaxed = relax(sub.oracle, node, np.zeros(len(node.free)), strong=False, accuracy=1e-2, max_steps=10)
+    chosen = np.clip(np.count_nonzero(relaxed.s[node.free]), 1, node.slots)
+    return float(np.sort(relaxed.cut.delta[node.free])[-chosen])

@@ -14,12 +14,11 @@ from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.squared.gram import GramOracle
 from sparclur_pyomo.search.subproblem import Search, Subproblem
-from sparclur_pyomo.tree.constraints import table_for
+from sparclur_pyomo.tree.constraints import table_for, with_limited_subsidies
 from sparclur_pyomo.tree.engine import Engine, depth_of
 from sparclur_pyomo.tree.kernels import descent, majoriser, tall, updates, wide
 from sparclur_pyomo.tree.kernels.constraints import Table
 from sparclur_pyomo.tree.newton_engine import NewtonEngine
-from sparclur_pyomo.tree.subsidies import with_limited_subsidies
 
 _MAX_WORKER_BYTES = 1e9
 _MAX_MARGIN = 1e-3

@@ -2,12 +2,12 @@
 
 import math
 
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Search, Subproblem
 from sparclur_pyomo.tree.constraints import Goal
 from sparclur_pyomo.tree.engines import engine_for
-from sparclur_pyomo.tree.frontier import OpenNode, pack
+from sparclur_pyomo.tree.tasks import OpenNode, pack
 from sparclur_pyomo.tree.worker import Worker
 
 _WORK = 8_000_000

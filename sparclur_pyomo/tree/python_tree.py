@@ -8,14 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats, Support
-from sparclur_pyomo.program.node import Node
-from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.program import Node, Program
 from sparclur_pyomo.runtime.clock import TimeUp
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.node_bounds import NodeBounder
 from sparclur_pyomo.search.subproblem import Search, Subproblem
-from sparclur_pyomo.tree.frontier import OpenNode, pack, unpack
-from sparclur_pyomo.tree.tasks import Outcome, Task, Units
+from sparclur_pyomo.tree.tasks import OpenNode, Outcome, Task, Units, pack, unpack
 
 _NODE_WORK = 1_000_000
 

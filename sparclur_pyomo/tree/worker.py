@@ -7,8 +7,8 @@ from sparclur_pyomo.runtime.clock import paused
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.tree.constraints import new_rows
 from sparclur_pyomo.tree.engines import Engine
-from sparclur_pyomo.tree.frontier import OpenNode, unpack
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, Settings, new_stack
+from sparclur_pyomo.tree.tasks import OpenNode, unpack
 
 LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
 

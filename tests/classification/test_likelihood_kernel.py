@@ -14,10 +14,11 @@ from classification.reference_models import (
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree import engines, frontier, look_ahead, worker
+from sparclur_pyomo.tree import engines, look_ahead, worker
+from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 
 pytestmark = pytest.mark.parametrize("kind", KINDS[:2])

@@ -11,14 +11,14 @@ from classification.reference_models import SHAPES, assert_certifies, case, draw
 from master.side_rows import at_most_one, budget, hierarchy
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.program.node import Node
+from sparclur_pyomo.program import Node
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree import engines, worker
-from sparclur_pyomo.tree.frontier import OpenNode, pack
-from sparclur_pyomo.tree.kernels import elementary
+from sparclur_pyomo.tree.kernels import families as elementary
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.tree.newton_engine import NewtonEngine
+from sparclur_pyomo.tree.tasks import OpenNode, pack
 
 every_kind = pytest.mark.parametrize("kind", ["logistic", "poisson"])
 every_shape = pytest.mark.parametrize("shape", [*(shape for shape in SHAPES if shape != "wide"), "rare"])

@@ -15,14 +15,17 @@ LAYERS = [
     "cli",
     "estimators",
     "plot datasets metrics",
-    "api plugin rules study sweeps",
-    "methods",
+    "api plugin logic study sweeps start",
+    "outer_loop",
+    "tree",
     "master",
-    "presolve",
+    "modelling search",
+    "rules",
     "program",
     "problem",
     "oracle",
-    "core",
+    "data",
+    "runtime",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 
@@ -49,7 +52,11 @@ def test_imports_point_down():
 
 @pytest.mark.parametrize(
     ("library", "homes"),
-    [("pyomo", {"master", "plugin"}), ("sklearn", {"estimators", "datasets"}), ("networkx", set())],
+    [
+        ("pyomo", {"master", "modelling", "rules", "runtime", "plugin"}),
+        ("sklearn", {"estimators", "datasets"}),
+        ("networkx", set()),
+    ],
 )
 def test_a_library_stays_in_its_layer(library, homes):
     assert not [file for file, layer, name in imports() if name[0] == library and layer not in homes]

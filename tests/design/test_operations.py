@@ -5,7 +5,10 @@ import pytest
 from design.kinds import KINDS
 
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.design import blocks, cache, dense, design, frame, matrix, panel, sparse
+from sparclur_pyomo.data.design import composite as blocks
+from sparclur_pyomo.data.design import composite as frame
+from sparclur_pyomo.data.design import dense, design, matrix, panel, sparse
+from sparclur_pyomo.data.design import design as cache
 
 N, P = 230, 70
 CONSTANT, CONSTANT_IN_ONE, OFFSET = 3, 4, 5

@@ -11,7 +11,8 @@ import scipy.sparse
 from design.kinds import KINDS
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.data.design import as_matrix, cache, design
+from sparclur_pyomo.data.design import as_matrix, design
+from sparclur_pyomo.data.design import design as cache
 from sparclur_pyomo.oracle import squared
 from sparclur_pyomo.runtime.clock import Clock, TimeUp
 

@@ -18,8 +18,8 @@ from reference import FLAWS, Case, plain_case, random_case
 import sparclur_pyomo as sp
 from sparclur_pyomo import tree as branch_and_bound
 from sparclur_pyomo.cli import main
-from sparclur_pyomo.tree import frontier
 from sparclur_pyomo.tree import parallel as schedule
+from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.checkpoint import file as checkpoint_file
 
 SAVED = Path(__file__).parent / "saved"

@@ -13,14 +13,15 @@ from reference import FLAWS, SHAPES, plain_case, random_case, root_node
 import sparclur_pyomo as sp
 from sparclur_pyomo import tree as branch_and_bound
 from sparclur_pyomo.cli import main
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.runtime import clock
 from sparclur_pyomo.search import node_bounds
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree import engines, frontier, look_ahead, worker
+from sparclur_pyomo.tree import engines, look_ahead, worker
 from sparclur_pyomo.tree import parallel as schedule
+from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.kernels.stack import IN, OUT
 from sparclur_pyomo.tree.parallel import pools
 

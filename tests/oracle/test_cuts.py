@@ -7,7 +7,7 @@ import pytest
 from reference import FLAWS, SHAPES, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.oracle.squared.diagonal import spare_diagonal
+from sparclur_pyomo.oracle.squared.gram import spare_diagonal
 
 
 def points_for(case, seed):

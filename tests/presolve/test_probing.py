@@ -6,7 +6,7 @@ from modelling.uses import USES
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.search import presolver
+from sparclur_pyomo.search import presolve as presolver
 
 
 def test_probing_keeps_every_support_within_the_upper_bound(unaided):

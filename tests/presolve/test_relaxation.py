@@ -8,10 +8,10 @@ from reference import FLAWS, plain_case, random_case
 from scipy.optimize import minimize
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.program import Program
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.node_bounds import NodeBounder
-from sparclur_pyomo.search.searches import searches_of
+from sparclur_pyomo.search.subproblem import searches_of
 
 
 def relaxed_optimum(case):

@@ -13,7 +13,7 @@ from solvers.masters import Master
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.master.solvers import make_solver
-from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
+from sparclur_pyomo.master.solvers.adapter import Deadline, exclusive
 from sparclur_pyomo.runtime.threads import in_new_thread
 
 pytestmark = [

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from solvers.masters import Master, hard_master
 
 from sparclur_pyomo.master.solvers import Outcome, make_solver
-from sparclur_pyomo.master.solvers.concurrency import Deadline
+from sparclur_pyomo.master.solvers.adapter import Deadline
 from sparclur_pyomo.runtime.clock import TimeUp
 
 

@@ -30,7 +30,7 @@ def demo(args: Namespace) -> str:
 
 
 def solvers(args: Namespace) -> str:
-    from sparclur_pyomo.master.solvers.registry import INSTALL_HINTS, TREE_SOLVERS, available_solvers
+    from sparclur_pyomo.master.solvers import INSTALL_HINTS, TREE_SOLVERS, available_solvers
 
     installed = available_solvers()
     lines = [f"{'solver':8}{'methods':10}status"]
@@ -42,7 +42,7 @@ def solvers(args: Namespace) -> str:
 
 def compile_kernels(args: Namespace) -> str:
     from sparclur_pyomo.problem import Problem
-    from sparclur_pyomo.program.node import Node
+    from sparclur_pyomo.program import Node
     from sparclur_pyomo.search.options import Options
     from sparclur_pyomo.search.subproblem import Subproblem
     from sparclur_pyomo.tree.engines import choose_engine

@@ -10,8 +10,15 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.matrix import EVERYTHING, Matrix, overlaps
-from sparclur_pyomo.data.design.sums import Request, Sums, side_by_side, stacked
+from sparclur_pyomo.data.design.matrix import (
+    EVERYTHING,
+    Matrix,
+    Request,
+    Sums,
+    overlaps,
+    side_by_side,
+    stacked,
+)
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.runtime.clock import check_deadline
 

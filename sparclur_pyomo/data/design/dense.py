@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.matrix import EVERYTHING, TILE, Matrix, spans
-from sparclur_pyomo.data.design.sums import Request, Sums
+from sparclur_pyomo.data.design.matrix import EVERYTHING, TILE, Matrix, Request, Sums, spans
 from sparclur_pyomo.runtime.clock import check_deadline
 
 _SUSPECT_CHECKSUM = 1e120

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.matrix import EVERYTHING, TILE, Matrix
-from sparclur_pyomo.data.design.sums import Request, Sums, unusable
+from sparclur_pyomo.data.design.matrix import EVERYTHING, TILE, Matrix, Request, Sums, unusable
 from sparclur_pyomo.runtime.clock import check_deadline
 
 

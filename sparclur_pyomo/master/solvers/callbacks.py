@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Adapter
+from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Adapter, Deadline
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeHandler, TreeSolver
-from sparclur_pyomo.master.solvers.concurrency import Deadline
 
 VIOLATION = 1e-5
 """A row violated by less, relative to its size, is within some solver's feasibility tolerance."""

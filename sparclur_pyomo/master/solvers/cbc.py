@@ -9,9 +9,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from sparclur_pyomo.master.solvers.adapter import NO_BOUND
+from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Deadline
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
-from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE, as_number, spells
 from sparclur_pyomo.master.solvers.shell import NUMBER, ShellSolver, ending, is_flag, last, rounded_down
 

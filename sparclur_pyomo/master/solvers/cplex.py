@@ -11,10 +11,9 @@ import numpy as np
 from cplex.callbacks import Context
 from cplex.exceptions import CplexSolverError
 
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
-from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import CplexInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded

@@ -10,9 +10,8 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
 
-from sparclur_pyomo.master.solvers.adapter import Adapter
+from sparclur_pyomo.master.solvers.adapter import Adapter, Deadline, exclusive
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
-from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
 from sparclur_pyomo.master.solvers.reading import Solutions, objective_of
 
 

@@ -13,9 +13,8 @@ from pyomo.contrib.solver.common.base import LegacySolverWrapper, SolverBase
 from pyomo.contrib.solver.common.results import SolutionStatus
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
-from sparclur_pyomo.master.solvers.adapter import Adapter
+from sparclur_pyomo.master.solvers.adapter import Adapter, Deadline, exclusive
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
-from sparclur_pyomo.master.solvers.concurrency import Deadline, exclusive
 from sparclur_pyomo.master.solvers.options import SAFE
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
 from sparclur_pyomo.runtime.threads import in_new_thread

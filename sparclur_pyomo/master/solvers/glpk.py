@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from sparclur_pyomo.master.solvers.adapter import Deadline
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
-from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.shell import NUMBER, ShellSolver, ending, is_flag, last, rounded_down
 
 PRUNING = 1e-7

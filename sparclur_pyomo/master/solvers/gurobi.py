@@ -8,10 +8,9 @@ import gurobipy
 import numpy as np
 from gurobipy import GRB
 
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, SolverUnavailableError
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
-from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import GurobiInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded

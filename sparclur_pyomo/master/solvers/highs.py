@@ -6,9 +6,8 @@ import highspy
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Adapter
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Adapter, Deadline
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
-from sparclur_pyomo.master.solvers.concurrency import Deadline
 from sparclur_pyomo.master.solvers.options import SAFE
 from sparclur_pyomo.master.solvers.persistent import HighsInterface
 from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded

@@ -11,8 +11,8 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Outcome
-from sparclur_pyomo.modelling.variables import linear_terms
 from sparclur_pyomo.runtime.clock import check_deadline
+from sparclur_pyomo.runtime.expressions import linear_terms
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.response import read_numbers
+from sparclur_pyomo.data.data import Data, read_numbers
 from sparclur_pyomo.oracle.losses.curvature import Curvature
 
 

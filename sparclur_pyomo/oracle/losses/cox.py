@@ -19,8 +19,7 @@ from scipy.linalg.lapack import dtbtrs
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
-from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.response import Response
+from sparclur_pyomo.data.data import Data, Response
 from sparclur_pyomo.oracle.losses import Local, Terms, entropy, longest_step
 from sparclur_pyomo.oracle.losses.curvature import Curvature
 

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.response import read_classes
+from sparclur_pyomo.data.data import Data, read_classes
 from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy
 from sparclur_pyomo.oracle.losses.curvature import Scalar, Softmax
 

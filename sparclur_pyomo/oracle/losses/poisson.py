@@ -11,8 +11,7 @@ import numpy as np
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.response import Response
+from sparclur_pyomo.data.data import Data, Response
 from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy, longest_step
 from sparclur_pyomo.oracle.losses.curvature import Scalar
 

@@ -9,8 +9,7 @@ from scipy.linalg.lapack import dtrtrs
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support
 from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.oracle.base import Expansion, Fit, FullFit, Oracle
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth.drops import Quadratic
 from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, Solution

@@ -8,10 +8,9 @@ import numpy as np
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Support
 from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.oracle.base import Fit, Oracle
-from sparclur_pyomo.oracle.cut import Cut
+from sparclur_pyomo.oracle.base import Cut, Fit, Oracle
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle, gram_pays
-from sparclur_pyomo.oracle.squared.ridge import least_squares
+from sparclur_pyomo.oracle.squared.regressions import least_squares
 
 _ACCURATE_INFLATION = 100
 """Past this variance inflation factor, the normal equations lose a digit that a factorisation of X keeps."""

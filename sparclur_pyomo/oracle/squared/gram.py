@@ -5,15 +5,98 @@ from functools import cached_property
 
 import numpy as np
 
-from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
 from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.design import Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.base import Completions, Oracle
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
-from sparclur_pyomo.oracle.squared.completions import Completer
-from sparclur_pyomo.oracle.squared.diagonal import spare_diagonal
+from sparclur_pyomo.runtime.clock import check_deadline
+
+_BARRIER_WEIGHTS = (0.5, 0.2, 0.1, 0.03, 0.03)
+_STEP_FRACTIONS = np.array([0.0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
+
+
+def spare_diagonal(Q: Floats) -> Floats:
+    """For each of J matrices, a positive d with ``Q − diag(d) ⪰ 0`` beyond rounding; zeros if none is found.
+
+    It maximises ``Σ log d_i + t · log det(Q − diag(d))`` by Newton steps as t falls. A multiple of the
+    identity would not do: one collinear triple would make it zero for every feature.
+    """
+    p = Q.shape[1]
+    squares = Q.diagonal(axis1=1, axis2=2)
+    unit = Q / np.sqrt(squares[:, :, None] * squares[:, None, :])
+    margin = 32 * p * EPS
+    usable = np.linalg.eigvalsh(unit)[:, 0] > 1e3 * margin
+    spare = np.zeros_like(squares)
+    if usable.any():
+        try:
+            spare[usable] = _follow_path(unit[usable] - 2 * margin * np.eye(p))
+        except np.linalg.LinAlgError:
+            return spare
+        spare[np.linalg.eigvalsh(unit - spare[:, :, None] * np.eye(p))[:, 0] < margin] = 0.0
+    return spare * squares
+
+
+def _follow_path(Q: Floats) -> Floats:
+    identity = np.eye(Q.shape[1])
+    inverse = np.linalg.inv(Q)
+    d = 1 / inverse.diagonal(axis1=1, axis2=2)
+    d *= 0.5 / np.linalg.eigvalsh(inverse * np.sqrt(d[:, :, None] * d[:, None, :]))[:, -1:]
+    for t in _BARRIER_WEIGHTS:
+        check_deadline()
+        # In the variables x = Δd / d, everything depends on W = (D^-½ Q D^-½ − I)⁻¹ = FᵀF.
+        F = np.linalg.inv(np.linalg.cholesky(Q / np.sqrt(d[:, :, None] * d[:, None, :]) - identity))
+        W = F.transpose(0, 2, 1) @ F
+        gradient = 1 - t * W.diagonal(axis1=1, axis2=2)
+        x = np.linalg.solve(identity + t * W * W, gradient[:, :, None])[:, :, 0]
+        # The determinant along the step is a product over these eigenvalues, so a line search is cheap.
+        rates = np.linalg.eigvalsh((F * x[:, None, :]) @ F.transpose(0, 2, 1))
+        longest = 1 / np.maximum(np.maximum(rates[:, -1], -x.min(axis=1)), 0.9)
+        steps = (longest[:, None] * _STEP_FRACTIONS)[:, :, None]
+        merit = (np.log1p(steps * x[:, None]) + t * np.log1p(-steps * rates[:, None])).sum(axis=2)
+        d *= 1 + (longest * _STEP_FRACTIONS[merit.argmax(axis=1)])[:, None] * x
+    return d
+
+
+_MAX_ROUNDING = 1e-6
+"""The share of c(∅), for each column, beyond which rounding leaves too little to prune with."""
+
+
+class Completer:
+    """Cholesky's method on Gram matrices Q of unit diagonal, with moments h and each cluster's ``‖y‖²``."""
+
+    def __init__(self, Q: Floats, h: Floats, totals: Floats) -> None:
+        self._Q, self._h = Q, h
+        # A computed value is exact for a Q moved by about p·ε an entry, which changes it by that times ‖w‖₁².
+        # On k columns, ‖w‖₁² ≤ k·trace(Q⁻¹)·‖y‖².
+        spectrum = np.linalg.eigvalsh(self._Q)
+        p, self._margin = Q.shape[1], math.inf
+        if spectrum.min() > 64 * p * EPS:
+            self._margin = 4 * (p + 2) * EPS * float((1 + (1 / spectrum).sum(axis=1)) @ totals)
+        self._null_value = float(totals.sum()) / 2
+        self.usable = self._margin <= _MAX_ROUNDING * self._null_value
+
+    def __call__(self, chosen: Ints, free: Ints, *, pairs: bool) -> Completions:
+        S, g = self._Q[:, free[:, None], free], self._h[:, free]
+        value = self._null_value - (len(chosen) + 2) * self._margin
+        if len(chosen):
+            rows = self._Q[:, chosen]
+            sides = np.concatenate([rows[:, :, free], self._h[:, chosen, None]], axis=2)
+            solved = np.linalg.solve(np.linalg.cholesky(rows[:, :, chosen]), sides)
+            taken = solved.transpose(0, 2, 1) @ solved
+            S, g, value = S - taken[:, :-1, :-1], g - taken[:, -1, :-1], value - taken[:, -1, -1].sum() / 2
+        pivots = S.diagonal(axis1=1, axis2=2)
+        with_one = value - (g * g / pivots).sum(axis=0) / 2
+        if not pairs:
+            return Completions(value, with_one, with_one)
+        ratios = S / pivots[:, :, None]
+        left, spread = g[:, None, :] - ratios * g[:, :, None], pivots[:, None, :] - ratios * S
+        own = np.arange(len(free))
+        spread[:, own, own] = np.inf
+        return Completions(value, with_one, with_one - (left * left / spread).sum(axis=0).max(axis=1) / 2)
+
 
 MAX_PANEL_ENTRIES = 3e7
 MAX_GRAM_ENTRIES = 2e7

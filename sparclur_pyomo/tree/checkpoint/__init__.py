@@ -15,8 +15,7 @@ from sparclur_pyomo.search.subproblem import Search, Subproblem
 from sparclur_pyomo.tree.checkpoint import file as checkpoint_file
 from sparclur_pyomo.tree.checkpoint.file import Snapshot
 from sparclur_pyomo.tree.checkpoint.fingerprint import fingerprint, probes
-from sparclur_pyomo.tree.frontier import OpenNode, pack
-from sparclur_pyomo.tree.tasks import Searcher, Units
+from sparclur_pyomo.tree.tasks import OpenNode, Searcher, Units, pack
 
 _SAVE_SECONDS = 30.0
 _BLOCK_ENTRIES = 4_000_000

@@ -16,7 +16,7 @@ import numpy as np
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Ints, Support
 from sparclur_pyomo.runtime.files import replacing
-from sparclur_pyomo.tree.frontier import OpenNode
+from sparclur_pyomo.tree.tasks import OpenNode
 
 VERSION = 1
 _FORMAT = b"sparclur-pyomo checkpoint"

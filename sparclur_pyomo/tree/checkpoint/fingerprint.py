@@ -15,7 +15,7 @@ from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design.matrix import Matrix, spans
 from sparclur_pyomo.data.design.sparse import Sparse
-from sparclur_pyomo.program.program import Program
+from sparclur_pyomo.program import Program
 from sparclur_pyomo.search.ledger import Ledger
 
 _PROBES, _PROBE_SIZE = 8, 10

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, inlined
 from sparclur_pyomo.tree.kernels.descent import dot
-from sparclur_pyomo.tree.kernels.elementary import exp, log
+from sparclur_pyomo.tree.kernels.families import exp, log
 from sparclur_pyomo.tree.kernels.stack import copy
 
 

@@ -11,10 +11,13 @@ from sparclur_pyomo.tree.kernels.constraints import Rows, enter, is_worth_propos
 from sparclur_pyomo.tree.kernels.descent import (
     Levels,
     Wide,
+    charge_active,
+    charge_all,
     dot,
     set_weight,
     slopes,
     sweep,
+    sweep_with_rows,
 )
 from sparclur_pyomo.tree.kernels.majoriser import (
     Labels,
@@ -24,11 +27,6 @@ from sparclur_pyomo.tree.kernels.majoriser import (
     majorise,
 )
 from sparclur_pyomo.tree.kernels.multipliers import SLOPE, refund, reprice, watch
-from sparclur_pyomo.tree.kernels.priced_descent import (
-    charge_active,
-    charge_all,
-    sweep_with_rows,
-)
 from sparclur_pyomo.tree.kernels.stack import (
     FREE,
     IN,

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparclur_pyomo.runtime.clock import Clock, seconds_left
-from sparclur_pyomo.tree.frontier import Frontier, OpenNode
 from sparclur_pyomo.tree.parallel.pools import Pool, PoolLost, local_pool
 from sparclur_pyomo.tree.parallel.remote import remote_pool
-from sparclur_pyomo.tree.tasks import Explorer, Outcome, Searcher, Task
+from sparclur_pyomo.tree.tasks import Explorer, Frontier, OpenNode, Outcome, Searcher, Task
 
 _SHORTEST_TASK = 20_000_000
 _LOADS_A_TASK = 50

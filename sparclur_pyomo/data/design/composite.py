@@ -1,12 +1,43 @@
-"""DataFrames, whose columns may each lie in an array of their own."""
+"""An X that lies in pieces: blocks of rows, or a DataFrame whose columns each have an array of their own."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design.dense import Dense
-from sparclur_pyomo.data.design.matrix import EVERYTHING, TILE, Matrix, spans
-from sparclur_pyomo.data.design.sums import Request, Sums, side_by_side
+from sparclur_pyomo.data.design.matrix import (
+    EVERYTHING,
+    TILE,
+    Matrix,
+    Request,
+    Sums,
+    overlaps,
+    side_by_side,
+    spans,
+    stacked,
+)
+from sparclur_pyomo.data.rows import Rows
+
+
+class Blocks(Matrix):
+    def __init__(self, blocks: Sequence[Matrix]) -> None:
+        self.blocks = blocks
+        self.slices = Rows.of_sizes([block.shape[0] for block in blocks]).slices
+        self.shape = self.slices[-1].stop, blocks[0].shape[1]
+        self.slow_to_gather = any(block.slow_to_gather for block in blocks)
+
+    def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
+        values = np.empty((len(range(self.shape[0])[rows]), len(index)), order="F")
+        for j, source, place in overlaps(self.slices, rows):
+            values[place] = self.blocks[j].gather(index, source)
+        return values
+
+    def summarise(self, request: Request) -> Sums:
+        pairs = zip(self.blocks, self.slices, strict=True)
+        return stacked([block.summarise(request.part(rows)) for block, rows in pairs])
+
 
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 
