@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.common.numeric_types import native_numeric_types
-from pyomo.core.base.var import IndexedVar, ScalarVar, VarData
-from pyomo.core.expr import MonomialTermExpression, identify_variables
+from pyomo.core.base.var import IndexedVar
+from pyomo.core.expr import identify_variables
 
 from sparclur_pyomo.data.arrays import Mask
 from sparclur_pyomo.problem import Problem
-
-_VARIABLES = frozenset([VarData, ScalarVar])
 
 
 class FeatureVar(IndexedVar):
@@ -32,20 +29,6 @@ class FeatureVar(IndexedVar):
                 raise KeyError(f"there is no feature named {index!r}")
             index = self.positions[index]
         return super().__getitem__(index)
-
-
-def _plain_terms(expression: Any) -> tuple[list[Any], list[float], float] | None:
-    """Read a sum of nonzero numbers times distinct, unfixed variables, faster than Pyomo's walker does."""
-    variables, coefficients = [], []
-    for term in expression.args:
-        coefficient, variable = term.args if type(term) is MonomialTermExpression else (1.0, term)
-        if type(variable) not in _VARIABLES or variable.fixed:
-            return None
-        if type(coefficient) not in native_numeric_types or not coefficient:
-            return None
-        variables.append(variable)
-        coefficients.append(coefficient)
-    return (variables, coefficients, 0.0) if len(set(map(id, variables))) == len(variables) else None
 
 
 def find_binaries(variables: Any, labels: Sequence[Hashable], argument: str) -> list[Any]:

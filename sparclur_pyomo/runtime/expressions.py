@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.base.var import ScalarVar, VarData
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from pyomo.repn import generate_standard_repn
+
+_VARIABLES = frozenset([VarData, ScalarVar])
 
 
 def linear(coefficients: Any, variables: Sequence[Any]) -> Any:
@@ -20,3 +24,17 @@ def linear_terms(expression: Any) -> tuple[Sequence[Any], Sequence[float], float
         return plain
     terms = generate_standard_repn(expression, quadratic=False)
     return (terms.linear_vars, terms.linear_coefs, terms.constant) if terms.nonlinear_expr is None else None
+
+
+def _plain_terms(expression: Any) -> tuple[list[Any], list[float], float] | None:
+    """Read a sum of nonzero numbers times distinct, unfixed variables, faster than Pyomo's walker does."""
+    variables, coefficients = [], []
+    for term in expression.args:
+        coefficient, variable = term.args if type(term) is MonomialTermExpression else (1.0, term)
+        if type(variable) not in _VARIABLES or variable.fixed:
+            return None
+        if type(coefficient) not in native_numeric_types or not coefficient:
+            return None
+        variables.append(variable)
+        coefficients.append(coefficient)
+    return (variables, coefficients, 0.0) if len(set(map(id, variables))) == len(variables) else None
