@@ -80,7 +80,9 @@ class Terms(ABC):
         """
         yield from ()
 
-    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+    def dual_step(
+        self, local: Local, rows: slice, step: Floats, moves: Floats
+    ) -> tuple[Floats, Floats] | None:
         """Follow ``α − curvature · (step + t·move)`` in one cluster for each of k moves (k × m × rows).
 
         Returns, for each, a t in [0, 1] at which that is still the slope of a plane below the losses, and

@@ -145,7 +145,9 @@ class Cox(Terms):
         margin = 8 * EPS * risk_sets.pending.sum()
         return float(a - margin), (self._observed - expected[self._position])[None]
 
-    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+    def dual_step(
+        self, local: Local, rows: slice, step: Floats, moves: Floats
+    ) -> tuple[Floats, Floats] | None:
         risk_sets = cast(RiskSets, local.curvature)
         changes = risk_sets.changes(rows, np.concatenate([step, moves[:, 0]]))
         base = risk_sets.allocation(rows) + changes[0]

@@ -78,7 +78,9 @@ class Logistic(Likelihood):
         entropies = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
         return float(self.weights @ entropies), (self.signed_weights * wrong)[None]
 
-    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+    def dual_step(
+        self, local: Local, rows: slice, step: Floats, moves: Floats
+    ) -> tuple[Floats, Floats] | None:
         wrong, sign, weights = local.state[rows], self.sign[rows], self.weights[rows]
         rate = -sign * wrong * (1 - wrong)
         base, change = wrong + rate * step[0], rate * moves[:, 0]
@@ -134,7 +136,9 @@ class Multinomial(Likelihood):
             P = self._balanced(P)
         return float(entropy(P, self.weights).sum()), self._alpha(P)
 
-    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+    def dual_step(
+        self, local: Local, rows: slice, step: Floats, moves: Floats
+    ) -> tuple[Floats, Floats] | None:
         P = local.state[:, rows]
         base, change = P + self._change(P, step), self._change(P, moves)
         if base.min() < 0:

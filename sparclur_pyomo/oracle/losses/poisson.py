@@ -72,7 +72,9 @@ class Poisson(Terms):
         a = sum(_height(local, rows, ratios[rows]) for rows in compress(self.rows.slices, usable))
         return float(a), (local.alpha - means * (ratios - 1)) * usable[self.owner]
 
-    def slide(self, local: Local, rows: slice, step: Floats, moves: Floats) -> tuple[Floats, Floats] | None:
+    def dual_step(
+        self, local: Local, rows: slice, step: Floats, moves: Floats
+    ) -> tuple[Floats, Floats] | None:
         base, change = 1 + step[0], moves[:, 0]
         if base.min() < 0:
             return None

@@ -12,8 +12,8 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth.drops import Quadratic
-from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, Solution
-from sparclur_pyomo.oracle.smooth.newton import Point, Tolerance
+from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, NewtonFit
+from sparclur_pyomo.oracle.smooth.newton import Iterate, Tolerance
 
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
 _MAX_KERNEL_CLASSES = 100
@@ -44,7 +44,7 @@ class SmoothOracle(Oracle):
         self._last: dict[str, Coefficients] = {}
         self._ancestors: list[Quadratic] = []
         """Quadratic models of the fits on ever smaller sets of columns: those of a tree node's ancestors."""
-        self._latest_fit: tuple[Point, float] | None = None
+        self._latest_fit: tuple[Iterate, float] | None = None
         """The fit behind the last of those models, and its lower bound."""
         self._measure()
 
@@ -200,11 +200,11 @@ class SmoothOracle(Oracle):
                 return Coefficients(columns, theta[:, :, : len(columns)], intercept)
         return self._last.get(kind, self._fitter.cold).on(columns)
 
-    def _remember(self, kind: str, solution: Solution) -> None:
+    def _remember(self, kind: str, solution: NewtonFit) -> None:
         if self._remembers and solution.point.unconverged is None:
             self._last[kind] = Coefficients(solution.columns, solution.w, solution.intercept)
 
-    def _solve_support(self, support: Support) -> Solution:
+    def _solve_support(self, support: Support) -> NewtonFit:
         columns = self.grouping.columns(support)
         start, bounds = self._start(columns, "support"), bounds_on(self.bounds, columns)
         solution = self._fitter.solve_exactly(self._columns(columns), start, bounds)
@@ -235,7 +235,7 @@ class SmoothOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=point.value), hessian)
 
-    def _refit_root(self, point: Point, j: int, X: Floats, slopes: Floats) -> Floats:
+    def _refit_root(self, point: Iterate, j: int, X: Floats, slopes: Floats) -> Floats:
         """R such that ``RᵀR`` is the curvature that refitting cluster j removes from some moves.
 
         Each move gives one column of X the coefficients in its row of ``slopes``. Without the Hessian's

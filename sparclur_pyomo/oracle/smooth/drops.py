@@ -5,7 +5,7 @@ from scipy.linalg.lapack import dpotri
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
 from sparclur_pyomo.oracle.losses import Terms
-from sparclur_pyomo.oracle.smooth.newton import Point
+from sparclur_pyomo.oracle.smooth.newton import Iterate
 
 _BATCH_ENTRIES = 30_000
 """Moves are followed a few at a time, so that the work stays in the processor's cache."""
@@ -19,7 +19,7 @@ class Quadratic:
         estimates: Those costs, J × columns.
     """
 
-    def __init__(self, point: Point, columns: Ints) -> None:
+    def __init__(self, point: Iterate, columns: Ints) -> None:
         self.columns, self._members, self.theta = columns, set(columns.tolist()), point.theta
         n_clusters, m, width = point.theta.shape
         upper = np.triu([dpotri(factor)[0] for factor in point.factors])
@@ -46,7 +46,7 @@ class Quadratic:
         best = theta - responses @ np.linalg.solve(responses[:, dropped], theta[:, dropped])
         return best.reshape(self.theta.shape)[:, :, kept]
 
-    def drop_costs(self, terms: Terms, point: Point, wanted: Ints) -> Floats:
+    def drop_costs(self, terms: Terms, point: Iterate, wanted: Ints) -> Floats:
         """Lower bounds on what dropping each column costs each cluster; zero except for ``wanted`` columns.
 
         Let d be column i's move. ``H d`` is zero outside column i, so ``α' = α − curvature · (t d A)`` still
@@ -59,7 +59,7 @@ class Quadratic:
         # A last move of zero gives the dual objective of the fit itself, from which the costs count.
         moves = np.concatenate([self.moves[:, wanted], np.zeros((n_clusters, 1, m, width))], axis=1)
         t, a = np.array(
-            [_slide(terms, point, *own) for own in zip(terms.rows.slices, moves, strict=True)]
+            [_dual_steps(terms, point, *own) for own in zip(terms.rows.slices, moves, strict=True)]
         ).swapaxes(0, 1)
         squares = ((self.theta[:, None] + t[:, :, None, None] * moves) ** 2).sum(axis=2)
         squares[:, np.arange(len(wanted)), wanted] = 0.0
@@ -69,12 +69,14 @@ class Quadratic:
         return costs
 
 
-def _slide(terms: Terms, point: Point, rows: slice, moves: Floats) -> Floats:
+def _dual_steps(terms: Terms, point: Iterate, rows: slice, moves: Floats) -> Floats:
     """t and ``a(α')`` for each move in one cluster; NaN where the loss cannot tell."""
     block, (count, m, width) = point.A[:, rows], moves.shape
     found = np.full((2, count), np.nan)
     size = max(_BATCH_ENTRIES // (m * block.shape[1]), 1)
     for first in range(0, count, size):
         shifts = (moves[first : first + size].reshape(-1, width) @ block).reshape(-1, m, block.shape[1])
-        found[:, first : first + size] = terms.slide(point.local, rows, point.step[:, rows], shifts) or np.nan
+        found[:, first : first + size] = (
+            terms.dual_step(point.local, rows, point.step[:, rows], shifts) or np.nan
+        )
     return found

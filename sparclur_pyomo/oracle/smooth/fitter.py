@@ -10,7 +10,7 @@ from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.oracle.box import best_response
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth import newton
-from sparclur_pyomo.oracle.smooth.newton import Point, Tolerance
+from sparclur_pyomo.oracle.smooth.newton import Iterate, Tolerance
 
 EXACT = Tolerance(1e-13, 1)
 _MAX_INFLATION = 1e10
@@ -34,8 +34,8 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
-class Solution(Coefficients):
-    point: Point
+class NewtonFit(Coefficients):
+    point: Iterate
     rotated: bool
     """Whether ``point`` is in another basis than the columns."""
 
@@ -53,7 +53,7 @@ class Fitter:
 
     def solve(
         self, X: Floats, level: Floats, start: Coefficients, tolerance: Tolerance, bounds: Bounds | None
-    ) -> Solution:
+    ) -> NewtonFit:
         """Fit k × n columns, each with the penalty ``‖w‖² / (2γ level)``. Bounds rule out a rotation."""
         penalty, w, intercept = 1 / (self.gamma * level), start.w, start.intercept
         tolerance = tolerance if self.terms.trusted else Tolerance(EXACT.error, 0)
@@ -68,9 +68,9 @@ class Fitter:
             point = self._minimise(X, np.ones(len(X)), w, intercept, tolerance, None)
             w = point.theta[:, :, : len(X)] @ back
         intercept = point.theta[:, :, -1] if self.terms.has_intercept else intercept
-        return Solution(start.columns, w, intercept, point, rotated)
+        return NewtonFit(start.columns, w, intercept, point, rotated)
 
-    def solve_exactly(self, X: Floats, start: Coefficients, bounds: Bounds | None) -> Solution:
+    def solve_exactly(self, X: Floats, start: Coefficients, bounds: Bounds | None) -> NewtonFit:
         """Fit a support to full accuracy, or raise an error: a search discards supports by this value."""
         solution, terms = self.solve(X, np.ones(len(X)), start, EXACT, bounds), self.terms
         point, unconverged = solution.point, solution.point.unconverged
@@ -88,7 +88,7 @@ class Fitter:
             )
         return solution
 
-    def plane(self, point: Point) -> tuple[float, Floats]:
+    def plane(self, point: Iterate) -> tuple[float, Floats]:
         """`Terms.plane` at a fit, lowered by a bound on the effect of rounding in α."""
         a, alpha = self.terms.plane(point.local, point.step * (point.unconverged is None))
         norms = np.sqrt(np.einsum("kn,kn->k", point.A, point.A))
@@ -96,7 +96,7 @@ class Fitter:
         magnitude = largest_scores * math.sqrt(self.terms.m * np.vdot(alpha, alpha))
         return a - 16 * EPS * (abs(a) + magnitude + self.null_total), alpha
 
-    def bound(self, X: Floats, point: Point, bounds: Bounds | None) -> tuple[float, Floats]:
+    def bound(self, X: Floats, point: Iterate, bounds: Bounds | None) -> tuple[float, Floats]:
         """The tangent cut's bound on the fit to all of X, and each cluster's share of δ."""
         a, alpha = self.plane(point)
         delta = self.respond(self.terms.rows.products(X.T, alpha.T), bounds)[1]
@@ -109,7 +109,7 @@ class Fitter:
 
     def _minimise(
         self, X: Floats, penalty: Floats, w: Floats, b: Floats, tolerance: Tolerance, bounds: Bounds | None
-    ) -> Point:
+    ) -> Iterate:
         if self.terms.has_intercept:
             X, penalty = np.concatenate([X, self._ones]), np.concatenate([penalty, [0.0]])
             w = np.concatenate([w, b[:, :, None]], axis=2)

@@ -33,7 +33,7 @@ class Tolerance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     """Where Newton's method stopped, and the step that it would take next."""
 
     A: Floats
@@ -64,7 +64,7 @@ def minimise(
     tolerance: Tolerance,
     null: Floats,
     bounds: Bounds | None,
-) -> Point:
+) -> Iterate:
     """Minimise ``losses(θ_j A_j) + ½ Σ penalty·θ_j²`` in each cluster j, starting from ``theta``.
 
     A is k × n, and its last row is the intercepts' if there are any. ``null`` holds each cluster's loss with
@@ -124,7 +124,7 @@ def minimise(
     pivots = np.array([factor.diagonal() for factor in factors])
     inflation = float((diagonals / pivots**2).max(initial=1.0))
     unconverged = None if converged else int(decrements.argmax())
-    return Point(A, penalty, theta, value, local, step, factors, inflation, unconverged, held)
+    return Iterate(A, penalty, theta, value, local, step, factors, inflation, unconverged, held)
 
 
 def _error(local: Local, step: Floats, order: int) -> float:

@@ -14,7 +14,7 @@ from sparclur_pyomo.data.design import Design, Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.box import best_response
-from sparclur_pyomo.oracle.squared.regressions import Regressions, Solution
+from sparclur_pyomo.oracle.squared.regressions import Regressions, RidgeFit
 
 _MAX_FULL_FIT_WORK = 2e9
 _TINY = 1e-100
@@ -127,17 +127,17 @@ class CapacitanceOracle(Oracle):
     def _normal_equations(self, columns: Ints, X: Floats) -> tuple[Floats, Floats]:
         return self.rows.products(X, X), self.rows.products(X, self.y)
 
-    def _solve_support(self, support: Support) -> Solution:
+    def _solve_support(self, support: Support) -> RidgeFit:
         columns = self.grouping.columns(support)
         return self._solve(
             columns, np.full((1, len(columns)), 1 / self.gamma), bounds_on(self.bounds, columns)
         )
 
-    def _solve(self, columns: Ints, penalty: Floats, bounds: Bounds | None) -> Solution:
+    def _solve(self, columns: Ints, penalty: Floats, bounds: Bounds | None) -> RidgeFit:
         """Minimise ``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` in each cluster. ``penalty`` broadcasts to J × k."""
         if not len(columns):
             empty = np.zeros((self.rows.n_clusters, 0))
-            return Solution(columns, empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
+            return RidgeFit(columns, empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
         X = self.design.columns(columns)
         normal = None if self._too_wide(columns) else self._normal_equations(columns, X)
         return Regressions(columns, X, self.y, self.rows, penalty, normal).solve(bounds)
@@ -147,7 +147,7 @@ class CapacitanceOracle(Oracle):
         return len(columns) > max(self.rows.sizes.max(), 64)
 
     @staticmethod
-    def _margin(solution: Solution) -> float:
+    def _margin(solution: RidgeFit) -> float:
         return solution.noise * (math.sqrt(2 * solution.value) + solution.noise)
 
     def _expand(self, s: Floats, diagonal: Floats | None) -> Expansion:
@@ -189,7 +189,7 @@ class CapacitanceOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=solution.value), hessian)
 
-    def _apply_inverse(self, solution: Solution, penalty: Floats, sides: Floats) -> Floats:
+    def _apply_inverse(self, solution: RidgeFit, penalty: Floats, sides: Floats) -> Floats:
         """How the coefficients respond to some sides. Those that a bound holds back do not."""
         if solution.inverse is not None and solution.multipliers is None:
             return solution.inverse @ sides

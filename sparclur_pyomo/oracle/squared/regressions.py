@@ -73,7 +73,7 @@ def solve_wide(X: Floats, y: Floats, penalty: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Solution:
+class RidgeFit:
     """The ridge regressions on some columns."""
 
     columns: Ints
@@ -102,7 +102,7 @@ class Regressions:
     normal: tuple[Floats, Floats] | None
     """The Gram matrices and moments; None if the columns are too many for them."""
 
-    def solve(self, bounds: Bounds | None) -> Solution:
+    def solve(self, bounds: Bounds | None) -> RidgeFit:
         w, inverse, inflation = self._minimise()
         multipliers = None
         if bounds is not None and (bounds.clip(w) != w).any():
@@ -116,7 +116,7 @@ class Regressions:
         )
         reach = (np.abs(w) * np.sqrt(squares)).sum(axis=1)
         noise = 16 * EPS * (math.sqrt(self.y @ self.y) + math.sqrt(reach @ reach))
-        return Solution(self.columns, w, residual, float(value), noise, inverse, inflation, multipliers)
+        return RidgeFit(self.columns, w, residual, float(value), noise, inverse, inflation, multipliers)
 
     def _minimise(self) -> tuple[Floats, Floats | None, float]:
         """The coefficients with no bounds, the inverses, and the largest variance inflation factor."""
