@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from classification.reference_models import Case, draw
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle.reference_models import Case, draw
 from scipy.linalg import block_diag
 from scipy.optimize import lsq_linear
 from sklearn.model_selection import KFold, cross_val_score

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 import pyomo.environ as pyo
-from classification.reference_models import draw
+from oracle.reference_models import draw
 from pyomo.gdp import Disjunction
 from pyomo.repn import generate_standard_repn
 from reference import plain_case

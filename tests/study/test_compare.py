@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pyomo.environ as pyo
 import pytest
+from master.solvers.test_custom import Mine
 from reference import plain_case
-from solvers.test_custom import Mine
 
 import sparclur_pyomo as sp
 
