@@ -6,7 +6,7 @@ Half of the rows choose q = 5 features, so at least two of those are noise. The 
 other half and, to show the harm, from the half that chose. Every slope counts against the coefficient that
 made the data, even where a true feature was missed. The standard error is taken over the splits.
 
-Two designs break the likelihood's assumptions. "overdispersed" multiplies each count's mean by a gamma
+The other designs break the likelihood's assumptions. "overdispersed" multiplies each count's mean by a gamma
 variable of variance 1. "groups" gives the rows to 160 people, with 2 or 8 rows each, who keep their cluster,
 level, every other column and, through a Gaussian copula of correlation 0.7, much of their noise. Each row's
 own distribution stays the same, and so do the true coefficients. "few groups" has 40 people. The "plain"
