@@ -106,9 +106,13 @@ class Data:
     def standardised(self) -> "Data":
         """The same data, each column divided by its pooled within-cluster deviation (``design.scale``)."""
         deviations = self.design.deviations()
+        return self.rescaled(np.where(deviations > 0, deviations, 1.0))
+
+    def rescaled(self, scale: Floats) -> "Data":
         other = copy.copy(self)
         vars(other).pop("compressed", None)
-        other.design = self.design.rescaled(np.where(deviations > 0, deviations, 1.0))
+        other.design, other.features = self.design.rescaled(scale), copy.copy(self.features)
+        other.features.scaled = True
         return other
 
     @cached_property

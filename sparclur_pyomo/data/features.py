@@ -40,6 +40,8 @@ class Features:
     def __init__(self, n_columns: int, names: Iterable[Any] | None, groups: Any = None) -> None:
         self.n_columns = n_columns
         self.named = names is not None
+        self.scaled = False
+        """Whether an estimator has put the columns in other units than the user's."""
         if isinstance(names, str):
             raise TypeError("feature_names must be a sequence of names, not one string")
         if names is not None:

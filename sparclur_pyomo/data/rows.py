@@ -50,6 +50,10 @@ class Rows:
         """Whether the clusters are small and of one size, so that one batched product beats a loop."""
         return self.sizes.min() == self.sizes.max() <= 256
 
+    def counted(self) -> "Rows":
+        """The same rows, with weights that can be taken for counts."""
+        return self if self.weights is None else Rows(self.order, self.starts, as_counts(self.weights))
+
     def sums(self, values: Floats) -> Floats:
         """Add up n × … values within each cluster, giving J × …."""
         return np.add.reduceat(values, self.starts[:-1], axis=0)
@@ -88,6 +92,14 @@ class Rows:
         if self.weights is not None:
             values *= np.sqrt(self.weights)[:, None]
         return means
+
+
+def as_counts(weights: Floats) -> Floats:
+    """Weights that average under one, zeros aside, cannot count rows. They are scaled to average one."""
+    if weights[weights > 0].mean() >= 1:
+        return weights
+    relative = weights / weights.max()  # This makes equal weights exactly one.
+    return relative / relative[weights > 0].mean()
 
 
 def as_labels(labels: Any, argument: str) -> Any:

@@ -8,6 +8,7 @@ from sparclur_pyomo.estimators.classification import (
 )
 from sparclur_pyomo.estimators.cox import SparClurCox, SparClurCoxCV
 from sparclur_pyomo.estimators.intervals import inference
+from sparclur_pyomo.estimators.loading import load
 from sparclur_pyomo.estimators.regression import (
     SparClurRegressor,
     SparClurRegressorCV,
@@ -15,7 +16,7 @@ from sparclur_pyomo.estimators.regression import (
     SparClurTreeRegressorCV,
 )
 from sparclur_pyomo.estimators.resampling import stability
-from sparclur_pyomo.estimators.saving import load, save
+from sparclur_pyomo.estimators.saving import save
 from sparclur_pyomo.estimators.sizes import best_by_size
 
 __all__ = [

@@ -1,5 +1,6 @@
 """The scikit-learn face of a fit. An estimator holds its arguments, and then the `Model` that they gave."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
 
@@ -16,7 +17,7 @@ from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.inputs import prediction_input, training_input
 from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.settings import CommonOptions, SearchOptions, Settings
+from sparclur_pyomo.estimators.settings import SAVED_AS, CommonOptions, SearchOptions, Settings
 
 
 class Estimator(CommonOptions, BaseEstimator):
@@ -165,6 +166,11 @@ def read_inputs(
 ) -> tuple[Sample, Settings]:
     """The data and the settings of a fit, validated."""
     settings = settings_of(estimator).checked()
+    for name in ("loss", "constraints"):
+        if getattr(settings, name) == SAVED_AS:
+            raise ValueError(
+                f"a saved model does not hold your own {name}: set {name} to it again before a fit"
+            )
     X, header = training_input(estimator, X, y)
     return Sample.read(X, header, y, clusters, sample_weight, offset, settings), settings
 
@@ -179,7 +185,8 @@ def read_settled(
     if settings.cross_validated:
         if not hasattr(estimator, "best_params_"):
             estimator = train(clone(estimator), X, y, clusters, sample_weight, groups, offset)
-        settings = replace(settings, cv=None, **estimator.best_params_)
+        automatic = isinstance(settings.gammas, str) or model_of(estimator).settings.gamma_from_auto
+        settings = replace(settings, cv=None, gamma_from_auto=automatic, **estimator.best_params_)
     return sample, settings
 
 
@@ -202,14 +209,17 @@ def scores_of(estimator: Any, X: Any, clusters: Any) -> Floats:
 
 
 def adopt(estimator: Any, model: Model) -> Any:
-    """Give an estimator its fitted attributes, after a fit or from a file."""
-    schema, equations, report = model.schema, model.equations, model.report
+    """Give an estimator its fitted attributes, after a fit or from a file. None aliases the model."""
+    schema, report = model.schema, model.report
+    equations, levels, classes, trials = deepcopy(
+        (model.equations, schema.levels, model.task.classes, model.trials)
+    )
     estimator._model = model
     estimator.n_features_in_ = schema.n_columns
     if schema.header is not None:
         estimator.feature_names_in_ = np.array(schema.header, dtype=object)
     estimator.feature_names_ = np.array(schema.feature_names, dtype=object)
-    estimator.categories_ = {schema.column_names[column]: found for column, found in schema.levels.items()}
+    estimator.categories_ = {schema.column_names[column]: found for column, found in levels.items()}
     estimator.support_, estimator.selected_features_ = equations.support, schema.names_of(equations.support)
     estimator.clusters_, estimator.intercept_ = equations.clusters, equations.intercept
     estimator.coef_ = np.zeros((*equations.intercept.shape, len(schema.source)))
@@ -219,13 +229,13 @@ def adopt(estimator: Any, model: Model) -> Any:
     if model.problems:
         estimator.problem_ = model.problems[0] if model.settings.coordinated else model.problems
         estimator.result_ = model.results[0] if model.settings.coordinated else model.results
-    if model.task.classes is not None:
-        estimator.classes_ = model.task.classes
+    if classes is not None:
+        estimator.classes_ = classes
     if model.baselines and model.baselines[-1]:
         estimator.event_times_ = model.baselines[-1].times.copy()
     if model.tree is not None:
         estimator.tree_ = model.tree
-    if trials := model.trials:
+    if trials:
         estimator.cv_results_ = trials.table | {"params": trials.params}
         estimator.best_index_, estimator.best_params_ = trials.best, trials.params[trials.best]
         estimator.best_score_ = trials.best_score

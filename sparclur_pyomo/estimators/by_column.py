@@ -1,6 +1,7 @@
 """Options that users give for each column of X, as the core takes them for each feature."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.bounds import Bounds, read_bounds
+from sparclur_pyomo.data.bounds import Bounds, bounds_on, read_bounds
+from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.schema import Schema
@@ -22,8 +24,8 @@ def features_of(schema: Schema, settings: Settings) -> Features:
 
 
 def prices(schema: Schema, settings: Settings) -> float | Floats:
-    """``mu`` as one number, or as a price for each entry of s."""
-    mu = settings.mu
+    """``mu`` as one number, or as a price for each entry of s. ``"auto"`` needs the data, and is zero."""
+    mu = 0.0 if isinstance(settings.mu, str) else settings.mu
     if not isinstance(mu, Mapping) and np.ndim(mu) == 0:
         return checks.number(mu, "mu")
     features = features_of(schema, settings)
@@ -71,6 +73,12 @@ def _side(side: Any, schema: Schema) -> Any:
             f"coef_bounds has a side of length {len(side)}, but X has {schema.n_columns} columns"
         )
     return dict(enumerate(side))
+
+
+def within(bounds: Bounds | None, equations: Equations) -> Equations:
+    """Scaling there and back can round a coefficient to just beyond the user's bound. This puts it back."""
+    bounds = bounds_on(bounds, equations.support)
+    return equations if bounds is None else replace(equations, coef=bounds.clip(equations.coef))
 
 
 def bounds(schema: Schema, settings: Settings) -> Bounds | None:

@@ -21,7 +21,6 @@ class Classifier(ClassifierMixin):
     """What the four classifiers add to their forms."""
 
     class_weight: Mapping[Any, float] | str | None = None
-    refit: str | None = None
 
     _task = Classification
 
@@ -58,8 +57,6 @@ class SparClurClassifier(Classifier, PlainForm):
 
     Args:
         class_weight: A factor on each class's rows: a dict by label, or ``"balanced"`` for equal totals.
-        refit: ``"mle"`` fits the chosen features again without the ridge. It warns if they separate the
-            classes. None keeps the certified coefficients.
 
     The other arguments are `SparClurRegressor`'s.
 

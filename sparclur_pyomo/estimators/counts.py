@@ -18,7 +18,7 @@ class Counts(Task):
 
     loss, quality_name, left_sides = "poisson", "D²", ("log(rate)",)
     loss_name = "mean deviance"
-    refits = ("auto", "mle")
+    dispersions = (0.1, math.inf)
 
     @classmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
@@ -26,6 +26,9 @@ class Counts(Task):
 
     def predict(self, scores: Floats) -> Floats:
         return np.exp(scores)
+
+    def response_scores(self, y: Floats) -> Floats:
+        return np.log(y, out=np.full(len(y), -np.inf), where=y > 0)
 
     def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
         # A held-out row far outside the training range can have an infinite mean.

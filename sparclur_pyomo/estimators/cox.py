@@ -7,7 +7,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, model_of, scores_of
-from sparclur_pyomo.estimators.inputs import prediction_input
+from sparclur_pyomo.estimators.inputs import as_table, prediction_input
 from sparclur_pyomo.estimators.sample import read_weights
 from sparclur_pyomo.estimators.survival import Survival, concordance
 from sparclur_pyomo.oracle.losses.cox import Cox
@@ -18,7 +18,6 @@ class CoxModel:
     """What the two Cox estimators add to their forms."""
 
     fit_intercept: bool = field(default=False, init=False)
-    refit: str | None = None
 
     _task = Survival
 
@@ -39,10 +38,10 @@ class CoxModel:
     def score(self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
         """Harrell's concordance over the pairs of rows that share a stratum; NaN if none can be ordered."""
         scores, schema = self.predict(X, clusters), model_of(self).schema
-        labels = schema.clusters(prediction_input(self, X, schema), clusters)
+        labels = schema.clusters(prediction_input(self, X, schema), as_table(clusters))
         owner = encode([0] * len(scores) if labels is None else labels, "clusters")[0]
         return concordance(
-            scores, Cox.read(y, len(scores)).values, read_weights(sample_weight, len(scores)), owner
+            scores, Cox.read(as_table(y), len(scores)).values, read_weights(sample_weight, len(scores)), owner
         )
 
     def __sklearn_tags__(self) -> Any:
@@ -58,10 +57,7 @@ class SparClurCox(CoxModel, PlainForm):
     y has two columns: the time, and 1 for an event or 0 for a censored row. Each cluster is a stratum, with
     a baseline hazard and coefficients of its own. Tied times are treated by Breslow's method.
 
-    Args:
-        refit: ``"mle"`` fits the chosen features again without the ridge.
-
-    The other arguments are `SparClurRegressor`'s, without ``loss`` and ``fit_intercept``.
+    The arguments are `SparClurRegressor`'s, without ``loss`` and ``fit_intercept``.
     """
 
 

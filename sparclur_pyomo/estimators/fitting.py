@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators import by_column, mle, solving
+from sparclur_pyomo.estimators import by_column, solving
 from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.model import Certificate, Model, Report
 from sparclur_pyomo.estimators.ranges import FEWEST_ROWS, Ranges
-from sparclur_pyomo.estimators.refit import refit_kind
+from sparclur_pyomo.estimators.refit import diverging, equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import cross_validate
@@ -22,11 +23,9 @@ from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.threads import blas_threads_for
-from sparclur_pyomo.search.result import Status
-
-_LIGHT_WEIGHT = 0.2
-"""Weights whose mean is below this were hardly meant as counts of rows."""
+from sparclur_pyomo.search.result import Result, Status
 
 
 def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
@@ -37,46 +36,64 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
             settings, trials = cross_validate(sample, settings, groups)
         [(sample, tree)] = partitions(sample, settings, [settings.max_depth])
         whole, problems = solving.pose(sample, settings)
-        refit, gamma = refit_kind(settings, problems), problems[0].gamma
         results = solving.solve(problems, sample.schema, settings, final=True)
         solving.require_models(results)
-        equations = solving.equations_of(problems, results, refit)
-        equations = solving.within(by_column.bounds(sample.schema, settings), equations)
-        values = gather(sample.matrix, equations.support)
-        pooled = solving.pooled(sample, settings, equations.support, values, gamma)
-        owner = equations.locate(sample.labels)[sample.owner]
-        scores = sample.with_offset(equations.scores(values, owner))
-        members, weights = np.split(whole.rows.order, whole.rows.starts[1:-1]), sample.row_weights
-        measures = [sample.task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
+        task, schema, weights = sample.task, sample.schema, sample.row_weights
+        refit, bounds = refit_kind(settings, task, problems, results), by_column.bounds(schema, settings)
+        equations = by_column.within(bounds, equations_of(task, problems, results, refit))
+        values, owner = gather(sample.matrix, equations.support), sample.positions()
+        for_all = replace(equations, clusters=[0])
+        if len(equations.clusters) > 1 or refit == task.unpenalised:
+            for_all = pooled(sample, settings, problems[0], equations.support, values, refit)
+        fitted = equations.scores(values, owner)
+        scores, members = sample.with_offset(fitted), sample.members().values()
+        measures = [task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
+    one_row = whole.rows.sizes == 1
     report = Report(
         q=problems[0].q,
-        gamma=gamma,
+        gamma=problems[0].gamma,
         refit=refit,
         sizes=whole.rows.totals,
-        quality=sample.quality(scores),
-        constant=_constant_columns(sample.schema, whole),
+        quality=np.where(one_row, np.nan, sample.quality(scores)),
+        constant=_constant_columns(schema, whole),
         deviations=whole.design.deviations()[equations.support],
+        level_prices=_level_prices(problems, results) if isinstance(settings.mu, str) else {},
     )
     model = Model(
         settings=settings,
-        task=sample.task,
+        task=task,
         schema=sample.schema,
         equations=equations,
-        pooled=pooled,
+        pooled=by_column.within(bounds, for_all),
         certificate=Certificate.of(results),
         report=report,
-        measures={name: np.array([found[name] for found in measures]) for name in measures[0]},
+        measures={
+            name: np.where(one_row, np.nan, [found[name] for found in measures]) for name in measures[0]
+        },
         ranges=Ranges.of(values, owner, weights > 0, len(equations.clusters)),
+        limits=sample.score_limits(fitted) if settings.has_tree else None,
+        unseen_pairs=schema.unseen_pairs(equations.support, values[weights > 0]),
         has_offset=sample.offset is not None,
-        baselines=_baselines(sample, scores, pooled.scores(values, np.zeros_like(owner))),
+        baselines=_baselines(sample, scores, for_all.scores(values, np.zeros_like(owner))),
         tree=tree,
         trials=trials,
         problems=problems,
         results=results,
     )
-    for doubt in _doubts(model, len(whole.y)):
+    for doubt in _doubts(model):
         warnings.warn(doubt, stacklevel=4)
     return model
+
+
+def _level_prices(problems: list[Problem], results: list[Result]) -> dict[Any, float]:
+    """What each chosen column or group paid for its levels, over all the problems."""
+    paid: dict[Any, float] = {}
+    for problem, result in zip(problems, results, strict=True):
+        features = problem.data.features
+        for entry in np.unique(features.grouping.owner[result.support]).tolist():
+            if price := float(problem.prices[entry]):
+                paid[features.label(entry)] = paid.get(features.label(entry), 0.0) + price
+    return paid
 
 
 def _baselines(sample: Sample, scores: Floats, pooled_scores: Floats) -> list[Baseline | None] | None:
@@ -99,8 +116,8 @@ def _constant_columns(schema: Schema, data: Data) -> list[str]:
     return [schema.column_names[column] for column in np.flatnonzero(~varying)]
 
 
-def _doubts(model: Model, n_rows: int) -> Iterator[Warning]:
-    certificate, total = model.certificate, model.report.sizes.sum()
+def _doubts(model: Model) -> Iterator[Warning]:
+    certificate = model.certificate
     if model.trials and not (certified := model.trials.table["certified"]).all():
         yield ConvergenceWarning(
             f"for {(~certified).sum()} of {certified.size} settings, some cross-validation fits are not "
@@ -110,12 +127,6 @@ def _doubts(model: Model, n_rows: int) -> Iterator[Warning]:
         yield ConvergenceWarning(
             f"the features are not certified optimal: the search ended with status {certificate.status!r} "
             f"and a gap of {certificate.gap:.3%}. A longer time_limit, a smaller q or a smaller gamma helps"
-        )
-    if total < _LIGHT_WEIGHT * n_rows and np.isfinite(model.report.gamma):
-        yield UserWarning(
-            f"the weights total {total:.3g} over {n_rows:,} rows. A weight counts as repeated rows, so the "
-            f"ridge shrinks the coefficients as if there were only {total:.3g}. To rescale them to a mean "
-            f"of 1, multiply sample_weight by {n_rows / total:.4g}"
         )
     small = [
         label
@@ -130,9 +141,9 @@ def _doubts(model: Model, n_rows: int) -> Iterator[Warning]:
         )
     if model.report.refit == "mle":
         pairs = zip(model.problems, model.results, strict=True)
-        if separated := [label for pair in pairs for label in mle.diverging(*pair)]:
+        if separated := [label for pair in pairs for label in diverging(*pair)]:
             yield ConvergenceWarning(
                 f"refit='mle': in {some_clusters(separated)} the features predict some rows perfectly "
                 "(separation), so the likelihood has no maximum and the size of the coefficients is "
-                "arbitrary. Use refit=None, or a smaller q"
+                "arbitrary. Use refit='auto', or a smaller q"
             )

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design import Design, gather
+from sparclur_pyomo.data.design import gather
+from sparclur_pyomo.estimators.pursuit import MOST_COLUMNS, matching_pursuit
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.splits import Split, SplitTree, threshold_between
 from sparclur_pyomo.estimators.tasks import Regression
 
-_MAX_REGRESSORS = 24
 _BINS = 32
 _BLOCK_ENTRIES = 4e6
 _RIDGE = 1.0
@@ -24,7 +24,9 @@ def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: floa
     order = data.rows.order
     weights, Y = sample.row_weights[order], targets[order].astype(float)
     data.rows.standardise(Y, centre=True)
-    regressors = allowed if len(allowed) <= _MAX_REGRESSORS else _matching_pursuit(data.design, Y, allowed)
+    regressors = allowed
+    if len(allowed) > MOST_COLUMNS:
+        regressors = np.sort([column for column, _ in matching_pursuit(data.design, Y, allowed)])
     Z = np.ascontiguousarray(np.column_stack([np.sqrt(weights), data.design.columns(regressors), Y]))
     scan = _Scan(Z, weights, 1 + len(regressors), least)
     blocks = np.array_split(
@@ -113,16 +115,3 @@ class _Scan:
         grams[:, targets, targets] += shift
         tail = np.linalg.cholesky(grams)[:, self.width :, self.width :]
         return np.square(tail).sum(axis=(1, 2)) - shift * len(targets)
-
-
-def _matching_pursuit(design: Design, Y: Floats, allowed: Ints) -> Ints:
-    """The regressors for a wide X, by orthogonal matching pursuit."""
-    chosen: list[int] = []
-    basis, residual = np.empty((len(Y), 0)), Y
-    for _ in range(_MAX_REGRESSORS):
-        fit = np.square(design.correlate(residual)[0]).sum(axis=1)
-        left = np.setdiff1d(allowed, chosen)
-        chosen.append(int(left[fit[left].argmax()]))
-        basis = np.column_stack([basis, design.columns(np.array(chosen[-1:]))])
-        residual = Y - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ Y)[0]
-    return np.sort(chosen)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.baselines import Baseline
+from sparclur_pyomo.estimators.inputs import as_table
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import Trials
@@ -60,6 +61,8 @@ class Report:
     """The columns that are constant within every cluster."""
     deviations: Floats
     """The standard deviations of the support's features, pooled within clusters."""
+    level_prices: dict[Any, float] = field(default_factory=dict)
+    """What ``mu="auto"`` charged each chosen column, if anything."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,6 +81,10 @@ class Model:
     """`Task.measures` for each cluster."""
     ranges: Ranges | None = None
     """Those of the support's features. An old file has none."""
+    limits: Ranges | None = None
+    """The scores that each leaf of a tree may predict, as vectors. An old file has none."""
+    unseen_pairs: Sequence[int] = ()
+    """The support's features that indicate a pair of levels which no training row had."""
     has_offset: bool = False
     predicts_rates: bool = False
     """Whether ``predict`` takes a missing offset for zero, as the models of format 2 do."""
@@ -91,7 +98,9 @@ class Model:
 
     def scores(self, X: Any, clusters: Any, *, allow_unseen: bool, clip: bool = False) -> Floats:
         """``xᵀw_j + b_j`` for each row, or for each row and class."""
-        return self.equations.scores(*self._read(X, clusters, allow_unseen, clip), self.pooled)
+        values, owner = self._read(X, clusters, allow_unseen, clip)
+        scores = self.equations.scores(values, owner, self.pooled)
+        return scores if self.limits is None else self.limits.clip(scores, owner)
 
     def survival(self, X: Any, times: Floats, clusters: Any, *, allow_unseen: bool, clip: bool) -> Floats:
         """Rows × times. A stratum with no baseline of its own takes the pooled model."""
@@ -107,6 +116,14 @@ class Model:
     def _read(self, X: Any, clusters: Any, allow_unseen: bool, clip: bool) -> tuple[Floats, Ints]:
         """The support's values, and each row's cluster."""
         values = self.schema.read(X, self.equations.support, allow_unseen=allow_unseen)
+        for feature in self.unseen_pairs:
+            held = values[:, np.searchsorted(self.equations.support, feature)]
+            if held.any() and not allow_unseen:
+                raise ValueError(
+                    f"row {held.argmax()} has {self.schema.feature_names[feature]!r}, a pair of levels that "
+                    "was not seen in training. Set unseen='pooled' to predict such rows without that term"
+                )
+            held[:] = 0.0
         owner = self.owners(X, clusters, allow_unseen=allow_unseen)
         if not clip:
             self._warn_if_far(values, owner)
@@ -122,7 +139,7 @@ class Model:
         """Each row's position among the clusters; −1 where the pooled model predicts it."""
         if self.tree is None:
             advice = ". Set unseen='pooled' to predict with one model for all clusters"
-            labels = self.schema.clusters(X, clusters)
+            labels = self.schema.clusters(X, as_table(clusters))
             return self.equations.owners(labels, X.shape[0], allow_unseen=allow_unseen, advice=advice)
         if clusters is not None:
             raise ValueError("a tree finds each row's cluster itself: leave clusters out")

@@ -6,24 +6,19 @@ from typing import Any, Self
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import SAVED_AS, Settings
 from sparclur_pyomo.estimators.tasks import Regression, Task
-
-SAVED_AS = "custom"
-"""What a file holds in place of the loss, which is code. Predictions need only the equations."""
 
 
 class OwnLoss(Task):
     quality_name, left_sides, loss_name = "mean loss", ("y",), "mean loss"
-    refits = ("auto", "mle")
+    dispersions = (0.0, math.inf)
 
     def __init__(self, loss: Any = SAVED_AS) -> None:
         self.loss = loss
 
     @classmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
-        if isinstance(settings.loss, str):
-            raise ValueError("a saved model does not hold your own loss: set loss to it again before a fit")
         return cls(settings.loss), Regression.read(y, weights, settings)[1], weights
 
     def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
@@ -31,6 +26,9 @@ class OwnLoss(Task):
 
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         return self.mean_loss(scores, y, weights)
+
+    def response_scores(self, y: Floats) -> Floats:
+        return y
 
     def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return 2 * float(weights @ self.loss.value(y, scores))

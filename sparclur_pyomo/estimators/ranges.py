@@ -25,16 +25,19 @@ class Ranges:
 
     @classmethod
     def of(cls, values: Floats, owner: Ints, present: Mask, n_clusters: int) -> "Ranges":
-        """The ranges over the rows that are present. A cluster with none takes those of all clusters."""
+        """The ranges over the rows that are present. A cluster with few takes those of all clusters."""
         rows = np.flatnonzero(present)
         rows = rows[np.argsort(owner[rows], kind="stable")]
-        clusters, starts = np.unique(owner[rows], return_index=True)
-        ordered, ends = values[rows], []
-        for extreme in (np.minimum, np.maximum):
-            by_cluster = extreme.reduceat(ordered, starts, axis=0)
-            ends.append(np.tile(extreme.reduce(by_cluster, axis=0), (n_clusters + 1, 1)))
-            ends[-1][clusters] = by_cluster
-        return cls(*ends)
+        clusters, starts, sizes = np.unique(owner[rows], return_index=True, return_counts=True)
+        low, high = (extreme.reduceat(values[rows], starts, axis=0) for extreme in (np.minimum, np.maximum))
+        few, widths = sizes < FEWEST_ROWS, high.max(axis=0) - low.min(axis=0)
+        # Such a cluster's values reach the range of all only as round numbers.
+        step = 10 ** np.floor(np.log10(np.where(widths > 0, widths, 1.0)) - 1)
+        low[few] = np.minimum(np.floor(low[few] / step) * step, low[few])
+        high[few] = np.maximum(np.ceil(high[few] / step) * step, high[few])
+        ranges = cls(*(np.tile(end, (n_clusters + 1, 1)) for end in (low.min(axis=0), high.max(axis=0))))
+        ranges.low[clusters[~few]], ranges.high[clusters[~few]] = low[~few], high[~few]
+        return ranges
 
     def clip(self, values: Floats, owner: Ints) -> Floats:
         return values.clip(self.low[owner], self.high[owner])

@@ -1,132 +1,110 @@
-"""Other coefficients for a certified support."""
+"""The coefficients for a certified support: the certified ones, the shared refit's, or unpenalised ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from sparclur_pyomo.data import checks
-from sparclur_pyomo.data.arrays import Floats, Mask
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
-from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.estimators import mle
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.bounds import bounds_on
+from sparclur_pyomo.data.equations import Equations
+from sparclur_pyomo.estimators import by_column, shared
+from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
-from sparclur_pyomo.oracle.box import Face, minimise_within
-from sparclur_pyomo.oracle.squared.regressions import Regressions, least_squares
+from sparclur_pyomo.estimators.survival import quiet_about_strata
+from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result
 
-_CLUSTER_GAMMAS = np.logspace(-5, 2, 15)
-_BLOCK_ROWS = 4096
+_WEAK, _WEAKER = 1e8, 1e11
+"""Two values of γ times the total weight, for standardised features. Neither moves a finite maximum of the
+likelihood, and both keep the coefficients finite where there is none."""
 
 
-def refit_kind(settings: Settings, problems: Sequence[Problem]) -> str | None:
+def refit_kind(
+    settings: Settings, task: Task, problems: Sequence[Problem], results: Sequence[Result]
+) -> str | None:
     """The name of the refit that replaces the certified coefficients, if any."""
-    if settings.refit is None:
-        return None
-    kind = checks.choice(settings.refit, "refit, unless it is None,", settings.task.refits)
-    if kind == "shared" and not settings.coordinated:
-        raise ValueError("refit='shared' needs one support for all clusters: set coordinated=True")
-    if kind == "auto":
-        # Whoever gives a γ gets the paper's model.
-        automatic = isinstance(settings.gamma, str) or settings.gamma_from_auto
-        sharing = "shared" in settings.task.refits and len(problems[0].clusters) > 1
-        return "shared" if automatic and sharing else None
-    return kind
+    if settings.refit != "auto":
+        return settings.refit
+    pairs = zip(problems, results, strict=True)
+    affordable = all(shared.is_affordable(problem, _support(result), task) for problem, result in pairs)
+    # Whoever gives a γ gets the paper's model.
+    return "shared" if settings.automatic and affordable else None
 
 
-def coefficients(problem: Problem, result: Result, refit: str | None) -> tuple[Floats, Floats]:
-    """Coefficients on the support, for the scaled features, and intercepts."""
-    if refit is None or not result.support:
-        return result.coef[..., result.support], result.intercept
-    if refit == "mle":
-        return mle.fit(problem, result)
-    data, support = problem.data, np.array(result.support)
-    X, bounds = data.design.columns(support), bounds_on(problem.bounds, support)
+@quiet_about_strata()
+def equations_of(
+    task: Task, problems: Sequence[Problem], results: Sequence[Result], refit: str | None
+) -> Equations:
+    """Every cluster's equation, in the user's units."""
+    parts = []
+    for problem, result in zip(problems, results, strict=True):
+        support = _support(result)
+        if refit is None:
+            found = result.coef[..., support] / problem.data.design.scale[support], result.intercept
+        elif refit == "shared":
+            found = shared.fit(problem, support, task, _choice(problem, support))
+        else:
+            found = _unpenalised(problem, support)
+        parts.append(Equations(result.clusters, support, *found))
+    return Equations.joined(parts)
+
+
+def pooled(
+    sample: Sample, settings: Settings, problem: Problem, support: Ints, values: Floats, refit: str | None
+) -> Equations:
+    """The model of all rows as one cluster, from the support's n × k values."""
+    k, groups = len(support), problem.data.features.grouping.owner[support]
+    # The core needs at least one column.
+    alone = replace(sample, schema=Schema(k), X=values if k else np.zeros((len(values), 1))).clustered(None)
+    data = alone.data(settings.fit_intercept, groups if k else None, standardize=settings.standardize)
+    bounds = bounds_on(by_column.bounds(sample.schema, settings), support, data.design.scale[:k])
+    whole = Problem.from_data(data, gamma=problem.gamma, q=0, loss=problem.loss, coef_bounds=bounds)
     if refit == "shared":
-        coef = shared(X, data.target, data.rows, bounds, centred=data.fit_intercept)
-    elif bounds is None:
-        coef = least_squares(X, data.target, data.rows)
-    else:
-        coef = (
-            Regressions(support, X, data.target, data.rows, np.zeros((1, len(support))), None).solve(bounds).w
+        return Equations(
+            [0], support, *shared.fit(whole, np.arange(k), sample.task, _choice(problem, support))
         )
-    return coef, data.y_means - (data.design.means(support) * coef).sum(axis=1)
+    return Equations([0], support, *_ridge(whole, np.arange(k)))
 
 
-def shared(X: Floats, y: Floats, rows: Rows, bounds: Bounds | None, *, centred: bool) -> Floats:
-    """``w_j = w₀ + d_j`` under the penalty ``‖w₀‖²/(2γ₀) + Σ‖d_j‖²/(2γ)``, with γ₀ = 1/√n.
+@quiet_about_strata()
+def diverging(problem: Problem, result: Result) -> list[Hashable]:
+    """The clusters whose likelihood has no maximum.
 
-    γ has the least exact leave-one-out error without the bounds, which then hold each w_j. X and y are
-    centred, weighted and in working order.
+    Their scores grow with the logarithm of γ, and so by about 7 between the two ridges. Others stand still.
     """
-    ridge = _SharedRidge(X, y, rows)
-    weights = np.ones(len(y)) if rows.weights is None else rows.weights
-    # A weight counts as repeated rows, and only one of the repeats is left out.
-    left_out = np.minimum(weights, 1.0)
-    totals = rows.repeat(rows.totals)
-    mean_leverage = left_out / totals if centred else np.zeros(len(y))
-    scored = mean_leverage < 1 - 1e-9
-    blocks = [
-        (j, slice(start, min(start + _BLOCK_ROWS, part.stop)))
-        for j, part in enumerate(rows.slices)
-        for start in range(part.start, part.stop, _BLOCK_ROWS)
+    support, rows = _support(result), problem.data.rows
+    X = problem.data.design.columns(support) * problem.data.design.scale[support]
+    X = X if rows.weights is None else X / np.sqrt(rows.weights)[:, None]
+    moves = _unpenalised(problem, support, _WEAKER)[0] - _unpenalised(problem, support, _WEAK)[0]
+    return [
+        label
+        for label, own, move in zip(result.clusters, rows.slices, moves, strict=True)
+        if np.abs(X[own] @ move.T).max() > 1
     ]
-    errors, candidates = [], []
-    residual, leverage = np.empty(len(y)), np.empty(len(y))
-    for gamma in _CLUSTER_GAMMAS:
-        w, influence = ridge.solve(gamma)
-        for j, block in blocks:
-            residual[block] = y[block] - X[block] @ w[j]
-            leverage[block] = np.einsum("nk,nk->n", X[block] @ influence[j], X[block])
-        kept = np.maximum(1 - mean_leverage - leverage * left_out / weights, 1e-12)
-        errors.append(np.square(residual / kept)[scored].sum())
-        candidates.append(w)
-    best = int(np.argmax(np.array(errors) <= min(errors) * (1 + 1e-9)))
-    return (
-        candidates[best] if bounds is None else ridge.within(bounds, _CLUSTER_GAMMAS[best], candidates[best])
-    )
 
 
-class _SharedRidge:
-    """With ``G_j = X_jᵀX_j``, ``h_j = X_jᵀy_j`` and ``A_j = (G_j + I/γ)⁻¹``::
+def _unpenalised(problem: Problem, support: Ints, weakness: float = _WEAKER) -> tuple[Floats, Floats]:
+    """Least squares or maximum likelihood. Only squared loss has an oracle with no ridge at all."""
+    data = problem.data.standardised()
+    bounds = bounds_on(problem.bounds, slice(None), data.design.scale / problem.data.design.scale)
+    gamma = math.inf if problem.loss == "squared" else weakness / data.rows.totals.sum()
+    return _ridge(Problem.from_data(data, gamma=gamma, q=0, loss=problem.loss, coef_bounds=bounds), support)
 
-    M = I/γ₀ + Σ A_j G_j / γ      w₀ = M⁻¹ Σ A_j h_j / γ      w_j = A_j (h_j + w₀/γ)
-    """
 
-    def __init__(self, X: Floats, y: Floats, rows: Rows) -> None:
-        values, self.vectors = np.linalg.eigh(rows.products(X, X))
-        self.values = np.maximum(values, 0.0)
-        self.moments = rows.products(X, y)[:, :, None]
-        self.common_penalty = np.sqrt(rows.totals.sum())
+def _ridge(problem: Problem, support: Ints) -> tuple[Floats, Floats]:
+    found = problem.oracle.fit(problem.data.features.resolve(support, "support"))
+    return found.coef / problem.data.design.scale[support], found.intercept
 
-    def solve(self, gamma: float) -> tuple[Floats, Floats]:
-        """w, and for each cluster the matrix whose quadratic form in a row is that row's leverage."""
-        shrink = 1 / (self.values + 1 / gamma)
-        A = self._with_eigenvalues(shrink)
-        M = self._with_eigenvalues(shrink * self.values).sum(axis=0) / gamma
-        inverse = np.linalg.inv(M + self.common_penalty * np.eye(len(M)))
-        common = inverse @ (A @ self.moments).sum(axis=0) / gamma
-        return (A @ (self.moments + common / gamma))[:, :, 0], A + A @ inverse @ A / gamma**2
 
-    def within(self, bounds: Bounds, gamma: float, start: Floats) -> Floats:
-        """w within bounds, from w without them. w₀ ties the clusters together, so they make one quadratic."""
-        H, h = self._with_eigenvalues(self.values + 1 / gamma), self.moments
-        identity = np.eye(h.shape[1])
+def _support(result: Result) -> Ints:
+    return np.array(result.support, dtype=np.intp)
 
-        def solve(held: Mask, w: Floats) -> Face:
-            fixed, free = (w * held).reshape(h.shape), ~held.reshape(h.shape)
-            both_free = free & free.transpose(0, 2, 1)
-            A = np.linalg.inv(np.where(both_free, H, identity)) * both_free
-            alone = fixed + A @ (h - H @ fixed)
-            M = (identity - A / gamma).sum(axis=0) + gamma * self.common_penalty * identity
-            pull = np.linalg.solve(M, alone.sum(axis=0)) / gamma
-            w = alone + A @ pull
-            gradient = H @ w - h - pull
-            value = (w * (gradient - h)).sum() / 2
-            return Face(w.reshape(1, -1), held, gradient.reshape(1, -1), np.array([value]))
 
-        of_all = Bounds(*(np.tile(side, len(start)) for side in bounds))
-        return minimise_within(of_all, start.reshape(1, -1), solve).w.reshape(start.shape)
-
-    def _with_eigenvalues(self, values: Floats) -> Floats:
-        return (self.vectors * values[:, None, :]) @ self.vectors.transpose(0, 2, 1)
+def _choice(problem: Problem, support: Ints) -> float:
+    """How many candidates there were for each chosen feature."""
+    grouping = problem.data.features.grouping
+    return max((grouping.size - len(problem.forced_out)) / max(len(set(grouping.owner[support])), 1), 1.0)

@@ -11,8 +11,9 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.counts import Counts
-from sparclur_pyomo.estimators.own_loss import SAVED_AS, OwnLoss
+from sparclur_pyomo.estimators.own_loss import OwnLoss
 from sparclur_pyomo.estimators.sample import read_outcome, read_weights
+from sparclur_pyomo.estimators.settings import SAVED_AS
 from sparclur_pyomo.estimators.tasks import Regression
 from sparclur_pyomo.oracle import Loss
 
@@ -24,7 +25,6 @@ class Regressor(RegressorMixin):
     """What the four regressors add to their forms."""
 
     loss: Any = "squared"
-    refit: str | None = "auto"
 
     @property
     def _task(self) -> Any:
@@ -72,7 +72,8 @@ class SparClurRegressor(Regressor, PlainForm):
         q: The most features that may be chosen. A categorical column counts once, the intercept not at all.
         gamma: The ridge's γ: smaller shrinks more. ``"auto"`` is 1/√(n/J).
         mu: The price of a feature: one number for all, one for each column of X, or a mapping from columns
-            in which the rest are free.
+            in which the rest are free. ``"auto"`` charges a categorical column for its levels, if γ is
+            ``"auto"`` too.
         coef_bounds: ``(lower, upper)`` for the coefficients of every cluster, in the user's units, or a
             mapping from columns to such pairs. Each pair includes zero, and None leaves a side open.
         loss: ``"squared"``, ``"poisson"`` for counts, or an instance of `Loss`. With Poisson loss, ``fit``,
@@ -81,12 +82,12 @@ class SparClurRegressor(Regressor, PlainForm):
         coordinated: False gives each cluster a support of its own.
         force_in, force_out: Columns of X, by name or position.
         feature_groups: A label for each column of X. Columns with one label enter together and count once.
-        constraints: A function that adds rows to the Pyomo master that it is given.
+        constraints: A function that adds constraints to the Pyomo master that it is given.
         fit_intercept: Give each cluster an unpenalised intercept.
         standardize: Penalise features as if divided by their pooled within-cluster deviation.
-        refit: ``"shared"`` shrinks clusters toward a common model, ``"ols"`` not at all, and None keeps the
-            certified coefficients. ``"auto"`` is ``"shared"`` if γ is ``"auto"`` and there are several
-            clusters on one support, and otherwise None. Other losses have only ``"mle"``, with no ridge.
+        refit: ``"shared"`` shrinks the clusters toward a common model, and None keeps the certified
+            coefficients. ``"auto"`` is the first if γ is ``"auto"``, and otherwise the second. ``"ols"``, or
+            ``"mle"`` for other losses, has no penalty.
         unseen: ``"error"``, or ``"pooled"`` to predict a new cluster with one model for all clusters.
         missing: ``"error"``, or ``"median"`` to fill a feature's gaps with its median or commonest level.
         clip: Hold each feature, at prediction, within its cluster's training range.

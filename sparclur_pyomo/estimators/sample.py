@@ -13,11 +13,13 @@ from sklearn.utils import check_array
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import Data, checked_weights, read_offset
 from sparclur_pyomo.data.design import Matrix, as_matrix
-from sparclur_pyomo.data.rows import encode
+from sparclur_pyomo.data.rows import as_counts, encode
 from sparclur_pyomo.estimators.columns import most_levels
 from sparclur_pyomo.estimators.counts import pearson_residuals
+from sparclur_pyomo.estimators.inputs import as_table
 from sparclur_pyomo.estimators.interactions import with_interactions
 from sparclur_pyomo.estimators.missing import medians
+from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.tasks import Task
@@ -67,7 +69,7 @@ class Sample:
             sample = replace(sample, unfilled=unfilled).filled_from(present)
         else:
             sample = replace(sample, X=schema.numeric(X))
-        return sample.clustered(schema.clusters(X, clusters))
+        return sample.clustered(schema.clusters(X, as_table(clusters)))
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -96,6 +98,10 @@ class Sample:
         """The sample with each row taken so many times."""
         return replace(self, weights=self.row_weights * counts)
 
+    def counted(self) -> "Sample":
+        """The sample with weights that can be taken for counts of rows."""
+        return self if self.weights is None else replace(self, weights=as_counts(self.weights))
+
     def filled_from(self, rows: Mask) -> "Sample":
         """The sample with these rows' medians in its gaps, so that a fold learns nothing from the others."""
         if self.unfilled is None:
@@ -119,6 +125,21 @@ class Sample:
         parts = (scores, self.y, self.row_weights, self.with_offset(np.zeros(len(self.y))))
         return np.array([self.task.quality(*(part[k] for part in parts)) for k in self.members().values()])
 
+    def score_limits(self, scores: Floats) -> Ranges | None:
+        """Each cluster's range of responses as ``xᵀw + b``, widened to hold the rows' own such scores."""
+        exact, present = self.task.response_scores(self.y), self.row_weights > 0
+        if exact is None:
+            return None
+        exact = exact - self.with_offset(np.zeros(len(exact)))
+        ends = np.column_stack([scores, np.where(np.isfinite(exact), exact, scores)])
+        both = Ranges.of(ends, self.positions(), present, len(self.members()))
+        return Ranges(both.low.min(axis=1), both.high.max(axis=1))
+
+    def positions(self) -> Ints:
+        """Each row's position among the clusters that carry weight; −1 if its own carries none."""
+        present = np.bincount(self.owner, self.row_weights) > 0
+        return np.where(present, present.cumsum() - 1, -1)[self.owner]
+
     def tree_targets(self) -> Floats:
         """The n × K numbers whose squared error a tree's splits lower."""
         if self.offset is None:
@@ -127,9 +148,9 @@ class Sample:
         return pearson_residuals(self.y, self.offset, self.row_weights)[:, None]
 
     def automatic_gamma(self) -> float:
-        """1/√(n/J), where n is the total weight."""
-        totals = np.bincount(self.owner, self.weights)
-        return 1 / math.sqrt(totals[totals > 0].mean())
+        """1/√(n/J), where n is the total weight. Light weights get the same fit as if they averaged one."""
+        totals = np.bincount(self.owner, self.counted().weights)
+        return totals.sum() / self.row_weights.sum() / math.sqrt(totals[totals > 0].mean())
 
     def data(self, fit_intercept: bool, groups: Any = None, *, standardize: bool = False) -> Data:
         schema = self.schema
@@ -165,6 +186,7 @@ def read_outcome(
     y: Any, weights: Floats | None, n_rows: int, settings: Settings
 ) -> tuple[Task, Any, Floats | None]:
     """`Task.read`, for a y of the right length."""
+    y = as_table(y)
     y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
     if np.shape(y)[:1] != (n_rows,):
         raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")

@@ -107,6 +107,11 @@ class Schema:
         found = {factor for feature in features.tolist() for factor in self.factors(feature)}
         return np.array(sorted(found), dtype=np.intp)
 
+    def unseen_pairs(self, features: Ints, values: Floats) -> list[int]:
+        """Those of some features that indicate a pair of levels, and are zero in all their n × k values."""
+        absent = features[(features >= self.n_plain) & ~values.any(axis=0)].tolist()
+        return [f for f in absent if all(self.source[factor] in self.levels for factor in self.factors(f))]
+
     def first_feature(self, column: int) -> int:
         return int(np.searchsorted(self.source, column))
 

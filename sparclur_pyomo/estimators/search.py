@@ -21,19 +21,23 @@ from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import solving
+from sparclur_pyomo.estimators.level_prices import pays_for_levels
 from sparclur_pyomo.estimators.ranges import Ranges
-from sparclur_pyomo.estimators.refit import refit_kind
+from sparclur_pyomo.estimators.refit import equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
 from sparclur_pyomo.estimators.settings import Settings
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result, Status
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 
 Grid = list[list[Settings]]
 """For each depth, the settings to try: γ by γ, and q rising within each."""
+_Fit = tuple[Equations | None, str | None, bool]
+"""The equations, or None if no support is feasible; the kind of refit; and whether the fit is certified."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,54 +186,64 @@ def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Fl
     earned, certified = [], []
     parts = partitions(training, grid[0][0], [points[0].max_depth for points in grid])
     for points, (part, _) in zip(grid, parts, strict=True):
-        fits = _fit_each(part, points)
-        used = np.unique(np.concatenate([fit.support for fit, _ in fits if fit] or [np.zeros(0, np.intp)]))
-        values = gather(sample.matrix, used)
+        # The automatic prices are worked out once, for the settings that have them.
+        problems = solving.pose(part, max(points, key=lambda settings: settings.automatic))[1]
+        fits = _fit_each(part, problems, points)
+        used = np.unique(np.concatenate([fit.support for fit, *_ in fits if fit] or [np.zeros(0, np.intp)]))
+        values, owner = gather(sample.matrix, used), part.positions()
         held_out, y, weights = values[test], sample.y[test], sample.row_weights[test]
         if points[0].clip:
             ranges = Ranges.of(values, part.owner, part.row_weights > 0, len(part.labels))
             held_out = ranges.clip(held_out, part.owner[test])
-        for settings, (fit, proved) in zip(points, fits, strict=True):
-            certified.append(proved)
-            if fit is None:
-                earned.append(-math.inf)
-                continue
-            columns, owner = np.searchsorted(used, fit.support), fit.locate(part.labels)[part.owner[test]]
-            pooled = None
-            if (owner < 0).any():
-                pooled = solving.pooled(
-                    part, settings, fit.support, values[:, columns], float(settings.gamma)
+        # Settings that share their equations share their score, unless γ sets the pooled model apart.
+        known: dict[Any, float] = {}
+        for settings, (fit, refit, proved) in zip(points, fits, strict=True):
+            key = fit, refit == "shared" or settings.gamma
+            if fit is not None and key not in known:
+                columns, for_all = np.searchsorted(used, fit.support), None
+                if (owner[test] < 0).any():
+                    problem = problems[0].replace(gamma=settings.gamma)
+                    for_all = pooled(part, settings, problem, fit.support, values[:, columns], refit)
+                scores = fit.scores(held_out[:, columns], owner[test], for_all)
+                if settings.has_tree and (limits := part.score_limits(fit.scores(values[:, columns], owner))):
+                    scores = limits.clip(scores, owner[test])
+                scores = sample.with_offset(scores, test)
+                known[key] = held_out_score(
+                    settings.scoring, sample.task, scores, y, weights, part.owner[test]
                 )
-            scores = sample.with_offset(fit.scores(held_out[:, columns], owner, pooled), test)
-            earned.append(held_out_score(settings.scoring, sample.task, scores, y, weights, part.owner[test]))
+            earned.append(known.get(key, -math.inf))
+            certified.append(proved)
     return np.array(earned), np.array(certified)
 
 
-def _fit_each(sample: Sample, points: list[Settings]) -> list[tuple[Equations | None, bool]]:
-    """Fit every setting on shared Gram matrices, each from its neighbour's answer. None if infeasible."""
-    problems = solving.pose(sample, points[0])[1]
+def _fit_each(sample: Sample, problems: list[Problem], points: list[Settings]) -> list[_Fit]:
+    """Fit every setting on shared Gram matrices, each from its neighbour's answer."""
+    prices, given = [problem.mu for problem in problems], not isinstance(points[0].mu, str)
     starts: dict[int | None, list[Result]] = {}
     refitted: dict[Any, Equations] = {}
     previous: list[Result] = []
-    fits: list[tuple[Equations | None, bool]] = []
+    fits: list[_Fit] = []
     for settings in points:
         q, gamma = settings.q, settings.gamma
-        problems = [problem.replace(q=q, gamma=gamma) for problem in problems]
+        problems = [
+            problem.replace(q=q, gamma=gamma, mu=mu if given or pays_for_levels(problem, settings) else 0.0)
+            for problem, mu in zip(problems, prices, strict=True)
+        ]
         results = solving.solve(
             problems, sample.schema, settings, starts.get(q, previous if q != points[0].q else [])
         )
         proved = all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in results)
         if not all(math.isfinite(result.objective) for result in results):
-            fits.append((None, proved))
+            fits.append((None, None, proved))
             previous = []
             continue
         starts[q] = previous = results
-        refit = refit_kind(settings, problems)
+        refit = refit_kind(settings, sample.task, problems, results)
         # A refit depends on the support alone, which many settings share.
         key = (refit or gamma, *(tuple(result.support) for result in results))
         if key not in refitted:
-            refitted[key] = solving.equations_of(problems, results, refit)
-        fits.append((refitted[key], proved))
+            refitted[key] = equations_of(sample.task, problems, results, refit)
+        fits.append((refitted[key], refit, proved))
     return fits
 
 

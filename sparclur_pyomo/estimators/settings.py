@@ -7,12 +7,15 @@ from typing import Any
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.features import as_items
 
+SAVED_AS = "custom"
+"""What a file holds in place of the user's own loss or constraints, which are code."""
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CommonOptions:
     """The arguments of every estimator. A field added here reaches them all, and saved models."""
 
-    mu: Any = 0.0
+    mu: Any = "auto"
     coef_bounds: Any = None
     coordinated: bool = True
     force_in: Any = ()
@@ -21,6 +24,7 @@ class CommonOptions:
     constraints: Callable[[Any], Any] | None = None
     fit_intercept: bool = True
     standardize: bool = True
+    refit: str | None = "auto"
     method: str = "auto"
     solver: Any = None
     rel_gap: float = 1e-4
@@ -62,26 +66,36 @@ class Settings(SearchOptions, CommonOptions):
     q: int | None = None
     gamma: float | str = "auto"
     gamma_from_auto: bool = False
-    """Whether cross-validation chose γ from the automatic grid. ``refit="auto"`` depends on it."""
+    """Whether cross-validation chose γ from the automatic grid."""
     cluster_column: Any = None
     tree: Any = None
     min_samples_leaf: float = 0
     max_depth: int | None = None
     max_depths: Any = None
-    refit: str | None = None
     loss: Any = None
     class_weight: Any = None
 
+    @property
+    def automatic(self) -> bool:
+        """Whether γ was left to us, which turns on the automatic prices and refit."""
+        return isinstance(self.gamma, str) or self.gamma_from_auto
+
     def checked(self) -> "Settings":
         """The settings with their forced columns in lists. Most options are checked where they are used."""
-        for name in ("coordinated", "standardize", "one_standard_error", "clip"):
+        for name in ("coordinated", "fit_intercept", "standardize", "one_standard_error", "clip"):
             checks.flag(getattr(self, name), name)
         checks.choice(self.unseen, "unseen", ["error", "pooled"])
         if self.missing is not None:
             checks.choice(self.missing, "missing", ["error", "median"])
         if self.hierarchy is not None:
             checks.choice(self.hierarchy, "hierarchy, unless it is None,", ["strong", "weak"])
-        if self.constraints is not None and not callable(self.constraints):
+        if self.refit is not None:
+            checks.choice(self.refit, "refit, unless it is None,", ["auto", "shared", self.task.unpenalised])
+        if self.refit == "shared" and not self.coordinated:
+            raise ValueError("refit='shared' needs one support for all clusters: set coordinated=True")
+        if isinstance(self.mu, str):
+            checks.choice(self.mu, "mu, unless it holds numbers,", ["auto"])
+        if self.constraints not in (None, SAVED_AS) and not callable(self.constraints):
             raise TypeError(f"constraints must be a function of the master, not {self.constraints!r}")
         force_in, force_out = as_items(self.force_in, "force_in"), as_items(self.force_out, "force_out")
         return replace(self, force_in=force_in, force_out=force_out)

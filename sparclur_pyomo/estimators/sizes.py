@@ -16,6 +16,8 @@ from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.features import columns_labelled
 from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.base import model_of, read_settled, require_estimator
+from sparclur_pyomo.estimators.inputs import as_table
+from sparclur_pyomo.estimators.refit import equations_of
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import listed_qs
 from sparclur_pyomo.estimators.settings import Settings
@@ -62,6 +64,7 @@ def _read(
 ) -> tuple[Sample, Settings]:
     """The rows in their clusters, and the settings of the largest size. A fitted tree keeps its leaves."""
     require_estimator(model)
+    X = as_table(X)
     fitted = model_of(model) if model.__sklearn_is_fitted__() else None
     if fitted:
         fitted.require_offset(offset)
@@ -98,7 +101,7 @@ def _solve_sizes(
 
 def _row(sample: Sample, problems: list[Problem], results: list[Result]) -> dict[str, Any]:
     task, y, weights = sample.task, sample.y, sample.row_weights
-    equations = solving.equations_of(problems, results, task.refits[-1])
+    equations = equations_of(task, problems, results, task.unpenalised)
     owner = equations.locate(sample.labels)[sample.owner]
     scores = sample.with_offset(equations.scores(gather(sample.matrix, equations.support), owner))
     deviance = sum(task.deviance(scores[k], y[k], weights[k]) for k in sample.members().values())

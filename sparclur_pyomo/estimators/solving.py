@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sparclur_pyomo import api
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
+from sparclur_pyomo.data.bounds import bounds_on
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators import by_column, interactions
-from sparclur_pyomo.estimators.refit import coefficients
+from sparclur_pyomo.estimators.level_prices import level_prices, pays_for_levels
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import Settings
@@ -38,7 +35,7 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
                     f"the stratum {part.clusters[0]!r} has no events, so no features can be chosen for it "
                     "alone: drop its rows, or set coordinated=True"
                 )
-            part.design = part.design.rescaled(whole.design.scale)
+        parts = [part.rescaled(whole.design.scale) for part in parts] if settings.standardize else parts
     if isinstance(gamma, str):
         checks.choice(gamma, "gamma, unless it is a number,", ["auto"])
         gamma = sample.automatic_gamma()
@@ -54,6 +51,10 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
     for part in parts:
         useless = _useless(part, needed) if settings.constraints is None else []
         problems.append(Problem.from_data(part, force_in=force_in, force_out=force_out + useless, **shared))
+    problems = [
+        problem.replace(mu=level_prices(problem, sample)) if pays_for_levels(problem, settings) else problem
+        for problem in problems
+    ]
     return whole, problems
 
 
@@ -130,36 +131,3 @@ def require_models(results: Sequence[Result]) -> None:
                 f"the search ended with status {result.status.value!r} before it found features that "
                 "satisfy the constraints: raise time_limit"
             )
-
-
-def equations_of(problems: Sequence[Problem], results: Sequence[Result], refit: str | None) -> Equations:
-    """Every cluster's equation, in the user's units."""
-    parts = []
-    for problem, result in zip(problems, results, strict=True):
-        support = np.array(result.support, dtype=np.intp)
-        coef, intercept = coefficients(problem, result, refit)
-        coef = coef / problem.data.design.scale[support]
-        parts.append(Equations(result.clusters, support, coef, intercept))
-    return Equations.joined(parts)
-
-
-def pooled(sample: Sample, settings: Settings, support: Ints, values: Floats, gamma: float) -> Equations:
-    """One model for all clusters, from the support's n × k values."""
-    k = len(support)
-    alone = replace(sample, schema=Schema(k), X=values if k else np.zeros((len(values), 1)))
-    data = alone.clustered(None).data(settings.fit_intercept, standardize=settings.standardize)
-    bounds, scale = by_column.bounds(sample.schema, settings), data.design.scale[:k]
-    options = {
-        "gamma": gamma,
-        "q": 0,
-        "loss": sample.task.loss,
-        "coef_bounds": bounds_on(bounds, support, scale),
-    }
-    fit = Problem.from_data(data, **options).oracle.fit(tuple(range(k)))
-    return within(bounds, Equations([0], support, fit.coef / scale, fit.intercept))
-
-
-def within(bounds: Bounds | None, equations: Equations) -> Equations:
-    """Scaling there and back can round a coefficient to just beyond the user's bound. This puts it back."""
-    bounds = bounds_on(bounds, equations.support)
-    return equations if bounds is None else replace(equations, coef=bounds.clip(equations.coef))

@@ -28,8 +28,10 @@ class Task(ABC):
     quality_name: str
     left_sides: tuple[str, ...]
     """What each of a cluster's printed equations gives."""
-    refits: tuple[str, ...] = ("mle",)
-    """What ``refit`` may be, besides None. The last is the one without a penalty."""
+    unpenalised = "mle"
+    """What ``refit`` calls the fit with no ridge."""
+    dispersions = (1.0, 1.0)
+    """The least and greatest variance of the noise, as a multiple of what the loss's curvature implies."""
     classes: Any = None
     has_intercept = True
 
@@ -78,6 +80,10 @@ class Task(ABC):
         """Further figures for one cluster, by name; NaN where one is undefined."""
         return {}
 
+    def response_scores(self, y: Any) -> Floats | None:
+        """The score that would fit each row exactly. None if the responses have no range."""
+        return None
+
     def tree_targets(self, y: Any) -> Floats:
         """The n × K numbers whose squared error a tree's splits lower."""
         return y[:, None]
@@ -90,7 +96,7 @@ class Task(ABC):
 class Regression(Task):
     loss, quality_name, left_sides = "squared", "R²", ("y",)
     loss_name = "mean squared error"
-    refits = ("auto", "shared", "ols")
+    unpenalised, dispersions = "ols", (0.0, math.inf)
 
     @classmethod
     def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
@@ -106,6 +112,9 @@ class Regression(Task):
 
     def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return float(weights @ (y - scores) ** 2)
+
+    def response_scores(self, y: Floats) -> Floats:
+        return y
 
     def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
         """Gaussian, at the one variance that fits best."""

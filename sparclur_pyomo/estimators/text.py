@@ -47,8 +47,9 @@ def summary(model: Model) -> Text:
     settings = [f"q = {report.q}"] * (report.q is not None) + [f"gamma = {report.gamma:.4g}"]
     mu = by_column.prices(model.schema, model.settings)
     settings += [f"mu = {mu:g}"] * bool(mu) if isinstance(mu, float) else ["mu by feature"]
-    paid = by_column.prices_paid(model.schema, model.settings, model.equations.support)
+    paid = by_column.prices_paid(model.schema, model.settings, model.equations.support) | report.level_prices
     settings += ["a support for each cluster"] * (not model.settings.coordinated)
+    alone = report.refit == "shared" and (len(report.sizes) == 1 or not model.settings.coordinated)
     facts = {
         "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
         "settings": ", ".join(settings),
@@ -59,7 +60,7 @@ def summary(model: Model) -> Text:
         "status": f"{proof} (gap {certificate.gap:.4%}, method {engine})",
         "objective": f"{certificate.objective:.10g}",
         "bound": f"{certificate.bound:.10g}",
-        "equations": _REFITS.get(report.refit),
+        "equations": "refitted on these features" if alone else _REFITS.get(report.refit),
         **_reading_aids(model),
         "no slope": report.constant and f"{', '.join(report.constant)} (constant within every cluster)",
     }
@@ -159,7 +160,7 @@ def _reading_aids(model: Model) -> dict[str, Any]:
     """What a reader must know before taking the printed coefficients for effects."""
     schema, support, report = model.schema, model.equations.support, model.report
     shrunk = report.refit == "shared" or (report.refit is None and math.isfinite(report.gamma))
-    remedy = f"refit={model.task.refits[-1]!r} fits these features without it"
+    remedy = f"refit={model.task.unpenalised!r} fits these features without it"
     return {
         "shrinkage": shrunk and len(support) and f"the ridge shrinks the coefficients toward zero; {remedy}",
         "reference": ", ".join(reference_levels(schema, support)),

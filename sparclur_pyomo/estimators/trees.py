@@ -32,7 +32,7 @@ def partitions(sample: Sample, settings: Settings, depths: Sequence[Any]) -> lis
 
 def _trees(sample: Sample, settings: Settings, depths: list[int]) -> list[Any]:
     """A tree for each depth: a `SplitTree`, or a fitted estimator that cannot be written as one."""
-    kind, schema = settings.tree, sample.schema
+    kind, schema, sample = settings.tree, sample.schema, sample.counted()
     if not isinstance(kind, str):
         if not hasattr(kind, "apply"):
             raise TypeError(f"tree must be 'linear', 'cart' or an estimator with apply(), not {kind!r}")

@@ -14,7 +14,7 @@ from sparclur_pyomo.oracle.losses.poisson import Poisson
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared import SquaredOracle
 
-__all__ = ["Fit", "Loss", "Oracle", "make_oracle", "response_reader"]
+__all__ = ["Fit", "Loss", "Oracle", "make_oracle", "make_terms", "response_reader"]
 
 _SMOOTH_LOSSES: dict[str, type[Terms]] = {
     "logistic": Logistic,
@@ -48,12 +48,17 @@ def make_oracle(loss: Any, data: Data, gamma: float, bounds: Bounds | None = Non
             "gamma=inf is well posed only for squared loss: otherwise the best coefficients can be infinite, "
             "as when features separate the classes. Use a finite gamma; 1e6 is a very weak ridge"
         )
-    terms = CustomTerms(data, loss) if isinstance(loss, Loss) else _SMOOTH_LOSSES[loss](data)
+    terms = make_terms(loss, data)
     if bounds is not None and not terms.takes_bounds:
         raise ValueError(
             f"coef_bounds needs one coefficient a column, but loss={loss!r} has one for each class"
         )
     return SmoothOracle(terms, data, gamma, bounds)
+
+
+def make_terms(loss: Any, data: Data) -> Terms:
+    """The rows' losses, for any loss but squared."""
+    return CustomTerms(data, loss) if isinstance(loss, Loss) else _SMOOTH_LOSSES[loss](data)
 
 
 def _matching(oracle: Oracle, data: Data, gamma: float) -> Oracle:

@@ -1,5 +1,6 @@
 """Writing a file whole, or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A file of the same name to write, which takes the place of ``path`` only if the block succeeds."""
     place = Path(path).resolve()
     try:
+        _refuse_unwritable(Path(path))
         with TemporaryDirectory(dir=place.parent, prefix=".sparclur-") as folder:
             draft = Path(folder, Path(path).name)
             yield draft
@@ -24,3 +26,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     except OSError as error:
         # The user knows the file by its own name, and has never heard of the draft.
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def _refuse_unwritable(path: Path) -> None:
+    """Renaming a draft would replace what could not itself be written."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise OSError(
+            errno.EISDIR if path.is_dir() else errno.EINVAL, "Not a regular file, so it is not replaced"
+        )
+    # `os.access` lets a superuser write anything.
+    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise OSError(errno.EACCES, "The file is read-only")

@@ -82,6 +82,8 @@ class Result:
         """``xᵀw_j + b_j`` for each row, plus any offset; for multinomial loss, for each row and class."""
         if not np.isfinite(self.objective):
             raise ValueError(f"this result holds no model: its status is {self.status.value!r}")
+        if self._features.scaled:
+            raise ValueError("this result is on an estimator's scaled features: predict with that estimator")
         values, equations = require_finite(self._chosen_columns(X), self.feature_names), self._equations()
         scores = equations.scores(values, equations.owners(clusters, len(values)))
         return (

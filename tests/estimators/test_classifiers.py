@@ -72,10 +72,10 @@ def test_any_labels_come_back_as_given(labels, tmp_path):
 
 @both_kinds
 @pytest.mark.parametrize("coordinated", [True, False])
-def test_a_class_that_a_cluster_lacks_is_never_predicted_there(kind, coordinated):
+def test_without_a_refit_a_class_that_a_cluster_lacks_is_never_predicted_there(kind, coordinated):
     data = draw(kind, 3, n=90, n_clusters=3)
     data.y[(data.clusters == 0) & (data.y == 1)] = 0
-    model = sp.SparClurClassifier(2, coordinated=coordinated).fit(data.X, data.y, data.clusters)
+    model = sp.SparClurClassifier(2, coordinated=coordinated, refit=None).fit(data.X, data.y, data.clusters)
     assert np.isfinite(model.coef_).all()
     assert np.isfinite(model.intercept_).all()
     assert model.predict_proba(100 * data.X, np.zeros(90, dtype=int))[:, 1].max() < 1e-15

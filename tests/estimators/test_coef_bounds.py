@@ -5,13 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle.reference_models import Case, draw
-from scipy.linalg import block_diag
 from scipy.optimize import lsq_linear
 from sklearn.model_selection import KFold, cross_val_score
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.estimators import refit
-from sparclur_pyomo.oracle import box
 
 UNITS = np.array([1, 300, 0.01, 1, 7, 1])
 LOWER = np.array([0, -np.inf, -0.1, 0, -np.inf, -0.3]) / UNITS
@@ -25,8 +22,9 @@ def estimator(kind, **options):
 
 
 def scores(model, X, clusters=None):
-    found = getattr(model, "decision_function", model.predict)(X, clusters)
-    return np.log(found) if getattr(model, "loss", None) == "poisson" else found
+    if getattr(model, "loss", None) == "poisson":
+        return np.log(model.predict(X, clusters, offset=0))
+    return getattr(model, "decision_function", model.predict)(X, clusters)
 
 
 @pytest.mark.parametrize("kind", ["squared", "logistic", "poisson", "cox"])
@@ -52,24 +50,6 @@ def test_the_search_the_refit_and_the_pooled_model_obey_the_bounds(kind):
 
     as_one = estimator(kind, force_in=best, **options).fit(X, data.y, **rows)
     assert_allclose(scores(model, X, ["new"] * 60), scores(as_one, X), atol=1e-6)
-
-
-@pytest.mark.parametrize("exchanges", [0, 8])
-def test_the_shared_refit_is_the_bounded_minimum_of_its_penalty(arrays, exchanges, monkeypatch):
-    monkeypatch.setattr(box, "_EXCHANGES", exchanges)
-    monkeypatch.setattr(refit, "_CLUSTER_GAMMAS", [0.05])
-    X, y, clusters = arrays
-    lower, upper = np.array([0, -1, 0, -0.1, -0.4, -1]), np.array([1, 0.03, 9, 0, 1, 1])
-    model = sp.SparClurRegressor(6, coef_bounds=(lower, upper), standardize=False).fit(X, y, clusters)
-    parts = [(X[clusters == j] - X[clusters == j].mean(axis=0), y[clusters == j]) for j in range(3)]
-    # The unknowns are the three clusters' coefficients, and then the common ones.
-    ties = np.kron(np.c_[np.eye(3), -np.ones(3)], np.eye(6)) / np.sqrt(0.05)
-    A = np.vstack([block_diag(*(part for part, _ in parts), 90**0.25 * np.eye(6)), ties])
-    b = np.concatenate([*(own for _, own in parts), np.zeros(24)])
-    sides = np.r_[np.tile(lower, 3), [-np.inf] * 6], np.r_[np.tile(upper, 3), [np.inf] * 6]
-    best = lsq_linear(A, b, sides, method="bvls", tol=1e-14)
-    assert 0 < np.count_nonzero(best.active_mask) < 18
-    assert_allclose(model.coef_.ravel(), best.x[:18], atol=1e-8)
 
 
 def test_a_category_is_bounded_against_its_reference_and_cannot_undo_a_bound(table):

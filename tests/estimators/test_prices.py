@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_diabetes
 
 import sparclur_pyomo as sp
 
@@ -25,6 +26,19 @@ def test_prices_give_the_support_that_enumeration_does(table):
         model = sp.SparClurRegressor(q=3, gamma=1e8, mu=mu, cluster_column="town").fit(X, y)
         assert model.selected_features_ == best
         assert model.certificate_.objective == pytest.approx(objective(best))
+
+
+@pytest.mark.parametrize("kind", [sp.SparClurRegressor, sp.SparClurClassifier])
+def test_a_column_pays_for_its_levels_unless_told_otherwise(kind):
+    X, y = load_diabetes(return_X_y=True, as_frame=True)
+    X["code"] = pd.Categorical(np.random.default_rng(0).integers(50, size=len(y)))
+    real = y + 2 * X.code.cat.codes.astype(float)
+    if kind is sp.SparClurClassifier:
+        y, real = y > y.median(), real + 100 * (X.code.cat.codes % 2) > real.median() + 50
+    assert "code" not in kind(3).fit(X, y).selected_features_
+    assert "code" in kind(3, mu=0).fit(X, y).selected_features_
+    assert "code" in kind(3, gamma=0.05).fit(X, y).selected_features_
+    assert "prices     code " in kind(3).fit(X, real).summary()
 
 
 def test_a_group_is_paid_for_once_and_prices_are_saved(table, tmp_path):

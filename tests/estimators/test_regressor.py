@@ -49,30 +49,6 @@ def test_without_scaling_or_intercept_it_is_the_plain_problem(arrays):
     assert not model.intercept_.any()
 
 
-@pytest.mark.parametrize("fit_intercept", [True, False])
-def test_the_shared_refit_is_the_one_that_literal_leave_one_out_picks(fit_intercept):
-    rng = np.random.default_rng(3)
-    clusters = np.repeat(np.arange(5), [1, 6, 7, 8, 9])
-    X = rng.normal(size=(31, 2))
-    y = (X * ([2, -1] + 0.5 * rng.normal(size=(5, 2)))[clusters]).sum(axis=1) + rng.normal(size=31)
-    member = np.eye(5)[clusters]
-    design = np.hstack([X, (member[:, :, None] * X[:, None]).reshape(31, 10), member * fit_intercept])
-
-    def predict(gamma, rows):
-        penalty = np.diag([np.sqrt(31)] * 2 + [1 / gamma] * 10 + [1e-12] * 5)
-        return design @ np.linalg.solve(design[rows].T @ design[rows] + penalty, design[rows].T @ y[rows])
-
-    def error(gamma):
-        return sum((y[i] - predict(gamma, np.arange(31) != i)[i]) ** 2 for i in range(fit_intercept, 31))
-
-    gamma = min(np.logspace(-5, 2, 15), key=error)
-    assert 1e-3 < gamma < 10
-    model = sp.SparClurRegressor(q=2, standardize=False, fit_intercept=fit_intercept).fit(X, y, clusters)
-    assert model.refit_ == "shared"
-    assert model.gamma_ == pytest.approx((31 / 5) ** -0.5)
-    assert_allclose(model.predict(X, clusters), predict(gamma, slice(None)), atol=1e-8)
-
-
 @pytest.mark.parametrize("options", [{}, {"refit": "ols"}, {"coordinated": False}])
 def test_a_weight_counts_as_repeated_rows(arrays, options):
     X, y, clusters = arrays
@@ -158,7 +134,7 @@ def test_the_summary_is_the_model(table):
 
 def test_no_features_gives_the_clusters_means(arrays):
     X, y, clusters = arrays
-    model = sp.SparClurRegressor(q=0).fit(X, y, clusters)
+    model = sp.SparClurRegressor(q=0, refit=None).fit(X, y, clusters)
     assert_allclose(model.predict(X, clusters), pd.Series(y).groupby(clusters).transform("mean"))
 
 
@@ -229,14 +205,31 @@ def test_a_column_that_is_constant_within_clusters_is_chosen_only_by_force(array
 
 
 @pytest.mark.filterwarnings("error")
-def test_light_weights_get_a_warning_with_the_factor_that_mends_them(arrays):
-    weights = np.full(90, 0.005)
-    with pytest.warns(UserWarning, match=r"total 0\.45 over 90 rows.*multiply sample_weight by 200$") as seen:
-        sp.SparClurRegressorCV([2], cv=2).fit(*arrays, weights)
-    assert [warning.filename for warning in seen] == [__file__]
-    mended = sp.SparClurRegressor(q=2).fit(*arrays, weights * 200)
-    assert_allclose(mended.coef_, sp.SparClurRegressor(q=2).fit(*arrays).coef_)
-    sp.SparClurRegressor(q=2, gamma=np.inf).fit(*arrays, weights)
+@pytest.mark.parametrize(
+    "model",
+    [
+        sp.SparClurRegressorCV([2], cv=2),
+        sp.SparClurTreeRegressor(2),
+        sp.SparClurTreeRegressor(2, tree="cart"),
+    ],
+)
+def test_weights_that_average_under_one_act_as_if_they_averaged_one(table, model):
+    X, y = table
+    for weights in (np.ones(240), np.tile([0.5, 1.5], 120)):
+        expected = model.fit(X, y, sample_weight=weights).coef_
+        assert_allclose(model.fit(X, y, sample_weight=0.21 * weights).coef_, expected, rtol=1e-6)
+
+
+def test_the_fitted_attributes_cannot_mislead(arrays):
+    X, y, clusters = arrays
+    model = sp.SparClurRegressor(q=2).fit(X, y, clusters)
+    expected = model.predict(X, clusters)
+    model.intercept_ += 1
+    model.support_[0], model.clusters_[0] = 0, "other"
+    assert_allclose(model.predict(X, clusters), expected)
+    for result in (model.result_, sp.solve(model.problem_, method="bnb")):
+        with pytest.raises(ValueError, match="scaled features: predict with that estimator"):
+            result.predict(X, clusters)
 
 
 def test_a_fit_that_fails_leaves_nothing_of_the_one_before():

@@ -15,6 +15,7 @@ import sparclur_pyomo as sp
 SAVED = Path(__file__).parent / "saved"
 KINDS = [name for name in sp.__all__ if name.startswith("SparClur") and "Cox" not in name]
 OF_VERSION_2 = ["Regressor", "TreeRegressor", "ClassifierCV", "Cox", "CoxCV"]
+OF_VERSION_3 = ["Regressor", "TreeRegressor", "ClassifierCV", "Cox"]
 
 
 def fitted(kind, X, y):
@@ -48,18 +49,28 @@ def test_a_loaded_model_is_the_saved_one(table, kind, tmp_path):
     assert (tmp_path / "model.json").read_text() == first
 
 
+def predicted(model):
+    """What an example file predicts for the rows that it carries, with the arguments that it carries."""
+    method = "predict_proba" if hasattr(model, "classes_") else model.metadata_.get("method", "predict")
+    return getattr(model, method)(
+        pd.DataFrame(model.metadata_["rows"]), **model.metadata_.get("arguments", {})
+    )
+
+
 @pytest.mark.parametrize(
-    ("kind", "version"), [(kind, 1) for kind in KINDS] + [(f"SparClur{kind}", 2) for kind in OF_VERSION_2]
+    ("kind", "version"),
+    [(kind, 1) for kind in KINDS]
+    + [(f"SparClur{kind}", 2) for kind in OF_VERSION_2]
+    + [(f"SparClur{kind}", 3) for kind in OF_VERSION_3],
 )
 def test_files_of_each_version_still_predict(kind, version, tmp_path):
     # These files stand for those that users hold: add new ones, but never write these again.
     model = sp.load(SAVED / f"{kind}-{version}.json")
-    rows, expected = pd.DataFrame(model.metadata_["rows"]), model.metadata_["expected"]
     assert type(model).__name__ == kind
-    assert_allclose(model.predict_proba(rows) if "Classifier" in kind else model.predict(rows), expected)
+    assert_allclose(predicted(model), model.metadata_["expected"])
     assert "certified optimal" in model.summary()
     sp.save(model, tmp_path / "model.json")
-    assert_array_equal(sp.load(tmp_path / "model.json").predict(rows), model.predict(rows))
+    assert_array_equal(predicted(sp.load(tmp_path / "model.json")), predicted(model))
 
 
 @pytest.mark.parametrize(
@@ -90,12 +101,66 @@ def test_functions_folds_and_solver_options_stay_out_of_the_file(arrays, tmp_pat
     loaded = reloaded(
         sp.SparClurRegressorCV([2], gammas=[np.inf], cv=folds, **options).fit(*arrays), tmp_path
     )
-    assert (loaded.constraints, loaded.solver_options, loaded.cv, loaded.gamma_) == (None, None, 5, np.inf)
+    assert (loaded.solver_options, loaded.cv, loaded.gamma_) == (None, 5, np.inf)
+    for refit in (reloaded(loaded, tmp_path).fit, lambda *data: sp.best_by_size(loaded, *data)):
+        with pytest.raises(ValueError, match="set constraints to it again"):
+            refit(*arrays)
+    assert loaded.set_params(constraints=None).fit(*arrays).selected_features_ == ["x1", "x4"]
+
+
+def test_a_file_reveals_neither_a_lone_row_nor_a_barred_columns_names(table, tmp_path):
+    X, y = table[0].assign(owner=["Abbott", "Baker"] * 120), table[1]
+    X.loc[0, ["town", "area"]], y[0] = ("Deal", 234.5678), 876.5432
+    model = sp.SparClurRegressor(2, cluster_column="town", force_out=["owner"], missing="median").fit(X, y)
+    loaded, text = reloaded(model, tmp_path), (tmp_path / "model.json").read_text()
+    assert not [secret for secret in ("234.56", "876.54", "Abbott", "Baker") if secret in text]
+    for clip in (False, True):
+        assert_array_equal(loaded.set_params(clip=clip).predict(X), model.predict(X))
+
+
+def test_a_read_only_file_or_a_pipe_is_not_replaced(arrays, tmp_path):
+    model, locked, pipe = sp.SparClurRegressor(q=1).fit(*arrays), tmp_path / "locked", tmp_path / "pipe"
+    locked.write_text("old")
+    locked.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*locked"):
+        sp.save(model, locked)
+    assert locked.read_text() == "old"
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(pipe)
+        with pytest.raises(OSError, match=r"Not a regular file.*pipe"):
+            sp.save(model, pipe)
+        assert pipe.is_fifo()
+
+
+def places(node):
+    """Every entry of a file's objects, and the first of each list."""
+    for key in list(node) if isinstance(node, dict) else range(min(len(node), 1)):
+        if key != "metadata":
+            yield node, key
+            yield from places(node[key]) if isinstance(node[key], dict | list) else ()
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("kind", OF_VERSION_3)
+def test_a_lost_or_mistyped_entry_is_refused_or_does_no_harm(kind, tmp_path):
+    saved, path = json.loads((SAVED / f"SparClur{kind}-3.json").read_text()), tmp_path / "model.json"
+    expected = predicted(sp.load(SAVED / f"SparClur{kind}-3.json"))
+    for node, key in places(saved):
+        whole = node.copy()
+        for damaged in ("lost", [["x"]], {"float": "nan"}):
+            node.pop(key) if damaged == "lost" else node.__setitem__(key, damaged)
+            path.write_text(json.dumps(saved))
+            node.clear()
+            node.update(whole) if isinstance(node, dict) else node.extend(whole)
+            try:
+                assert_array_equal(predicted(sp.load(path)), expected, err_msg=f"{key}: {damaged}")
+            except ValueError as error:
+                assert "model.json is" in str(error), (key, damaged)
 
 
 def test_a_model_with_no_features_comes_back(arrays, tmp_path):
     X, y, clusters = arrays
-    loaded = reloaded(sp.SparClurRegressor(q=0, unseen="pooled").fit(X, y, clusters), tmp_path)
+    loaded = reloaded(sp.SparClurRegressor(q=0, refit=None, unseen="pooled").fit(X, y, clusters), tmp_path)
     assert_allclose(loaded.predict(X[:2], [0, "new"]), [y[clusters == 0].mean(), y.mean()])
 
 

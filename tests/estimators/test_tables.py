@@ -31,6 +31,43 @@ def test_other_column_types_give_the_same_model(table, types):
     assert_allclose(fit(X.astype(types), y).predict(X), fit(X, y).predict(X))
 
 
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_other_libraries_tables_work_as_those_of_pandas(table, library):
+    module = pytest.importorskip(library)
+    convert = module.from_pandas if library == "polars" else module.table
+    X, y = table[0].astype({"roof": "category", "age": "Int64"}), table[1]
+    X.loc[3, ["roof", "age"]] = None
+    expected, model = (fit(each, y, q=3, missing="median") for each in (X, convert(X)))
+    assert model.summary() == expected.summary()
+    assert_allclose(model.predict(convert(X.iloc[:, ::-1])), expected.predict(X))
+    times = pd.DataFrame({"time": pd.to_timedelta(y.round(), "h"), "event": X.garden})
+    parts = X[["area"]], times, X[["town"]]
+    cox = sp.SparClurCox().fit(*map(convert, parts))
+    assert cox.score(*map(convert, parts)) == sp.SparClurCox().fit(*parts).score(*parts)
+
+
+def test_a_lazy_table_gets_advice(table):
+    X, y = table
+    with pytest.raises(TypeError, match="collect it first"):
+        fit(pytest.importorskip("polars").from_pandas(X).lazy(), y)
+    with pytest.raises(TypeError, match=r"Dask DataFrame: pass X\.to_dask_array"):
+        fit(pytest.importorskip("dask.dataframe").from_pandas(X, npartitions=2), y)
+
+
+def test_a_pair_of_levels_that_training_never_saw_is_like_a_new_level(table, tmp_path):
+    X, y = table
+    new = (X.town == "Bath") & (X.roof == "tile")
+    model = sp.SparClurRegressor(3, interactions=[("town", "roof")], force_in="town:roof").fit(
+        X[~new], y[~new]
+    )
+    sp.save(model, tmp_path / "model.json")
+    model = sp.load(tmp_path / "model.json")
+    with pytest.raises(ValueError, match="'town=Bath:roof=tile', a pair of levels that was not seen"):
+        model.predict(X)
+    expected = model.to_frame()[["intercept", "town=Bath", "roof=tile"]].sum(axis=1)[0]
+    assert_allclose(model.set_params(unseen="pooled").predict(X[new]), expected)
+
+
 def test_a_list_of_mixed_rows_works_by_position(table):
     X, y = table
     rows = X.to_numpy().tolist()

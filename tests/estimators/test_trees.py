@@ -48,6 +48,18 @@ def test_a_split_is_the_best_by_enumeration(seed):
     assert same_partition(model.apply(X), best)
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_a_prediction_stays_near_its_leafs_responses(loss):
+    X, y = switching()
+    y = np.random.default_rng(0).poisson(np.exp(3 + y / 4))
+    model = sp.SparClurTreeRegressor(q=1, max_depth=1, loss=loss).fit(X, y)
+    seen = pd.Series(np.append(y, model.predict(X))).groupby(np.tile(model.apply(X), 2))
+    far = X * [1000, 1, 1, 1]
+    predicted = pd.Series(model.predict(far)).groupby(model.apply(far))
+    assert_allclose(predicted.agg(["min", "max"]), seen.agg(["min", "max"]))
+
+
 def test_depth_zero_is_the_plain_regressor(table):
     X, y = table
     tree = sp.SparClurTreeRegressor(q=2, max_depth=0).fit(X, y)
