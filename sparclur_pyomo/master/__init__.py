@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -13,7 +13,6 @@ from sparclur_pyomo.master.layout import Layout
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
-from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Program, Selection
 from sparclur_pyomo.program.conflicts import merge_conflicts
@@ -22,6 +21,9 @@ from sparclur_pyomo.rules.block import add_cliques, fresh_block
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
 from sparclur_pyomo.runtime.expressions import linear
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.modelling.user_model import UserModel  # That module imports this package.
 from sparclur_pyomo.search.ledger import Ledger
 
 _WIDE = 1000
@@ -41,7 +43,7 @@ class Master:
         rows: Every row so far, for the search for supports that none of them excludes.
     """
 
-    def __init__(self, ledger: Ledger, features: Ints, solver: Solver, user: UserModel | None) -> None:
+    def __init__(self, ledger: Ledger, features: Ints, solver: Solver, user: "UserModel | None") -> None:
         program = ledger.program
         self.layout, self.solver = Layout(program, features, next(iter(ledger.best), None)), solver
         self.rows: list[Row] = []
@@ -148,7 +150,7 @@ class Master:
         if self._mirror is not None:
             self._mirror.set_cliques(selection, number, cliques)
 
-    def _add_variables(self, user: UserModel | None) -> list[Any]:
+    def _add_variables(self, user: "UserModel | None") -> list[Any]:
         model, layout, n_losses = self.model, self.layout, len(self.layout.program.problems)
         columns = layout.scaled.columns
         model.s = pyo.Var(layout.features.tolist(), domain=pyo.Binary)
