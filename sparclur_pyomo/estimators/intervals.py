@@ -82,7 +82,7 @@ def inference(
             stacklevel=2,
         )
     values = sample.X[:, : len(fitted.equations.support)]
-    weights, offsets = sample.row_weights, sample.with_offset(np.zeros(len(values)))
+    weights, offsets = sample.counted().row_weights, sample.with_offset(np.zeros(len(values)))
     tables, doubts = [], defaultdict(list)
     for j, rows in sample.members().items():
         outcome = wald.Outcome(

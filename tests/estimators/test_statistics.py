@@ -269,6 +269,7 @@ def test_a_mean_over_equal_groups_has_the_t_test_of_their_means():
     model = sp.SparClurRegressor(q=0).fit(X, y + 1)
     row, test = sp.inference(model, X, y, groups=people).iloc[0], ttest_1samp(y.reshape(6, 4).mean(axis=1), 0)
     assert_allclose(row[["low", "high", "p_value"]], [*test.confidence_interval(), test.pvalue])
+    assert_allclose(sp.inference(model, X, y, sample_weight=1 / 24, groups=people).iloc[0], row)
     with pytest.raises(ValueError, match="groups has 6 labels"):
         sp.inference(model, X, y, groups=range(6))
 
@@ -418,7 +419,7 @@ def test_bad_arguments_are_named(patients, monkeypatch):
         ({"level": 95}, "level must lie between 0 and 1"),
         ({"y": y[:5]}, "y has shape"),
         ({"y": y.replace("a", "z")}, "y holds 'z'"),
-        ({"sample_weight": 0.5}, "whole numbers"),
+        ({"sample_weight": 1.5}, "whole numbers"),
     ]:
         with pytest.raises(ValueError, match=message):
             sp.inference(model, **{"X": X, "y": y} | changes)
