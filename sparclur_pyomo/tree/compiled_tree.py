@@ -15,7 +15,7 @@ from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Search
-from sparclur_pyomo.tree.constraints import Goal, new_rows
+from sparclur_pyomo.tree.constraints import Goal, new_constraints
 from sparclur_pyomo.tree.engines import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.tree.tasks import OpenNode, Outcome, Task, Units, pack
@@ -130,7 +130,7 @@ class KernelExplorer:
         except IndexError:
             worker = Worker(self._engine, self._options)
         worker.stack.top[0], worker.stack.nodes[0], worker.stack.found[:] = -1, 0, False
-        worker.rows = new_rows(self._engine.table, len(worker.stack.found))
+        worker.constraints = new_constraints(self._engine.table, len(worker.stack.found))
         yield worker
         self._idle.append(worker)
 

@@ -1,6 +1,7 @@
 """Engines: each lays a subproblem's data out for one kernel."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any, cast
 
 import numpy as np
@@ -9,22 +10,62 @@ from sparclur_pyomo.data.arrays import EPS, Floats
 from sparclur_pyomo.data.design import Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.losses import Family
 from sparclur_pyomo.oracle.losses.likelihood import Likelihood
 from sparclur_pyomo.oracle.smooth import SmoothOracle
+from sparclur_pyomo.oracle.smooth.fitter import Fitter
+from sparclur_pyomo.oracle.smooth.newton import Tolerance
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.squared.gram import GramOracle
 from sparclur_pyomo.search.subproblem import Search, Subproblem
-from sparclur_pyomo.tree.constraints import table_for, with_limited_subsidies
-from sparclur_pyomo.tree.engine import Engine, depth_of
-from sparclur_pyomo.tree.kernels import descent, majoriser, tall, updates, wide
-from sparclur_pyomo.tree.kernels.constraints import Table
-from sparclur_pyomo.tree.newton_engine import NewtonEngine
+from sparclur_pyomo.tree.constraints import table_for, with_bounded_multipliers
+from sparclur_pyomo.tree.kernels import (
+    descent,
+    families,
+    majoriser,
+    newton,
+    tall,
+    tall_likelihood,
+    updates,
+    wide,
+)
+from sparclur_pyomo.tree.kernels.constraints import ConstraintTable
 
 _MAX_WORKER_BYTES = 1e9
 _MAX_MARGIN = 1e-3
 """The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
 _ENUMERABLE = 1e8
 """With fewer supports than this, the tall kernel is the faster even on wide data."""
+_FOR_STARTING = Tolerance(1e-4, 1)
+
+
+class Engine(ABC):
+    """A kernel, with the read-only data that all workers share."""
+
+    kernel: Any
+    data: Any
+    load_work: float
+    """What it costs to start on a node from scratch, in the kernel's units of about a nanosecond."""
+    table: ConstraintTable | None = None
+    """The user's constraints, and the objective as one of them."""
+    monotone = False
+    """Whether a support is never wanted while it has room for another feature."""
+
+    def __init__(self, sub: Subproblem) -> None:
+        self.sub, self.depth = sub, depth_of(sub)
+
+    @abstractmethod
+    def new_levels(self) -> Any:
+        """One worker's working memory."""
+
+    @abstractmethod
+    def reset(self, levels: Any) -> None:
+        """Put the root's matrices or weights on level 0."""
+
+
+def depth_of(sub: Subproblem) -> int:
+    """The most levels that a stack needs: only an include child goes up a level."""
+    return sub.node.slots + 2
 
 
 def choose_engine(
@@ -32,24 +73,24 @@ def choose_engine(
     incumbent: float,
     *,
     with_diagonal: bool,
-    table: Table | None = None,
+    table: ConstraintTable | None = None,
     monotone: bool = True,
 ) -> Engine | None:
     """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out.
 
-    Without a table of rows, every feature must have the same price, which is not negative.
+    Without a table of constraints, every feature must have the same price, which is not negative.
     """
     name, losses_of_interest = sub.oracle.tree_kernel, incumbent - min(sub.node.least_price, 0.0)
     engine = None if name is None else _ENGINES[name](sub, sub.oracle, losses_of_interest, with_diagonal)
     if table is not None and isinstance(engine, WideEngine | LikelihoodEngine):
-        table = with_limited_subsidies(table, sub)
+        table = with_bounded_multipliers(table, sub)
     if engine is not None:
         engine.table, engine.monotone = table, monotone and not sub.node.priced
     return cast(Engine | None, engine)
 
 
 def engine_for(search: Search, sub: Subproblem, *, with_diagonal: bool) -> Engine | None:
-    """`choose_engine`, with the search's rows."""
+    """`choose_engine`, with the search's constraints."""
     table, monotone = table_for(search, sub), search.ledger.monotone
     return choose_engine(sub, search.incumbent, with_diagonal=with_diagonal, table=table, monotone=monotone)
 
@@ -128,14 +169,14 @@ class TallEngine(Engine):
         self.data = tall.Tall(oracle.grouping.owner.astype(np.int64), D, not oracle.grouping.trivial, margin)
         self.load_work = Q.size * p / 4
 
-    def new_levels(self) -> updates.Levels:
+    def new_levels(self) -> updates.GramLevels:
         p = len(self.data.owner)
         shapes = [(self.depth, *np.shape(part)) for part in self._root[0]]
         chosen, allowed = (updates.System(*(np.empty(shape) for shape in shapes)) for _ in range(2))
         columns, count = np.zeros((self.depth, p), np.int64), np.zeros(self.depth, np.int64)
-        return updates.Levels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
+        return updates.GramLevels(chosen, allowed, columns, count, np.zeros(p + 1), np.zeros((p + 4, p)))
 
-    def reset(self, levels: updates.Levels) -> None:
+    def reset(self, levels: updates.GramLevels) -> None:
         for system, root in zip((levels.chosen, levels.allowed), self._root, strict=True):
             system.matrix[0], system.vector[0], system.value[0] = root
         levels.count[0] = levels.columns.shape[1]
@@ -162,14 +203,13 @@ class WideEngine(Engine):
         # A δ that matters is at most c(∅), and rounding moves its square root by ε·√(γ‖x‖²·c(∅)).
         margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(self.depth * norms.max()))
         first_atom = (first_column * rows.n_clusters).astype(np.int64)
-        # numba would compile the kernel again for an array that is read-only or laid out differently.
-        columns, y = np.require(columns, float, ["C", "W"]), np.require(y, float, ["C", "W"])
+        columns, y = _plain(columns), _plain(y)
         self.data = descent.Wide(columns, y, first_atom, spans.reshape(-1, 3), norms, float(gamma), margin)
         self.load_work = 10.0 * columns.size
 
-    def new_levels(self) -> descent.Levels:
+    def new_levels(self) -> descent.DescentLevels:
         atoms, size, depth = len(self.data.norms), len(self.sub.features), self.depth
-        return descent.Levels(
+        return descent.DescentLevels(
             w=np.empty((depth, atoms)),
             s=np.empty((depth, size)),
             residual=np.empty((depth, len(self.data.y))),
@@ -181,7 +221,7 @@ class WideEngine(Engine):
             z=np.zeros(atoms),
         )
 
-    def reset(self, levels: descent.Levels) -> None:
+    def reset(self, levels: descent.DescentLevels) -> None:
         levels.n_active[0], levels.residual[0], levels.price[0] = 0, self.data.y, 0.0
 
 
@@ -208,13 +248,13 @@ class LikelihoodEngine(Engine):
         labels = majoriser.Labels(one_hot, barred, contrasts, weights, root, starts, counts, has_intercept)
         self.data, self.load_work = (self._wide.data, labels), self._wide.load_work
 
-    def new_levels(self) -> tuple[descent.Levels, majoriser.Model]:
+    def new_levels(self) -> tuple[descent.DescentLevels, majoriser.QuadraticModel]:
         classes, n = self.data[1].one_hot.shape
         response = np.empty((self.depth, len(self._scores)))
-        model = majoriser.Model(response, np.empty((classes, n)), np.empty(n), np.empty(classes))
+        model = majoriser.QuadraticModel(response, np.empty((classes, n)), np.empty(n), np.empty(classes))
         return self._wide.new_levels(), model
 
-    def reset(self, levels: tuple[descent.Levels, majoriser.Model]) -> None:
+    def reset(self, levels: tuple[descent.DescentLevels, majoriser.QuadraticModel]) -> None:
         self._wide.reset(levels[0])
         levels[1].response[0] = self._scores + levels[0].residual[0]
 
@@ -224,3 +264,107 @@ def _orthogonalise(block: Floats) -> None:
     _, values, directions = np.linalg.svd(block, full_matrices=False)
     block[:] = 0.0
     block[: len(values)] = values[:, None] * directions
+
+
+class NewtonEngine(Engine):
+    """For logistic and Poisson loss on tall clusters."""
+
+    kernel = staticmethod(tall_likelihood.search_tall_likelihood)
+
+    def __init__(self, sub: Subproblem, oracle: SmoothOracle) -> None:
+        super().__init__(sub)
+        self.data = _observations(oracle)
+        self.load_work = self.data.X.size * (len(self.data.X) + 20) / 12
+
+    @property
+    def worker_bytes(self) -> int:
+        p, n = self.data.X.shape
+        return 8 * (self.depth + 1) * (2 * n + len(self.data.spans) * p * (p + 2))
+
+    def new_levels(self) -> tall_likelihood.NewtonLevels:
+        (p, n), J, size, depth = self.data.X.shape, len(self.data.spans), len(self.sub.features), self.depth
+        expansions = newton.Expansions(
+            source=np.zeros((depth, J), np.int64),
+            scores=np.empty((depth, n)),
+            means=np.empty((depth, n)),
+            G=np.empty((depth, J, p, p)),
+            h=np.empty((depth, J, p)),
+            c=np.empty((depth, J)),
+        )
+        fits = newton.Fits(
+            factor=np.empty((J, p, p)),
+            w=np.empty((J, p)),
+            best=np.empty((J, p)),
+            best_value=np.empty(J),
+            P=np.empty(n),
+            gradient=np.empty(p),
+            by_row=np.empty(n),
+            by_column=np.empty(p),
+        )
+        return tall_likelihood.NewtonLevels(
+            expansions,
+            fits,
+            a=np.empty((depth, J)),
+            delta=np.empty((depth, J, size)),
+            drop_costs=np.empty((depth, size)),
+            n_allowed=np.empty(depth, np.int64),
+            columns=np.empty(p + 1, np.uint32),
+            slopes=np.empty(size),
+            proved=np.empty(J),
+            estimate=np.empty(J),
+            stepped=np.empty(J, np.bool_),
+        )
+
+    def reset(self, levels: tall_likelihood.NewtonLevels) -> None:
+        # No loss is negative, so zero is a cut.
+        levels.a[0], levels.delta[0], levels.n_allowed[0] = 0.0, 0.0, -1
+
+
+def _observations(oracle: SmoothOracle) -> newton.Observations:
+    terms, rows, X = oracle.terms, oracle.rows, cast(Floats, oracle.held)
+    family, weights = cast(Family, terms.family), terms.weights
+    null_value = rows.sums(terms.at(terms.start[terms.owner].T).losses)
+    margin = _margin(oracle, family, float(null_value.sum()))
+    fitter = Fitter(terms, oracle.gamma)
+    null = fitter.cold.on(np.arange(len(X)))
+    full = fitter.solve(X, np.ones(len(X)), null, _FOR_STARTING, None)
+    null_fit, full_fit = null.w[:, 0], full.w[:, 0]
+    if terms.has_intercept:
+        X = np.vstack([X, np.ones(len(weights))])
+        null_fit, full_fit = np.hstack([null_fit, null.intercept]), np.hstack([full_fit, full.intercept])
+    # A cluster that its intercept fits perfectly, such as one with a single class, has weights of zero.
+    kept = rows.sums(weights) > 0
+    return newton.Observations(
+        family=families.NAMES.index(family.name),
+        X=_plain(X),
+        y=_plain(family.y),
+        weights=_plain(weights),
+        offset=_plain(family.offset),
+        spans=np.column_stack([rows.starts[:-1], rows.starts[1:]])[kept].astype(np.int64, order="C"),
+        saturated=rows.sums(weights * family.saturated)[kept],
+        largest_y=float(family.y.max()),
+        gamma=float(oracle.gamma),
+        owner=oracle.grouping.owner.astype(np.int64),
+        null_fit=_plain(null_fit[kept]),
+        null_value=null_value[kept],
+        full_fit=_plain(full_fit[kept]),
+        margin=margin,
+    )
+
+
+def _margin(oracle: SmoothOracle, family: Family, null_value: float) -> float:
+    """More than rounding can add to a bound.
+
+    A cut that matters has terms, and an α, whose sizes total a few times ``mass`` at most. An error in α or
+    in ``Xᵀα`` counts in proportion to the scores of the best fit, where ``‖w‖² ≤ 2γ·c(∅)``.
+    """
+    X, terms = cast(Floats, oracle.held), oracle.terms
+    mass = float(terms.weights @ (1 + family.y)) + null_value
+    scores = math.sqrt(2 * oracle.gamma * null_value * np.einsum("kn,kn->n", X, X).max())
+    scores += np.abs(terms.start).max() + np.abs(family.offset).max() + math.log1p(family.y.max())
+    return 64 * EPS * mass * (math.sqrt(len(family.y)) + float(scores))
+
+
+def _plain(values: Floats) -> Floats:
+    """numba would compile the kernel again for an array that is read-only or laid out differently."""
+    return np.require(values, float, ["C", "W"])

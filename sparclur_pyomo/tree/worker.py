@@ -5,9 +5,9 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Support, support_of
 from sparclur_pyomo.runtime.clock import paused
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.tree.constraints import new_rows
+from sparclur_pyomo.tree.constraints import new_constraints
 from sparclur_pyomo.tree.engines import Engine
-from sparclur_pyomo.tree.kernels.stack import FREE, IN, Settings, new_stack
+from sparclur_pyomo.tree.kernels.stack import FREE, IN, KernelSettings, new_stack
 from sparclur_pyomo.tree.tasks import OpenNode, unpack
 
 LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
@@ -20,9 +20,9 @@ class Worker:
         self.engine, node = engine, engine.sub.node
         screening, pair_rules = bool(options.screening), bool(options.logic_rules)
         size, mu = len(node.free), float(node.prices[0]) if engine.table is None else 0.0
-        self.settings = Settings(int(node.q), mu, screening, pair_rules, bool(engine.monotone))
-        self.levels, self.rows = engine.new_levels(), new_rows(engine.table, size)
-        self.stack = new_stack(engine.depth, size, len(self.rows.table.largest_multipliers))
+        self.settings = KernelSettings(int(node.q), mu, screening, pair_rules, bool(engine.monotone))
+        self.levels, self.constraints = engine.new_levels(), new_constraints(engine.table, size)
+        self.stack = new_stack(engine.depth, size, len(self.constraints.table.largest_multipliers))
         self.queue: list[OpenNode] = []
         self.found: list[tuple[Support, float]] = []
         with paused():  # The first call of a kernel loads or compiles it.
@@ -31,7 +31,7 @@ class Worker:
     def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
         engine, cutoff = self.engine, float(cutoff)
         work, found = engine.kernel(
-            engine.data, self.levels, self.stack, self.rows, self.settings, cutoff, int(budget)
+            engine.data, self.levels, self.stack, self.constraints, self.settings, cutoff, int(budget)
         )
         return work, found
 
@@ -49,7 +49,7 @@ class Worker:
                 self.found.append((support, self.engine.sub.objective(support)))
                 spent += _EVALUATION_WORK
                 # Only the ledger can tell what a support is worth under rows.
-                if self.rows.present or self.found[-1][1] < cutoff:
+                if self.constraints.present or self.found[-1][1] < cutoff:
                     break
         return spent
 
@@ -58,7 +58,7 @@ class Worker:
         ones, free = unpack(node.states, size)
         stack.states[0], stack.bounds[0], stack.top[0] = IN * ones + FREE * free, node.bound, 0
         stack.live[0], stack.n_live[0] = np.arange(size), size
-        stack.most[0], stack.multipliers[0] = self.settings.q, 0.0
+        stack.max_size[0], stack.multipliers[0] = self.settings.q, 0.0
         # The relaxation steers by the last slopes that it saw, and no task may depend on the one before.
-        self.rows.by_feature[:] = 1.0
+        self.constraints.by_feature[:] = 1.0
         self.engine.reset(self.levels)

@@ -95,7 +95,7 @@ def shape(request, short_tasks, monkeypatch):
     monkeypatch.setattr(engines, "_ENUMERABLE", 0)
     step, with_rows = worker.Worker.step, []
     monkeypatch.setattr(
-        worker.Worker, "step", lambda one, *a: with_rows.append(one.rows.present) or step(one, *a)
+        worker.Worker, "step", lambda one, *a: with_rows.append(one.constraints.present) or step(one, *a)
     )
     if request.param == "python":
         monkeypatch.setattr(engines, "choose_engine", lambda *_, **__: None)

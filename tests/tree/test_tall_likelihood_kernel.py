@@ -15,9 +15,9 @@ from sparclur_pyomo.program import Node
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree import engines, worker
+from sparclur_pyomo.tree.engines import NewtonEngine
 from sparclur_pyomo.tree.kernels import families as elementary
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
-from sparclur_pyomo.tree.newton_engine import NewtonEngine
 from sparclur_pyomo.tree.tasks import OpenNode, pack
 
 every_kind = pytest.mark.parametrize("kind", ["logistic", "poisson"])

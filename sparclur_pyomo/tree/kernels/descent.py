@@ -5,9 +5,14 @@ from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, inlined
-from sparclur_pyomo.tree.kernels.constraints import Rows
-from sparclur_pyomo.tree.kernels.implications import make_up_shortfalls
-from sparclur_pyomo.tree.kernels.multipliers import RESPONSE, SLOPE, follow, set_prices
+from sparclur_pyomo.tree.kernels.constraints import NodeConstraints
+from sparclur_pyomo.tree.kernels.multipliers import (
+    RESPONSE,
+    SLOPE,
+    set_prices,
+    transfer_slopes,
+    update_multipliers,
+)
 from sparclur_pyomo.tree.kernels.stack import FREE, Stack
 
 
@@ -27,7 +32,7 @@ class Wide(NamedTuple):
     margin: float
 
 
-class Levels(NamedTuple):
+class DescentLevels(NamedTuple):
     """The descent's state. ``w`` and ``s`` mean something only for a level's active features."""
 
     w: Floats
@@ -131,7 +136,7 @@ def _shift_and_correlate(
 
 @compiled
 def _sweep_columns(
-    data: Wide, levels: Levels, level: int, state: Any, prices: Floats
+    data: Wide, levels: DescentLevels, level: int, state: Any, prices: Floats
 ) -> tuple[float, float, float]:
     """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1.
 
@@ -178,7 +183,7 @@ def _sweep_columns(
 
 @compiled
 def _sweep_atoms(
-    data: Wide, levels: Levels, level: int, state: Any, prices: Floats
+    data: Wide, levels: DescentLevels, level: int, state: Any, prices: Floats
 ) -> tuple[float, float, float]:
     """Minimise over each active feature in turn.
 
@@ -206,7 +211,9 @@ def _sweep_atoms(
 
 
 @inlined
-def descend(data: Wide, levels: Levels, level: int, state: Any, prices: Floats) -> tuple[float, float, float]:
+def descend(
+    data: Wide, levels: DescentLevels, level: int, state: Any, prices: Floats
+) -> tuple[float, float, float]:
     """One pass of coordinate descent. ``prices`` has what each feature costs beside λ + μ, or is empty."""
     if len(data.norms) == len(state):
         return _sweep_columns(data, levels, level, state, prices)
@@ -214,7 +221,7 @@ def descend(data: Wide, levels: Levels, level: int, state: Any, prices: Floats) 
 
 
 @compiled
-def responses(data: Wide, levels: Levels, level: int, features: Any, response: Floats) -> float:
+def responses(data: Wide, levels: DescentLevels, level: int, features: Any, response: Floats) -> float:
     """Estimate how fast each feature's s falls with its price. Returns a typical δ, or else zero."""
     used = per_delta = 0.0
     for feature in features:
@@ -229,8 +236,8 @@ def responses(data: Wide, levels: Levels, level: int, features: Any, response: F
 
 
 @inlined
-def sweep(data: Wide, levels: Levels, level: int, state: Any, slots: int, mu: float) -> float:
-    """`descend` where there are no rows, which also moves λ toward ``Σ s = slots``.
+def sweep(data: Wide, levels: DescentLevels, level: int, state: Any, slots: int, mu: float) -> float:
+    """`descend` where there are no constraints, which also moves λ toward ``Σ s = slots``.
 
     Returns the Lagrangian's value, which estimates the relaxation's optimum from above.
     """
@@ -242,32 +249,34 @@ def sweep(data: Wide, levels: Levels, level: int, state: Any, slots: int, mu: fl
 
 
 @compiled
-def sweep_with_rows(
+def constrained_sweep(
     data: Wide,
-    levels: Levels,
+    levels: DescentLevels,
     stack: Stack,
-    rows: Rows,
-    n_watched: int,
+    constraints: NodeConstraints,
+    n_working: int,
     free: Any,
     slots: int,
     ceiling: float,
 ) -> float:
-    """Like `sweep`, but it moves the rows' multipliers too. ``free`` has the active free features."""
+    """Like `sweep`, but it moves the constraints' multipliers too. ``free`` has the active free features."""
     level = stack.top[0]
     penalty = descend(data, levels, level, stack.states[level], stack.prices)[2]
     loss = 0.5 * dot(levels.residual[level], levels.residual[level])
-    typical = responses(data, levels, level, free, rows.by_feature[RESPONSE])
+    typical = responses(data, levels, level, free, constraints.by_feature[RESPONSE])
     typical = max(typical if typical > 0 else 0.01 * loss, data.margin, 1e-300)
-    levels.price[level], terms = follow(
-        stack, rows, n_watched, free, levels.s[level], slots, levels.price[level], typical, ceiling
+    levels.price[level], terms = update_multipliers(
+        stack, constraints, n_working, free, levels.s[level], slots, levels.price[level], typical, ceiling
     )
     return loss + penalty + terms
 
 
 @compiled
-def charge_active(data: Wide, levels: Levels, stack: Stack, rows: Rows, free: Any) -> None:
+def reduce_active_slopes(
+    data: Wide, levels: DescentLevels, stack: Stack, constraints: NodeConstraints, free: Any
+) -> None:
     """Take their prices off the active free features' δ, and note δ for them and the features they need."""
-    needs, slope, level = rows.table.needs, rows.by_feature[SLOPE], stack.top[0]
+    needs, slope, level = constraints.table.needs, constraints.by_feature[SLOPE], stack.top[0]
     for feature in free:
         slope[feature] = stack.delta[feature]
         stack.delta[feature] -= stack.prices[feature]
@@ -280,16 +289,18 @@ def charge_active(data: Wide, levels: Levels, stack: Stack, rows: Rows, free: An
 
 
 @compiled
-def charge_all(levels: Levels, stack: Stack, rows: Rows, free: Any, n_free: int) -> None:
-    """Make every free feature's δ that of the cut with the rows in it, once `charge_active` has run."""
-    slope, level = rows.by_feature[SLOPE], stack.top[0]
+def reduce_all_slopes(
+    levels: DescentLevels, stack: Stack, constraints: NodeConstraints, free: Any, n_free: int
+) -> None:
+    """Make every free feature's δ that of the Lagrangian cut, after `reduce_active_slopes`."""
+    slope, level = constraints.by_feature[SLOPE], stack.top[0]
     for feature in free:
         stack.delta[feature] = slope[feature]
-    set_prices(stack, rows, stack.free, n_free)
+    set_prices(stack, constraints, stack.free, n_free)
     for feature in stack.free[:n_free]:
         slope[feature] = stack.delta[feature]
         stack.delta[feature] -= stack.prices[feature]
-    if len(rows.table.needs.features):
-        needs, state, price = rows.table.needs, stack.states[level], levels.price[level]
-        make_up_shortfalls(needs, state, free, stack.delta, price)
-        make_up_shortfalls(needs, state, stack.free[:n_free], stack.delta, price)
+    if len(constraints.table.needs.features):
+        needs, state, price = constraints.table.needs, stack.states[level], levels.price[level]
+        transfer_slopes(needs, state, free, stack.delta, price)
+        transfer_slopes(needs, state, stack.free[:n_free], stack.delta, price)

@@ -31,7 +31,7 @@ class Labels(NamedTuple):
     has_intercept: bool
 
 
-class Model(NamedTuple):
+class QuadraticModel(NamedTuple):
     response: Floats
     """Levels × mn."""
     P: Floats
@@ -42,7 +42,7 @@ class Model(NamedTuple):
     """Scratch."""
 
 
-Loss = tuple[Labels, Model]
+Loss = tuple[Labels, QuadraticModel]
 
 
 @inlined
@@ -65,7 +65,7 @@ def _softmax(P: Floats, by_row: Floats) -> None:
 
 
 @compiled
-def _predict(labels: Labels, model: Model, response: Floats, residual: Floats) -> None:
+def _predict(labels: Labels, model: QuadraticModel, response: Floats, residual: Floats) -> None:
     """Set P from the scores."""
     P, n = model.P, len(labels.root)
     for k in range(len(P)):
@@ -78,7 +78,7 @@ def _predict(labels: Labels, model: Model, response: Floats, residual: Floats) -
 
 
 @compiled
-def _linearise(labels: Labels, model: Model, response: Floats, residual: Floats) -> None:
+def _linearise(labels: Labels, model: QuadraticModel, response: Floats, residual: Floats) -> None:
     """Make the residual that of P, and leave the scores where they are."""
     n = len(labels.root)
     for a in range(len(labels.contrasts)):
@@ -107,7 +107,7 @@ def _fit_intercepts(labels: Labels, residual: Floats) -> None:
 
 
 @compiled
-def _balance(labels: Labels, model: Model) -> None:
+def _balance(labels: Labels, model: QuadraticModel) -> None:
     """Make P dual feasible: scale over-predicted classes down, and share out what each row loses."""
     excess = model.by_class
     for j in range(len(labels.counts) if labels.has_intercept else 0):

@@ -11,7 +11,7 @@ from sparclur_pyomo.runtime.compiler import compiled, inlined
 OUT, IN, FREE = 0, 1, 2
 
 
-class Settings(NamedTuple):
+class KernelSettings(NamedTuple):
     """What stays the same throughout a search."""
 
     q: int
@@ -28,10 +28,10 @@ class Stack(NamedTuple):
     states: Any
     """Levels × features, each OUT, IN or FREE."""
     bounds: Floats
-    most: Any
-    """For each level, the most features that a support can have. The user's rows may bring it below q."""
+    max_size: Any
+    """For each level, the most features that a support can have. Constraints may bring it below q."""
     multipliers: Floats
-    """Levels × the user's rows that have one."""
+    """Levels × the user's constraints that have one."""
     live: Any
     """For each level, a list that holds every feature that is not OUT, so that loops can skip the rest."""
     n_live: Any
@@ -46,7 +46,7 @@ class Stack(NamedTuple):
     delta: Floats
     """Scratch: a cut's δ, by feature."""
     prices: Floats
-    """Scratch: what the multipliers charge for each feature."""
+    """Scratch: ``θᵀA``, the price that the multipliers put on each feature."""
     units: Floats
     """Scratch: see `set_units`."""
     ranked: Floats
@@ -58,7 +58,7 @@ def new_stack(levels: int, size: int, n_multipliers: int) -> Stack:
     return Stack(
         states=np.empty((levels, size), np.int8),
         bounds=np.zeros(levels),
-        most=np.zeros(levels, np.int64),
+        max_size=np.zeros(levels, np.int64),
         multipliers=np.zeros((levels, n_multipliers)),
         live=np.empty((levels, size), np.uint32),
         n_live=np.zeros(levels, np.int64),
@@ -96,7 +96,7 @@ def record_cut(stack: Stack, level: int, bound: float, ceiling: float) -> None:
 
 
 @compiled
-def list_free(stack: Stack, state: Any, settings: Settings) -> tuple[int, int]:
+def list_free(stack: Stack, state: Any, settings: KernelSettings) -> tuple[int, int]:
     """List the free features, and count them and the chosen ones. If q leaves no choice, fix them all."""
     live, n_free, n_live = stack.live[stack.top[0]], 0, 0
     for k in range(stack.n_live[stack.top[0]]):
@@ -105,8 +105,8 @@ def list_free(stack: Stack, state: Any, settings: Settings) -> tuple[int, int]:
         n_live += state[feature] != OUT
         n_free += state[feature] == FREE
     stack.n_live[stack.top[0]], n_ones = n_live, n_live - n_free
-    take_all = settings.monotone and n_ones + n_free <= stack.most[stack.top[0]]
-    if take_all or n_ones >= stack.most[stack.top[0]]:
+    take_all = settings.monotone and n_ones + n_free <= stack.max_size[stack.top[0]]
+    if take_all or n_ones >= stack.max_size[stack.top[0]]:
         for k in range(n_free):
             state[stack.free[k]] = IN if take_all else OUT
         return 0, n_ones + n_free * take_all
@@ -175,7 +175,7 @@ def branch(
     low: float,
     high: float,
     ceiling: float,
-    settings: Settings,
+    settings: KernelSettings,
 ) -> None:
     """Split the top node. ``bound``, ``low`` and ``high`` are those of the cut in ``stack.delta``.
 
@@ -186,7 +186,7 @@ def branch(
     copy(stack.states[level], stack.states[level + 1])
     copy(stack.live[level, : stack.n_live[level]], stack.live[level + 1])
     copy(stack.multipliers[level], stack.multipliers[level + 1])
-    stack.n_live[level + 1], stack.most[level + 1] = stack.n_live[level], stack.most[level]
+    stack.n_live[level + 1], stack.max_size[level + 1] = stack.n_live[level], stack.max_size[level]
     stack.bounds[level + 1] = stack.bounds[level]
     for child in range(level, level + 2):
         state, included = stack.states[child], child > level

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, entry
 from sparclur_pyomo.tree.kernels.constraints import (
-    Rows,
+    NodeConstraints,
     enter,
+    fix_by_drop_costs,
     is_worth_proposing,
-    keep_needed,
     may_complete,
     record_loss,
 )
@@ -17,7 +17,7 @@ from sparclur_pyomo.tree.kernels.multipliers import cut_bound, set_prices
 from sparclur_pyomo.tree.kernels.stack import (
     FREE,
     OUT,
-    Settings,
+    KernelSettings,
     Stack,
     best_gain,
     branch,
@@ -26,24 +26,24 @@ from sparclur_pyomo.tree.kernels.stack import (
     record_cut,
     screen,
 )
-from sparclur_pyomo.tree.kernels.updates import Levels, at, synchronise
+from sparclur_pyomo.tree.kernels.updates import GramLevels, at, synchronise
 
 _DROP_COST, _AT_ZERO, _CROSS, _AT_ONE, _PAIRS = 0, 1, 2, 3, 4
-"""Rows of the scratch space. The last of them starts a square."""
+"""Positions in ``levels.scratch``. From the last on, it holds a square matrix over the free columns."""
 
 
 class Tall(NamedTuple):
     owner: Any
     """Each column's feature."""
     diagonal: Floats
-    """D, clusters × columns; with no rows if there is none."""
+    """D, clusters × columns, or empty if there is none."""
     grouped: bool
     margin: float
     """More than rounding can add to any bound."""
 
 
 @compiled
-def _best_completion(levels: Levels, level: int, slots: int, mu: float) -> tuple[float, int, int]:
+def _best_completion(levels: GramLevels, level: int, slots: int, mu: float) -> tuple[float, int, int]:
     """The best one or two further columns, by trying them all. Returns the objective's change, and both."""
     count, single, pairs = levels.count[level], levels.scratch[_AT_ZERO], levels.scratch[_PAIRS:]
     diagonal = levels.pivot
@@ -74,9 +74,9 @@ def _best_completion(levels: Levels, level: int, slots: int, mu: float) -> tuple
 
 @compiled
 def _screen_completions(
-    levels: Levels, stack: Stack, rows: Rows, slots: int, chosen: float, ceiling: float
+    levels: GramLevels, stack: Stack, constraints: NodeConstraints, slots: int, chosen: float, ceiling: float
 ) -> int:
-    """After `_best_completion`, fix out the features that are in no completion that the rows may allow.
+    """After `_best_completion`, fix out the features that are in no completion that could be feasible.
 
     Returns a feature of the best one that is left, or −1.
     """
@@ -87,7 +87,7 @@ def _screen_completions(
         least[i], pairs[i, i] = ceiling, 0.0
         for c in range(0 if slots > 1 else i, i + 1):
             loss = chosen - 0.5 * (single[i] + pairs[i, c])
-            if loss < ceiling and may_complete(rows, columns[i], columns[c], loss):
+            if loss < ceiling and may_complete(constraints, columns[i], columns[c], loss):
                 least[i], least[c] = min(least[i], loss), min(least[c], loss)
     for i in range(count):
         if least[i] >= ceiling:
@@ -98,7 +98,7 @@ def _screen_completions(
 
 
 @compiled
-def _drop_costs(data: Tall, levels: Levels, stack: Stack, level: int, n_free: int) -> None:
+def _drop_costs(data: Tall, levels: GramLevels, stack: Stack, level: int, n_free: int) -> None:
     """What leaving out each free feature adds to c(allowed), at least: ``Σ_j (zᵀw)² / (2 zᵀHz)``.
 
     That holds for any z on the feature's columns. ``z = w / diag(H)`` makes it exact for a single column.
@@ -141,7 +141,7 @@ def _drop_bound(costs: Floats, stack: Stack, n_free: int, slots: int, mu: float)
 
 @compiled
 def _diagonal_cut(
-    data: Tall, levels: Levels, stack: Stack, level: int, n_free: int, slots: int, mu: float
+    data: Tall, levels: GramLevels, stack: Stack, level: int, n_free: int, slots: int, mu: float
 ) -> float:
     """Put the δ of the best diagonal cut at ``v = t·w`` in the stack. Returns its a, less c(chosen).
 
@@ -193,7 +193,13 @@ def branching_feature(costs: Floats, stack: Stack, state: Any, n_free: int) -> i
 
 @entry
 def search_tall(
-    data: Tall, levels: Levels, stack: Stack, rows: Rows, settings: Settings, cutoff: float, budget: int
+    data: Tall,
+    levels: GramLevels,
+    stack: Stack,
+    constraints: NodeConstraints,
+    settings: KernelSettings,
+    cutoff: float,
+    budget: int,
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate.
 
@@ -203,7 +209,7 @@ def search_tall(
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, n_ones, slots, ceiling = enter(stack, rows, settings, cutoff)
+        n_free, n_ones, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
             stack.top[0] -= 1
             work += 100
@@ -212,7 +218,7 @@ def search_tall(
         direct = slots == 0 or (slots <= 2 and not data.grouped)
         fresh = levels.count[level] < 0
         work += synchronise(levels, data.owner, state, level - fresh, level, not direct) + 300
-        work += 2 * len(rows.table.values)
+        work += 2 * len(constraints.table.values)
         count, constant = levels.count[level], mu * n_ones - data.margin
         chosen = levels.chosen.value[level] + constant
         allowed = levels.allowed.value[level] + constant
@@ -221,32 +227,32 @@ def search_tall(
             slots = max(int((cutoff - allowed) / mu), 1) if allowed < cutoff else 1
             direct = slots <= 2 and not data.grouped
         by_cut, low, high = -math.inf, mu, mu
-        proposed = fresh and chosen < ceiling and (mu > 0 or is_worth_proposing(rows, chosen))
+        proposed = fresh and chosen < ceiling and (mu > 0 or is_worth_proposing(constraints, chosen))
         if direct:
             change, first, second = _best_completion(levels, level, slots, mu)
             work += n_clusters * count * (count * (slots > 1) // 2 + 10)
-            bound, proposed = chosen + change, proposed or n_free == 0 or not rows.present
+            bound, proposed = chosen + change, proposed or n_free == 0 or not constraints.present
         else:
             _drop_costs(data, levels, stack, level, n_free)
             bound = allowed + _drop_bound(costs, stack, n_free, slots, mu)
             if bound < ceiling and len(data.diagonal):
-                if rows.present:
-                    set_prices(stack, rows, stack.free, n_free)
+                if constraints.present:
+                    set_prices(stack, constraints, stack.free, n_free)
                 a = chosen + _diagonal_cut(data, levels, stack, level, n_free, slots, mu)
-                by_cut, low, high = cut_bound(stack, rows, a, n_free, slots, mu, ceiling)
+                by_cut, low, high = cut_bound(stack, constraints, a, n_free, slots, mu, ceiling)
             work += (6 * n_clusters + 20) * count
         if max(bound, by_cut) >= ceiling:
             stack.top[0] -= 1
             continue
-        record_loss(stack, rows, level, bound, ceiling)
+        record_loss(stack, constraints, level, bound, ceiling)
         record_cut(stack, level, by_cut, ceiling)
         if proposed:
             propose(stack, state)
         if n_free == 0:
             stack.top[0] -= 1
             return work, True
-        if direct and rows.present:
-            feature = _screen_completions(levels, stack, rows, slots, chosen, ceiling)
+        if direct and constraints.present:
+            feature = _screen_completions(levels, stack, constraints, slots, chosen, ceiling)
         elif direct:
             # The best completion is evaluated exactly. If that lowers the cutoff, both children are pruned.
             feature = levels.columns[level, max(first, 0)]
@@ -257,8 +263,8 @@ def search_tall(
             if settings.screening and by_cut > -math.inf:
                 screen(stack, state, n_free, low, high, ceiling - by_cut)
             feature = branching_feature(costs, stack, state, n_free)
-            if rows.present:
-                left = keep_needed(stack, rows, settings, n_free, allowed, costs, ceiling)
+            if constraints.present:
+                left = fix_by_drop_costs(stack, constraints, settings, n_free, allowed, costs, ceiling)
                 stack.top[0] -= left[1] < 0
                 # A node that has changed is bounded again before it is split.
                 feature = feature if left == (n_free, slots) else -1
@@ -266,7 +272,7 @@ def search_tall(
             branch(stack, feature, n_free, by_cut, low, high, ceiling, settings)
             levels.count[level + 1] = -1
             if not direct:
-                record_loss(stack, rows, level, allowed + costs[feature], ceiling)
+                record_loss(stack, constraints, level, allowed + costs[feature], ceiling)
         if proposed:
             return work, True
     return work, False

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
 from sparclur_pyomo.tree.kernels import dense, newton
-from sparclur_pyomo.tree.kernels.constraints import Rows, enter, keep_needed, record_loss
+from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, fix_by_drop_costs, record_loss
 from sparclur_pyomo.tree.kernels.multipliers import cut_bound
 from sparclur_pyomo.tree.kernels.newton import Expansions, Fits, Observations
 from sparclur_pyomo.tree.kernels.stack import (
     FREE,
     IN,
     OUT,
-    Settings,
+    KernelSettings,
     Stack,
     branch,
     copy,
@@ -34,7 +34,7 @@ _LARGEST_GAP = 0.05
 """A gap counts as at most this share of the bound, so that a search with no incumbent has bounds too."""
 
 
-class Levels(NamedTuple):
+class NewtonLevels(NamedTuple):
     expansions: Expansions
     fits: Fits
     a: Floats
@@ -73,7 +73,7 @@ def _count_without_intercept(data: Observations, columns: Any) -> int:
 
 
 @compiled
-def _keep_cut(data: Observations, levels: Levels, columns: Any, level: int, j: int, a: float) -> float:
+def _keep_cut(data: Observations, levels: NewtonLevels, columns: Any, level: int, j: int, a: float) -> float:
     """Make the latest cut cluster j's own, if it proves more than the one it has. Returns what it proves."""
     gradient, delta = levels.fits.gradient, levels.delta[level, j]
     count, bound = _count_without_intercept(data, columns), a
@@ -89,7 +89,7 @@ def _keep_cut(data: Observations, levels: Levels, columns: Any, level: int, j: i
 
 
 @compiled
-def _improve(data: Observations, levels: Levels, columns: Any, level: int, j: int) -> int:
+def _improve(data: Observations, levels: NewtonLevels, columns: Any, level: int, j: int) -> int:
     """Get cluster j a better cut: from its expansion, or else from a new one. Returns the work."""
     store, fits, work = levels.expansions, levels.fits, 0
     if levels.stepped[j]:
@@ -111,7 +111,7 @@ def _improve(data: Observations, levels: Levels, columns: Any, level: int, j: in
 
 
 @compiled
-def _start_fits(data: Observations, levels: Levels, state: Any, columns: Any, level: int) -> int:
+def _start_fits(data: Observations, levels: NewtonLevels, state: Any, columns: Any, level: int) -> int:
     """Estimate each cluster's fit, and read off what its inherited cut proves. Returns the work done."""
     store, fits, proved, work = levels.expansions, levels.fits, levels.proved, 0
     loaded = levels.n_allowed[level] < 0
@@ -131,7 +131,7 @@ def _start_fits(data: Observations, levels: Levels, state: Any, columns: Any, le
 
 
 @compiled
-def _fit(data: Observations, levels: Levels, columns: Any, level: int, enough: float) -> int:
+def _fit(data: Observations, levels: NewtonLevels, columns: Any, level: int, enough: float) -> int:
     """Improve the cuts until they prove ``enough``, or are unlikely to. Returns the work done."""
     proved, estimate, work = levels.proved, levels.estimate, 0
     for _ in range(_MAX_SWEEPS):
@@ -152,7 +152,9 @@ def _fit(data: Observations, levels: Levels, columns: Any, level: int, enough: f
 
 
 @compiled
-def _estimate_drop_costs(data: Observations, levels: Levels, state: Any, columns: Any, level: int) -> None:
+def _estimate_drop_costs(
+    data: Observations, levels: NewtonLevels, state: Any, columns: Any, level: int
+) -> None:
     """What leaving out each free feature would add to the expansions' minima, column by column."""
     fits, costs = levels.fits, levels.drop_costs[level]
     for feature in range(len(costs)):
@@ -165,7 +167,7 @@ def _estimate_drop_costs(data: Observations, levels: Levels, state: Any, columns
 
 
 @compiled
-def _sum_cuts(levels: Levels, stack: Stack, state: Any, level: int) -> tuple[float, float]:
+def _sum_cuts(levels: NewtonLevels, stack: Stack, state: Any, level: int) -> tuple[float, float]:
     """Sum the clusters' δ into the stack. Returns the cut at the chosen and at the allowed features."""
     a = gain = 0.0
     for j in range(len(levels.proved)):
@@ -181,7 +183,7 @@ def _sum_cuts(levels: Levels, stack: Stack, state: Any, level: int) -> tuple[flo
 
 
 @compiled
-def _copy_to_child(levels: Levels, level: int) -> None:
+def _copy_to_child(levels: NewtonLevels, level: int) -> None:
     for j in range(levels.a.shape[1]):
         copy(levels.delta[level, j], levels.delta[level + 1, j])
     copy(levels.a[level], levels.a[level + 1])
@@ -193,10 +195,10 @@ def _copy_to_child(levels: Levels, level: int) -> None:
 @entry
 def search_tall_likelihood(
     data: Observations,
-    levels: Levels,
+    levels: NewtonLevels,
     stack: Stack,
-    rows: Rows,
-    settings: Settings,
+    constraints: NodeConstraints,
+    settings: KernelSettings,
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
@@ -205,13 +207,13 @@ def search_tall_likelihood(
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, n_ones, slots, ceiling = enter(stack, rows, settings, cutoff)
+        n_free, n_ones, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
             stack.top[0] -= 1
             work += 100
             continue
         stack.nodes[0] += 1
-        work += 1000 + len(data.spans) * len(state) + 2 * len(rows.table.values)
+        work += 1000 + len(data.spans) * len(state) + 2 * len(constraints.table.values)
         constant = settings.mu * n_ones - data.margin
         columns = levels.columns[: _list_columns(data, state, levels.columns)]
         # An include child allows what its parent did, and so keeps its parent's fit.
@@ -222,7 +224,7 @@ def search_tall_likelihood(
             levels.n_allowed[level] = n_ones + n_free
         a, allowed = _sum_cuts(levels, stack, state, level)
         a, allowed = a + constant, allowed + constant
-        bound, low, high = cut_bound(stack, rows, a, n_free, slots, settings.mu, ceiling)
+        bound, low, high = cut_bound(stack, constraints, a, n_free, slots, settings.mu, ceiling)
         if max(allowed, bound) >= ceiling:
             stack.top[0] -= 1
             continue
@@ -230,15 +232,15 @@ def search_tall_likelihood(
             stack.top[0] -= 1
             propose(stack, state)
             return work, True
-        record_loss(stack, rows, level, allowed, ceiling)
+        record_loss(stack, constraints, level, allowed, ceiling)
         record_cut(stack, level, bound, ceiling)
         if refitted:
             _estimate_drop_costs(data, levels, state, columns, level)
         if settings.screening:
             screen(stack, state, n_free, low, high, ceiling - bound)
         feature = branching_feature(levels.drop_costs[level], stack, state, n_free)
-        if rows.present:
-            left = keep_needed(stack, rows, settings, n_free, allowed, levels.slopes, ceiling)
+        if constraints.present:
+            left = fix_by_drop_costs(stack, constraints, settings, n_free, allowed, levels.slopes, ceiling)
             stack.top[0] -= left[1] < 0
             # A node that has changed is bounded again before it is split.
             feature = feature if left == (n_free, slots) else -1

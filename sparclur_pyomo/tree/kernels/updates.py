@@ -21,7 +21,7 @@ class System(NamedTuple):
     value: Floats
 
 
-class Levels(NamedTuple):
+class GramLevels(NamedTuple):
     chosen: System
     """Given the chosen features: the Schur complement S, the correlations g, and c(chosen)."""
     allowed: System
@@ -84,7 +84,9 @@ def _remove(system: System, source: int, level: int, k: int, last: int, sign: fl
 
 
 @compiled
-def synchronise(levels: Levels, owner: Any, state: Any, source: int, level: int, with_inverse: bool) -> int:
+def synchronise(
+    levels: GramLevels, owner: Any, state: Any, source: int, level: int, with_inverse: bool
+) -> int:
     """Bring a level in line with its features' states, starting from ``source``. Returns the work done."""
     columns, count, work = levels.columns[level], levels.count[source], 0
     for k in range(count):

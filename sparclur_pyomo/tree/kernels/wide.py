@@ -7,31 +7,36 @@ compiles its branches away. Otherwise descent runs on a majoriser, and α is fir
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
-from sparclur_pyomo.tree.kernels.constraints import Rows, enter, is_worth_proposing
+from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, is_worth_proposing
 from sparclur_pyomo.tree.kernels.descent import (
-    Levels,
+    DescentLevels,
     Wide,
-    charge_active,
-    charge_all,
+    constrained_sweep,
     dot,
+    reduce_active_slopes,
+    reduce_all_slopes,
     set_weight,
     slopes,
     sweep,
-    sweep_with_rows,
 )
 from sparclur_pyomo.tree.kernels.majoriser import (
     Labels,
     Loss,
-    Model,
+    QuadraticModel,
     dual_point,
     majorise,
 )
-from sparclur_pyomo.tree.kernels.multipliers import SLOPE, refund, reprice, watch
+from sparclur_pyomo.tree.kernels.multipliers import (
+    SLOPE,
+    lagrangian_constant,
+    list_working_set,
+    set_descent_prices,
+)
 from sparclur_pyomo.tree.kernels.stack import (
     FREE,
     IN,
     OUT,
-    Settings,
+    KernelSettings,
     Stack,
     best_gain,
     branch,
@@ -48,7 +53,7 @@ _MAJORISE_VISITS = 60
 
 
 @inlined
-def _activate(data: Wide, levels: Levels, level: int, feature: int) -> None:
+def _activate(data: Wide, levels: DescentLevels, level: int, feature: int) -> None:
     levels.active[level, levels.n_active[level]] = feature
     levels.n_active[level] += 1
     levels.s[level, feature] = 1e-300
@@ -57,7 +62,7 @@ def _activate(data: Wide, levels: Levels, level: int, feature: int) -> None:
 
 
 @compiled
-def _update_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
+def _update_active(data: Wide, levels: DescentLevels, stack: Stack, level: int) -> int:
     """Bring the active list in line with the states, the chosen features first. Returns their number."""
     state, active, count, n_ones = stack.states[level], levels.active[level], 0, 0
     for k in range(levels.n_active[level]):
@@ -83,7 +88,7 @@ def _update_active(data: Wide, levels: Levels, stack: Stack, level: int) -> int:
 
 
 @compiled
-def _list_inactive(levels: Levels, stack: Stack, n_free: int) -> int:
+def _list_inactive(levels: DescentLevels, stack: Stack, n_free: int) -> int:
     """Put the free features that are not active in ``levels.inactive``, and count them."""
     level, n_inactive = stack.top[0], 0
     active = levels.active[level]
@@ -98,7 +103,9 @@ def _list_inactive(levels: Levels, stack: Stack, n_free: int) -> int:
 
 
 @compiled
-def _admit(data: Wide, levels: Levels, stack: Stack, n_inactive: int, threshold: float, room: int) -> None:
+def _admit(
+    data: Wide, levels: DescentLevels, stack: Stack, n_inactive: int, threshold: float, room: int
+) -> None:
     """Activate the features whose δ reaches a threshold: at most ``room``, to keep sweeps short."""
     inactive, count = levels.inactive, 0
     for k in range(n_inactive):
@@ -115,10 +122,10 @@ def _admit(data: Wide, levels: Levels, stack: Stack, n_inactive: int, threshold:
 @compiled
 def _relax(
     data: Wide,
-    levels: Levels,
+    levels: DescentLevels,
     loss: Loss | None,
     stack: Stack,
-    rows: Rows,
+    constraints: NodeConstraints,
     n_free: int,
     slots: int,
     mu: float,
@@ -128,24 +135,26 @@ def _relax(
 
     It stops as soon as the node is pruned, or further descent is unlikely to raise the bound to the ceiling.
     """
-    level, visits, n_watched = stack.top[0], 0, 0
+    level, visits, n_working = stack.top[0], 0, 0
     state, residual, active = stack.states[level], levels.residual[level], levels.active[level]
     # Level 0 holds the weakest bounds and screens for everything below it, so it is solved more closely.
     slack = 1.0 if level else 0.1
     for _ in range(_MAX_PASSES):
         n_ones, n_active = _update_active(data, levels, stack, level), levels.n_active[level]
         free = active[n_ones:n_active]
-        if rows.present:
-            n_watched = watch(stack, rows, free, ceiling)
-            reprice(stack, rows, free, levels.s[level], levels.price[level])
+        if constraints.present:
+            n_working = list_working_set(stack, constraints, free, ceiling)
+            set_descent_prices(stack, constraints, free, levels.s[level], levels.price[level])
         for check in range(_MAX_CHECKS):
             for step in range(3 if check else 2):
                 if loss is not None:
                     visits += _MAJORISE_VISITS
                     if step or not check:
                         majorise(loss, level, residual)
-                if rows.present:
-                    primal = sweep_with_rows(data, levels, stack, rows, n_watched, free, slots, ceiling)
+                if constraints.present:
+                    primal = constrained_sweep(
+                        data, levels, stack, constraints, n_working, free, slots, ceiling
+                    )
                 else:
                     primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
                 visits += 2 * n_active
@@ -157,17 +166,17 @@ def _relax(
             slopes(data, active, n_active, residual, stack.delta)
             for k in range(n_ones):
                 a += mu - stack.delta[active[k]]
-            if rows.present:
-                a -= refund(stack, rows, ceiling)
-                charge_active(data, levels, stack, rows, free)
+            if constraints.present:
+                a -= lagrangian_constant(stack, constraints, ceiling)
+                reduce_active_slopes(data, levels, stack, constraints, free)
             # The dual value over the active features is the node's bound if no other feature matters.
             dual = a - best_gain(stack, free, len(free), slots, mu)[0]
             if dual >= ceiling or primal - dual <= slack * min(ceiling - dual, 0.1 * primal):
                 break
         n_inactive = _list_inactive(levels, stack, n_free)
         slopes(data, levels.inactive, n_inactive, residual, stack.delta)
-        if rows.present:
-            charge_all(levels, stack, rows, free, n_free)
+        if constraints.present:
+            reduce_all_slopes(levels, stack, constraints, free, n_free)
         gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
         bound = a - gain * (1 + 1e-13)
         visits += n_free + n_active
@@ -176,8 +185,9 @@ def _relax(
         if not 0.25 * low < levels.price[level] < 4 * high:
             levels.price[level] = low
         threshold = max(min(low, levels.price[level]), 1e-300)
-        if len(rows.table.needs.features):
-            # A feature whose δ was moved to or from another stops at λ, and has nothing to add.
+        if len(constraints.table.needs.features):
+            # `transfer_slopes` leaves many features with δ exactly λ. Their reduced cost is zero, so
+            # activating them would lengthen the sweeps and not move the relaxation.
             threshold = max(threshold, levels.price[level] * (1 + 1e-9))
         _admit(data, levels, stack, n_inactive, threshold, n_active - n_ones + 10)
         if dual < ceiling and dual - bound <= 0.7 * slack * min(ceiling - bound, 0.1 * dual):
@@ -187,7 +197,7 @@ def _relax(
 
 @compiled
 def _branching_feature(
-    data: Wide, levels: Levels, stack: Stack, n_free: int, slope: Floats
+    data: Wide, levels: DescentLevels, stack: Stack, n_free: int, slope: Floats
 ) -> tuple[int, float, float]:
     """The free feature with the largest weight, else any.
 
@@ -210,7 +220,7 @@ def _branching_feature(
 
 
 @compiled
-def _copy_to_child(data: Wide, levels: Levels, level: int) -> None:
+def _copy_to_child(data: Wide, levels: DescentLevels, level: int) -> None:
     """Start the include child's descent from its parent's solution."""
     for k in range(levels.n_active[level]):
         feature = levels.active[level + 1, k] = levels.active[level, k]
@@ -224,30 +234,30 @@ def _copy_to_child(data: Wide, levels: Levels, level: int) -> None:
 @inlined
 def _search(
     data: Wide,
-    levels: Levels,
+    levels: DescentLevels,
     loss: Loss | None,
     stack: Stack,
-    rows: Rows,
-    settings: Settings,
+    constraints: NodeConstraints,
+    settings: KernelSettings,
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
     work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
-    slope = rows.by_feature[SLOPE] if rows.present else stack.delta
+    slope = constraints.by_feature[SLOPE] if constraints.present else stack.delta
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, _, slots, ceiling = enter(stack, rows, settings, cutoff)
+        n_free, _, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
             stack.top[0] -= 1
             work += 100
             continue
         stack.nodes[0] += 1
         bound, low, high, visits = _relax(
-            data, levels, loss, stack, rows, n_free, slots, settings.mu, ceiling
+            data, levels, loss, stack, constraints, n_free, slots, settings.mu, ceiling
         )
-        work += cost * visits + 500 + len(rows.table.values)
+        work += cost * visits + 500 + len(constraints.table.values)
         if bound >= ceiling or n_free == 0:
             stack.top[0] -= 1
             if not bound >= ceiling:
@@ -262,7 +272,9 @@ def _search(
             continue
         nearly_integral = used < 0.5 and bound + rounding < ceiling
         proposed = (
-            nearly_integral and (settings.mu > 0 or is_worth_proposing(rows, bound)) and propose(stack, state)
+            nearly_integral
+            and (settings.mu > 0 or is_worth_proposing(constraints, bound))
+            and propose(stack, state)
         )
         _copy_to_child(data, levels, level)
         if loss is not None:
@@ -275,19 +287,25 @@ def _search(
 
 @entry
 def search_wide(
-    data: Wide, levels: Levels, stack: Stack, rows: Rows, settings: Settings, cutoff: float, budget: int
+    data: Wide,
+    levels: DescentLevels,
+    stack: Stack,
+    constraints: NodeConstraints,
+    settings: KernelSettings,
+    cutoff: float,
+    budget: int,
 ) -> tuple[int, bool]:
-    return _search(data, levels, None, stack, rows, settings, cutoff, budget)
+    return _search(data, levels, None, stack, constraints, settings, cutoff, budget)
 
 
 @entry
 def search_likelihood(
     data: tuple[Wide, Labels],
-    levels: tuple[Levels, Model],
+    levels: tuple[DescentLevels, QuadraticModel],
     stack: Stack,
-    rows: Rows,
-    settings: Settings,
+    constraints: NodeConstraints,
+    settings: KernelSettings,
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
-    return _search(data[0], levels[0], (data[1], levels[1]), stack, rows, settings, cutoff, budget)
+    return _search(data[0], levels[0], (data[1], levels[1]), stack, constraints, settings, cutoff, budget)
