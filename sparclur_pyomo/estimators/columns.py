@@ -9,8 +9,7 @@ import scipy.sparse
 from pandas.api import types
 
 from sparclur_pyomo.data.arrays import Floats, Mask
-from sparclur_pyomo.data.checks import looks_like_identifier
-from sparclur_pyomo.data.numerals import number_pattern, share_of_numbers
+from sparclur_pyomo.data.checks import looks_like_identifier, number_pattern, share_of_numbers
 from sparclur_pyomo.data.rows import encode
 
 

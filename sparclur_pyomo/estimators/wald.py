@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.linalg import block_diag
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.data.design.panel import triangle
+from sparclur_pyomo.data.design.design import triangle
 from sparclur_pyomo.estimators import sandwich
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.problem import Problem

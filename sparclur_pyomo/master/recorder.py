@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
 
+from sparclur_pyomo.master.solvers.adapter import objective_of
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
-from sparclur_pyomo.master.solvers.reading import objective_of
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 
 _STATUSES = {
@@ -38,14 +38,14 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class MasterCopy:
     """A copy of a master, as a solver got it."""
 
     model: Any
     watched: list[Any]
 
     @classmethod
-    def of(cls, model: Any, watched: Sequence[Any]) -> "Snapshot":
+    def of(cls, model: Any, watched: Sequence[Any]) -> "MasterCopy":
         copies: dict[int, Any] = {}
         return cls(model.clone(copies), [copies[id(variable)] for variable in watched])
 
@@ -90,13 +90,13 @@ class Recorder(Solver):
         self.solver, self.name, self.keep = solver, solver.name, keep
         self.seconds = 0.0
         self.answers: list[Answer] = []
-        self.masters: list[Snapshot] = []
+        self.masters: list[MasterCopy] = []
 
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
     ) -> Answer:
         if self.keep:
-            self.masters.append(Snapshot.of(model, watched))
+            self.masters.append(MasterCopy.of(model, watched))
         started = time.perf_counter()
         try:
             answer = self.solver.solve(model, watched, time_limit=time_limit, rel_gap=rel_gap)

@@ -15,7 +15,7 @@ from sparclur_pyomo.study.comparison import Row, pass_on_ctrl_c, prepare, record
 from sparclur_pyomo.study.entries import Entry, loop_entry
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.master.recorder import Snapshot
+    from sparclur_pyomo.master.recorder import MasterCopy
 
 FORMATS = ("mps", "lp", "nl")
 _MANIFEST = "manifest.csv"
@@ -73,7 +73,7 @@ def earlier_export(folder: Path) -> set[str]:
     return present
 
 
-def _optimum(master: "Snapshot", entry: Entry) -> Row:
+def _optimum(master: "MasterCopy", entry: Entry) -> Row:
     attempt = master.solve(entry.fresh_solver(), time_limit=entry.options.time_limit, rel_gap=0.0)
     return {
         "status": attempt.status,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from sparclur_pyomo.master.recorder import Attempt, Recorder, Snapshot
+from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
 from sparclur_pyomo.master.rows import SOLVER_TOLERANCE
 from sparclur_pyomo.master.solvers import Answer, Outcome
 from sparclur_pyomo.problem import Problem
@@ -57,7 +57,7 @@ def _make_masters(problem: Problem, entries: list[Entry]) -> tuple[Run, Recorder
     return run, loop
 
 
-def _cross_check(first: _Record, second: _Record, masters: list[Snapshot]) -> None:
+def _cross_check(first: _Record, second: _Record, masters: list[MasterCopy]) -> None:
     """Note each master on which one entry's bound lies above what the other says the optimum is at most."""
     iterations = []
     for k, master in enumerate(masters):
@@ -119,7 +119,7 @@ def _own_bound(record: _Record, run: Run, loop: Recorder) -> float:
     return min(bound, run.results.current().objective)
 
 
-def _proved(answers: list[Answer], masters: list[Snapshot]) -> float:
+def _proved(answers: list[Answer], masters: list[MasterCopy]) -> float:
     """The best of the masters' bounds. A master says nothing of the supports beyond its cutoff."""
     bounds = [
         master.in_problem_units(min(answer.bound * (1 - 1e-9), master.cutoff) - SOLVER_TOLERANCE)

@@ -13,7 +13,7 @@ import pandas as pd
 from sparclur_pyomo.cli.messages import counted, listed, say
 from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, tidy
 from sparclur_pyomo.data.arrays import Floats, Mask
-from sparclur_pyomo.data.numerals import number_pattern, share_of_numbers
+from sparclur_pyomo.data.checks import number_pattern, share_of_numbers
 
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "?"}
 _NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", ".", "?"}

@@ -1,4 +1,4 @@
-"""X as the oracles see it: centred, weighted and scaled implicitly."""
+"""X as the oracles see it: centred, weighted and scaled implicitly, with a few columns held in memory."""
 
 import copy
 import math
@@ -11,27 +11,68 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design.dense import Dense
 from sparclur_pyomo.data.design.matrix import TILE, Matrix, Request, spans, unusable
-from sparclur_pyomo.data.design.panel import Panel, packed, triangle
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.runtime.clock import check_deadline
 
 MAX_ENTRIES = 2.5e8
 """No single dense array is built beyond this size, 2 GB."""
 
 _CACHED_ENTRIES = 3e7
 _CACHED_SHARE = 0.02
+_STEP_ENTRIES = 2**16
 
 
-class Columns(NamedTuple):
+class Panel:
+    """Dense columns that are already centred, weighted and in working order."""
+
+    def __init__(self, matrix: Floats, rows: Rows) -> None:
+        self.matrix = np.asfortranarray(matrix)
+        self.rows = rows
+        self.n_columns = matrix.shape[1]
+
+    def columns(self, index: Ints) -> Floats:
+        return self.matrix[:, index]
+
+    def correlate(self, alpha: Floats) -> Floats:
+        return self.rows.products(self.matrix, alpha)
+
+    def compress(self, index: Ints, target: Floats) -> tuple["Panel", Floats]:
+        """Rotate each cluster's ``[columns, target]`` into at most k + 1 rows. Residuals keep their norms."""
+        return packed(
+            [triangle(np.column_stack([self.matrix[rows, index], target[rows]])) for rows in self.rows.slices]
+        )
+
+
+def triangle(block: Floats) -> Floats:
+    """Rotate a block into no more rows than it has columns. A column of zeros stays exactly zero."""
+    width = block.shape[1]
+    if len(block) <= width:
+        return block
+    step, factor = max(_STEP_ENTRIES // width, 8 * width), block[:0]
+    for start in range(0, len(block), step):
+        check_deadline()
+        rows = block[start : start + step]
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, rows]) if start else rows, mode="r"))
+    return factor
+
+
+def packed(blocks: list[Floats]) -> tuple[Panel, Floats]:
+    """Stack the clusters' ``[columns, target]`` blocks, and split them into a panel and a target."""
+    whole = np.vstack(blocks)
+    return Panel(whole[:, :-1], Rows.of_sizes([len(block) for block in blocks])), whole[:, -1].copy()
+
+
+class CachedColumns(NamedTuple):
     """Sorted columns: centred, weighted and in working order, but not scaled."""
 
     positions: Ints
     values: Floats
     means: Floats
 
-    def take(self, index: Ints) -> "Columns":
+    def take(self, index: Ints) -> "CachedColumns":
         at = np.searchsorted(self.positions, index)
-        return Columns(index, self.values[:, at], self.means[:, at])
+        return CachedColumns(index, self.values[:, at], self.means[:, at])
 
 
 class ColumnCache:
@@ -44,16 +85,16 @@ class ColumnCache:
         self._shuffled = not np.array_equal(rows.order, np.arange(len(rows.order)))
         self.held = self.prepare(np.empty(0, np.intp), np.empty((n_rows, 0)))
 
-    def prepare(self, index: Ints, raw: Floats) -> Columns:
+    def prepare(self, index: Ints, raw: Floats) -> CachedColumns:
         """Order, centre and weight gathered values, reusing their memory."""
         order = self.rows.order
         if self._shuffled:
             for strip in spans(len(index), TILE // len(raw)):
                 raw[: len(order), strip] = raw.T[strip].take(order, axis=1).T
         values = np.asfortranarray(raw[: len(order)])
-        return Columns(index, values, self.rows.standardise(values, centre=self.centred))
+        return CachedColumns(index, values, self.rows.standardise(values, centre=self.centred))
 
-    def get(self, index: Ints) -> Columns:
+    def get(self, index: Ints) -> CachedColumns:
         """A copy of some columns, in the order asked for."""
         # Threads may share a cache, so what it holds is read once and replaced whole.
         held = self.held
@@ -76,7 +117,7 @@ class ColumnCache:
         return held.take(index)
 
 
-def _joined(old: Columns, new: Columns) -> Columns:
+def _joined(old: CachedColumns, new: CachedColumns) -> CachedColumns:
     if not len(old.positions):
         return new
     positions = np.union1d(old.positions, new.positions)
@@ -85,7 +126,7 @@ def _joined(old: Columns, new: Columns) -> Columns:
     for part in old, new:
         at = np.searchsorted(positions, part.positions)
         values[:, at], means[:, at] = part.values, part.means
-    return Columns(positions, values, means)
+    return CachedColumns(positions, values, means)
 
 
 SMALL = 2 * TILE

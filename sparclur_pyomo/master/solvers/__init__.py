@@ -28,8 +28,7 @@ from sparclur_pyomo.master.solvers.base import (
     TreeHandler,
     TreeSolver,
 )
-from sparclur_pyomo.master.solvers.custom import CustomSolver
-from sparclur_pyomo.master.solvers.generic import GenericSolver, own_options
+from sparclur_pyomo.master.solvers.generic import CustomSolver, GenericSolver, own_options
 from sparclur_pyomo.master.solvers.options import without_unsafe
 
 __all__ = [

@@ -11,12 +11,11 @@ import numpy as np
 from cplex.callbacks import Context
 from cplex.exceptions import CplexSolverError
 
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import CplexInterface
-from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
 
 # A heuristic's point is refused like any other, and the handler serves one thread at a time.
 SEARCH = {**SAFE_SEARCH["cplex"], "mip_strategy_heuristicfreq": -1, "threads": 1}
@@ -43,12 +42,12 @@ class CplexSolver(TreeAdapter):
         # Otherwise CPLEX spends time repairing the last solutions, which the new rows were made to cut off.
         return self._optimise(model, deadline, {"advance": 0, "mip_tolerances_mipgap": min(rel_gap, 1.0)})
 
-    def _solutions(self) -> Solutions:
+    def _solutions(self) -> SolutionPool:
         solution, found = self._interface.native.solution, []
         if solution.is_primal_feasible():
             ranked = sorted(range(solution.pool.get_num()), key=solution.pool.get_objective_value)
             found = [solution.get_values(), *map(solution.pool.get_values, ranked[:MOST_POINTS])]
-        return Solutions(list(self._interface.columns), found)
+        return SolutionPool(list(self._interface.columns), found)
 
     def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
         columns = np.array([self._interface.column(variable) for variable in watched])

@@ -8,12 +8,11 @@ import gurobipy
 import numpy as np
 from gurobipy import GRB
 
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, SolverUnavailableError
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import GurobiInterface
-from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
 
 # A heuristic's point is refused like any other, and callbacks run one at a time anyway.
 SEARCH = {**SAFE_SEARCH["gurobi"], "Heuristics": 0.0, "Threads": 1}
@@ -60,8 +59,8 @@ class GurobiSolver(TreeAdapter):
             self._found.append(gurobi.getAttr("Xn" if number else "X", columns))
         return answer
 
-    def _solutions(self) -> Solutions:
-        return Solutions(list(self._interface.columns), self._found[:MOST_POINTS])
+    def _solutions(self) -> SolutionPool:
+        return SolutionPool(list(self._interface.columns), self._found[:MOST_POINTS])
 
     def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
         gurobi = self._interface.native

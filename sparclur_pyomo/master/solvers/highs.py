@@ -6,11 +6,16 @@ import highspy
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Adapter, Deadline
+from sparclur_pyomo.master.solvers.adapter import (
+    MOST_POINTS,
+    Adapter,
+    Deadline,
+    SolutionPool,
+    infeasible_or_unbounded,
+)
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.options import SAFE
 from sparclur_pyomo.master.solvers.persistent import HighsInterface
-from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
 from sparclur_pyomo.runtime.threads import in_new_thread
 
 FAST = {
@@ -63,12 +68,12 @@ class HighsSolver(Adapter):
             bound = info.objective_function_value if outcome is Outcome.SOLVED else -np.inf
         return Answer(outcome, bound, (), max(info.mip_node_count, 0), highs.modelStatusToString(status))
 
-    def _solutions(self) -> Solutions:
+    def _solutions(self) -> SolutionPool:
         highs = self._interface.native
         found = [values for _, values in sorted(self._found, key=lambda pair: pair[0])]
         if highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible:
             found.insert(0, highs.getSolution().col_value)
-        return Solutions(list(self._interface.columns), found[:MOST_POINTS])
+        return SolutionPool(list(self._interface.columns), found[:MOST_POINTS])
 
     def _set_option(self, name: str, value: Any) -> None:
         if self._interface.native.setOptionValue(name, value) == highspy.HighsStatus.kError:

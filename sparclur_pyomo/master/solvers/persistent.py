@@ -18,7 +18,7 @@ from pyomo.contrib.solver.solvers.scip.scip_persistent import ScipPersistent
 from pyomo.repn import generate_standard_repn
 from pyomo.solvers.plugins.solvers.cplex_persistent import CPLEXPersistent
 
-from sparclur_pyomo.master.solvers.reading import SentRows, limits, read_linear_row, read_row
+from sparclur_pyomo.master.solvers.adapter import SentRows, limits, read_linear_row, read_row
 
 # Each is imported when it is first used.
 gurobipy, highspy, pyscipopt = (attempt_import(name)[0] for name in ("gurobipy", "highspy", "pyscipopt"))

@@ -10,12 +10,11 @@ from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, SCIP_RESULT
 from pyscipopt.scip import Variable
 
 from sparclur_pyomo.data.arrays import Mask
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
 from sparclur_pyomo.master.solvers.base import Answer, NodeAdvice, Outcome
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import ScipInterface, scip_sum
-from sparclur_pyomo.master.solvers.reading import Solutions, infeasible_or_unbounded
 from sparclur_pyomo.runtime.clock import paused_seconds
 
 ALWAYS = {
@@ -70,9 +69,9 @@ class ScipSolver(TreeAdapter):
     def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
         return self._optimise(model, deadline, {"limits/gap": rel_gap})
 
-    def _solutions(self) -> Solutions:
+    def _solutions(self) -> SolutionPool:
         columns, found = self._interface.columns, self._interface.native.getSols()[:MOST_POINTS]
-        return Solutions(list(columns), [[solution[x] for x in columns.values()] for solution in found])
+        return SolutionPool(list(columns), [[solution[x] for x in columns.values()] for solution in found])
 
     def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
         columns = [self._interface.column(variable) for variable in watched]
@@ -122,7 +121,7 @@ def install(scip: Any, columns: Sequence[Any], callbacks: Callbacks, options: Ma
         )
 
 
-class _Handler(pyscipopt.Conshdlr):
+class _ConstraintHandler(pyscipopt.Conshdlr):
     def __init__(self, columns: Sequence[Any], callbacks: Callbacks) -> None:
         self.originals = columns
         self.callbacks = callbacks
@@ -146,7 +145,7 @@ class _Handler(pyscipopt.Conshdlr):
         return {"result": SCIP_RESULT.CUTOFF if result is None else result}
 
 
-class _LazyRows(_Handler):
+class _LazyRows(_ConstraintHandler):
     """Cuts off every integer point."""
 
     def consenfolp(self, constraints: Any, nusefulconss: int, solinfeasible: bool) -> dict[str, int]:
@@ -163,7 +162,7 @@ class _LazyRows(_Handler):
         return SCIP_RESULT.CONSADDED if rows else SCIP_RESULT.CUTOFF
 
 
-class _Branching(_Handler):
+class _Branching(_ConstraintHandler):
     """Bounds each node, fixes variables in it and branches, as the handler advises."""
 
     def __init__(self, columns: Sequence[Any], callbacks: Callbacks, unadvised: Mapping[str, Any]) -> None:

@@ -14,8 +14,16 @@ from typing import Any
 import numpy as np
 from pyomo.repn import generate_standard_repn
 
-from sparclur_pyomo.master.solvers.adapter import POLL, Adapter, Deadline
-from sparclur_pyomo.master.solvers.reading import SentRows, Solutions, limits, objective_of, read_linear_row
+from sparclur_pyomo.master.solvers.adapter import (
+    POLL,
+    Adapter,
+    Deadline,
+    SentRows,
+    SolutionPool,
+    limits,
+    objective_of,
+    read_linear_row,
+)
 
 # Asked for more precision than they have, GLPK and CBC call feasible masters infeasible and prune
 # optima. So the rows that bound the objective are relaxed, which can only lower the bound.
@@ -26,9 +34,11 @@ SLACK = 1e-4
 
 
 class LpFile:
-    """A model as the text of an LP file. Pyomo's writer would walk every row again for each solve."""
+    """A model as the text of an LP file, in which each row is formatted once.
 
-    """Column k is named ``x{k}``. A last one, ``one``, carries the objective's constant."""
+    Pyomo's writer would walk every row again for each solve, and would need a second model to hold the
+    relaxed rows. Column k is named ``x{k}``. A last one, ``one``, carries the objective's constant.
+    """
 
     def __init__(self, model: Any, solver: str) -> None:
         self.variables: list[Any] = []
@@ -122,10 +132,10 @@ class ShellSolver(Adapter):
     def _update(self, model: Any) -> None:
         self._file.update(model)
 
-    def _solutions(self) -> Solutions:
+    def _solutions(self) -> SolutionPool:
         variables, values = self._file.variables, self._values
         found = [] if values is None else [[values.get(k, 0.0) for k in range(len(variables))]]
-        return Solutions(variables, found)
+        return SolutionPool(variables, found)
 
     def _call(self, options: Mapping[str, Any], deadline: Deadline) -> str:
         """Run the program on the model, keep its solution, and return its log."""
