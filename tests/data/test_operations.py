@@ -7,7 +7,7 @@ from data.kinds import KINDS
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import composite as blocks
 from sparclur_pyomo.data.design import composite as frame
-from sparclur_pyomo.data.design import dense, design, matrix, panel, sparse
+from sparclur_pyomo.data.design import dense, design, matrix, sparse
 from sparclur_pyomo.data.design import design as cache
 
 N, P = 230, 70
@@ -20,7 +20,7 @@ def tiny_tiles(monkeypatch):
     for module in blocks, cache, dense, design, frame, matrix, sparse:
         monkeypatch.setattr(module, "TILE", 512, raising=False)
     monkeypatch.setattr(design, "SMALL", 0)
-    monkeypatch.setattr(panel, "_STEP_ENTRIES", 64)
+    monkeypatch.setattr(design, "_STEP_ENTRIES", 64)
 
 
 def instance(layout, weighted):
