@@ -11,7 +11,6 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.data.design import chunked
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +53,8 @@ def test_a_solve_survives_the_loss_of_a_worker(client, tmp_path, monkeypatch):
     X = da.map_blocks(read, chunks=((500,) * 4, (1500,) * 2), meta=np.empty((0, 0), np.float32))
     options = {"gamma": 0.01, "q": 4, "fit_intercept": True}
     expected = sp.solve(sp.Problem(data.X, data.y, data.clusters, **options))
-    returned, compute = [], chunked._compute
-    monkeypatch.setattr(chunked, "_compute", lambda tasks: returned.append(compute(tasks)) or returned[-1])
+    returned, gather = [], client.gather
+    monkeypatch.setattr(client, "gather", lambda futures: returned.append(gather(futures)) or returned[-1])
 
     problem = sp.Problem(X, data.y, data.clusters, **options)
     workers = set(client.run(os.getpid).values())
@@ -65,4 +64,5 @@ def test_a_solve_survives_the_loss_of_a_worker(client, tmp_path, monkeypatch):
     assert len(workers - set(client.run(os.getpid).values())) == 1
     assert (result.status, result.support) == ("optimal", data.support)
     assert result.objective == pytest.approx(expected.objective, rel=1e-12)
+    assert returned
     assert len(pickle.dumps(returned)) < data.X.nbytes / 20

@@ -5,22 +5,11 @@ import pytest
 from data.kinds import KINDS
 
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.design import composite as blocks
-from sparclur_pyomo.data.design import composite as frame
-from sparclur_pyomo.data.design import dense, design, matrix, sparse
-from sparclur_pyomo.data.design import design as cache
 
 N, P = 230, 70
 CONSTANT, CONSTANT_IN_ONE, OFFSET = 3, 4, 5
 
-
-@pytest.fixture(autouse=True)
-def tiny_tiles(monkeypatch):
-    """Send a small X down the routes of a large one."""
-    for module in blocks, cache, dense, design, frame, matrix, sparse:
-        monkeypatch.setattr(module, "TILE", 512, raising=False)
-    monkeypatch.setattr(design, "SMALL", 0)
-    monkeypatch.setattr(design, "_STEP_ENTRIES", 64)
+pytestmark = pytest.mark.usefixtures("tiny_tiles")
 
 
 def instance(layout, weighted):

@@ -11,8 +11,7 @@ import scipy.sparse
 from data.kinds import KINDS
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.data.design import as_matrix, design
-from sparclur_pyomo.data.design import design as cache
+from sparclur_pyomo.data.design import as_matrix
 from sparclur_pyomo.oracle import squared
 from sparclur_pyomo.runtime.clock import Clock, TimeUp
 
@@ -57,10 +56,8 @@ def large():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_finds_the_enumerated_optimum(kind, noisy, tmp_path, monkeypatch):
-    monkeypatch.setattr(design, "SMALL", 0)
+def test_every_kind_finds_the_enumerated_optimum(kind, noisy, tmp_path, tiny_tiles, monkeypatch):
     monkeypatch.setattr(squared, "_QUICK_ENTRIES", 0)
-    monkeypatch.setattr(cache, "TILE", 300)
     X, y, clusters, weights, (objective, support) = noisy
     problem = sp.Problem(
         KINDS[kind](X, tmp_path), y, clusters, gamma=1, q=3, fit_intercept=True, sample_weight=weights
@@ -124,8 +121,7 @@ def test_sparse_x_stays_sparse_under_intercepts():
 
 
 @pytest.mark.parametrize("kind", ["c", "mixed frame", "csr", "dask tiles"])
-def test_a_pass_stops_at_the_time_limit(kind, noisy, tmp_path, monkeypatch):
-    monkeypatch.setattr(design, "SMALL", 0)
+def test_a_pass_stops_at_the_time_limit(kind, noisy, tmp_path, tiny_tiles):
     X, y, *_ = noisy
     read = sp.Problem(KINDS[kind](X, tmp_path), y, gamma=1).data.design
     with Clock(0).running(), pytest.raises(TimeUp):

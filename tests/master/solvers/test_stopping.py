@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import threading
 from unittest.mock import Mock
 
@@ -104,7 +105,20 @@ def test_a_node_limit_keeps_the_bound_and_hides_a_fractional_solution(name, opti
     assert all(set(point[:-1]) <= {0.0, 1.0} for point in answer.points)
 
 
-def test_glpk_gives_its_bound_only_in_the_log(need):
+@pytest.fixture
+def answer_from_log(tmp_path, monkeypatch):
+    """Solve a master with a stand-in for a solver's program, which only prints a log."""
+
+    def solve(name, program, log):
+        (tmp_path / program).write_text(f"#!{sys.executable}\nprint({log!r})\n")
+        (tmp_path / program).chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path))
+        return Master().solve(make_solver(name))
+
+    return solve
+
+
+def test_glpk_gives_its_bound_only_in_the_log(answer_from_log):
     log = (
         "Reading problem data from 'm.lp'...\n"
         "+   101: mip =     not found yet >=              -inf        (1; 0)\n"
@@ -112,12 +126,11 @@ def test_glpk_gives_its_bound_only_in_the_log(need):
         "+   902: mip =   8.174500000e+02 >=   7.631345164e+02   6.6% (95; 8)\n"
         "TIME LIMIT EXCEEDED; SEARCH TERMINATED\n"
     )
-    verdict = make_solver(need("glpk"))._read_log(log, cut_short=False)
+    verdict = answer_from_log("glpk", "glpsol", log)
     assert verdict.outcome is Outcome.LIMIT
     assert 763.134 < verdict.bound < 763.13451635
 
 
-def test_cbc_is_not_believed_when_the_clock_makes_it_say_infeasible(need):
-    adapter, log = make_solver(need("cbc")), "Pre-processing says infeasible or unbounded\n"
-    verdict = adapter._read_log(log, cut_short=True)
+def test_cbc_is_not_believed_when_its_preprocessor_says_infeasible(answer_from_log):
+    verdict = answer_from_log("cbc", "cbc", "Pre-processing says infeasible or unbounded")
     assert (verdict.outcome, verdict.bound) == (Outcome.LIMIT, -math.inf)
