@@ -45,7 +45,7 @@ def make_clustered(
     correlation: float = 0.0,
     shuffle: bool = True,
     dtype: DTypeLike = np.float64,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> ClusteredData:
     """The generator of the SparClur paper: n Gaussian rows, divided evenly among the clusters.
 

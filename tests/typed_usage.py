@@ -25,5 +25,6 @@ assert_type(sp.SparClurRegressor(q=2).fit(data.X, data.y), sp.SparClurRegressor)
 sp.slove(problem)  # type: ignore[attr-defined]
 sp.solve(3)  # type: ignore[arg-type]
 sp.solve(problem, metod="bnb")  # type: ignore[call-arg]
+sp.save(result, "model.json")  # type: ignore[arg-type]
 sp.plot.bonds(result)  # type: ignore[attr-defined]
 print(result.suport)  # type: ignore[attr-defined]

@@ -28,7 +28,7 @@ class Classifier(ClassifierMixin):
         """Each row's log odds of ``classes_[1]``; with more than two classes, its score for each."""
         return scores_of(self, X, clusters)
 
-    def predict(self, X: Any, clusters: Any = None) -> Any:
+    def predict(self, X: Any, clusters: Any = None) -> np.ndarray:
         """Each row's most likely class. A table's columns are matched by name."""
         likeliest = per_class(scores_of(self, X, clusters)).argmax(axis=1)
         return self.classes_[likeliest]

@@ -12,7 +12,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.estimators import overlap, wald
-from sparclur_pyomo.estimators.base import model_of, require_estimator
+from sparclur_pyomo.estimators.base import Estimator, model_of, require_estimator
 from sparclur_pyomo.estimators.inputs import prediction_input
 from sparclur_pyomo.estimators.model import Model
 from sparclur_pyomo.estimators.references import is_reference
@@ -32,7 +32,7 @@ _DIVERGES = (
 
 
 def inference(
-    model: Any,
+    model: Estimator,
     X: Any,
     y: Any,
     clusters: Any = None,

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.estimators import solving
-from sparclur_pyomo.estimators.base import read_settled, require_estimator
+from sparclur_pyomo.estimators.base import Estimator, read_settled, require_estimator
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import run, units_of
 from sparclur_pyomo.estimators.settings import Settings
@@ -23,7 +23,7 @@ from sparclur_pyomo.search.result import Status
 
 
 def stability(
-    model: Any,
+    model: Estimator,
     X: Any,
     y: Any,
     clusters: Any = None,
@@ -32,7 +32,7 @@ def stability(
     *,
     sample_weight: Any = None,
     offset: Any = None,
-    random_state: Any = 0,
+    random_state: int | np.random.RandomState | None = 0,
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> pd.Series:

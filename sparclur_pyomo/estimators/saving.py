@@ -31,7 +31,7 @@ KINDS: dict[str, Any] = {
 """The estimators' classes, by the names that a file gives them."""
 
 
-def save(model: Any, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
+def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
     """Write what ``predict`` and ``summary`` need. An existing file is replaced whole, or not at all.
 
     ``metadata`` is the caller's own, and comes back as the loaded model's ``metadata_``.

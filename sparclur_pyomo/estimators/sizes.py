@@ -15,7 +15,7 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.features import columns_labelled
 from sparclur_pyomo.estimators import solving
-from sparclur_pyomo.estimators.base import model_of, read_settled, require_estimator
+from sparclur_pyomo.estimators.base import Estimator, model_of, read_settled, require_estimator
 from sparclur_pyomo.estimators.inputs import as_table
 from sparclur_pyomo.estimators.refit import equations_of
 from sparclur_pyomo.estimators.sample import Sample
@@ -33,7 +33,7 @@ _MOST_FEATURES_FOR_CP = 2000
 
 
 def best_by_size(
-    model: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
+    model: Estimator, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
 ) -> pd.DataFrame:
     """The best features of each size up to the model's q, and how well they fit without a penalty.
 

@@ -90,7 +90,7 @@ class Result:
             scores if offset is None else scores + read_offset(offset, len(scores), log_link=self._log_link)
         )
 
-    def predict(self, X: Any, clusters: Any = None, *, offset: Any = None) -> Any:
+    def predict(self, X: Any, clusters: Any = None, *, offset: Any = None) -> np.ndarray:
         """The mean response, the most likely class, or for Cox loss the log relative hazard.
 
         A table's columns are matched by name. Without ``offset``, a Poisson mean is for an exposure of one.
