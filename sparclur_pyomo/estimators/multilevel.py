@@ -26,7 +26,7 @@ from sparclur_pyomo.oracle.losses.curvature import Curvature, Scalar
 
 _MOST_STEPS, _LEARNING_STEPS, _UPDATES_A_STEP = 200, 12, 8
 _SETTLED = 0.02
-"""Precisions settle once none would change by more than this share. One with a df under 1 counts less."""
+"""Precisions settle once none would change by more than this share."""
 
 
 class Arrow(NamedTuple):
@@ -240,7 +240,9 @@ def _learn(
         wanted = df * np.clip(left / max(n - df.sum(), 1e-3), *prior.dispersions)
         spread = np.bincount(prior.kinds, prior.deviations(z + step) ** 2)
         better = np.divide(wanted, spread, out=most.copy(), where=spread * most > wanted).clip(least, most)
-        if (np.minimum(df, 1) * np.abs(np.log(better / precisions)) <= _SETTLED).all():
+        # A precision on its way to infinity stops mattering as its df vanishes. One on its way back does not.
+        rises = np.log(better / precisions)
+        if (np.maximum(-rises, rises * np.minimum(df, 1)) <= _SETTLED).all():
             return precisions, inverse, True
         precisions, inverse = better, None
     return precisions, None, False

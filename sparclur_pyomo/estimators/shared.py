@@ -27,6 +27,8 @@ _MOST_WORK = 1e8
 """A group of L columns has only common coefficients if J·L³ is more than this."""
 _MOST_COEFFICIENTS, _MOST_ENTRIES = 3000, 3e7
 """The limits on the common coefficients, and on their number times that of the clusters' own."""
+_FURTHEST = 1e3
+"""A slope says nothing of the intercepts of clusters that lie more deviations apart than this."""
 _WEAKEST = 0.04
 """The least precision in a likelihood's units. It keeps the coefficients finite under separation."""
 
@@ -73,7 +75,8 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
     kinds = laid_out(own_kinds, common_kinds, common_kinds)
     links = np.tile(np.eye(len(own)), (rows.n_clusters, 1, 1))
     if intercept and len(own):
-        links[:, -1, :-1] = ((means - centre) / scale)[:, own[:-1]]
+        distances = ((means - centre) / scale)[:, own[:-1]]
+        links[:, -1, :-1] = distances * (np.abs(distances).max(axis=0) <= _FURTHEST)
     links = np.pad(np.kron(np.eye(m), links), [(0, 0), (0, 0), (0, m * (len(order) - len(own)))])
     limits = _limits(task, rows.totals.sum(), choice, kinds)
 
@@ -140,9 +143,9 @@ def _standardise(X: Floats, data: Data, category: Ints, deviates: Mask) -> tuple
     shares, means = rows.totals / rows.totals.sum(), rows.standardise(centred, centre=True)
     within = np.einsum("nk,nk->k", centred, centred) / rows.totals.sum()
     centre = means[0] + shares @ (means - means[0])
-    # A column that hardly varies within the clusters is measured by how it varies between them.
+    # A column that is constant within the clusters is measured by how it varies between them.
     between = shares @ (means - centre) ** 2
-    variances = np.where(within > 1e-6 * between, within, between)
+    variances = np.where(within > 0, within, between)
     for number in range(category.max(initial=-1) + 1):
         variances[category == number] = variances[category == number].sum()
     scale = np.sqrt(np.where(variances > 0, variances, np.where(centre != 0, centre**2, 1.0)))

@@ -98,6 +98,12 @@ def test_weights_count_as_rows_and_units_do_not_matter(patients, loss):
     assert_allclose(weighted.coef_, repeated.coef_, rtol=1e-5, atol=1e-7)
 
 
+def test_clusters_that_lie_far_apart_keep_their_slopes(arrays):
+    X, y, clusters = arrays
+    model = sp.SparClurRegressor(2).fit(X + 1e8 * clusters[:, None], y + 1e7 * clusters**2, clusters)
+    assert_allclose(model.coef_, sp.SparClurRegressor(2, refit="ols").fit(X, y, clusters).coef_, rtol=0.01)
+
+
 @pytest.mark.parametrize("n_levels", [6, 400])
 def test_a_level_that_a_cluster_never_saw_takes_the_pooled_effect(n_levels):
     rng = np.random.default_rng(0)
