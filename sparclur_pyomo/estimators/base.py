@@ -1,4 +1,4 @@
-"""The scikit-learn face of a fit. An estimator holds its arguments, and then the `Model` that they gave."""
+"""The scikit-learn face of a fit. An estimator holds its arguments, and then their `FittedModel`."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
@@ -15,9 +15,9 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.inputs import prediction_input, training_input
-from sparclur_pyomo.estimators.model import Model
+from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.settings import SAVED_AS, CommonOptions, SearchOptions, Settings
+from sparclur_pyomo.estimators.settings import SAVED_AS, CommonOptions, FitSettings, SearchOptions
 
 
 class Estimator(CommonOptions, BaseEstimator):
@@ -25,11 +25,11 @@ class Estimator(CommonOptions, BaseEstimator):
 
     _task: Any
     """The subclass of `Task` that reads y."""
-    _model: Model
+    _model: FittedModel
 
     def summary(self) -> str:
         """The certificate, and each cluster's size, fit and equation in the user's units."""
-        return model_of(self).summary()
+        return text.summary(model_of(self))
 
     def to_frame(self) -> pd.DataFrame:
         """The intercepts and the support's coefficients, one row a cluster (and class)."""
@@ -154,16 +154,16 @@ def train(
         raise
 
 
-def settings_of(estimator: Estimator) -> Settings:
-    names = [option.name for option in fields(Settings)]
+def settings_of(estimator: Estimator) -> FitSettings:
+    names = [option.name for option in fields(FitSettings)]
     given = {name: getattr(estimator, name) for name in names if hasattr(estimator, name)}
     kind = {"task": estimator._task, "has_tree": "tree" in given, "cross_validated": "qs" in given}
-    return Settings(**given | kind)
+    return FitSettings(**given | kind)
 
 
 def read_inputs(
     estimator: Estimator, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, offset: Any = None
-) -> tuple[Sample, Settings]:
+) -> tuple[Sample, FitSettings]:
     """The data and the settings of a fit, validated."""
     settings = settings_of(estimator).checked()
     for name in ("loss", "constraints"):
@@ -177,7 +177,7 @@ def read_inputs(
 
 def read_settled(
     estimator: Any, X: Any, y: Any, clusters: Any, sample_weight: Any, offset: Any, groups: Any = None
-) -> tuple[Sample, Settings]:
+) -> tuple[Sample, FitSettings]:
     """`read_inputs`, with what cross-validation chose or would choose. The estimator is left as it is."""
     sample, settings = read_inputs(clone(estimator), X, y, clusters, sample_weight, offset)
     if settings.has_tree and clusters is not None:
@@ -195,7 +195,7 @@ def require_estimator(model: Any) -> None:
         raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
 
 
-def model_of(estimator: Estimator) -> Model:
+def model_of(estimator: Estimator) -> FittedModel:
     check_is_fitted(estimator)
     return estimator._model
 
@@ -208,7 +208,7 @@ def scores_of(estimator: Any, X: Any, clusters: Any) -> Floats:
     )
 
 
-def adopt(estimator: Any, model: Model) -> Any:
+def adopt(estimator: Any, model: FittedModel) -> Any:
     """Give an estimator its fitted attributes, after a fit or from a file. None aliases the model."""
     schema, report = model.schema, model.report
     equations, levels, classes, trials = deepcopy(

@@ -14,16 +14,16 @@ from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.problem import read_prices
 
 
-def features_of(schema: Schema, settings: Settings) -> Features:
+def features_of(schema: Schema, settings: FitSettings) -> Features:
     """The features' names, and the groups in which they are chosen."""
     return Features(len(schema.source), schema.feature_names, schema.groups(settings.feature_groups))
 
 
-def prices(schema: Schema, settings: Settings) -> float | Floats:
+def prices(schema: Schema, settings: FitSettings) -> float | Floats:
     """``mu`` as one number, or as a price for each entry of s. ``"auto"`` needs the data, and is zero."""
     mu = 0.0 if isinstance(settings.mu, str) else settings.mu
     if not isinstance(mu, Mapping) and np.ndim(mu) == 0:
@@ -45,7 +45,7 @@ def prices(schema: Schema, settings: Settings) -> float | Floats:
     return read_prices(by_feature, features)
 
 
-def prices_paid(schema: Schema, settings: Settings, support: Any) -> dict[Any, float]:
+def prices_paid(schema: Schema, settings: FitSettings, support: Any) -> dict[Any, float]:
     """The price of each chosen column or group; empty where all features have one price."""
     found = prices(schema, settings)
     if isinstance(found, float):
@@ -54,7 +54,7 @@ def prices_paid(schema: Schema, settings: Settings, support: Any) -> dict[Any, f
     return {features.label(entry): float(found[entry]) for entry in features.grouping.owner[support]}
 
 
-def column_bounds(schema: Schema, settings: Settings) -> Bounds | None:
+def column_bounds(schema: Schema, settings: FitSettings) -> Bounds | None:
     """``coef_bounds`` for each column of X, and each interaction. None if nothing is bounded."""
     given = settings.coef_bounds
     if isinstance(given, Mapping):
@@ -81,7 +81,7 @@ def within(bounds: Bounds | None, equations: Equations) -> Equations:
     return equations if bounds is None else replace(equations, coef=bounds.clip(equations.coef))
 
 
-def bounds(schema: Schema, settings: Settings) -> Bounds | None:
+def bounds(schema: Schema, settings: FitSettings) -> Bounds | None:
     """``coef_bounds`` for each feature, in the user's units.
 
     A column's indicators add up to one, so a coefficient for its reference level could undo a bound on the

@@ -8,7 +8,7 @@ from scipy.special import gammaln, logsumexp, softmax, xlogy
 from sklearn.utils import column_or_1d
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.oracle.losses.poisson import Poisson
 
@@ -18,10 +18,12 @@ class Counts(Task):
 
     loss, quality_name, left_sides = "poisson", "D²", ("log(rate)",)
     loss_name = "mean deviance"
-    dispersions = (0.1, math.inf)
+    log_link, dispersions = True, (0.1, math.inf)
 
     @classmethod
-    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+    def read(
+        cls, y: Any, weights: Floats | None, settings: FitSettings
+    ) -> tuple[Self, Floats, Floats | None]:
         return cls(), Poisson.read(column_or_1d(y, warn=True), len(y)).values, weights
 
     def predict(self, scores: Floats) -> Floats:
@@ -56,9 +58,13 @@ class Counts(Task):
     def strata(self, owner: Ints, y: Floats) -> Ints:
         return 2 * owner + (y > 0)
 
+    def has_events(self, y: Floats) -> bool:
+        return bool(y.any())
 
-def pearson_residuals(y: Floats, offset: Floats, weights: Floats) -> Floats:
-    """Each count's excess, in standard deviations, over what one rate for all rows would give it."""
-    shares = softmax(offset)
-    means = np.maximum(shares * (weights @ y) / (weights @ shares), 1e-12)
-    return (y - means) / np.sqrt(means)
+    def tree_targets(self, y: Floats, weights: Floats, offset: Floats | None) -> Floats:
+        """With an offset, Pearson's residuals from one rate, or splits would mostly follow the exposure."""
+        if offset is None:
+            return y[:, None]
+        shares = softmax(offset)
+        means = np.maximum(shares * (weights @ y) / (weights @ shares), 1e-12)
+        return ((y - means) / np.sqrt(means))[:, None]

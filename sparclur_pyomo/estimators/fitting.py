@@ -13,13 +13,13 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators import by_column, solving
 from sparclur_pyomo.estimators.baselines import Baseline
-from sparclur_pyomo.estimators.model import Certificate, Model, Report
+from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report
 from sparclur_pyomo.estimators.ranges import FEWEST_ROWS, Ranges
 from sparclur_pyomo.estimators.refit import diverging, equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.search import cross_validate
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
@@ -28,7 +28,7 @@ from sparclur_pyomo.runtime.threads import blas_threads_for
 from sparclur_pyomo.search.result import Result, Status
 
 
-def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
+def fit_model(sample: Sample, settings: FitSettings, groups: Any = None) -> FittedModel:
     """Cross-validate if the settings ask for it, fit on all rows, and warn of what is left in doubt."""
     trials = None
     with blas_threads_for(*sample.matrix.shape):
@@ -59,7 +59,7 @@ def fit_model(sample: Sample, settings: Settings, groups: Any = None) -> Model:
         deviations=whole.design.deviations()[equations.support],
         level_prices=_level_prices(problems, results) if isinstance(settings.mu, str) else {},
     )
-    model = Model(
+    model = FittedModel(
         settings=settings,
         task=task,
         schema=sample.schema,
@@ -116,7 +116,7 @@ def _constant_columns(schema: Schema, data: Data) -> list[str]:
     return [schema.column_names[column] for column in np.flatnonzero(~varying)]
 
 
-def _doubts(model: Model) -> Iterator[Warning]:
+def _doubts(model: FittedModel) -> Iterator[Warning]:
     certificate = model.certificate
     if model.trials and not (certified := model.trials.table["certified"]).all():
         yield ConvergenceWarning(
@@ -141,7 +141,7 @@ def _doubts(model: Model) -> Iterator[Warning]:
         )
     if model.report.refit == "mle":
         pairs = zip(model.problems, model.results, strict=True)
-        if separated := [label for pair in pairs for label in diverging(*pair)]:
+        if separated := [label for pair in pairs for label in diverging(model.task, *pair)]:
             yield ConvergenceWarning(
                 f"refit='mle': in {some_clusters(separated)} the features predict some rows perfectly "
                 "(separation), so the likelihood has no maximum and the size of the coefficients is "

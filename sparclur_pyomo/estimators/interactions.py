@@ -11,7 +11,7 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.estimators.columns import most_levels
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 
 MAX_INTERACTIONS = 10_000
 MAX_ENTRIES = 100_000_000
@@ -20,7 +20,7 @@ MAX_ENTRIES = 100_000_000
 _FEWER = "list the pairs that you want, or leave out some columns"
 
 
-def with_interactions(schema: Schema, settings: Settings, n_rows: int) -> Schema:
+def with_interactions(schema: Schema, settings: FitSettings, n_rows: int) -> Schema:
     """The schema with the products that the settings ask for."""
     wanted = settings.interactions
     if wanted is None or isinstance(wanted, bool | np.bool_):
@@ -80,7 +80,7 @@ def _check(schema: Schema, n_rows: int) -> None:
         )
 
 
-def families(schema: Schema, settings: Settings) -> Ints:
+def families(schema: Schema, settings: FitSettings) -> Ints:
     """For each interaction under hierarchy, a row with one feature of it and one of each of its columns."""
     columns = [(schema.n_columns + k, *pair) for k, pair in enumerate(schema.interactions)]
     return np.searchsorted(schema.source, columns if settings.hierarchy else []).reshape(-1, 3)

@@ -14,7 +14,7 @@ from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.estimators import overlap, wald
 from sparclur_pyomo.estimators.base import Estimator, model_of, require_estimator
 from sparclur_pyomo.estimators.inputs import prediction_input
-from sparclur_pyomo.estimators.model import Model
+from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.references import is_reference
 from sparclur_pyomo.estimators.sample import Sample, read_outcome, read_weights
 from sparclur_pyomo.estimators.schema import Schema
@@ -85,7 +85,7 @@ def inference(
     weights, offsets = sample.counted().row_weights, sample.with_offset(np.zeros(len(values)))
     tables, doubts = [], defaultdict(list)
     for j, rows in sample.members().items():
-        outcome = wald.Outcome(
+        outcome = wald.Observations(
             sample.y[rows], weights[rows], offsets[rows], None if units is None else units[rows]
         )
         table, doubt = _cluster_table(fitted, j, values[rows], outcome, level)
@@ -94,7 +94,7 @@ def inference(
     for doubt in filter(None, doubts):
         warnings.warn(f"{some_clusters(doubts[doubt])} {doubt}", stacklevel=2)
     table = pd.concat(tables)
-    if fitted.task.loss != "squared":
+    if not fitted.task.is_least_squares:
         with np.errstate(over="ignore"):
             table["ratio"] = np.exp(table["estimate"])
     return table
@@ -124,7 +124,7 @@ def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: A
         model.task, Schema(values.shape[1]), values, outcome, own, owner.clip(0), model.equations.clusters
     )
     if offset is not None:
-        sample = replace(sample, offset=read_offset(offset, len(values), log_link=task.loss == "poisson"))
+        sample = replace(sample, offset=read_offset(offset, len(values), log_link=task.log_link))
     class_weighted = replace(sample, weights=read_outcome(y, weights, len(values), model.settings)[2])
     return sample.repeated(known), class_weighted.repeated(known)
 
@@ -138,7 +138,7 @@ def _class_positions(found: Any, known: Any) -> Ints:
 
 
 def _cluster_table(
-    model: Model, j: int, values: Floats, outcome: wald.Outcome, level: float
+    model: FittedModel, j: int, values: Floats, outcome: wald.Observations, level: float
 ) -> tuple[pd.DataFrame, str | None]:
     """One cluster's rows of the table, and what is in doubt about them."""
     schema, intercept = model.schema, int(model.settings.fit_intercept)
@@ -151,14 +151,14 @@ def _cluster_table(
     references = [any(is_reference(schema, factor) for factor in schema.factors(f)) for f in features]
     shown = found.determined | ~np.array([False] * intercept + references, dtype=bool)
     keys = {"cluster": pd.Index([model.equations.clusters[j]], tupleize_cols=False), "term": names[shown]}
-    if model.task.loss == "multinomial":
+    if model.task.n_free_scores > 1:
         keys = {"cluster": keys["cluster"], "class": model.task.classes[1:], "term": keys["term"]}
     index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
     table = pd.DataFrame({name: v[:, shown].ravel() for name, v in found.columns(level).items()}, index)
     return table, _doubt(found, names, shown)
 
 
-def _own_features(model: Model, j: int) -> Any:
+def _own_features(model: FittedModel, j: int) -> Any:
     """Which of the support's features a cluster has. Uncoordinated, the other columns are zero in it."""
     columns = model.schema.source[model.equations.support]
     in_use = np.atleast_2d(model.equations.coef[j]).any(axis=0)

@@ -13,7 +13,7 @@ from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.design.matrix import spans
 from sparclur_pyomo.estimators.pursuit import matching_pursuit
 from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.shared import null_residuals
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.problem import Problem
@@ -21,7 +21,7 @@ from sparclur_pyomo.problem import Problem
 _BLOCK_ENTRIES = 2**22
 
 
-def pays_for_levels(problem: Problem, settings: Settings) -> bool:
+def pays_for_levels(problem: Problem, settings: FitSettings) -> bool:
     """Where q has room for every column, none crowds another out, and the refit shrinks levels of noise."""
     candidates = problem.data.features.grouping.size - len(problem.forced_out)
     return (

@@ -13,16 +13,15 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.base import adopt, settings_of
 from sparclur_pyomo.estimators.baselines import Baseline
-from sparclur_pyomo.estimators.counts import Counts
-from sparclur_pyomo.estimators.model import Certificate, Model, Report
+from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report, Trials
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.saving import FORMAT, KINDS, VERSION, names
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import Trials
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.splits import Split, SplitTree
 from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.tasks import Classification, Task
+from sparclur_pyomo.estimators.text import summary
 from sparclur_pyomo.estimators.values import from_json, to_json
 from sparclur_pyomo.search.result import Status
 
@@ -93,11 +92,11 @@ def _estimator(saved: dict[str, Any]) -> Any:
         raise ValueError("names does not agree with columns and support")
     # These read the options that name columns, such as mu, and the table of a search.
     model.schema.positions(model.settings.force_out, "force_out")
-    model.summary()
+    summary(model)
     return adopt(estimator, model)
 
 
-def _model(saved: dict[str, Any], settings: Settings) -> Model:
+def _model(saved: dict[str, Any], settings: FitSettings) -> FittedModel:
     schema, task, clusters = (
         _schema(saved["columns"]),
         _task(saved, settings),
@@ -112,7 +111,7 @@ def _model(saved: dict[str, Any], settings: Settings) -> Model:
         tree = SplitTree(_split(saved["tree"], schema.n_plain))
         _positions(clusters, "clusters", len(tree.paths()))
     for key, fits in (
-        ("offset", isinstance(task, Counts)),
+        ("offset", task.log_link),
         ("baselines", isinstance(task, Survival)),
         ("limits", tree and task.classes is None),
     ):
@@ -126,7 +125,7 @@ def _model(saved: dict[str, Any], settings: Settings) -> Model:
         coef = _array(saved[name]["coef"], f"{name}.coef", (*shape, k))
         return Equations(labels, support, coef, _array(saved[name]["intercept"], f"{name}.intercept", shape))
 
-    return Model(
+    return FittedModel(
         settings=settings,
         task=task,
         schema=schema,
@@ -146,7 +145,7 @@ def _model(saved: dict[str, Any], settings: Settings) -> Model:
     )
 
 
-def _task(saved: dict[str, Any], settings: Settings) -> Task:
+def _task(saved: dict[str, Any], settings: FitSettings) -> Task:
     if settings.task is Classification:
         return Classification(_labels(saved["classes"], "classes"))
     if saved["classes"] is not None:

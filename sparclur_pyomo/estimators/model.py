@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -10,13 +11,11 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.inputs import as_table
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import Trials
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.splits import SplitTree
 from sparclur_pyomo.estimators.survival import rows_by_owner
 from sparclur_pyomo.estimators.tasks import Task
@@ -65,11 +64,41 @@ class Report:
     """What ``mu="auto"`` charged each chosen column, if anything."""
 
 
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """What cross-validation found: the columns of ``cv_results_``, and the row that it chose."""
+
+    table: dict[str, Any]
+    best: int
+    scoring: str | None = None
+    """The name of the score, unless it is minus the task's own loss."""
+
+    @cached_property
+    def params(self) -> list[dict[str, Any]]:
+        names = [key.removeprefix("param_") for key in self.table if key.startswith("param_")]
+        rows = zip(*(self.table[f"param_{name}"].tolist() for name in names), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    @property
+    def best_score(self) -> float:
+        return float(self.table["mean_test_score"][self.best])
+
+    def rivals(self, name: str) -> list[float]:
+        """The values of one setting that the chosen one was preferred to."""
+        chosen = self.params[self.best]
+        if name != "gamma":
+            return [point[name] for point in self.params if point[name] != chosen[name]]
+        # Each depth has its own grid of γ. A γ that ties with another, as under a refit, shows no trend.
+        others = [k for k, p in enumerate(self.params) if p != chosen and p | {name: chosen[name]} == chosen]
+        tied = np.isclose(self.table["mean_test_score"][others], self.best_score, rtol=1e-9, atol=0).any()
+        return [] if tied else [self.params[k][name] for k in others]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Model:
+class FittedModel:
     """A fitted model, in the user's units."""
 
-    settings: Settings
+    settings: FitSettings
     task: Task
     schema: Schema
     equations: Equations
@@ -168,9 +197,6 @@ class Model:
                 "the model was fitted with an offset: pass these rows' offset too, or offset=0 for an "
                 "exposure of one. In scikit-learn's tools, route it with set_score_request(offset=True)"
             )
-
-    def summary(self) -> str:
-        return text.summary(self)
 
     def required_columns(self) -> list[int]:
         """The columns of X that `scores` reads."""

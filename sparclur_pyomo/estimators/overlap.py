@@ -8,7 +8,7 @@ from scipy import stats
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators.model import Model
+from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.sample import Sample
 
 _MOST_FEATURES = 50
@@ -16,7 +16,7 @@ _MOST_FEATURES = 50
 _CHANCE = 0.01
 
 
-def shared_rows(model: Model, X: Any, sample: Sample) -> int:
+def shared_rows(model: FittedModel, X: Any, sample: Sample) -> int:
     """How many of the sample's rows equal a training row, or 0 if chance explains it or the data is gone.
 
     Where columns take few values, different people have equal rows. So count the training rows that occur
@@ -45,7 +45,7 @@ def _hashes(values: Floats, y: Any) -> Ints:
     return pd.util.hash_pandas_object(pd.DataFrame(np.column_stack([values, y])), index=False).to_numpy()
 
 
-def is_training(model: Model, sample: Sample) -> bool:
+def is_training(model: FittedModel, sample: Sample) -> bool:
     """Whether the rows reproduce the figures that the model keeps of its own, which a saved file has too."""
     report, weights = model.report, sample.row_weights
     sizes = np.bincount(sample.owner, weights, len(report.sizes))

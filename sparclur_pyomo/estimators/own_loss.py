@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.estimators.settings import SAVED_AS, Settings
+from sparclur_pyomo.estimators.settings import SAVED_AS, FitSettings
 from sparclur_pyomo.estimators.tasks import Regression, Task
 
 
@@ -18,7 +18,9 @@ class OwnLoss(Task):
         self.loss = loss
 
     @classmethod
-    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+    def read(
+        cls, y: Any, weights: Floats | None, settings: FitSettings
+    ) -> tuple[Self, Floats, Floats | None]:
         return cls(settings.loss), Regression.read(y, weights, settings)[1], weights
 
     def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:

@@ -12,7 +12,7 @@ from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators import by_column, shared
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.problem import Problem
@@ -24,7 +24,7 @@ likelihood, and both keep the coefficients finite where there is none."""
 
 
 def refit_kind(
-    settings: Settings, task: Task, problems: Sequence[Problem], results: Sequence[Result]
+    settings: FitSettings, task: Task, problems: Sequence[Problem], results: Sequence[Result]
 ) -> str | None:
     """The name of the refit that replaces the certified coefficients, if any."""
     if settings.refit != "auto":
@@ -48,13 +48,13 @@ def equations_of(
         elif refit == "shared":
             found = shared.fit(problem, support, task, _choice(problem, support))
         else:
-            found = _unpenalised(problem, support)
+            found = _unpenalised(task, problem, support)
         parts.append(Equations(result.clusters, support, *found))
     return Equations.joined(parts)
 
 
 def pooled(
-    sample: Sample, settings: Settings, problem: Problem, support: Ints, values: Floats, refit: str | None
+    sample: Sample, settings: FitSettings, problem: Problem, support: Ints, values: Floats, refit: str | None
 ) -> Equations:
     """The model of all rows as one cluster, from the support's n × k values."""
     k, groups = len(support), problem.data.features.grouping.owner[support]
@@ -71,7 +71,7 @@ def pooled(
 
 
 @quiet_about_strata()
-def diverging(problem: Problem, result: Result) -> list[Hashable]:
+def diverging(task: Task, problem: Problem, result: Result) -> list[Hashable]:
     """The clusters whose likelihood has no maximum.
 
     Their scores grow with the logarithm of γ, and so by about 7 between the two ridges. Others stand still.
@@ -79,7 +79,7 @@ def diverging(problem: Problem, result: Result) -> list[Hashable]:
     support, rows = _support(result), problem.data.rows
     X = problem.data.design.columns(support) * problem.data.design.scale[support]
     X = X if rows.weights is None else X / np.sqrt(rows.weights)[:, None]
-    moves = _unpenalised(problem, support, _WEAKER)[0] - _unpenalised(problem, support, _WEAK)[0]
+    moves = _unpenalised(task, problem, support, _WEAKER)[0] - _unpenalised(task, problem, support, _WEAK)[0]
     return [
         label
         for label, own, move in zip(result.clusters, rows.slices, moves, strict=True)
@@ -87,11 +87,13 @@ def diverging(problem: Problem, result: Result) -> list[Hashable]:
     ]
 
 
-def _unpenalised(problem: Problem, support: Ints, weakness: float = _WEAKER) -> tuple[Floats, Floats]:
+def _unpenalised(
+    task: Task, problem: Problem, support: Ints, weakness: float = _WEAKER
+) -> tuple[Floats, Floats]:
     """Least squares or maximum likelihood. Only squared loss has an oracle with no ridge at all."""
     data = problem.data.standardised()
     bounds = bounds_on(problem.bounds, slice(None), data.design.scale / problem.data.design.scale)
-    gamma = math.inf if problem.loss == "squared" else weakness / data.rows.totals.sum()
+    gamma = math.inf if task.is_least_squares else weakness / data.rows.totals.sum()
     return _ridge(Problem.from_data(data, gamma=gamma, q=0, loss=problem.loss, coef_bounds=bounds), support)
 
 

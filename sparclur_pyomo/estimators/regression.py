@@ -41,14 +41,14 @@ class Regressor(RegressorMixin):
         if not model.predicts_rates:
             model.require_offset(offset)
         task = model.task
-        return task.predict(scores + read_offset(offset, len(scores), log_link=isinstance(task, Counts)))
+        return task.predict(scores + read_offset(offset, len(scores), log_link=task.log_link))
 
     def score(
         self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
         """R² over all rows; for Poisson loss D², the share explained of the deviance about one rate."""
         model = model_of(self)
-        if not isinstance(model.task, Counts):
+        if not model.task.log_link:
             return float(r2_score(y, self.predict(X, clusters, offset=offset), sample_weight=sample_weight))
         model.require_offset(offset)
         scores = scores_of(self, X, clusters)

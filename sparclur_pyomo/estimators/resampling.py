@@ -15,7 +15,7 @@ from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.base import Estimator, read_settled, require_estimator
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import run, units_of
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.runtime.threads import blas_threads_for
@@ -61,18 +61,19 @@ def stability(
 
 
 @quiet_about_strata()
-def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple[Ints, bool]:
+def _choose(sample: Sample, settings: FitSettings, units: Ints, seed: int) -> tuple[Ints, bool]:
     """The columns chosen on one resample, and whether they are certified."""
     rng = np.random.default_rng(seed)
-    resample = _resample(sample, units, rng)
+    task, resample = sample.task, _resample(sample, units, rng)
     # If the sample itself has no events, no draw will have one, and the fit says what is wrong.
-    while _has_events(sample, sample.row_weights > 0) and not _has_events(resample, resample.row_weights > 0):
-        resample = _resample(sample, units, rng)
+    if task.has_events(sample.y[sample.row_weights > 0]):
+        while not task.has_events(sample.y[resample.row_weights > 0]):
+            resample = _resample(sample, units, rng)
     with blas_threads_for(*sample.matrix.shape):
         [(part, _)] = partitions(resample, settings, [settings.max_depth])
-        if sample.task.loss == "cox" and not settings.coordinated:
+        if task.needs_events and not settings.coordinated:
             # A stratum with no events chooses nothing.
-            eventful = [j for j, rows in part.members().items() if _has_events(part, rows)]
+            eventful = [j for j, rows in part.members().items() if task.has_events(part.y[rows])]
             part = part.repeated(np.isin(part.owner, eventful)) if eventful else part
         results = solving.solve(solving.pose(part, settings)[1], part.schema, settings)
     solving.require_models(results)
@@ -83,11 +84,3 @@ def _choose(sample: Sample, settings: Settings, units: Ints, seed: int) -> tuple
 def _resample(sample: Sample, units: Ints, rng: np.random.Generator) -> Sample:
     present = np.unique(units[sample.row_weights > 0])
     return sample.repeated(np.bincount(rng.choice(present, len(present)), minlength=len(units))[units])
-
-
-def _has_events(sample: Sample, rows: Any) -> bool:
-    """Whether some rows hold an event, a count, or two classes. Otherwise all features are alike."""
-    y, loss = sample.y[rows], sample.task.loss
-    if sample.task.classes is not None:
-        return bool(np.ptp(y))
-    return bool(y[:, 1].any() if loss == "cox" else loss != "poisson" or y.any())

@@ -15,13 +15,12 @@ from sparclur_pyomo.data.data import Data, checked_weights, read_offset
 from sparclur_pyomo.data.design import Matrix, as_matrix
 from sparclur_pyomo.data.rows import as_counts, encode
 from sparclur_pyomo.estimators.columns import most_levels
-from sparclur_pyomo.estimators.counts import pearson_residuals
 from sparclur_pyomo.estimators.inputs import as_table
 from sparclur_pyomo.estimators.interactions import with_interactions
 from sparclur_pyomo.estimators.missing import medians
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.oracle import response_reader
 
@@ -52,7 +51,7 @@ class Sample:
         clusters: Any,
         weights: Any,
         offset: Any,
-        settings: Settings,
+        settings: FitSettings,
     ) -> "Sample":
         """Validate the user's data, and turn X's columns into features."""
         n_rows = X.shape[0]
@@ -64,7 +63,7 @@ class Sample:
         _refuse_many_levels(schema, n_rows, schema.positions(settings.force_out, "force_out"))
         sample = cls(task, schema, X, y, weights, np.zeros(n_rows, np.intp))
         if offset is not None:
-            sample = replace(sample, offset=read_offset(offset, n_rows, log_link=task.loss == "poisson"))
+            sample = replace(sample, offset=read_offset(offset, n_rows, log_link=task.log_link))
         if settings.missing == "median":
             sample = replace(sample, unfilled=unfilled).filled_from(present)
         else:
@@ -142,10 +141,7 @@ class Sample:
 
     def tree_targets(self) -> Floats:
         """The n × K numbers whose squared error a tree's splits lower."""
-        if self.offset is None:
-            return self.task.tree_targets(self.y)
-        # Splitting on the counts themselves would mostly find the differences in exposure.
-        return pearson_residuals(self.y, self.offset, self.row_weights)[:, None]
+        return self.task.tree_targets(self.y, self.row_weights, self.offset)
 
     def automatic_gamma(self) -> float:
         """1/√(n/J), where n is the total weight. Light weights get the same fit as if they averaged one."""
@@ -183,7 +179,7 @@ def read_weights(weights: Any, n_rows: int) -> Any:
 
 
 def read_outcome(
-    y: Any, weights: Floats | None, n_rows: int, settings: Settings
+    y: Any, weights: Floats | None, n_rows: int, settings: FitSettings
 ) -> tuple[Task, Any, Floats | None]:
     """`Task.read`, for a y of the right length."""
     y = as_table(y)

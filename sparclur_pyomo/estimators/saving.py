@@ -12,7 +12,7 @@ import pandas as pd
 from sparclur_pyomo import __version__
 from sparclur_pyomo.estimators import classification, cox, regression
 from sparclur_pyomo.estimators.base import Estimator, model_of, settings_of
-from sparclur_pyomo.estimators.model import Model
+from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.settings import SAVED_AS
 from sparclur_pyomo.estimators.splits import SplitTree
 from sparclur_pyomo.estimators.survival import Survival
@@ -79,7 +79,7 @@ def _with_labels(value: Any) -> Any:
     return type(value)(map(_with_labels, value)) if type(value) in (list, tuple) else value
 
 
-def _describe(model: Model) -> dict[str, Any]:
+def _describe(model: FittedModel) -> dict[str, Any]:
     """Every entry is written, if only as null, so that a reader can tell when one has been lost."""
     equations, trials = model.equations, model.trials
     if not isinstance(model.tree, SplitTree | None):
@@ -110,7 +110,7 @@ def _describe(model: Model) -> dict[str, Any]:
     }
 
 
-def names(model: Model) -> dict[str, Any]:
+def names(model: FittedModel) -> dict[str, Any]:
     """What the file's positions stand for. A reader compares these, since a lost level would shift them."""
     schema = model.schema
     return {
@@ -120,7 +120,7 @@ def names(model: Model) -> dict[str, Any]:
     }
 
 
-def _columns(model: Model) -> dict[str, Any]:
+def _columns(model: FittedModel) -> dict[str, Any]:
     """A column in ``force_out`` may hold names, so numbers stand for its levels unless the model reads it."""
     schema = model.schema
     barred = set(schema.positions(model.settings.force_out, "force_out")) - set(model.required_columns())

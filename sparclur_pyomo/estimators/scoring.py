@@ -11,7 +11,6 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.equations import per_class
-from sparclur_pyomo.estimators.survival import concordance
 from sparclur_pyomo.estimators.tasks import Task
 
 
@@ -21,8 +20,8 @@ def scoring_name(scoring: Any, task: Task) -> str | None:
         if getattr(scoring, "__module__", "").startswith("sklearn.metrics.") and hasattr(scoring, "__name__"):
             raise TypeError(f"scoring takes a scorer, not a metric: use make_scorer({scoring.__name__})")
         return "score"
-    if scoring is not None and task.loss == "cox":
-        return checks.choice(scoring, "scoring, unless it is None or a function,", ["concordance"])
+    if scoring is not None and task.scorers:
+        return checks.choice(scoring, "scoring, unless it is None or a function,", task.scorers)
     if scoring is not None and (not isinstance(scoring, str) or scoring not in get_scorer_names()):
         raise ValueError(
             "scoring must be None, a scorer, or one of the names in sklearn.metrics.get_scorer_names(), "
@@ -35,8 +34,8 @@ def held_out_score(scoring: Any, task: Task, scores: Floats, y: Any, weights: Fl
     """How well the ``xᵀw + b`` of some rows predict their y. Higher is better."""
     if scoring is None:
         return -task.held_out_loss(scores, y, weights, owner)
-    if scoring == "concordance":
-        score = concordance(scores, y, weights, owner)
+    if isinstance(scoring, str) and scoring in task.scorers:
+        score = task.scorers[scoring](scores, y, weights, owner)
     else:
         score = _ask_scorer(scoring, task, scores, y, weights)
     if not math.isfinite(score):

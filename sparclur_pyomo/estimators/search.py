@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -22,11 +21,12 @@ from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators import solving
 from sparclur_pyomo.estimators.level_prices import pays_for_levels
+from sparclur_pyomo.estimators.model import Trials
 from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.refit import equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem
@@ -34,43 +34,13 @@ from sparclur_pyomo.search.result import Result, Status
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 
-Grid = list[list[Settings]]
+Grid = list[list[FitSettings]]
 """For each depth, the settings to try: γ by γ, and q rising within each."""
 _Fit = tuple[Equations | None, str | None, bool]
 """The equations, or None if no support is feasible; the kind of refit; and whether the fit is certified."""
 
 
-@dataclass(frozen=True, eq=False)
-class Trials:
-    """What cross-validation found: the columns of ``cv_results_``, and the row that it chose."""
-
-    table: dict[str, Any]
-    best: int
-    scoring: str | None = None
-    """The name of the score, unless it is minus the task's own loss."""
-
-    @cached_property
-    def params(self) -> list[dict[str, Any]]:
-        names = [key.removeprefix("param_") for key in self.table if key.startswith("param_")]
-        rows = zip(*(self.table[f"param_{name}"].tolist() for name in names), strict=True)
-        return [dict(zip(names, row, strict=True)) for row in rows]
-
-    @property
-    def best_score(self) -> float:
-        return float(self.table["mean_test_score"][self.best])
-
-    def rivals(self, name: str) -> list[float]:
-        """The values of one setting that the chosen one was preferred to."""
-        chosen = self.params[self.best]
-        if name != "gamma":
-            return [point[name] for point in self.params if point[name] != chosen[name]]
-        # Each depth has its own grid of γ. A γ that ties with another, as under a refit, shows no trend.
-        others = [k for k, p in enumerate(self.params) if p != chosen and p | {name: chosen[name]} == chosen]
-        tied = np.isclose(self.table["mean_test_score"][others], self.best_score, rtol=1e-9, atol=0).any()
-        return [] if tied else [self.params[k][name] for k in others]
-
-
-def cross_validate(sample: Sample, settings: Settings, groups: Any) -> tuple[Settings, Trials]:
+def cross_validate(sample: Sample, settings: FitSettings, groups: Any) -> tuple[FitSettings, Trials]:
     """The settings with q, γ and the depth chosen on held-out rows, and the scores of all that were tried."""
     scoring = scoring_name(settings.scoring, sample.task)
     # Workers have no use for cv, and could not be sent one that is a generator.
@@ -84,7 +54,7 @@ def cross_validate(sample: Sample, settings: Settings, groups: Any) -> tuple[Set
     return tried[best], Trials(_tabulate(tried, scores, certified), best, scoring)
 
 
-def _grid(sample: Sample, settings: Settings) -> Grid:
+def _grid(sample: Sample, settings: FitSettings) -> Grid:
     qs = _useful_qs(sample, settings)
     depths = _counts(settings.max_depths, "max_depths") if settings.has_tree else [None]
     return [
@@ -97,11 +67,11 @@ def _grid(sample: Sample, settings: Settings) -> Grid:
     ]
 
 
-def listed_qs(settings: Settings) -> list[int]:
+def listed_qs(settings: FitSettings) -> list[int]:
     return _counts(settings.qs, "qs")
 
 
-def _useful_qs(sample: Sample, settings: Settings) -> list[int]:
+def _useful_qs(sample: Sample, settings: FitSettings) -> list[int]:
     """Leave out each q that cannot hold the forced features, and all but one that hold every feature."""
     qs, schema = listed_qs(settings), sample.schema
     features = Features(len(schema.source), None, schema.groups(settings.feature_groups))
@@ -216,7 +186,7 @@ def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Fl
     return np.array(earned), np.array(certified)
 
 
-def _fit_each(sample: Sample, problems: list[Problem], points: list[Settings]) -> list[_Fit]:
+def _fit_each(sample: Sample, problems: list[Problem], points: list[FitSettings]) -> list[_Fit]:
     """Fit every setting on shared Gram matrices, each from its neighbour's answer."""
     prices, given = [problem.mu for problem in problems], not isinstance(points[0].mu, str)
     starts: dict[int | None, list[Result]] = {}
@@ -247,7 +217,7 @@ def _fit_each(sample: Sample, problems: list[Problem], points: list[Settings]) -
     return fits
 
 
-def _choose(tried: list[Settings], losses: Floats, one_standard_error: bool) -> int:
+def _choose(tried: list[FitSettings], losses: Floats, one_standard_error: bool) -> int:
     """The simplest setting whose mean loss is the least, or within one standard error of it."""
     means = losses.mean(axis=0)
     best = int(means.argmin())
@@ -263,7 +233,7 @@ def _choose(tried: list[Settings], losses: Floats, one_standard_error: bool) -> 
     return next(k for k in simplest if means[k] <= means[simplest].min() + rounding)
 
 
-def _tabulate(tried: list[Settings], scores: Floats, certified: Any) -> dict[str, Any]:
+def _tabulate(tried: list[FitSettings], scores: Floats, certified: Any) -> dict[str, Any]:
     names = ["q", "gamma", "max_depth"] if tried[0].has_tree else ["q", "gamma"]
     table = {f"param_{name}": np.array([getattr(settings, name) for settings in tried]) for name in names}
     table |= {f"split{k}_test_score": row for k, row in enumerate(scores)}

@@ -54,7 +54,7 @@ class SearchOptions:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Settings(SearchOptions, CommonOptions):
+class FitSettings(SearchOptions, CommonOptions):
     """A copy of an estimator's arguments. Those that it does not take keep the defaults here."""
 
     task: Any
@@ -80,7 +80,7 @@ class Settings(SearchOptions, CommonOptions):
         """Whether γ was left to us, which turns on the automatic prices and refit."""
         return isinstance(self.gamma, str) or self.gamma_from_auto
 
-    def checked(self) -> "Settings":
+    def checked(self) -> "FitSettings":
         """The settings with their forced columns in lists. Most options are checked where they are used."""
         for name in ("coordinated", "fit_intercept", "standardize", "one_standard_error", "clip"):
             checks.flag(getattr(self, name), name)

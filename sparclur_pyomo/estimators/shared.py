@@ -60,7 +60,7 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
     order = np.argsort(~is_own, kind="stable")
     own = order[: is_own.sum()]
     columns = np.vstack([X.T, np.ones((int(intercept), len(X)))])[order]
-    at, m, base, to_user = _rows_losses(problem, rows)
+    at, m, base, to_user = _rows_losses(problem, task, rows)
     model = Multilevel(at, m, rows, columns, len(own))
 
     def laid_out(of_own: np.ndarray, of_common: np.ndarray, of_means: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
 def null_residuals(problem: Problem, task: Task) -> tuple[Floats, float]:
     """Minus the loss's derivatives with no feature, n × m and for a unit of weight, and its curvature."""
     rows = problem.data.rows
-    at, m, _, _ = _rows_losses(problem, rows)
+    at, m, _, _ = _rows_losses(problem, task, rows)
     model = Multilevel(at, m, rows, np.ones((int(problem.data.fit_intercept), len(rows.order))), 0)
     kinds = np.full(m * len(model.columns), _COMMON_INTERCEPT)
     limits = _limits(task, rows.totals.sum(), 1.0, kinds)
@@ -157,7 +157,9 @@ def _standardise(X: Floats, data: Data, category: Ints, deviates: Mask) -> tuple
     return scale, centre, origins
 
 
-def _rows_losses(problem: Problem, rows: Rows) -> tuple[Callable[[Floats], Local], int, float, Callable]:
+def _rows_losses(
+    problem: Problem, task: Task, rows: Rows
+) -> tuple[Callable[[Floats], Local], int, float, Callable]:
     """The losses at some scores, how many scores a row has, a first intercept, and `Terms.model`.
 
     Scores are measured from that intercept. The terms are told of none, since they would put that of a
@@ -166,7 +168,7 @@ def _rows_losses(problem: Problem, rows: Rows) -> tuple[Callable[[Floats], Local
     data = copy.copy(problem.data)
     intercept, offset, base = data.fit_intercept, data.offset, 0.0
     weights = np.ones(len(data.y)) if rows.weights is None else rows.weights
-    if problem.loss == "squared":
+    if task.is_least_squares:
         base = float(np.average(data.y, weights=weights)) * intercept
         y, curvature = data.y - base, Scalar(weights)
 

@@ -20,7 +20,7 @@ from sparclur_pyomo.estimators.inputs import as_table
 from sparclur_pyomo.estimators.refit import equations_of
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.search import listed_qs
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem
@@ -51,7 +51,7 @@ def best_by_size(
         solved = _solve_sizes(problems, sample, settings)
         rows = {size: _row(sample, sized, results) for size, sized, results in solved}
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("size")
-        if sample.task.loss == "squared":
+        if sample.task.is_least_squares:
             table = table.assign(**_least_squares_criteria(table, sample, settings, whole))
     if open_sizes := table.index[~table["certified"]].tolist():
         message = f"the features of sizes {open_sizes} are not certified optimal: a longer time_limit helps"
@@ -61,7 +61,7 @@ def best_by_size(
 
 def _read(
     model: Any, X: Any, y: Any, clusters: Any, sample_weight: Any, offset: Any
-) -> tuple[Sample, Settings]:
+) -> tuple[Sample, FitSettings]:
     """The rows in their clusters, and the settings of the largest size. A fitted tree keeps its leaves."""
     require_estimator(model)
     X = as_table(X)
@@ -83,7 +83,7 @@ def _read(
 
 
 def _solve_sizes(
-    problems: list[Problem], sample: Sample, settings: Settings
+    problems: list[Problem], sample: Sample, settings: FitSettings
 ) -> Iterator[tuple[int, list[Problem], list[Result]]]:
     """Each size that has a model, with its problems and results. Each starts from the size before."""
     least = len(problems[0].forced_in)
@@ -130,7 +130,7 @@ def _count_coefficients(task: Task, problem: Problem, result: Result) -> int:
 
 
 def _least_squares_criteria(
-    table: pd.DataFrame, sample: Sample, settings: Settings, data: Data
+    table: pd.DataFrame, sample: Sample, settings: FitSettings, data: Data
 ) -> dict[str, Any]:
     """R², adjusted R² and Mallows's Cp. Without intercepts, R² is about zero and not about the mean.
 
@@ -148,7 +148,7 @@ def _least_squares_criteria(
     }
 
 
-def _full_variance(sample: Sample, settings: Settings, data: Data) -> float:
+def _full_variance(sample: Sample, settings: FitSettings, data: Data) -> float:
     """σ² from the fit on every feature that may be chosen; NaN if that fit leaves no residual."""
     schema = sample.schema
     barred = schema.positions(settings.force_out, "force_out") + schema.cluster_columns

@@ -14,13 +14,13 @@ from sparclur_pyomo.estimators import by_column, interactions
 from sparclur_pyomo.estimators.level_prices import level_prices, pays_for_levels
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.result import Result, Status
 
 
-def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
+def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
     """All the data, and one problem for it or, uncoordinated, one for each cluster."""
     schema, gamma = sample.schema, settings.gamma
     groups = schema.groups(settings.feature_groups)
@@ -30,7 +30,7 @@ def pose(sample: Sample, settings: Settings) -> tuple[Data, list[Problem]]:
         present = sample.owner[whole.rows.order[whole.rows.starts[:-1]]]
         parts = [sample.repeated(sample.owner == j).data(settings.fit_intercept, groups) for j in present]
         for part in parts:
-            if sample.task.loss == "cox" and not part.y[:, 1].any():
+            if sample.task.needs_events and not sample.task.has_events(part.y):
                 raise ValueError(
                     f"the stratum {part.clusters[0]!r} has no events, so no features can be chosen for it "
                     "alone: drop its rows, or set coordinated=True"
@@ -71,7 +71,7 @@ def _useless(data: Data, needed: list[int]) -> list[int]:
 def solve(
     problems: Sequence[Problem],
     schema: Schema,
-    settings: Settings,
+    settings: FitSettings,
     starts: Sequence[Result] = (),
     *,
     final: bool = False,
@@ -105,7 +105,7 @@ def solve(
     return results
 
 
-def master_for(problem: Problem, schema: Schema, settings: Settings) -> Any:
+def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
     """A master with the hierarchy's rows and the user's; None if there are none."""
     families = interactions.families(schema, settings)
     if settings.constraints is None and not len(families):

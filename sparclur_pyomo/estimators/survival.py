@@ -4,14 +4,14 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.oracle.losses.cox import Cox, as_days, survival_columns
 
@@ -21,14 +21,17 @@ class Survival(Task):
 
     loss, quality_name, left_sides = "cox", "concordance", ("log(relative hazard)",)
     loss_name = "partial likelihood loss"
-    has_intercept = False
+    has_intercept, needs_events = False, True
+    scorers: ClassVar = {"concordance": lambda *held_out: concordance(*held_out)}
 
     def __init__(self, in_days: bool = False) -> None:
         self.in_days = in_days
         """Whether the times were timedeltas, which are held as days."""
 
     @classmethod
-    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+    def read(
+        cls, y: Any, weights: Floats | None, settings: FitSettings
+    ) -> tuple[Self, Floats, Floats | None]:
         return cls(survival_columns(y)[0].dtype.kind == "m"), Cox.read(y, len(y)).values, weights
 
     def read_times(self, times: Any) -> Floats:
@@ -65,6 +68,9 @@ class Survival(Task):
 
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         return concordance(scores, y, weights, np.zeros(len(y), dtype=np.intp))
+
+    def has_events(self, y: Floats) -> bool:
+        return bool(y[:, 1].any())
 
     def strata(self, owner: Ints, y: Floats) -> Ints:
         return owner + (owner.max() + 1) * y[:, 1].astype(np.intp)

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.equations import per_class
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 
 
 class Task(ABC):
@@ -34,6 +34,13 @@ class Task(ABC):
     """The least and greatest variance of the noise, as a multiple of what the loss's curvature implies."""
     classes: Any = None
     has_intercept = True
+    is_least_squares = False
+    log_link = False
+    """Whether a score is the logarithm of the mean, to which an offset may be added."""
+    needs_events = False
+    """Whether a cluster cannot be fitted alone unless it `has_events`."""
+    scorers: ClassVar[dict[str, Callable[..., float]]] = {}
+    """The names that ``scoring`` takes, where scikit-learn's scorers do not apply."""
 
     @property
     def n_free_scores(self) -> int:
@@ -42,7 +49,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Any, Floats | None]:
+    def read(cls, y: Any, weights: Floats | None, settings: FitSettings) -> tuple[Self, Any, Floats | None]:
         """Validate y. Returns the task, y as numbers, and the rows' final weights."""
 
     @abstractmethod
@@ -84,7 +91,11 @@ class Task(ABC):
         """The score that would fit each row exactly. None if the responses have no range."""
         return None
 
-    def tree_targets(self, y: Any) -> Floats:
+    def has_events(self, y: Any) -> bool:
+        """Whether some rows hold an event, a count, or two classes. Otherwise all features fit them alike."""
+        return True
+
+    def tree_targets(self, y: Any, weights: Floats, offset: Floats | None) -> Floats:
         """The n × K numbers whose squared error a tree's splits lower."""
         return y[:, None]
 
@@ -96,10 +107,12 @@ class Task(ABC):
 class Regression(Task):
     loss, quality_name, left_sides = "squared", "R²", ("y",)
     loss_name = "mean squared error"
-    unpenalised, dispersions = "ols", (0.0, math.inf)
+    is_least_squares, unpenalised, dispersions = True, "ols", (0.0, math.inf)
 
     @classmethod
-    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Floats, Floats | None]:
+    def read(
+        cls, y: Any, weights: Floats | None, settings: FitSettings
+    ) -> tuple[Self, Floats, Floats | None]:
         return cls(), checks.vector(column_or_1d(y, warn=True), "y", len(y)), weights
 
     def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
@@ -135,7 +148,7 @@ class Classification(Task):
             self.loss, self.left_sides = "multinomial", tuple(f"score({label})" for label in self.classes)
 
     @classmethod
-    def read(cls, y: Any, weights: Floats | None, settings: Settings) -> tuple[Self, Ints, Floats | None]:
+    def read(cls, y: Any, weights: Floats | None, settings: FitSettings) -> tuple[Self, Ints, Floats | None]:
         codes, classes = encode(column_or_1d(y, warn=True) if np.ndim(y) > 1 else y, "y")
         checks.check_classes(len(classes), len(codes), getattr(y, "name", None))
         task = cls(classes)
@@ -166,7 +179,10 @@ class Classification(Task):
         areas = [_area_under_curve(chances[:, c], y == c, weights) for c in present if len(present) > 1]
         return {"deviance": self.deviance(scores, y, weights), "AUC": float(np.mean(areas or math.nan))}
 
-    def tree_targets(self, y: Ints) -> Floats:
+    def has_events(self, y: Ints) -> bool:
+        return bool(np.ptp(y))
+
+    def tree_targets(self, y: Ints, weights: Floats, offset: Floats | None) -> Floats:
         first = 1 if len(self.classes) == 2 else 0
         return (y[:, None] == np.arange(first, len(self.classes))).astype(float)
 

@@ -1,24 +1,19 @@
 """A fitted model in words."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.features import as_items
 from sparclur_pyomo.estimators import by_column
+from sparclur_pyomo.estimators.model import FittedModel, Trials
 from sparclur_pyomo.estimators.references import Term, against_references, reference_levels
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import Trials
 from sparclur_pyomo.estimators.splits import Path, Split, SplitTree
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.estimators.model import Model
 
 _WIDTH = 100
 _REFITS: dict[str | None, str] = {
@@ -40,7 +35,7 @@ def some_clusters(labels: list[Any]) -> str:
     return f"cluster {labels[0]!r}" + (f" (and {len(labels) - 1} more)" if len(labels) > 1 else "")
 
 
-def summary(model: Model) -> Text:
+def summary(model: FittedModel) -> Text:
     report, certificate = model.report, model.certificate
     engine = certificate.method + (f" on {certificate.solver}" if certificate.solver else "")
     proof = "certified optimal" if certificate.status == "optimal" else f"not certified: {certificate.status}"
@@ -80,7 +75,7 @@ def summary(model: Model) -> Text:
     return Text("\n".join(lines))
 
 
-def tree_text(model: Model) -> Text:
+def tree_text(model: FittedModel) -> Text:
     if not isinstance(model.tree, SplitTree):
         raise ValueError(f"a {type(model.tree).__name__} cannot be written as splits: use summary()")
     lines: list[str] = []
@@ -99,7 +94,7 @@ def tree_text(model: Model) -> Text:
     return Text("\n".join(lines))
 
 
-def leaf_rules(model: Model) -> dict[Any, str]:
+def leaf_rules(model: FittedModel) -> dict[Any, str]:
     """What sends a row to each leaf; empty unless the model has a tree of splits."""
     paths = model.tree.paths() if isinstance(model.tree, SplitTree) else []
     return {leaf: _rule(model.schema, path) for leaf, path in enumerate(paths)}
@@ -118,7 +113,7 @@ def _rule(schema: Schema, path: Path) -> str:
     return " and ".join(tightest.values()) or "all rows"
 
 
-def chosen_bounds(model: Model) -> Iterator[str]:
+def chosen_bounds(model: FittedModel) -> Iterator[str]:
     """The bounds on each chosen column that has any."""
     schema = model.schema
     if bounds := by_column.column_bounds(schema, model.settings):
@@ -138,7 +133,7 @@ def _search(trials: Trials, one_standard_error: bool) -> str:
     return f"{folds}-fold cross-validation{rule}{depth}; held-out {score}"
 
 
-def grid_edges(model: Model) -> Iterator[str]:
+def grid_edges(model: FittedModel) -> Iterator[str]:
     """A sentence for each setting that cross-validation chose at an end of its grid, with values beyond."""
     if model.trials is None:
         return
@@ -156,7 +151,7 @@ def grid_edges(model: Model) -> Iterator[str]:
             yield f"{label} is at the lower edge of its grid, so a smaller one may do better"
 
 
-def _reading_aids(model: Model) -> dict[str, Any]:
+def _reading_aids(model: FittedModel) -> dict[str, Any]:
     """What a reader must know before taking the printed coefficients for effects."""
     schema, support, report = model.schema, model.equations.support, model.report
     shrunk = report.refit == "shared" or (report.refit is None and math.isfinite(report.gamma))
@@ -167,13 +162,13 @@ def _reading_aids(model: Model) -> dict[str, Any]:
     }
 
 
-def _size_and_fit(model: Model, j: int) -> str:
+def _size_and_fit(model: FittedModel, j: int) -> str:
     figures = {model.task.quality_name: model.report.quality} | model.measures
     fit = [f", {name} = {found[j]:.3f}" for name, found in figures.items() if not math.isnan(found[j])]
     return f"n = {model.report.sizes[j]:,.10g}{''.join(fit)}"
 
 
-def _printed_terms(model: Model) -> dict[Term, Floats]:
+def _printed_terms(model: FittedModel) -> dict[Term, Floats]:
     """Each term's coefficients, J × equations. The intercept comes first."""
     schema, equations = model.schema, model.equations
     terms: dict[Term, Floats] = {(): equations.intercept}
@@ -190,7 +185,7 @@ def _name(schema: Schema, term: Term) -> str:
     return ":".join(name if schema.level_of(k) is None else f"[{name}]" for k, name in names.items())
 
 
-def _equations(model: Model, terms: dict[Term, Floats], j: int, indent: str) -> list[str]:
+def _equations(model: FittedModel, terms: dict[Term, Floats], j: int, indent: str) -> list[str]:
     names = [_name(model.schema, term) for term in terms]
     rows = np.array([coef[j] for coef in terms.values()]).T
     return [

@@ -15,13 +15,13 @@ from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators import cart, linear_tree
 from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.settings import Settings
+from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.splits import SplitTree
 
 _GROWERS = {"linear": linear_tree.grow, "cart": cart.grow}
 
 
-def partitions(sample: Sample, settings: Settings, depths: Sequence[Any]) -> list[tuple[Sample, Any]]:
+def partitions(sample: Sample, settings: FitSettings, depths: Sequence[Any]) -> list[tuple[Sample, Any]]:
     """For each depth, the sample in its clusters, and the tree that made them if there is one."""
     if not settings.has_tree:
         return [(sample, None)]
@@ -30,7 +30,7 @@ def partitions(sample: Sample, settings: Settings, depths: Sequence[Any]) -> lis
     return [(sample.clustered(found), tree) for found, tree in zip(leaves, trees, strict=True)]
 
 
-def _trees(sample: Sample, settings: Settings, depths: list[int]) -> list[Any]:
+def _trees(sample: Sample, settings: FitSettings, depths: list[int]) -> list[Any]:
     """A tree for each depth: a `SplitTree`, or a fitted estimator that cannot be written as one."""
     kind, schema, sample = settings.tree, sample.schema, sample.counted()
     if not isinstance(kind, str):

@@ -16,6 +16,7 @@ from scipy.linalg import block_diag
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.design.design import triangle
 from sparclur_pyomo.estimators import sandwich
+from sparclur_pyomo.estimators.survival import Survival
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.problem import Problem
 
@@ -28,7 +29,7 @@ _WEAK_RIDGE = 1e4
 """γ times the total weight, for the fit that statsmodels starts from."""
 
 
-class Outcome(NamedTuple):
+class Observations(NamedTuple):
     y: Any
     weights: Floats
     offset: Floats
@@ -70,7 +71,7 @@ def require(loss: Any) -> None:
     statsmodels()
 
 
-def estimate(task: Task, X: Floats, outcome: Outcome, order: Ints, *, intercept: bool) -> Estimates:
+def estimate(task: Task, X: Floats, outcome: Observations, order: Ints, *, intercept: bool) -> Estimates:
     """Fit the intercept and X's columns, but for each that those before it in ``order`` determine."""
     columns, to_terms = X, np.eye(X.shape[1])
     if intercept or not task.has_intercept:
@@ -87,7 +88,7 @@ def estimate(task: Task, X: Floats, outcome: Outcome, order: Ints, *, intercept:
     equations = _estimable_equations(task, outcome.y)
     if not (kept.any() and len(equations)):
         return blank
-    found = _fit(task.loss, columns[:, kept], outcome, to_terms[np.ix_(kept, kept)])
+    found = _fit(task, columns[:, kept], outcome, to_terms[np.ix_(kept, kept)])
     if found is None:
         return blank
     places = np.ix_(equations, kept)
@@ -100,8 +101,7 @@ def _estimable_equations(task: Task, y: Any) -> Ints:
     if task.classes is not None:
         present = np.unique(y)
         return present[1:] - 1 if present[0] == 0 else present[:0]
-    events = y[:, 1] if task.loss == "cox" else y
-    return np.arange(int(task.loss == "squared" or events.any()))
+    return np.arange(int(task.has_events(y)))
 
 
 def _independent(X: Floats) -> Mask:
@@ -116,7 +116,7 @@ def _independent(X: Floats) -> Mask:
     return kept
 
 
-def _fit(loss: str, X: Floats, outcome: Outcome, to_terms: Floats) -> Estimates | None:
+def _fit(task: Task, X: Floats, outcome: Observations, to_terms: Floats) -> Estimates | None:
     """``to_terms`` times the coefficients of independent columns; None if the rows cannot give them.
 
     statsmodels gets orthogonal columns of one size, so that its tolerances do not depend on X's units.
@@ -125,21 +125,21 @@ def _fit(loss: str, X: Floats, outcome: Outcome, to_terms: Floats) -> Estimates 
     X, back = Q * math.sqrt(len(X)), to_terms @ np.linalg.inv(R) * math.sqrt(len(X))
     # Separation is found from the curvature, so statsmodels' own warnings would only repeat it.
     with warnings.catch_warnings(action="ignore"), suppress(np.linalg.LinAlgError):
-        return _estimates(loss, X, outcome, _FITS[loss](X, outcome), back)
+        return _estimates(task, X, outcome, _FITS[task.loss](X, outcome), back)
     return None
 
 
-def _estimates(loss: str, X: Floats, outcome: Outcome, result: Any, back: Floats) -> Estimates | None:
+def _estimates(task: Task, X: Floats, outcome: Observations, result: Any, back: Floats) -> Estimates | None:
     """``back`` times the coefficients of a fit by statsmodels, with the errors that suit the rows."""
     coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
-    freedom = result.df_resid if loss == "squared" else math.inf
+    freedom = result.df_resid if task.is_least_squares else math.inf
     if not (np.isfinite(coef).all() and np.isfinite(covariance).all() and freedom > 0):
         return None
     contrasts = block_diag(*[back] * len(coef))
     errors = np.sqrt(np.abs((contrasts @ covariance * contrasts).sum(axis=1)))
-    diverges = loss != "squared" and np.abs(covariance).max() * outcome.weights.sum() * _FLAT > 1
-    if outcome.groups is not None or loss == "poisson":
-        robust, freedom = _sandwich(loss, X, outcome, result, contrasts)
+    diverges = not task.is_least_squares and np.abs(covariance).max() * outcome.weights.sum() * _FLAT > 1
+    if outcome.groups is not None or task.log_link:
+        robust, freedom = _sandwich(task, X, outcome, result, contrasts)
         # A few counts can show too little spread by chance, and separated rows show none. Within groups,
         # though, a comparison can really be more precise than the likelihood says.
         errors = np.maximum(errors, robust) if diverges or outcome.groups is None else robust
@@ -148,46 +148,46 @@ def _estimates(loss: str, X: Floats, outcome: Outcome, result: Any, back: Floats
 
 
 def _sandwich(
-    loss: str, X: Floats, outcome: Outcome, result: Any, contrasts: Floats
+    task: Task, X: Floats, outcome: Observations, result: Any, contrasts: Floats
 ) -> tuple[Floats, Floats]:
     """`sandwich.errors` for a fit by statsmodels."""
     y, weights, bread = outcome.y, outcome.weights, result.normalized_cov_params
-    if loss == "cox":
+    if isinstance(task, Survival):
         parts = sandwich.of_survival(X, y, weights, result.params)
         bread, contrasts = block_diag(0, bread), np.pad(contrasts, [(0, 0), (1, 0)])
-    elif loss == "multinomial":
+    elif task.n_free_scores > 1:
         parts = sandwich.of_classes(X, np.unique(y, return_inverse=True)[1], result.params.T)
     else:
-        variances = np.ones(len(y)) if loss == "squared" else result.family.variance(result.fittedvalues)
+        variances = np.ones(len(y)) if task.is_least_squares else result.family.variance(result.fittedvalues)
         parts = sandwich.of_residuals(X, y - result.fittedvalues, variances)
     return sandwich.errors(parts, weights, outcome.groups, contrasts, bread)
 
 
-def _least_squares(X: Floats, outcome: Outcome) -> Any:
+def _least_squares(X: Floats, outcome: Observations) -> Any:
     model = statsmodels().WLS(outcome.y, X, weights=outcome.weights)
     model.df_resid = outcome.weights.sum() - X.shape[1]  # A weight counts as repeated rows.
     return model.fit()
 
 
-def _generalised(family: str, X: Floats, outcome: Outcome) -> Any:
+def _generalised(family: str, X: Floats, outcome: Observations) -> Any:
     sm, (y, weights, offset, _) = statsmodels(), outcome
     return sm.GLM(y, X, getattr(sm.families, family)(), offset=offset, freq_weights=weights).fit(tol=1e-10)
 
 
-def _multinomial(X: Floats, outcome: Outcome) -> Any:
+def _multinomial(X: Floats, outcome: Observations) -> Any:
     rows = _repeated_rows(outcome.weights, "multinomial")
     coef = _start("multinomial", X, outcome)
     return statsmodels().MNLogit(outcome.y[rows], X[rows]).fit((coef[1:] - coef[0]).ravel(), disp=False)
 
 
-def _cox(X: Floats, outcome: Outcome) -> Any:
+def _cox(X: Floats, outcome: Observations) -> Any:
     rows = _repeated_rows(outcome.weights, "Cox")
     time, event = outcome.y[rows].T
     model = statsmodels().PHReg(time, X[rows], event, ties="breslow")
     return model.fit(start_params=_start("cox", X, outcome), disp=False)
 
 
-def _start(loss: str, X: Floats, outcome: Outcome) -> Floats:
+def _start(loss: str, X: Floats, outcome: Observations) -> Floats:
     """Our own estimate. From zero, statsmodels' whole Newton steps diverge if an effect is strong."""
     gamma = _WEAK_RIDGE / outcome.weights.sum()
     problem = Problem(X, outcome.y, gamma=gamma, q=0, loss=loss, sample_weight=outcome.weights)
@@ -203,7 +203,7 @@ def _repeated_rows(weights: Floats, kind: str) -> Ints:
     return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 
 
-_FITS: dict[str, Callable[[Floats, Outcome], Any]] = {
+_FITS: dict[str, Callable[[Floats, Observations], Any]] = {
     "squared": _least_squares,
     "logistic": partial(_generalised, "Binomial"),
     "multinomial": _multinomial,
