@@ -7,7 +7,6 @@ from sparclur_pyomo.estimators.classification import (
     SparClurTreeClassifierCV,
 )
 from sparclur_pyomo.estimators.cox import SparClurCox, SparClurCoxCV
-from sparclur_pyomo.estimators.intervals import inference
 from sparclur_pyomo.estimators.loading import load
 from sparclur_pyomo.estimators.regression import (
     SparClurRegressor,
@@ -15,9 +14,10 @@ from sparclur_pyomo.estimators.regression import (
     SparClurTreeRegressor,
     SparClurTreeRegressorCV,
 )
-from sparclur_pyomo.estimators.resampling import stability
 from sparclur_pyomo.estimators.saving import save
-from sparclur_pyomo.estimators.sizes import best_by_size
+from sparclur_pyomo.estimators.statistics.intervals import inference
+from sparclur_pyomo.estimators.statistics.resampling import stability
+from sparclur_pyomo.estimators.statistics.sizes import best_by_size
 
 __all__ = [
     "SparClurClassifier",

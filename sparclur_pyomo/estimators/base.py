@@ -14,10 +14,10 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
-from sparclur_pyomo.estimators.inputs import prediction_input, training_input
 from sparclur_pyomo.estimators.model import FittedModel
-from sparclur_pyomo.estimators.sample import Sample
 from sparclur_pyomo.estimators.settings import SAVED_AS, CommonOptions, FitSettings, SearchOptions
+from sparclur_pyomo.estimators.table.inputs import prediction_input, training_input
+from sparclur_pyomo.estimators.table.sample import Sample
 
 
 class Estimator(CommonOptions, BaseEstimator):

@@ -7,9 +7,9 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, model_of, scores_of
-from sparclur_pyomo.estimators.inputs import as_table, prediction_input
-from sparclur_pyomo.estimators.sample import read_weights
-from sparclur_pyomo.estimators.survival import Survival, concordance
+from sparclur_pyomo.estimators.table.inputs import as_table, prediction_input
+from sparclur_pyomo.estimators.table.sample import read_weights
+from sparclur_pyomo.estimators.tasks.survival import Survival, concordance
 from sparclur_pyomo.oracle.losses.cox import Cox
 
 

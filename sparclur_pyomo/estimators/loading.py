@@ -12,16 +12,16 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.base import adopt, settings_of
-from sparclur_pyomo.estimators.baselines import Baseline
 from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report, Trials
-from sparclur_pyomo.estimators.ranges import Ranges
 from sparclur_pyomo.estimators.saving import FORMAT, KINDS, VERSION, names
-from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.splits import Split, SplitTree
-from sparclur_pyomo.estimators.survival import Survival
+from sparclur_pyomo.estimators.table.ranges import Ranges
+from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Classification, Task
+from sparclur_pyomo.estimators.tasks.baselines import Baseline
+from sparclur_pyomo.estimators.tasks.survival import Survival
 from sparclur_pyomo.estimators.text import summary
+from sparclur_pyomo.estimators.trees.splits import Split, SplitTree
 from sparclur_pyomo.estimators.values import from_json, to_json
 from sparclur_pyomo.search.result import Status
 

@@ -11,15 +11,15 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators.baselines import Baseline
-from sparclur_pyomo.estimators.inputs import as_table
-from sparclur_pyomo.estimators.ranges import Ranges
-from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.splits import SplitTree
-from sparclur_pyomo.estimators.survival import rows_by_owner
+from sparclur_pyomo.estimators.table.inputs import as_table
+from sparclur_pyomo.estimators.table.ranges import Ranges
+from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.estimators.tasks.baselines import Baseline
+from sparclur_pyomo.estimators.tasks.survival import rows_by_owner
 from sparclur_pyomo.estimators.trees import leaves_of
+from sparclur_pyomo.estimators.trees.splits import SplitTree
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result, Status
 

@@ -10,11 +10,11 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
-from sparclur_pyomo.estimators.counts import Counts
-from sparclur_pyomo.estimators.own_loss import OwnLoss
-from sparclur_pyomo.estimators.sample import read_outcome, read_weights
 from sparclur_pyomo.estimators.settings import SAVED_AS
+from sparclur_pyomo.estimators.table.sample import read_outcome, read_weights
 from sparclur_pyomo.estimators.tasks import Regression
+from sparclur_pyomo.estimators.tasks.counts import Counts
+from sparclur_pyomo.estimators.tasks.own_loss import OwnLoss
 from sparclur_pyomo.oracle import Loss
 
 _TASKS = {"squared": Regression, "poisson": Counts}

@@ -14,8 +14,8 @@ from sparclur_pyomo.estimators import classification, cox, regression
 from sparclur_pyomo.estimators.base import Estimator, model_of, settings_of
 from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.settings import SAVED_AS
-from sparclur_pyomo.estimators.splits import SplitTree
-from sparclur_pyomo.estimators.survival import Survival
+from sparclur_pyomo.estimators.tasks.survival import Survival
+from sparclur_pyomo.estimators.trees.splits import SplitTree
 from sparclur_pyomo.estimators.values import to_json
 from sparclur_pyomo.oracle import Loss
 from sparclur_pyomo.runtime.files import replacing

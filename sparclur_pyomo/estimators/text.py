@@ -9,11 +9,11 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.features import as_items
-from sparclur_pyomo.estimators import by_column
 from sparclur_pyomo.estimators.model import FittedModel, Trials
-from sparclur_pyomo.estimators.references import Term, against_references, reference_levels
-from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.splits import Path, Split, SplitTree
+from sparclur_pyomo.estimators.table import by_column
+from sparclur_pyomo.estimators.table.references import Term, against_references, reference_levels
+from sparclur_pyomo.estimators.table.schema import Schema
+from sparclur_pyomo.estimators.trees.splits import Path, Split, SplitTree
 
 _WIDTH = 100
 _REFITS: dict[str | None, str] = {

@@ -77,7 +77,7 @@ def _pose(args: Namespace, file: Path) -> _Posed:
     model = make_model(args, data)
     # scikit-learn is slow to load, and a mistake in the flags or the table need not wait for it.
     from sparclur_pyomo.estimators.base import read_inputs
-    from sparclur_pyomo.estimators.solving import master_for, pose
+    from sparclur_pyomo.estimators.fitting.solving import master_for, pose
 
     sample, settings = read_inputs(model, data.X, data.y, **data.row_options)
     _, [problem] = pose(sample, settings)

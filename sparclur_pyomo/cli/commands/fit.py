@@ -82,14 +82,14 @@ def _check_flags(args: Namespace) -> None:
 
         make_solver(args.solver)
     if args.holdout:
-        from sparclur_pyomo.estimators.wald import statsmodels
+        from sparclur_pyomo.estimators.statistics.wald import statsmodels
 
         statsmodels()
 
 
 def _facts(model: Any, data: Training) -> dict[str, Any]:
     from sparclur_pyomo.estimators.base import model_of
-    from sparclur_pyomo.estimators.by_column import prices_paid
+    from sparclur_pyomo.estimators.table.by_column import prices_paid
     from sparclur_pyomo.estimators.text import grid_edges, leaf_rules
 
     facts = {"features": model.selected_features_, **asdict(model.certificate_)}

@@ -12,8 +12,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.splits import SplitTree, threshold_between
+from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.trees.splits import SplitTree, threshold_between
 
 
 def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:

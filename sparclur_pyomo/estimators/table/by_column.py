@@ -12,9 +12,9 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.bounds import Bounds, bounds_on, read_bounds
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
-from sparclur_pyomo.estimators.references import is_reference
-from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import FitSettings
+from sparclur_pyomo.estimators.table.references import is_reference
+from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.problem import read_prices
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators.pursuit import MOST_COLUMNS, matching_pursuit
-from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.splits import Split, SplitTree, threshold_between
+from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.tasks import Regression
+from sparclur_pyomo.estimators.trees.pursuit import MOST_COLUMNS, matching_pursuit
+from sparclur_pyomo.estimators.trees.splits import Split, SplitTree, threshold_between
 
 _BINS = 32
 _BLOCK_ENTRIES = 4e6

@@ -11,11 +11,11 @@ from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.design.matrix import spans
-from sparclur_pyomo.estimators.pursuit import matching_pursuit
-from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.fitting.shared import null_residuals
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.shared import null_residuals
-from sparclur_pyomo.estimators.survival import quiet_about_strata
+from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
+from sparclur_pyomo.estimators.trees.pursuit import matching_pursuit
 from sparclur_pyomo.problem import Problem
 
 _BLOCK_ENTRIES = 2**22

@@ -16,8 +16,8 @@ from sparclur_pyomo.data.design import as_matrix, gather
 from sparclur_pyomo.data.equations import require_finite
 from sparclur_pyomo.data.features import as_items, column_position, columns_labelled
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators import missing
-from sparclur_pyomo.estimators.columns import indicators, levels_of, numbers
+from sparclur_pyomo.estimators.table import missing
+from sparclur_pyomo.estimators.table.columns import indicators, levels_of, numbers
 
 _DENSE_ENTRIES = 1e7
 """Past this size, features that are nearly all indicators are held as a sparse matrix."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.estimators.schema import Schema
+from sparclur_pyomo.estimators.table.schema import Schema
 
 Term = tuple[int, ...]
 """The features whose product a coefficient multiplies. The intercept has none."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Ints
-from sparclur_pyomo.estimators.columns import most_levels
-from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import FitSettings
+from sparclur_pyomo.estimators.table.columns import most_levels
+from sparclur_pyomo.estimators.table.schema import Schema
 
 MAX_INTERACTIONS = 10_000
 MAX_ENTRIES = 100_000_000

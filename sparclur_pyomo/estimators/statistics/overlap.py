@@ -9,7 +9,7 @@ from scipy import stats
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.model import FittedModel
-from sparclur_pyomo.estimators.sample import Sample
+from sparclur_pyomo.estimators.table.sample import Sample
 
 _MOST_FEATURES = 50
 """Besides the chosen ones, this many features tell one row from another."""

@@ -19,15 +19,15 @@ from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators import solving
-from sparclur_pyomo.estimators.level_prices import pays_for_levels
+from sparclur_pyomo.estimators.fitting import solving
+from sparclur_pyomo.estimators.fitting.level_prices import pays_for_levels
+from sparclur_pyomo.estimators.fitting.refit import equations_of, pooled, refit_kind
+from sparclur_pyomo.estimators.fitting.scoring import held_out_score, scoring_name
 from sparclur_pyomo.estimators.model import Trials
-from sparclur_pyomo.estimators.ranges import Ranges
-from sparclur_pyomo.estimators.refit import equations_of, pooled, refit_kind
-from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.scoring import held_out_score, scoring_name
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.survival import quiet_about_strata
+from sparclur_pyomo.estimators.table.ranges import Ranges
+from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result, Status

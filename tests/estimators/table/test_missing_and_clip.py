@@ -70,7 +70,7 @@ def test_cross_validation_clips_to_each_folds_ranges(table):
 
 
 def test_a_file_without_ranges_neither_warns_nor_clips():
-    model = sp.load(Path(__file__).parent / "saved" / "SparClurRegressor-1.json")
+    model = sp.load(Path(__file__).parents[1] / "saved" / "SparClurRegressor-1.json")
     rows = pd.DataFrame(model.metadata_["rows"]).assign(area=1e9)
     with warnings.catch_warnings(action="error"):
         assert (model.predict(rows) > 1e8).all()

@@ -9,7 +9,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from sparclur_pyomo.data.design import as_matrix
-from sparclur_pyomo.estimators.schema import Schema, require_distinct_names
+from sparclur_pyomo.estimators.table.schema import Schema, require_distinct_names
 
 
 def training_input(estimator: Any, X: Any, y: Any) -> tuple[Any, list[str] | None]:

@@ -11,16 +11,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators import by_column, solving
-from sparclur_pyomo.estimators.baselines import Baseline
+from sparclur_pyomo.estimators.fitting import solving
+from sparclur_pyomo.estimators.fitting.cross_validation import cross_validate
+from sparclur_pyomo.estimators.fitting.refit import diverging, equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report
-from sparclur_pyomo.estimators.ranges import FEWEST_ROWS, Ranges
-from sparclur_pyomo.estimators.refit import diverging, equations_of, pooled, refit_kind
-from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import cross_validate
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.survival import Survival
+from sparclur_pyomo.estimators.table import by_column
+from sparclur_pyomo.estimators.table.ranges import FEWEST_ROWS, Ranges
+from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.table.schema import Schema
+from sparclur_pyomo.estimators.tasks.baselines import Baseline
+from sparclur_pyomo.estimators.tasks.survival import Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem

@@ -11,14 +11,14 @@ import pandas as pd
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import read_offset
-from sparclur_pyomo.estimators import overlap, wald
 from sparclur_pyomo.estimators.base import Estimator, model_of, require_estimator
-from sparclur_pyomo.estimators.inputs import prediction_input
+from sparclur_pyomo.estimators.fitting.cross_validation import units_of
 from sparclur_pyomo.estimators.model import FittedModel
-from sparclur_pyomo.estimators.references import is_reference
-from sparclur_pyomo.estimators.sample import Sample, read_outcome, read_weights
-from sparclur_pyomo.estimators.schema import Schema
-from sparclur_pyomo.estimators.search import units_of
+from sparclur_pyomo.estimators.statistics import overlap, wald
+from sparclur_pyomo.estimators.table.inputs import prediction_input
+from sparclur_pyomo.estimators.table.references import is_reference
+from sparclur_pyomo.estimators.table.sample import Sample, read_outcome, read_weights
+from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
 
 _NO_FIT = (

@@ -15,9 +15,9 @@ from scipy.linalg import block_diag
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.design.design import triangle
-from sparclur_pyomo.estimators import sandwich
-from sparclur_pyomo.estimators.survival import Survival
+from sparclur_pyomo.estimators.statistics import sandwich
 from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.estimators.tasks.survival import Survival
 from sparclur_pyomo.problem import Problem
 
 _DEPENDENT = 1e-8

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.feature_selection import SelectFromModel
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.estimators import schema
+from sparclur_pyomo.estimators.table import schema
 
 
 def fit(X, y, **options):

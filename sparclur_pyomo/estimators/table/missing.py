@@ -11,7 +11,7 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.design import as_matrix, gather
 from sparclur_pyomo.data.design.matrix import spans
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators import columns
+from sparclur_pyomo.estimators.table import columns
 
 ADVICE = ". Set missing='median' to fill the gaps in features"
 

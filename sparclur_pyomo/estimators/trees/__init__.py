@@ -12,11 +12,12 @@ from sklearn.utils.validation import has_fit_parameter
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators import cart, linear_tree
-from sparclur_pyomo.estimators.sample import Sample
-from sparclur_pyomo.estimators.schema import Schema
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.splits import SplitTree
+from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.table.schema import Schema
+from sparclur_pyomo.estimators.trees import cart
+from sparclur_pyomo.estimators.trees import linear as linear_tree
+from sparclur_pyomo.estimators.trees.splits import SplitTree
 
 _GROWERS = {"linear": linear_tree.grow, "cart": cart.grow}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.estimators.survival import log_risk_sets
+from sparclur_pyomo.estimators.tasks.survival import log_risk_sets
 
 
 @dataclass(frozen=True, eq=False)
