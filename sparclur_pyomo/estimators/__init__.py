@@ -1,19 +1,18 @@
 """scikit-learn estimators, what is read from them, and saving."""
 
-from sparclur_pyomo.estimators.classification import (
+from sparclur_pyomo.estimators.classes import (
     SparClurClassifier,
     SparClurClassifierCV,
-    SparClurTreeClassifier,
-    SparClurTreeClassifierCV,
-)
-from sparclur_pyomo.estimators.cox import SparClurCox, SparClurCoxCV
-from sparclur_pyomo.estimators.loading import load
-from sparclur_pyomo.estimators.regression import (
+    SparClurCox,
+    SparClurCoxCV,
     SparClurRegressor,
     SparClurRegressorCV,
+    SparClurTreeClassifier,
+    SparClurTreeClassifierCV,
     SparClurTreeRegressor,
     SparClurTreeRegressorCV,
 )
+from sparclur_pyomo.estimators.loading import load
 from sparclur_pyomo.estimators.saving import save
 from sparclur_pyomo.estimators.statistics.intervals import inference
 from sparclur_pyomo.estimators.statistics.resampling import stability

@@ -1,7 +1,10 @@
 """Reading a saved model of any format in docs/model-format.md, and refusing a damaged one."""
 
+import datetime
 import json
 import os
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +16,17 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.base import adopt, settings_of
 from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report, Trials
-from sparclur_pyomo.estimators.saving import FORMAT, KINDS, VERSION, names
+from sparclur_pyomo.estimators.saving import FORMAT, KINDS, VERSION, names, to_json
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.ranges import Ranges
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Classification, Task
-from sparclur_pyomo.estimators.tasks.baselines import Baseline
-from sparclur_pyomo.estimators.tasks.survival import Survival
+from sparclur_pyomo.estimators.tasks.survival import Baseline, Survival
 from sparclur_pyomo.estimators.text import summary
 from sparclur_pyomo.estimators.trees.splits import Split, SplitTree
-from sparclur_pyomo.estimators.values import from_json, to_json
 from sparclur_pyomo.search.result import Status
 
-_ADDED_SINCE_FORMAT_1 = {
+_ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     **dict.fromkeys(["ranges", "limits", "offset", "baselines", "classes", "tree", "search"]),
     **{"measures": {}, "unseen_pairs": [], "in_days": False},
 }
@@ -164,7 +165,7 @@ def _certificate(found: Certificate) -> Certificate:
 def _report(facts: dict[str, Any], n_clusters: int, n_features: int) -> Report:
     checks.number(facts["gamma"], "report.gamma", positive=True, finite=False)
     checks.count(facts["q"] or 0, "report.q")
-    arrays = {
+    arrays: dict[str, Any] = {
         "sizes": _array(facts["sizes"], "report.sizes", (n_clusters,)),
         "quality": _figures(facts["quality"], "report.quality", n_clusters),
         "deviations": _array(facts["deviations"], "report.deviations", (n_features,)),
@@ -184,7 +185,7 @@ def _trials(saved: dict[str, Any]) -> Trials:
 
 
 def _values(entries: dict[str, Any]) -> dict[str, Any]:
-    return {name: from_json(value) for name, value in entries.items()}
+    return {name: _from_json(value) for name, value in entries.items()}
 
 
 def _schema(columns: dict[str, Any]) -> Schema:
@@ -198,7 +199,7 @@ def _schema(columns: dict[str, Any]) -> Schema:
     clusters = _positions(columns["clusters"], "columns.clusters", count)
     from_table = checks.flag(columns["from_table"], "columns.from_table")
     pairs = [_positions(pair, "columns.interactions", count) for pair in columns["interactions"]]
-    fills = {column: _fill(from_json(fill), levels.get(column)) for column, fill in columns["fills"]}
+    fills = {column: _fill(_from_json(fill), levels.get(column)) for column, fill in columns["fills"]}
     _positions(list(fills), "columns.fills", count)
     if set(clusters) & set(levels) or (levels and not from_table):
         raise ValueError("columns.levels names a column that cannot have levels")
@@ -237,7 +238,7 @@ def _baseline(saved: dict[str, Any]) -> Baseline:
 
 
 def _labels(values: Any, name: str) -> list[Any]:
-    labels = from_json(values)
+    labels = _from_json(values)
     if (
         not isinstance(labels, list)
         or not labels
@@ -276,3 +277,27 @@ def _split(node: Any, n_features: int) -> Split | None:
     [feature] = _positions([node["feature"]], "the tree's features", n_features)
     threshold = float(_array(node["threshold"], "a threshold", ()))
     return Split(feature, threshold, _split(node["left"], n_features), _split(node["right"], n_features))
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_json(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    [(kind, content)] = value.items()
+    return _READERS[kind](_from_json(content))
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "timestamp": pd.Timestamp,
+    "timedelta": pd.Timedelta,
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "period": lambda parts: pd.Period(*parts),
+    "interval": lambda parts: pd.Interval(*parts),
+    "decimal": Decimal,
+    "bytes": bytes.fromhex,
+}

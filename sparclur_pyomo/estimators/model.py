@@ -16,8 +16,7 @@ from sparclur_pyomo.estimators.table.inputs import as_table
 from sparclur_pyomo.estimators.table.ranges import Ranges
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.estimators.tasks.baselines import Baseline
-from sparclur_pyomo.estimators.tasks.survival import rows_by_owner
+from sparclur_pyomo.estimators.tasks.survival import Baseline, rows_by_owner
 from sparclur_pyomo.estimators.trees import leaves_of
 from sparclur_pyomo.estimators.trees.splits import SplitTree
 from sparclur_pyomo.problem import Problem

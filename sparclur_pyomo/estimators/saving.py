@@ -1,33 +1,31 @@
 """Fitted models as versioned JSON. docs/model-format.md describes the file."""
 
+import datetime
 import json
+import math
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sparclur_pyomo import __version__
-from sparclur_pyomo.estimators import classification, cox, regression
+from sparclur_pyomo.estimators import classes
 from sparclur_pyomo.estimators.base import Estimator, model_of, settings_of
 from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.settings import SAVED_AS
 from sparclur_pyomo.estimators.tasks.survival import Survival
 from sparclur_pyomo.estimators.trees.splits import SplitTree
-from sparclur_pyomo.estimators.values import to_json
 from sparclur_pyomo.oracle import Loss
 from sparclur_pyomo.runtime.files import replacing
 
 FORMAT = "sparclur-pyomo model"
 VERSION = 3
-KINDS: dict[str, Any] = {
-    name: kind
-    for module in (regression, classification, cox)
-    for name, kind in vars(module).items()
-    if name.startswith("SparClur")
-}
+KINDS: dict[str, Any] = {name: kind for name, kind in vars(classes).items() if name.startswith("SparClur")}
 """The estimators' classes, by the names that a file gives them."""
 
 
@@ -142,3 +140,37 @@ def _columns(model: FittedModel) -> dict[str, Any]:
 
 def _entries(values: dict[str, Any]) -> dict[str, Any]:
     return {str(name): to_json(value) for name, value in values.items()}
+
+
+def to_json(value: Any) -> Any:
+    """A type that JSON lacks is an object whose one key names it. Raises TypeError for other types."""
+    match value:
+        case np.datetime64() | datetime.datetime():
+            return {"timestamp": pd.Timestamp(value).isoformat()}
+        case np.timedelta64() | datetime.timedelta():
+            return {"timedelta": pd.Timedelta(value).isoformat()}
+        case np.generic() if not isinstance(value.item(), np.generic):
+            return to_json(value.item())
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case tuple():
+            return {"tuple": [to_json(item) for item in value]}
+        case list() | range() | set() | np.ndarray() | pd.Index() | pd.Series():
+            return [to_json(item) for item in value]
+        case Mapping():
+            return {"dict": [[to_json(key), to_json(item)] for key, item in value.items()]}
+        case datetime.date():
+            return {"date": value.isoformat()}
+        case datetime.time():
+            return {"time": value.isoformat()}
+        case pd.Period():
+            return {"period": [value.start_time.isoformat(), value.freqstr]}
+        case pd.Interval():
+            return {"interval": [to_json(value.left), to_json(value.right), value.closed]}
+        case Decimal():
+            return {"decimal": str(value)}
+        case bytes():
+            return {"bytes": value.hex()}
+    raise TypeError(f"{value!r} cannot be written as JSON")

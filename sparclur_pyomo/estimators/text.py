@@ -2,7 +2,9 @@
 
 import math
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.features import as_items
 from sparclur_pyomo.estimators.model import FittedModel, Trials
 from sparclur_pyomo.estimators.table import by_column
-from sparclur_pyomo.estimators.table.references import Term, against_references, reference_levels
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.trees.splits import Path, Split, SplitTree
 
@@ -21,6 +22,8 @@ _REFITS: dict[str | None, str] = {
     "ols": "refitted on these features by least squares",
     "mle": "refitted on these features by maximum likelihood",
 }
+Term = tuple[int, ...]
+"""The features whose product a coefficient multiplies. The intercept has none."""
 
 
 class Text(str):
@@ -158,7 +161,9 @@ def _reading_aids(model: FittedModel) -> dict[str, Any]:
     remedy = f"refit={model.task.unpenalised!r} fits these features without it"
     return {
         "shrinkage": shrunk and len(support) and f"the ridge shrinks the coefficients toward zero; {remedy}",
-        "reference": ", ".join(reference_levels(schema, support)),
+        "reference": ", ".join(
+            schema.feature_names[f] for f in schema.plain_features(support) if schema.is_reference(f)
+        ),
     }
 
 
@@ -173,7 +178,7 @@ def _printed_terms(model: FittedModel) -> dict[Term, Floats]:
     schema, equations = model.schema, model.equations
     terms: dict[Term, Floats] = {(): equations.intercept}
     terms |= {schema.factors(f): equations.coef[..., k] for k, f in enumerate(equations.support.tolist())}
-    terms = against_references(schema, terms)
+    terms = _against_references(schema, terms)
     if not model.task.has_intercept:
         terms[()] = np.zeros_like(terms[()])  # A baseline hazard takes in the references' effects.
     return {term: coef.reshape(len(coef), -1) for term, coef in terms.items()}
@@ -204,3 +209,24 @@ def _equation(left: str, intercept: float, coef: Floats, names: list[str], inden
                 lines.append(indent + " " * (len(left) + 2))
             lines[-1] += term
     return lines
+
+
+def _against_references(schema: Schema, terms: dict[Term, Floats]) -> dict[Term, Floats]:
+    """The same equations, with each reference's indicator written as one less its column's others.
+
+    A fit gives every level a coefficient, so that the ridge treats all levels alike.
+    """
+    totals: dict[Term, Any] = defaultdict(float)
+    for term, coef in terms.items():
+        for parts in product(*(_expansion(schema, factor) for factor in term)):
+            factors = tuple(factor for factors, _ in parts for factor in factors)
+            totals[factors] += coef * np.prod([sign for _, sign in parts])
+    return {term: totals[term] for term in sorted(totals, key=lambda term: (len(term), term))}
+
+
+def _expansion(schema: Schema, feature: int) -> list[tuple[Term, int]]:
+    """A feature as a sum of signed terms, none of them a reference."""
+    if not schema.is_reference(feature):
+        return [((feature,), 1)]
+    others = range(feature + 1, feature + schema.widths[schema.source[feature]])
+    return [((), 1), *(((other,), -1) for other in others)]

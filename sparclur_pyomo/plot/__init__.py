@@ -1,12 +1,9 @@
 """Pictures of models and searches. Each function draws on ``ax``, or a new figure, and returns the Axes."""
 
 from sparclur_pyomo.plot.conflicts import conflict_graph
-from sparclur_pyomo.plot.criteria import best_by_size
-from sparclur_pyomo.plot.curves import bounds, cv_curve, path
-from sparclur_pyomo.plot.dendrogram import tree
-from sparclur_pyomo.plot.heatmap import coefficients
-from sparclur_pyomo.plot.performance import profile
-from sparclur_pyomo.plot.risks import survival
+from sparclur_pyomo.plot.models import coefficients, survival, tree
+from sparclur_pyomo.plot.searches import bounds, path, profile
+from sparclur_pyomo.plot.selection import best_by_size, cv_curve
 
 __all__ = [
     "best_by_size",

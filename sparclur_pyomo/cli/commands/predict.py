@@ -80,7 +80,7 @@ def _usable_rows(
     X: pd.DataFrame, table: Table, missing: str | None, model: Any, training: dict[str, Any]
 ) -> pd.DataFrame:
     """The rows that can be predicted, after any gaps are filled."""
-    from sparclur_pyomo.estimators.table.missing import filled
+    from sparclur_pyomo.estimators.table.columns import filled
 
     refuse_totals(X, table)
     medians = training.get("medians") or {_names(model)[k]: fill for k, fill in model.schema.fills.items()}

@@ -68,7 +68,7 @@ class Training:
 
     def reading(self, args: Namespace) -> dict[str, Any]:
         """What `predict` must know to read its table in the same way, and to fill any gaps there."""
-        from sparclur_pyomo.estimators.table.missing import medians
+        from sparclur_pyomo.estimators.table.columns import medians
 
         X, weights = self.frame[self.features], self.row_options.get("sample_weight")
         fills = medians(

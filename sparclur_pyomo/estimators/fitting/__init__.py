@@ -20,8 +20,7 @@ from sparclur_pyomo.estimators.table import by_column
 from sparclur_pyomo.estimators.table.ranges import FEWEST_ROWS, Ranges
 from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
-from sparclur_pyomo.estimators.tasks.baselines import Baseline
-from sparclur_pyomo.estimators.tasks.survival import Survival
+from sparclur_pyomo.estimators.tasks.survival import Baseline, Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem

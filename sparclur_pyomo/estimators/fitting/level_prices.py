@@ -15,7 +15,7 @@ from sparclur_pyomo.estimators.fitting.shared import null_residuals
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
-from sparclur_pyomo.estimators.trees.pursuit import matching_pursuit
+from sparclur_pyomo.estimators.trees.linear import matching_pursuit
 from sparclur_pyomo.problem import Problem
 
 _BLOCK_ENTRIES = 2**22
@@ -67,7 +67,8 @@ def _noise(data: Data, residuals: Floats, allowed: Ints) -> float:
     rows, Y = data.rows, np.ascontiguousarray(residuals)
     rows.standardise(Y, centre=data.design.centred)
     counted = rows.counted().totals
-    unit, variances = rows.totals.sum() / counted.sum(), []
+    unit = rows.totals.sum() / counted.sum()
+    variances: list[float] = []
     fits = chain([Y], (left for _, left in matching_pursuit(data.design, Y, allowed)))
     for used, left in enumerate(fits, int(data.design.centred)):
         freedom = np.maximum(counted - used, 0).sum()

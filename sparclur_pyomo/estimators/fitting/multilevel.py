@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg import pinvh
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
@@ -49,7 +50,7 @@ class Arrow(NamedTuple):
         return np.append(own, np.tensordot(u, self.cross) + self.common @ g)
 
     def inverse(self) -> "ArrowInverse":
-        own = np.linalg.inv(self.own)
+        own = np.asarray(np.linalg.inv(self.own), dtype=float)
         response = own @ self.cross
         schur = self.common - np.tensordot(self.cross, response, ([0, 1], [0, 1]))
         return ArrowInverse(self, own, response, _symmetric_inverse(schur))
@@ -68,7 +69,7 @@ def _symmetric_inverse(matrix: Floats) -> Floats:
     """By Cholesky's method, which is three times as fast as `inv`, unless rounding has made it indefinite."""
     factor, failed = dpotrf(matrix)
     if failed:
-        return np.linalg.pinv(matrix, hermitian=True)
+        return pinvh(matrix)
     upper = np.triu(dpotri(factor)[0])
     return upper + np.triu(upper, 1).T
 
@@ -126,7 +127,7 @@ class Prior:
         moved = inverse.response + self.means
         own = inverse.own.diagonal(axis1=1, axis2=2) + (moved @ inverse.common * moved).sum(axis=2)
         shares = 1 - precisions[self.kinds] * np.append(own, inverse.common.diagonal())
-        return np.bincount(self.kinds, shares.clip(0), len(precisions))
+        return np.bincount(self.kinds, shares.clip(0), len(precisions)).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +208,7 @@ def minimise(model: Multilevel, prior: Prior, bounds: Bounds | None) -> Floats:
         step = -inverse.times(gradient)
         if within is not None:
             step = _step_within(inverse.matrix, gradient, Bounds(within.lower - z, within.upper - z), step)
-        z, local, converged = _line_search(model, prior, precisions, z, local, step, -gradient @ step)
+        z, local, converged = _line_search(model, prior, precisions, z, local, step, -float(gradient @ step))
         if converged and settled:
             if bounds is None or within is not None or (bounds.clip(z) == z).all():
                 break
@@ -236,7 +237,7 @@ def _learn(
         inverse = inverse or prior.hessian(precisions, loss).inverse()
         df = prior.freedom(precisions, inverse)
         step = -inverse.times(gradient + prior.gradient(precisions, z))
-        left = max(squares + step @ (2 * gradient + loss.times(step)), 1e-12 * squares)
+        left = max(squares + float(step @ (2 * gradient + loss.times(step))), 1e-12 * squares)
         wanted = df * np.clip(left / max(n - df.sum(), 1e-3), *prior.dispersions)
         spread = np.bincount(prior.kinds, prior.deviations(z + step) ** 2)
         better = np.divide(wanted, spread, out=most.copy(), where=spread * most > wanted).clip(least, most)

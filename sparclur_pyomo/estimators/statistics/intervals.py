@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import read_offset
+from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.base import Estimator, model_of, require_estimator
 from sparclur_pyomo.estimators.fitting.cross_validation import units_of
 from sparclur_pyomo.estimators.model import FittedModel
-from sparclur_pyomo.estimators.statistics import overlap, wald
+from sparclur_pyomo.estimators.statistics import wald
 from sparclur_pyomo.estimators.table.inputs import prediction_input
-from sparclur_pyomo.estimators.table.references import is_reference
 from sparclur_pyomo.estimators.table.sample import Sample, read_outcome, read_weights
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
@@ -29,6 +30,9 @@ _DIVERGES = (
     "has rows that the features predict perfectly (separation), so some of its estimates are really "
     "infinite, and their intervals and tests mean nothing"
 )
+_MOST_FEATURES = 50
+"""Besides the chosen ones, this many features tell one row from another."""
+_CHANCE = 0.01
 
 
 def inference(
@@ -64,11 +68,7 @@ def inference(
     sample, class_weighted = _read(model, X, y, clusters, sample_weight, offset)
     units = None if groups is None else units_of(groups, len(sample.y))
     n_rows = np.count_nonzero(sample.row_weights)
-    if (
-        shared := n_rows
-        if overlap.is_training(fitted, class_weighted)
-        else overlap.shared_rows(fitted, X, sample)
-    ):
+    if shared := n_rows if _is_training(fitted, class_weighted) else _shared_rows(fitted, X, sample):
         which = "these are the" if shared == n_rows else f"{shared:,} of these {n_rows:,} rows are"
         warnings.warn(
             f"{which} training rows, on which the features were chosen, so the intervals are too narrow "
@@ -148,7 +148,7 @@ def _cluster_table(
     order = np.lexsort((-features, schema.source[features]))
     found = wald.estimate(model.task, values[:, own], outcome, order, intercept=bool(intercept))
     names = np.array(["intercept"] * intercept + [schema.feature_names[f] for f in features], dtype=object)
-    references = [any(is_reference(schema, factor) for factor in schema.factors(f)) for f in features]
+    references = [any(schema.is_reference(factor) for factor in schema.factors(f)) for f in features]
     shown = found.determined | ~np.array([False] * intercept + references, dtype=bool)
     keys = {"cluster": pd.Index([model.equations.clusters[j]], tupleize_cols=False), "term": names[shown]}
     if model.task.n_free_scores > 1:
@@ -183,3 +183,46 @@ def _doubt(found: wald.Estimates, names: Any, shown: Mask) -> str | None:
             "which cannot show how much it varies"
         )
     return None
+
+
+def _shared_rows(model: FittedModel, X: Any, sample: Sample) -> int:
+    """How many of the sample's rows equal a training row, or 0 if chance explains it or the data is gone.
+
+    Where columns take few values, different people have equal rows. So count the training rows that occur
+    once and are matched now, k, and the pairs of equal training rows, d. Among n old and m independent new
+    rows, each of these k + d pairs is of the first kind with a chance of 2m/(2m + n).
+    """
+    if not model.problems:
+        return 0
+    schema, support = model.schema, model.equations.support
+    is_level = np.isin(schema.source[: schema.n_plain], list(schema.levels))
+    features = np.union1d(support, np.argsort(is_level, kind="stable")[:_MOST_FEATURES])
+    try:
+        values = schema.read(X, features, allow_unseen=True)
+    except ValueError:  # A table need only have sound values in the columns that the model uses.
+        features, values = support, sample.X[:, : len(support)]
+    new = _hashes(values, sample.y)[sample.row_weights > 0]
+    parts = [problem.data for problem in model.problems]
+    rows, y = np.concatenate([part.rows.order for part in parts]), np.concatenate([part.y for part in parts])
+    old, counts = np.unique(_hashes(gather(parts[0].design.matrix, features)[rows], y), return_counts=True)
+    matches, pairs = int(np.isin(old[counts == 1], new).sum()), int((counts == 2).sum())
+    chance = stats.binom.sf(matches - 1, matches + pairs, 2 * len(new) / (2 * len(new) + len(rows)))
+    return int(np.isin(new, old).sum()) if chance < _CHANCE or counts.max() == 1 else 0
+
+
+def _hashes(values: Floats, y: Any) -> Ints:
+    return pd.util.hash_pandas_object(pd.DataFrame(np.column_stack([values, y])), index=False).to_numpy()
+
+
+def _is_training(model: FittedModel, sample: Sample) -> bool:
+    """Whether the rows reproduce the figures that the model keeps of its own, which a saved file has too."""
+    report, weights = model.report, sample.row_weights
+    sizes = np.bincount(sample.owner, weights, len(report.sizes))
+    if not len(model.equations.support) or not np.allclose(sizes, report.sizes, rtol=1e-9, atol=0):
+        return False
+    scores = sample.with_offset(model.equations.scores(sample.X, sample.owner))
+    # A cluster of one row keeps no figure.
+    quality = np.where(np.isnan(report.quality), np.nan, sample.quality(scores))
+    deviations = sample.data(model.settings.fit_intercept).design.deviations()
+    same_fit = np.allclose(quality, report.quality, rtol=1e-9, atol=1e-12, equal_nan=True)
+    return same_fit and np.allclose(deviations, report.deviations, rtol=1e-7, atol=0)

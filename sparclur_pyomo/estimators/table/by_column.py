@@ -13,7 +13,6 @@ from sparclur_pyomo.data.bounds import Bounds, bounds_on, read_bounds
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table.references import is_reference
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.problem import read_prices
 
@@ -25,7 +24,7 @@ def features_of(schema: Schema, settings: FitSettings) -> Features:
 
 def prices(schema: Schema, settings: FitSettings) -> float | Floats:
     """``mu`` as one number, or as a price for each entry of s. ``"auto"`` needs the data, and is zero."""
-    mu = 0.0 if isinstance(settings.mu, str) else settings.mu
+    mu: Any = 0.0 if isinstance(settings.mu, str) else settings.mu
     if not isinstance(mu, Mapping) and np.ndim(mu) == 0:
         return checks.number(mu, "mu")
     features = features_of(schema, settings)
@@ -96,9 +95,6 @@ def bounds(schema: Schema, settings: FitSettings) -> Bounds | None:
     first = 0 if settings.fit_intercept or not settings.task.has_intercept else schema.n_plain
     for feature in range(first, len(schema.source)) if schema.levels else ():
         factors = schema.factors(feature)
-        if (
-            any(is_reference(schema, f) for f in factors)
-            and bounded[schema.source[[feature, *factors]]].any()
-        ):
+        if any(schema.is_reference(f) for f in factors) and bounded[schema.source[[feature, *factors]]].any():
             lower[feature] = upper[feature] = 0.0
     return Bounds(lower, upper)

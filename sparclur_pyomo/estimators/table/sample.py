@@ -15,10 +15,9 @@ from sparclur_pyomo.data.data import Data, checked_weights, read_offset
 from sparclur_pyomo.data.design import Matrix, as_matrix
 from sparclur_pyomo.data.rows import as_counts, encode
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table.columns import most_levels
+from sparclur_pyomo.estimators.table.columns import medians, most_levels
 from sparclur_pyomo.estimators.table.inputs import as_table
 from sparclur_pyomo.estimators.table.interactions import with_interactions
-from sparclur_pyomo.estimators.table.missing import medians
 from sparclur_pyomo.estimators.table.ranges import Ranges
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task

@@ -16,8 +16,15 @@ from sparclur_pyomo.data.design import as_matrix, gather
 from sparclur_pyomo.data.equations import require_finite
 from sparclur_pyomo.data.features import as_items, column_position, columns_labelled
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators.table import missing
-from sparclur_pyomo.estimators.table.columns import indicators, levels_of, numbers
+from sparclur_pyomo.estimators.table.columns import (
+    MISSING_ADVICE,
+    Fills,
+    filled,
+    filled_matrix,
+    indicators,
+    levels_of,
+    numbers,
+)
 
 _DENSE_ENTRIES = 1e7
 """Past this size, features that are nearly all indicators are held as a sparse matrix."""
@@ -39,7 +46,7 @@ class Schema:
     labels: list[str] | None = None
     """A table's labels where they are no names, such as 400 and 410. They serve only to match columns."""
     interactions: list[tuple[int, int]] = field(default_factory=list)
-    fills: missing.Fills = field(default_factory=dict)
+    fills: Fills = field(default_factory=dict)
     """What stands for a missing value in each column; empty if missing values are errors."""
 
     @classmethod
@@ -120,6 +127,11 @@ class Schema:
         column = int(self.source[feature])
         return self.levels[column][feature - self.first_feature(column)] if column in self.levels else None
 
+    def is_reference(self, feature: int) -> bool:
+        """Whether a feature indicates its column's first level, against which the others are read."""
+        column = int(self.source[feature])
+        return column in self.levels and feature == self.first_feature(column)
+
     def names_of(self, features: Any) -> list[str]:
         """The columns behind some features, each once."""
         return [self.column_names[column] for column in np.unique(self.source[features])]
@@ -189,13 +201,13 @@ class Schema:
                 values[:, wanted] = block.toarray() if scipy.sparse.issparse(block) else block
         else:
             values = self._filled(gather(as_matrix(X), self.source[features]), features)
-        return require_finite(values, [self.feature_names[feature] for feature in features], missing.ADVICE)
+        return require_finite(values, [self.feature_names[feature] for feature in features], MISSING_ADVICE)
 
     def _filled(self, values: Any, features: Ints) -> Any:
         if not self.fills:
             return values
         fills = [self.fills.get(column, np.nan) for column in self.source[features].tolist()]
-        return missing.filled_matrix(values, np.array(fills)) if fills else values
+        return filled_matrix(values, np.array(fills)) if fills else values
 
     def clusters(self, X: Any, clusters: Any) -> Any:
         """Each row's cluster label, from the cluster columns or else the argument."""
@@ -231,7 +243,7 @@ class Schema:
         columns = np.unique(sources).tolist()
         for column, (_, cells) in zip(columns, self._columns(X, columns).items(), strict=True):
             wanted, name = np.flatnonzero(sources == column), self.column_names[column]
-            cells = missing.filled(cells, self.fills.get(column))
+            cells = filled(cells, self.fills.get(column))
             if column in self.levels:
                 block = indicators(cells, name, self.levels[column], allow_unseen)
                 yield wanted, block[:, features[wanted] - self.first_feature(column)]

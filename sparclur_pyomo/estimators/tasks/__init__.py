@@ -3,11 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
+from scipy.special import gammaln, log_softmax, logsumexp, softmax, xlogy
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -15,7 +15,8 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.equations import per_class
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators.settings import FitSettings
+from sparclur_pyomo.estimators.settings import SAVED_AS, FitSettings
+from sparclur_pyomo.oracle.losses.poisson import Poisson
 
 
 class Task(ABC):
@@ -39,13 +40,16 @@ class Task(ABC):
     """Whether a score is the logarithm of the mean, to which an offset may be added."""
     needs_events = False
     """Whether a cluster cannot be fitted alone unless it `has_events`."""
-    scorers: ClassVar[dict[str, Callable[..., float]]] = {}
-    """The names that ``scoring`` takes, where scikit-learn's scorers do not apply."""
 
     @property
     def n_free_scores(self) -> int:
         """The equations that a cluster's rows can determine. Only the differences between classes count."""
         return 1 if self.classes is None else len(self.classes) - 1
+
+    @property
+    def scorers(self) -> dict[str, Callable[..., float]]:
+        """The names that ``scoring`` takes, where scikit-learn's scorers do not apply."""
+        return {}
 
     @classmethod
     @abstractmethod
@@ -209,3 +213,92 @@ def _class_factors(class_weight: Any, classes: list[Any], totals: Any) -> Floats
     if spare and not all(label in class_weight for label in classes):
         raise ValueError(f"class_weight names {spare[0]!r}, but the classes are {classes}")
     return np.array([checks.number(class_weight.get(c, 1), f"class_weight[{c!r}]") for c in classes])
+
+
+class Counts(Task):
+    """A score is the logarithm of the mean, and includes any offset."""
+
+    loss, quality_name, left_sides = "poisson", "D²", ("log(rate)",)
+    loss_name = "mean deviance"
+    log_link, dispersions = True, (0.1, math.inf)
+
+    @classmethod
+    def read(
+        cls, y: Any, weights: Floats | None, settings: FitSettings
+    ) -> tuple[Self, Floats, Floats | None]:
+        return cls(), Poisson.read(column_or_1d(y, warn=True), len(y)).values, weights
+
+    def predict(self, scores: Floats) -> Floats:
+        return np.exp(scores)
+
+    def response_scores(self, y: Floats) -> Floats:
+        return np.log(y, out=np.full(len(y), -np.inf), where=y > 0)
+
+    def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        # A held-out row far outside the training range can have an infinite mean.
+        with np.errstate(over="ignore"):
+            halves = xlogy(y, y) - y * scores - y + np.exp(scores)
+        return 2 * float(weights @ np.where(weights > 0, halves, 0.0))
+
+    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
+        return float(weights @ (xlogy(y, y) - y - gammaln(y + 1))) - deviance / 2
+
+    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return self.deviance(scores, y, weights) / weights.sum()
+
+    def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
+        """D²: of the deviance about one rate for all rows, the share that the scores explain."""
+        total, offset = weights @ y, offset + np.zeros(len(y))
+        if not total:
+            return math.nan
+        null = self.deviance(offset + np.log(total) - logsumexp(offset, b=weights), y, weights)
+        return 1 - self.deviance(scores, y, weights) / null if null > 1e-12 * total else math.nan
+
+    def measures(self, scores: Floats, y: Floats, weights: Floats) -> dict[str, float]:
+        return {"deviance": max(self.deviance(scores, y, weights), 0.0)}
+
+    def strata(self, owner: Ints, y: Floats) -> Ints:
+        return 2 * owner + (y > 0)
+
+    def has_events(self, y: Floats) -> bool:
+        return bool(y.any())
+
+    def tree_targets(self, y: Floats, weights: Floats, offset: Floats | None) -> Floats:
+        """With an offset, Pearson's residuals from one rate, or splits would mostly follow the exposure."""
+        if offset is None:
+            return y[:, None]
+        shares = softmax(offset)
+        means = np.maximum(shares * (weights @ y) / (weights @ shares), 1e-12)
+        return ((y - means) / np.sqrt(means))[:, None]
+
+
+class OwnLoss(Task):
+    """A response under the user's own `Loss`."""
+
+    quality_name, left_sides, loss_name = "mean loss", ("y",), "mean loss"
+    dispersions = (0.0, math.inf)
+
+    def __init__(self, loss: Any = SAVED_AS) -> None:
+        self.loss = loss
+
+    @classmethod
+    def read(
+        cls, y: Any, weights: Floats | None, settings: FitSettings
+    ) -> tuple[Self, Floats, Floats | None]:
+        return cls(settings.loss), Regression.read(y, weights, settings)[1], weights
+
+    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return float(np.average(self.loss.value(y, scores), weights=weights))
+
+    def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
+        return self.mean_loss(scores, y, weights)
+
+    def response_scores(self, y: Floats) -> Floats:
+        return y
+
+    def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
+        return 2 * float(weights @ self.loss.value(y, scores))
+
+    def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
+        """A loss of the user's own need not be a likelihood."""
+        return math.nan

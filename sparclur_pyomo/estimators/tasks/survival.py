@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,6 @@ class Survival(Task):
     loss, quality_name, left_sides = "cox", "concordance", ("log(relative hazard)",)
     loss_name = "partial likelihood loss"
     has_intercept, needs_events = False, True
-    scorers: ClassVar = {"concordance": lambda *held_out: concordance(*held_out)}
 
     def __init__(self, in_days: bool = False) -> None:
         self.in_days = in_days
@@ -33,6 +33,10 @@ class Survival(Task):
         cls, y: Any, weights: Floats | None, settings: FitSettings
     ) -> tuple[Self, Floats, Floats | None]:
         return cls(survival_columns(y)[0].dtype.kind == "m"), Cox.read(y, len(y)).values, weights
+
+    @property
+    def scorers(self) -> dict[str, Callable[..., float]]:
+        return {"concordance": concordance}
 
     def read_times(self, times: Any) -> Floats:
         """One time or several at which to predict, in the units of training."""
@@ -127,3 +131,28 @@ def quiet_about_strata() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the stratum .* has no events")
         yield
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """One stratum's cumulative hazard at a score of zero: a step at each time of an event.
+
+    It is held as a logarithm, since features far from zero can put it beyond floating point.
+    """
+
+    times: Floats
+    log_hazard: Floats
+
+    @classmethod
+    def of(cls, scores: Floats, y: Floats, weights: Floats) -> "Baseline":
+        events = (weights > 0) & (y[:, 1] > 0)
+        times, first, which = np.unique(y[events, 0], return_index=True, return_inverse=True)
+        at_risk = log_risk_sets(scores, y[:, 0], weights)[events][first]
+        return cls(times, np.logaddexp.accumulate(np.log(np.bincount(which, weights[events])) - at_risk))
+
+    def survival(self, scores: Floats, times: Floats) -> Floats:
+        """Each row's chance of no event up to and at each time."""
+        # A time that falls short of an event's only by rounding includes that event.
+        steps = self.times.searchsorted(times * (1 + 1e-12), side="right")
+        with np.errstate(over="ignore"):
+            return np.exp(-np.exp(scores[:, None] + np.append(-np.inf, self.log_hazard)[steps]))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from sklearn.base import clone
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from sparclur_pyomo.data import checks
@@ -15,11 +16,8 @@ from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
-from sparclur_pyomo.estimators.trees import cart
-from sparclur_pyomo.estimators.trees import linear as linear_tree
-from sparclur_pyomo.estimators.trees.splits import SplitTree
-
-_GROWERS = {"linear": linear_tree.grow, "cart": cart.grow}
+from sparclur_pyomo.estimators.trees import linear
+from sparclur_pyomo.estimators.trees.splits import SplitTree, threshold_between
 
 
 def partitions(sample: Sample, settings: FitSettings, depths: Sequence[Any]) -> list[tuple[Sample, Any]]:
@@ -38,7 +36,8 @@ def _trees(sample: Sample, settings: FitSettings, depths: list[int]) -> list[Any
         if not hasattr(kind, "apply"):
             raise TypeError(f"tree must be 'linear', 'cart' or an estimator with apply(), not {kind!r}")
         return [_fit_estimator(kind, sample, depth if settings.cross_validated else None) for depth in depths]
-    grow = _GROWERS[checks.choice(kind, "tree, unless it is an estimator,", _GROWERS)]
+    growers = {"linear": linear.grow, "cart": _grow_cart}
+    grow = growers[checks.choice(kind, "tree, unless it is an estimator,", growers)]
     least = checks.number(settings.min_samples_leaf, "min_samples_leaf")
     barred = schema.positions(settings.force_out, "force_out")
     allowed = np.flatnonzero(~np.isin(schema.source[: schema.n_plain], barred))
@@ -90,3 +89,46 @@ def _fit_estimator(estimator: Any, sample: Sample, depth: int | None) -> Any:
 
 def _with_names(matrix: Any, schema: Schema) -> Any:
     return pd.DataFrame(matrix, columns=schema.feature_names[: schema.n_plain]) if schema.header else matrix
+
+
+def _grow_cart(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:
+    """Split where constants fit the two children best, leaving a weight of at least ``least`` in each.
+
+    scikit-learn's tree holds X in single precision, and takes tiny differences in X or y for zero. So it gets
+    the ranks of each feature and a scaled y, and its splits are then put back in the user's units.
+    """
+    weights = sample.row_weights
+    present = np.flatnonzero(weights)
+    Y = targets[present] - np.quantile(targets[present], 0.5, axis=0, method="lower")
+    # Sums of multiples of a power of two are exact, so rounding cannot decide between splits that tie.
+    Y = np.round(Y / (np.abs(Y).max() or 1.0) * 2**36) / 2**36
+    cart = DecisionTreeRegressor(
+        max_depth=depth, min_weight_fraction_leaf=least / weights.sum(), random_state=0
+    )
+    ranks = _ranks(sample, present, allowed)
+    reached = cart.fit(ranks, Y, sample_weight=weights[present]).decision_path(ranks).tocsc()
+
+    def test_at(node: int) -> tuple[int, float]:
+        feature = int(allowed[cart.tree_.feature[node]])
+        x = gather(sample.matrix, np.array([feature]))[present, 0]
+        left = reached[:, [cart.tree_.children_left[node]]].indices
+        right = reached[:, [cart.tree_.children_right[node]]].indices
+        return feature, threshold_between(x[left].max(), x[right].min())
+
+    return SplitTree.from_sklearn(cart.tree_, test_at)
+
+
+def _ranks(sample: Sample, rows: Ints, features: Ints) -> Any:
+    """Each value's position among its feature's distinct values. A sparse matrix keeps its zeros."""
+    if not scipy.sparse.issparse(sample.X):
+        ranks = gather(sample.matrix, features)[rows]
+        for column in ranks.T:
+            column[:] = np.unique(column, return_inverse=True)[1]
+        return ranks.astype(np.float32)
+    X = sample.X.tocsr()[rows][:, features].astype(float).tocsc()
+    X.sum_duplicates()
+    for stored in np.split(X.data, X.indptr[1:-1]):
+        distinct = np.union1d(stored, [0.0])
+        stored[:] = distinct.searchsorted(stored) - distinct.searchsorted(0.0)
+    # scikit-learn's trees need 32-bit indices, which this constructor picks where they suffice.
+    return scipy.sparse.csc_matrix((X.data, X.indices, X.indptr), X.shape)

@@ -1,20 +1,21 @@
 """A greedy tree whose splits lower the loss of ridge models in the two children."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design import gather
+from sparclur_pyomo.data.design import Design, gather
 from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.tasks import Regression
-from sparclur_pyomo.estimators.trees.pursuit import MOST_COLUMNS, matching_pursuit
 from sparclur_pyomo.estimators.trees.splits import Split, SplitTree, threshold_between
 
 _BINS = 32
 _BLOCK_ENTRIES = 4e6
 _RIDGE = 1.0
+MOST_COLUMNS = 24
 
 
 def grow(sample: Sample, targets: Floats, allowed: Ints, depth: int, least: float) -> SplitTree:
@@ -115,3 +116,20 @@ class _Scan:
         grams[:, targets, targets] += shift
         tail = np.linalg.cholesky(grams)[:, self.width :, self.width :]
         return np.square(tail).sum(axis=(1, 2)) - shift * len(targets)
+
+
+def matching_pursuit(design: Design, Y: Floats, allowed: Ints) -> Iterator[tuple[int, Floats]]:
+    """Take the column that best fits what is left of the n × K targets, again and again.
+
+    Yields each column, and the residuals once every cluster is fitted on all the columns so far.
+    """
+    rows, basis, residual = design.rows, np.empty((len(Y), 0)), Y
+    variances = np.square(design.deviations() / design.scale).clip(1e-300)
+    for _ in range(min(MOST_COLUMNS, len(allowed))):
+        fit = np.square(design.correlate(residual)).sum(axis=2).T @ (1 / rows.totals) / variances
+        best = int(allowed[fit[allowed].argmax()])
+        allowed = allowed[allowed != best]
+        basis = np.column_stack([basis, design.columns(np.array([best])) / np.sqrt(variances[best])])
+        coef = np.linalg.pinv(rows.products(basis, basis), hermitian=True) @ rows.products(basis, Y)
+        residual = Y - np.concatenate([basis[own] @ w for own, w in zip(rows.slices, coef, strict=True)])
+        yield best, residual

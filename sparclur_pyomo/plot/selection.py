@@ -1,11 +1,15 @@
-"""The table of the best model of each size."""
+"""How a model's size was chosen: by cross-validation, or by a criterion."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.plot.canvas import BLUE, ORANGE, RING, axes, open_frame, plain
+from sparclur_pyomo.plot.canvas import BLUE, ORANGE, RING, axes, open_frame, plain, require_fitted
 
 _CRITERIA = {
     "bic": "BIC",
@@ -16,6 +20,38 @@ _CRITERIA = {
     "deviance": "deviance",
 }
 _RISING = ("adj_r2", "r2")
+
+
+def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Held-out loss, or the ``scoring``, against q, with one standard error around the chosen curve.
+
+    There is a curve for each γ or, where several depths were tried, for each depth at its best γ.
+    """
+    require_fitted(model, "cv_results_", "cross-validated estimator")
+    table = pd.DataFrame({key: column for key, column in model.cv_results_.items() if key != "params"})
+    scoring = model._model.trials.scoring
+    table["shown"] = table["mean_test_score"] * (1 if scoring else -1)
+    chosen = table.loc[model.best_index_]
+    by_depth = "param_max_depth" in table and table["param_max_depth"].nunique() > 1
+    key = "param_max_depth" if by_depth else "param_gamma"
+    folds = table.filter(regex=r"^split\d+_test_score$").shape[1]
+    best_first = table.sort_values("mean_test_score", ascending=False)
+    curves = best_first.drop_duplicates([key, "param_q"]).sort_values("param_q").groupby(key)
+    ax = axes(ax)
+    for (value, curve), shade in zip(curves, np.linspace(0, 0.85, len(curves)), strict=True):
+        colour, label = colormaps["viridis"](shade), f"depth {value}" if by_depth else f"γ = {value:.3g}"
+        ax.plot(curve["param_q"], curve["shown"], marker="o", markersize=4, color=colour, label=label)
+        if value == chosen[key] and folds > 1:
+            error = curve["std_test_score"] / np.sqrt(folds - 1)
+            band = curve["shown"] - error, curve["shown"] + error
+            ax.fill_between(curve["param_q"], *band, color=colour, alpha=0.15, linewidth=0)
+    ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **RING)
+    loss = model._model.task.loss_name
+    ax.set(xlabel="q, the number of features", ylabel=f"held-out {scoring or loss}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend()
+    open_frame(ax)
+    return ax
 
 
 def best_by_size(table: pd.DataFrame, *, criterion: str = "bic", ax: Axes | None = None) -> Axes:

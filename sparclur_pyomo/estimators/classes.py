@@ -1,21 +1,28 @@
-"""The estimators for squared loss, Poisson loss, and the user's own."""
+"""The ten estimators. Each adds what its loss predicts to one of the four forms in `base`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, cast
 
-from sklearn.base import RegressorMixin
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import read_offset
+from sparclur_pyomo.data.equations import per_class
+from sparclur_pyomo.data.rows import as_labels, encode
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.settings import SAVED_AS
+from sparclur_pyomo.estimators.table.inputs import as_table, prediction_input
 from sparclur_pyomo.estimators.table.sample import read_outcome, read_weights
-from sparclur_pyomo.estimators.tasks import Regression
-from sparclur_pyomo.estimators.tasks.counts import Counts
-from sparclur_pyomo.estimators.tasks.own_loss import OwnLoss
+from sparclur_pyomo.estimators.tasks import Classification, Counts, OwnLoss, Regression
+from sparclur_pyomo.estimators.tasks.survival import Survival, concordance
 from sparclur_pyomo.oracle import Loss
+from sparclur_pyomo.oracle.losses.cox import Cox
 
 _TASKS = {"squared": Regression, "poisson": Counts}
 
@@ -149,4 +156,132 @@ class SparClurTreeRegressorCV(Regressor, TreeCVForm):
 
     Args:
         max_depths: The depths to try. The chosen one is ``max_depth_``.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classifier(ClassifierMixin):
+    """What the four classifiers add to their forms."""
+
+    class_weight: Mapping[Any, float] | str | None = None
+
+    _task = Classification
+
+    def decision_function(self, X: Any, clusters: Any = None) -> Floats:
+        """Each row's log odds of ``classes_[1]``; with more than two classes, its score for each."""
+        return scores_of(self, X, clusters)
+
+    def predict(self, X: Any, clusters: Any = None) -> np.ndarray:
+        """Each row's most likely class. A table's columns are matched by name."""
+        likeliest = per_class(scores_of(self, X, clusters)).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: Any, clusters: Any = None) -> Floats:
+        """Each row's probability of each of ``classes_``."""
+        return np.exp(self.predict_log_proba(X, clusters))
+
+    def predict_log_proba(self, X: Any, clusters: Any = None) -> Floats:
+        """The logarithms of `predict_proba`, which stay finite where that rounds to zero."""
+        return log_softmax(per_class(scores_of(self, X, clusters)), axis=1)
+
+    def score(self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy over all rows."""
+        predicted, labels = self.predict(X, clusters), as_labels(y, "y")
+        if len(labels) != len(predicted):
+            raise ValueError(f"y has {len(labels)} labels, but X has {len(predicted)} rows")
+        return float(np.average(pd.Series(predicted) == pd.Series(labels), weights=sample_weight))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SparClurClassifier(Classifier, PlainForm):
+    """A logistic model for each cluster, all on the same few features, chosen with a proof of optimality.
+
+    With more than two classes the model is multinomial, and the classes share the features too.
+
+    Args:
+        class_weight: A factor on each class's rows: a dict by label, or ``"balanced"`` for equal totals.
+
+    The other arguments are `SparClurRegressor`'s.
+
+    Attributes:
+        classes_: The labels: sorted if they can be, else in order of appearance.
+        coef_, intercept_: J × p and J, for the log odds of ``classes_[1]``. With more than two classes,
+            J × classes × p and J × classes.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SparClurClassifierCV(Classifier, CVForm):
+    """`SparClurClassifier`, with q and γ chosen by held-out log loss.
+
+    It takes `SparClurRegressorCV`'s arguments. A number of folds is stratified by cluster and class.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SparClurTreeClassifier(Classifier, TreeForm):
+    """A tree whose leaves hold logistic models, all on the same few features.
+
+    It takes `SparClurTreeRegressor`'s arguments, and splits as that does, on the classes' indicators.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SparClurTreeClassifierCV(Classifier, TreeCVForm):
+    """`SparClurTreeClassifier`, with the depth, q and γ chosen together by held-out log loss."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CoxModel:
+    """What the two Cox estimators add to their forms."""
+
+    fit_intercept: bool = field(default=False, init=False)
+
+    _task = Survival
+
+    def predict(self, X: Any, clusters: Any = None) -> Floats:
+        """Each row's log relative hazard ``xᵀw_j``. It compares the rows of one stratum only."""
+        return scores_of(self, X, clusters)
+
+    def predict_survival(self: Any, X: Any, times: Any, clusters: Any = None) -> Floats:
+        """Rows × times: the chance of no event up to and at each time, from the stratum's Breslow baseline.
+
+        A curve stays level after its stratum's last event.
+        """
+        model = model_of(self)
+        X, times = prediction_input(self, X, model.schema), cast(Survival, model.task).read_times(times)
+        clip = checks.flag(self.clip, "clip")
+        return model.survival(X, times, clusters, allow_unseen=self.unseen == "pooled", clip=clip)
+
+    def score(self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
+        """Harrell's concordance over the pairs of rows that share a stratum; NaN if none can be ordered."""
+        scores, schema = self.predict(X, clusters), model_of(self).schema
+        labels = schema.clusters(prediction_input(self, X, schema), as_table(clusters))
+        owner = encode([0] * len(scores) if labels is None else labels, "clusters")[0]
+        return concordance(
+            scores, Cox.read(as_table(y), len(scores)).values, read_weights(sample_weight, len(scores)), owner
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.required = True
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SparClurCox(CoxModel, PlainForm):
+    """A Cox model for each stratum, all on the same few features, chosen with a proof of optimality.
+
+    y has two columns: the time, and 1 for an event or 0 for a censored row. Each cluster is a stratum, with
+    a baseline hazard and coefficients of its own. Tied times are treated by Breslow's method.
+
+    The arguments are `SparClurRegressor`'s, without ``loss`` and ``fit_intercept``.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SparClurCoxCV(CoxModel, CVForm):
+    """`SparClurCox`, with q and γ chosen by the partial likelihood of the held-out rows.
+
+    It takes `SparClurRegressorCV`'s arguments. A number of folds is stratified by cluster and event.
     """

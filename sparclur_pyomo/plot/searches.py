@@ -1,20 +1,23 @@
-"""A search's bounds, the cross-validation curve and the path."""
+"""Solves: one search's bounds, a path of them, and Dolan and Moré's performance profile of many."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.plot.canvas import BLUE, ORANGE, RING, axes, open_frame, plain, require_fitted, short
+from sparclur_pyomo.plot.canvas import BLUE, ORANGE, axes, open_frame, plain, short
 from sparclur_pyomo.search.result import Result
 
 _PROGRESS = {"time": "seconds", "iteration": "iteration", "nodes": "nodes"}
 _MOST_NAMED = 20
+_LEAST = {"time": 1e-6, "master_time": 1e-6, "nodes": 1, "iterations": 1}
+"""A smaller figure counts as this, so that every ratio is finite."""
+_SOLVED = ["optimal", "infeasible"]
 
 
 def bounds(result: Result | Mapping[Any, Result], *, x: str = "time", ax: Axes | None = None) -> Axes:
@@ -58,38 +61,6 @@ def _zoom(ax: Axes, runs: list[Result]) -> None:
     if finite and max(finite) > 0:
         margin = max(0.15 * np.ptp(finite), 0.005 * max(finite))
         ax.set_ylim(min(finite) - margin, max(finite) + margin)
-
-
-def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Held-out loss, or the ``scoring``, against q, with one standard error around the chosen curve.
-
-    There is a curve for each γ or, where several depths were tried, for each depth at its best γ.
-    """
-    require_fitted(model, "cv_results_", "cross-validated estimator")
-    table = pd.DataFrame({key: column for key, column in model.cv_results_.items() if key != "params"})
-    scoring = model._model.trials.scoring
-    table["shown"] = table["mean_test_score"] * (1 if scoring else -1)
-    chosen = table.loc[model.best_index_]
-    by_depth = "param_max_depth" in table and table["param_max_depth"].nunique() > 1
-    key = "param_max_depth" if by_depth else "param_gamma"
-    folds = table.filter(regex=r"^split\d+_test_score$").shape[1]
-    best_first = table.sort_values("mean_test_score", ascending=False)
-    curves = best_first.drop_duplicates([key, "param_q"]).sort_values("param_q").groupby(key)
-    ax = axes(ax)
-    for (value, curve), shade in zip(curves, np.linspace(0, 0.85, len(curves)), strict=True):
-        colour, label = colormaps["viridis"](shade), f"depth {value}" if by_depth else f"γ = {value:.3g}"
-        ax.plot(curve["param_q"], curve["shown"], marker="o", markersize=4, color=colour, label=label)
-        if value == chosen[key] and folds > 1:
-            error = curve["std_test_score"] / np.sqrt(folds - 1)
-            band = curve["shown"] - error, curve["shown"] + error
-            ax.fill_between(curve["param_q"], *band, color=colour, alpha=0.15, linewidth=0)
-    ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **RING)
-    loss = model._model.task.loss_name
-    ax.set(xlabel="q, the number of features", ylabel=f"held-out {scoring or loss}")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend()
-    open_frame(ax)
-    return ax
 
 
 def path(results: Sequence[Result], *, x: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
@@ -136,3 +107,67 @@ def path(results: Sequence[Result], *, x: Sequence[Any] | None = None, ax: Axes 
 def _require_results(results: list[Any], message: str) -> None:
     if not results or not all(isinstance(result, Result) for result in results):
         raise TypeError(message)
+
+
+def profile(
+    table: pd.DataFrame, *, measure: str = "time", per_master: bool = False, ax: Axes | None = None
+) -> Axes:
+    """For each solver in `compare`'s table, the share of problems solved within a factor of the best.
+
+    A run with no certificate is unsolved at every factor, so a curve ends at the share that was solved.
+
+    Args:
+        measure: The column to compare: ``"time"``, ``"master_time"``, ``"nodes"`` or ``"iterations"``.
+        per_master: Count each master of a replay as a problem.
+    """
+    checks.choice(measure, "measure", _LEAST)
+    runs = _runs(table, measure, checks.flag(per_master, "per_master"))
+    cost = runs[measure].astype(float).clip(lower=_LEAST[measure]).where(runs["status"].isin(_SOLVED))
+    ratios = cost / cost.groupby(runs["problem"]).transform("min")
+    count, end = runs["problem"].nunique(), 1.25 * max(np.nan_to_num(ratios.max()), 1.6)
+    ax = axes(ax, 7.2, 4.0)
+    lines, names = [], []
+    # Curves often coincide, so they differ in their dashes as well as in colour.
+    dashes = cycle(["-", "--", "-.", ":"])
+    for solver, own in ratios.groupby(runs["solver"], sort=False, observed=True):
+        solved = np.sort(own.dropna())
+        factors = np.unique([1.0, *solved, end])
+        shares = np.searchsorted(solved, factors, side="right") / count
+        lines += ax.step(factors, shares, next(dashes), where="post", linewidth=2, label=plain(solver))
+        names.append(f"{plain(solver)} ({len(solved)} of {count} solved)")
+    ax.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    ax.set_xscale("log", base=2)
+    ax.set(xlim=(1, end), ylim=(-0.02, 1.02))
+    ax.set_xlabel(f"{measure.replace('_', ' ')}, as a multiple of the best solver's")
+    ax.set_ylabel(f"share of {'masters' if per_master else 'problems'} solved")
+    ax.xaxis.set(major_formatter=FuncFormatter(lambda x, _: short(x)), minor_formatter=NullFormatter())
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    open_frame(ax)
+    return ax
+
+
+def _runs(table: pd.DataFrame, measure: str, per_master: bool) -> pd.DataFrame:
+    """One row for each solver and problem, with the problems numbered."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"table must be a DataFrame, as compare returns, not {type(table).__name__}")
+    if per_master and (measure not in ("time", "master_time") or "master_times" not in table):
+        raise ValueError("per_master compares times, and needs a table from compare(..., replay=True)")
+    for column in (name for name in ("solver", "status", measure) if name not in table):
+        raise ValueError(f"table has no column {column!r}: give the table that compare returns")
+    runs = table.assign(problem=pd.factorize(table["problem"])[0] if "problem" in table else 0)
+    for solver in runs.loc[runs.duplicated(["problem", "solver"]), "solver"]:
+        raise ValueError(
+            f"table has several runs of {solver!r} on one problem: tell them apart in its column 'problem' "
+            "or 'solver'"
+        )
+    if per_master:
+        rows = [
+            # A disputed solver's answers cannot be trusted, on any master.
+            (f"{run.problem} {k}", run.solver, "disputed" if run.status == "disputed" else status, seconds)
+            for run in runs.itertuples()
+            for k, (status, seconds) in enumerate(zip(run.master_statuses, run.master_times, strict=True))
+        ]
+        runs = pd.DataFrame(rows, columns=["problem", "solver", "status", measure])
+    if runs.empty:
+        raise ValueError("table has no runs to draw")
+    return runs.reset_index(drop=True)
