@@ -4,8 +4,8 @@ Three folds, repeated five times on small tables. The loss is the mean squared e
 Poisson deviance, or minus the log partial likelihood within the strata, for each row. The calibration slope
 is the factor on the held-out scores that fits best: under 1, the model is too sure of itself, and over 1 it
 shrinks too much. "No clusters" is the same estimator on all rows as one, or a tree of depth 0. "Baseline" is
-the defaults of the checkout in SPARCLUR_BASELINE. A search stops at a gap of 1%. The tiny size uses
-synthetic data.
+the defaults of the checkout in SPARCLUR_BASELINE. A search stops at a gap of 1%, or at 10 s. The tiny size
+uses synthetic data.
 """
 
 import warnings
@@ -88,7 +88,7 @@ def measure_all(loss: str) -> Row:
 def measure(loss: str, data: str, arm: str) -> Row:
     X, y, clusters, q, offset = _study(loss, data)
     is_tree, alone = data.endswith("tree"), arm == "no clusters"
-    options: dict[str, Any] = {"q": q, "unseen": "pooled", "rel_gap": 0.01, "threads": 1}
+    options: dict[str, Any] = {"q": q, "unseen": "pooled", "rel_gap": 0.01, "time_limit": 10, "threads": 1}
     if is_tree:
         model = sp.SparClurTreeClassifier(max_depth=0 if alone else 3, **options)
     elif loss in ("squared", "poisson"):

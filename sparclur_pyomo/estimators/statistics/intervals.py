@@ -68,7 +68,8 @@ def inference(
     sample, class_weighted = _read(model, X, y, clusters, sample_weight, offset)
     units = None if groups is None else units_of(groups, len(sample.y))
     n_rows = np.count_nonzero(sample.row_weights)
-    if shared := n_rows if _is_training(fitted, class_weighted) else _shared_rows(fitted, X, sample):
+    shared = n_rows if _is_training(fitted, class_weighted) else _shared_rows(fitted, X, sample)
+    if shared:
         which = "these are the" if shared == n_rows else f"{shared:,} of these {n_rows:,} rows are"
         warnings.warn(
             f"{which} training rows, on which the features were chosen, so the intervals are too narrow "
