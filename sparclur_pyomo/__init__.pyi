@@ -41,6 +41,6 @@ from .oracle.base import Cut as Cut
 from .problem import Problem as Problem, diagonal_cut as diagonal_cut, tangent_cut as tangent_cut
 from .search.result import Result as Result, Solution as Solution, Status as Status
 from .study import compare as compare, export_masters as export_masters
-from .sweeps import solve_path as solve_path
+from .api import solve_path as solve_path
 
 __version__: str

@@ -1,32 +1,34 @@
-"""What users call to solve one problem, or one model."""
+"""What users call to solve a problem or a model."""
 
-import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.runtime.threads import blas_threads_for
-from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.result import Result, Solution, Step
+from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.search.options import Cuts, Method, Options, SolveOptions
+from sparclur_pyomo.search.result import Result, Solution, Status, Step
 from sparclur_pyomo.search.rounding import round_relaxation
-from sparclur_pyomo.search.run import Run
-from sparclur_pyomo.start import start, start_model
+from sparclur_pyomo.start import is_model, run, start
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.outer_loop.iterative import Loop
 
 
 def solve(
     problem: Problem,
     *,
-    method: str = "oa",
+    method: Method = "oa",
     solver: Any = None,
     master: Any = None,
     rel_gap: float = 1e-4,
     time_limit: float | None = None,
-    cuts: str | Callable[..., Any] = "strong",
+    iteration_limit: int | None = None,
+    cuts: Cuts = "strong",
+    lazy_constraints: Callable[[Any], Any] | None = None,
+    heuristics: bool = True,
     screening: bool = True,
     logic_rules: bool = True,
     warm_start: Any = None,
@@ -48,7 +50,12 @@ def solve(
         master: A model from `build_master`, with side constraints if you like.
         rel_gap: Stop once the bound is within this fraction of the objective.
         time_limit: Seconds. At the limit, as on Ctrl-C, the result has the incumbent and a valid bound.
-        cuts: ``"strong"``, ``"tangent"``, or a function ``(problem, s)`` that returns valid cuts.
+        iteration_limit: The most masters that ``"oa"`` solves, or integer points that ``"lazy"`` cuts off.
+        cuts: A list of the families ``"tangent"``, ``"diagonal"``, ``"cover"`` and ``"subtree"``, and of
+            functions ``(problem, s)`` that return valid cuts; or one of these. ``"strong"`` is all four.
+        lazy_constraints: Gets the master with a candidate in its variables, and returns a list of the
+            linear constraints that it breaks.
+        heuristics: Look for good supports by forward selection, swaps and rounding.
         screening: Fix the features that reduced costs decide.
         logic_rules: Use the conflicts between pairs of features.
         warm_start: A support or a `Result`. It becomes the first incumbent if it is feasible.
@@ -62,28 +69,12 @@ def solve(
         executor: A Dask ``Client`` or a ``concurrent.futures.Executor``, to which ``"bnb"`` hands subtrees.
         checkpoint: A file in which ``"bnb"`` keeps its search. The same call again goes on from there.
     """
-    options = Options(
-        method=method,
-        solver=solver,
-        master=master,
-        rel_gap=rel_gap,
-        time_limit=time_limit,
-        cuts=cuts,
-        screening=screening,
-        logic_rules=logic_rules,
-        warm_start=warm_start,
-        solver_options=solver_options,
-        callback=callback,
-        write_masters=write_masters,
-        verbose=verbose,
-        threads=threads,
-        executor=executor,
-        checkpoint=checkpoint,
-    )
-    return execute(start(problem, options)).results.current()
+    options = {name: value for name, value in locals().items() if name != "problem"}
+    require_problem(problem)
+    return run(start(problem, Options(**options))).answer()
 
 
-def solve_model(model: Any, *, abs_gap: float | None = None, **options: Any) -> Solution:
+def solve_model(model: Any, *, abs_gap: float | None = None, **options: Unpack[SolveOptions]) -> Solution:
     """Solve a Pyomo model that holds blocks from `loss_block`, and load the answer into its variables.
 
     The model has one linear objective and linear constraints. The options are `solve`'s, but ``method`` is
@@ -93,38 +84,94 @@ def solve_model(model: Any, *, abs_gap: float | None = None, **options: Any) -> 
         abs_gap: Stop once the bound is this close to the objective, or within ``rel_gap`` of it. By default
             it is 1e-9 of the objective's largest term.
     """
-    if "master" in options:
-        raise TypeError("solve_model has no option 'master': the model itself is the master")
-    checked = Options.from_keywords({"method": "auto"} | options)
-    if checked.method == "relaxation":
-        raise ValueError("method='relaxation' cannot solve a model: choose 'auto', 'bnb', 'lazy' or 'oa'")
+    if not is_model(model):
+        raise TypeError(f"model must be a concrete Pyomo model, not {type(model).__name__}")
     abs_gap = None if abs_gap is None else checks.number(abs_gap, "abs_gap")
-    return execute(start_model(model, checked, abs_gap)).results.current()
+    return run(start(model, Options.from_keywords({"method": "auto", **options}), abs_gap=abs_gap)).answer()
 
 
-def outer_approximation(problem: Problem, **options: Any) -> Iterator[Step]:
-    """Run `solve`'s outer loop one master solve at a time. The last step's ``result`` is the answer."""
-    return _step_by_step(problem, Options.from_keywords(options), "outer_approximation")
+def outer_approximation(problem: Problem | Any, **options: Unpack[SolveOptions]) -> Iterator[Step]:
+    """Run the outer loop on a problem or a model, a master at a time. The last step has the answer."""
+    from sparclur_pyomo.outer_loop import iterative
+
+    return _step_by_step(iterative.outer_approximation, problem, Options.from_keywords(options))
 
 
-def algorithm1(problem: Problem, **options: Any) -> Iterator[Step]:
+def algorithm1(problem: Problem, **options: Unpack[SolveOptions]) -> Iterator[Step]:
     """The paper's Algorithm 1 as printed: a tangent cut at ``warm_start``, one a step, and nothing else."""
-    plain = {"cuts": "tangent", "screening": False, "logic_rules": False}
-    if fixed := plain.keys() & options.keys():
+    from sparclur_pyomo.outer_loop import iterative
+
+    require_problem(problem)
+    plain = {"cuts": "tangent", "screening": False, "logic_rules": False, "heuristics": False}
+    if fixed := options.keys() & {*plain, "lazy_constraints"}:
         raise TypeError(f"algorithm1 has no option {min(fixed)!r}: use outer_approximation to change it")
-    return _step_by_step(problem, Options.from_keywords(options | plain), "algorithm1")
+    return _step_by_step(iterative.algorithm1, problem, Options.from_keywords({**options, **plain}))
 
 
-def best_supports(problem: Problem, k: int, **options: Any) -> list[Result]:
-    """The k best supports, best first, or fewer if fewer exist. With ``mu=0`` they all have size q.
+def _step_by_step(loop: "Loop", target: Any, options: Options) -> Iterator[Step]:
+    from sparclur_pyomo.master.solvers import make_solver
+    from sparclur_pyomo.outer_loop.iterative import steps
 
-    Each result's bound covers the supports that are not listed before it. The options are `solve`'s.
+    if options.method not in ("oa", "auto"):
+        raise ValueError(f"only method='oa' runs step by step, not {options.method!r}: give solve a callback")
+    progress = start(target, replace(options, method="oa"))
+    return steps(loop, progress, make_solver(options.solver, options.solver_options), stepwise=True)
+
+
+@overload
+def best_supports(problem: Problem, k: int, **options: Unpack[SolveOptions]) -> list[Result]: ...
+@overload
+def best_supports(problem: Any, k: int, **options: Unpack[SolveOptions]) -> list[Solution]: ...
+def best_supports(problem: Any, k: int, **options: Unpack[SolveOptions]) -> list[Any]:
+    """The k best supports of a problem or a model, best first, or fewer if fewer exist.
+
+    For a problem with ``mu=0`` they all have size q. Each one's bound covers the supports that are not listed
+    before it. The options are `solve`'s, or for a model `solve_model`'s.
     """
-    checked = Options.from_keywords(options)
+    checked = Options.from_keywords({"method": "auto" if is_model(problem) else "oa", **options})
     if checked.method == "relaxation":
         raise ValueError("method='relaxation' gives one support only: choose 'oa', 'lazy' or 'bnb'")
-    run = execute(start(problem, checked, keep=checks.count(k, "k", least=1)))
-    return [run.results.current(rank) for rank in range(len(run.ledger.best))]
+    progress = run(start(problem, checked, keep=checks.count(k, "k", least=1)))
+    return [progress.answer(rank) for rank in range(len(progress.ledger.best))]
+
+
+def solve_path(
+    problem: Problem,
+    *,
+    q: Iterable[int] | None = None,
+    mu: Iterable[Any] | None = None,
+    gamma: Iterable[float] | None = None,
+    **options: Unpack[SolveOptions],
+) -> list[Result]:
+    """Solve for each value of one of q, mu and gamma, in the order given.
+
+    The solves share the compressed data, and each starts from the last one's support. A ``master`` is
+    copied, with the cuts that still hold. The options are `solve`'s, and ``time_limit`` is for each solve.
+    Ctrl-C ends the path with the results so far.
+    """
+    given = {name: values for name, values in (("q", q), ("mu", mu), ("gamma", gamma)) if values is not None}
+    if len(given) != 1:
+        raise ValueError("solve_path needs exactly one of q, mu and gamma")
+    [(name, values)] = given.items()
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence of values, not {values!r}")
+    checked = Options.from_keywords(options)
+    if checked.checkpoint is not None:
+        raise ValueError("a checkpoint holds one search, and solve_path makes many: give each solve its own")
+    require_problem(problem)
+    start(problem, checked)
+    results = []
+    for point in [problem.replace(**{name: value}) for value in values]:
+        if checked.master is not None:
+            from sparclur_pyomo.modelling.block import retarget
+
+            checked = replace(checked, master=retarget(checked.master, point))
+        results.append(run(start(point, checked)).answer())
+        if results[-1].status == Status.INTERRUPTED:
+            break
+        if checked.method != "relaxation":
+            checked = replace(checked, warm_start=results[-1])
+    return results
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,43 +188,3 @@ def solve_relaxation(problem: Problem) -> Relaxation:
     """Solve the paper's convex relaxation."""
     s, bound, support = round_relaxation(start(problem, Options(method="relaxation")))
     return Relaxation(s, bound, problem.data.features.grouping.columns(support).tolist())
-
-
-def execute(run: Run) -> Run:
-    """Run a solve to its end. Methods are imported when used: Pyomo and numba are slow to load."""
-    shapes = [problem.data.design.matrix.shape for problem in run.ledger.program.problems]
-    with blas_threads_for(*max(shapes, key=math.prod)):
-        if run.options.method == "oa":
-            deque(outer_steps(run, "outer_approximation"), maxlen=0)
-        elif run.options.method == "lazy":
-            from sparclur_pyomo.master.solvers import make_tree_solver
-            from sparclur_pyomo.outer_loop.single_tree import single_tree
-
-            single_tree(run, make_tree_solver(run.options.solver, run.options.solver_options))
-        elif run.options.method == "bnb":
-            from sparclur_pyomo.tree import branch_and_bound
-
-            branch_and_bound(run)
-        else:
-            with run.solving(), run.limits.enforced():
-                round_relaxation(run)
-                run.reporter.report(force=True)
-    return run
-
-
-def outer_steps(run: Run, loop: str) -> Iterator[Step]:
-    """The steps of one of the loops in `methods.outer_approximation`."""
-    from sparclur_pyomo.master.solvers import make_solver
-    from sparclur_pyomo.outer_loop import iterative as outer_approximation
-    from sparclur_pyomo.outer_loop import stepping
-
-    solver = make_solver(run.options.solver, run.options.solver_options)
-    return stepping.steps(run, solver, getattr(outer_approximation, loop))
-
-
-def _step_by_step(problem: Problem, options: Options, loop: str) -> Iterator[Step]:
-    if options.method not in ("oa", "auto"):
-        raise ValueError(f"only method='oa' runs step by step, not {options.method!r}: give solve a callback")
-    run = start(problem, replace(options, method="oa"))
-    run.stepwise = True
-    return outer_steps(run, loop)

@@ -12,7 +12,9 @@ from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.program import Program
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.search.ledger import Ledger
-from sparclur_pyomo.search.presolve import Presolver
+from sparclur_pyomo.search.options import SearchSettings
+from sparclur_pyomo.search.presolve import cliques_of, presolve, probed
+from sparclur_pyomo.search.subproblem import subproblems_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,18 +83,17 @@ def logic_rules(
     ledger = _KeepingTies(Program.of(problem), rel_gap=0.0)
     ledger.given = None if upper_bound is None else checks.number(upper_bound, "upper_bound", finite=False)
     ledger.offer(ledger.program.smallest)
-    [reduction] = Presolver(ledger, screening=checks.flag(screening, "screening")).reductions
-    reduction.run()
-    if probing:
-        reduction.probe()
+    settings = SearchSettings(screening=checks.flag(screening, "screening"))
+    [sub] = presolve(subproblems_of(ledger, settings))
+    sub = probed(sub) if probing else sub
     if ledger.done and ledger.incumbent > ledger.cutoff:
         raise ValueError(f"upper_bound is {upper_bound:.8g}, but no support has an objective that low")
-    node = reduction.node
+    node = sub.widened().node
     return LogicRules(
         fixed_in=np.flatnonzero(node.ones).tolist(),
         fixed_out=np.flatnonzero(~(node.allowed if node.slots > 0 else node.ones)).tolist(),
-        cliques=reduction.cliques(),
-        bound=reduction.report.root_bound,
+        cliques=cliques_of(sub),
+        bound=ledger.presolve.root_bound,
         upper_bound=ledger.upper_bound,
         problem=problem,
         _incumbent=ledger.support if upper_bound is None else None,

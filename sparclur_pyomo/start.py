@@ -1,6 +1,7 @@
-"""Sets a solve up: reads the problem or the model, chooses the method, and builds the parts of a `Run`."""
+"""Sets a solve up, by reading the problem or the model and choosing the method, and runs it."""
 
 import math
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,73 +9,102 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Support
-from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.problem import require_problem
 from sparclur_pyomo.program import Program
-from sparclur_pyomo.search.answers import Results, Solutions, Statistics
+from sparclur_pyomo.runtime.clock import Clock
+from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.answers import Answers
 from sparclur_pyomo.search.ledger import NO_GAP, Ledger
-from sparclur_pyomo.search.limits import Limits
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.presolve import Presolver
-from sparclur_pyomo.search.progress import Reporter
+from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Result, Solution
-from sparclur_pyomo.search.run import Run
+from sparclur_pyomo.search.rounding import round_relaxation
+from sparclur_pyomo.search.subproblem import subproblems_of
 
 if TYPE_CHECKING:
+    from sparclur_pyomo.master.solvers import Solver
     from sparclur_pyomo.modelling.user_model import UserModel
 
 
-def start(problem: Problem, options: Options, keep: int | None = None) -> Run:
-    """A solve of one problem, for its ``keep`` best supports."""
-    require_problem(problem)
-    limits, user = Limits(options.time_limit), None
-    if options.master is not None:
-        from sparclur_pyomo.modelling.user_model import read_master  # Pyomo is slow to import.
+def is_model(target: Any) -> bool:
+    """Whether the user has given a Pyomo component, and not a `Problem`."""
+    return hasattr(target, "component_data_objects")
 
-        user = read_master(options.master, problem)
-    program = Program.of(problem) if user is None else user.program
-    [selection] = program.selections
-    full = min(selection.q, int(np.count_nonzero(selection.ones | selection.free)))
+
+def start(
+    target: Any, options: Options, *, keep: int | None = None, abs_gap: float | None = None
+) -> Progress:
+    """A solve of a `Problem` or of a model with loss blocks, for its ``keep`` best supports."""
+    clock, user = Clock(options.time_limit), _read(target, options)
+    program, model = Program.of(target) if user is None else user.program, user if is_model(target) else None
+    tolerances: dict[str, Any] = {} if model is None else {"abs_gap": abs_gap, "least_gap": NO_GAP}
+    size, accepts = None, None
+    if keep and model is None and not target.prices.any():
+        [selection] = program.selections
+        size = min(selection.q, int(np.count_nonzero(selection.ones | selection.free)))
+    if options.lazy_constraints is not None and user is not None:
+        from sparclur_pyomo.modelling.lazy import LazyConstraints
+
+        accepts = LazyConstraints(options.lazy_constraints, user)
     ledger = Ledger(
-        program,
-        rel_gap=options.rel_gap,
-        keep=keep or 1,
-        size=full if keep and not problem.prices.any() else None,
+        program, rel_gap=options.rel_gap, keep=keep or 1, size=size, accepts=accepts, **tolerances
     )
-    return _run(ledger, limits, options, user, as_solution=False)
-
-
-def start_model(model: Any, options: Options, abs_gap: float | None) -> Run:
-    """A solve of a model with loss blocks."""
-    from sparclur_pyomo.modelling.user_model import read_model
-
-    limits = Limits(options.time_limit)
-    user = read_model(model)
-    ledger = Ledger(user.program, rel_gap=options.rel_gap, abs_gap=abs_gap, least_gap=NO_GAP)
-    return _run(ledger, limits, options, user, as_solution=True)
-
-
-def _run(
-    ledger: Ledger, limits: Limits, options: Options, user: "UserModel | None", *, as_solution: bool
-) -> Run:
-    no_ridge = any(math.isinf(problem.gamma) for problem in ledger.program.problems)
-    if no_ridge and (options.cuts == "tangent" or options.method == "relaxation"):
-        what = "cuts='tangent', as in algorithm1," if options.cuts == "tangent" else "the relaxation"
+    no_ridge = any(math.isinf(problem.gamma) for problem in program.problems)
+    if no_ridge and (options.method == "relaxation" or not options.settings.diagonal):
+        what = "the relaxation" if options.method == "relaxation" else "cuts='tangent', as in algorithm1,"
         raise ValueError(f"{what} needs a finite gamma: with gamma=inf there is no tangent cut")
-    presolver = Presolver(ledger, screening=options.screening, strong=options.cuts != "tangent")
-    method = _method(options, presolver, user)
-    options = replace(options, method=method, threads=options.threads if method == "bnb" else None)
-    statistics = Statistics(options.method, presolver.report)
-    results = (
-        Solutions(ledger, limits, statistics, user)
-        if user and as_solution
-        else Results(ledger, limits, statistics)
-    )
-    reporter = Reporter(results, options, user and user.model)
-    warm_start = _read_warm_start(options.warm_start, ledger.program, user)
-    return Run(options, ledger, presolver, limits, statistics, results, reporter, warm_start, user)
+    method, warm_start = _method(options, ledger, user), _read_warm_start(options.warm_start, program, user)
+    threads = options.threads if method == "bnb" else None
+    options = replace(options, method=method, threads=threads, warm_start=warm_start)
+    return Progress(Answers(ledger, model), options, clock, user)
 
 
-def _method(options: Options, presolver: Presolver, user: "UserModel | None") -> str:
+def run(progress: Progress, solver: "Solver | None" = None) -> Progress:
+    """Run a solve to its end. Methods are imported when used: Pyomo and numba are slow to load."""
+    ledger, options = progress.ledger, progress.options
+    shapes = [problem.data.design.matrix.shape for problem in ledger.program.problems]
+    with blas_threads_for(*max(shapes, key=math.prod)):
+        if options.method == "oa":
+            from sparclur_pyomo.master.solvers import make_solver
+            from sparclur_pyomo.outer_loop.iterative import outer_approximation, steps
+
+            solver = solver or make_solver(options.solver, options.solver_options)
+            deque(steps(outer_approximation, progress, solver), maxlen=0)
+        elif options.method == "lazy":
+            from sparclur_pyomo.master.solvers import make_tree_solver
+            from sparclur_pyomo.outer_loop.single_tree import single_tree
+
+            single_tree(progress, make_tree_solver(options.solver, options.solver_options))
+        elif options.method == "bnb":
+            from sparclur_pyomo.tree import branch_and_bound
+
+            branch_and_bound(subproblems_of(ledger, options.settings)[0], progress)
+        else:
+            with progress.solving(), progress.limited():
+                round_relaxation(progress)
+                progress.report(force=True)
+    return progress
+
+
+def _read(target: Any, options: Options) -> "UserModel | None":
+    lazy = options.lazy_constraints is not None
+    if not is_model(target):
+        require_problem(target)
+        if options.master is None and not lazy:
+            return None
+    elif options.master is not None:
+        raise TypeError("a model takes no option 'master': the model itself is the master")
+    elif options.method == "relaxation":
+        raise ValueError("method='relaxation' cannot solve a model: choose 'auto', 'bnb', 'lazy' or 'oa'")
+    from sparclur_pyomo.modelling.block import build_master  # Pyomo is slow to import.
+    from sparclur_pyomo.modelling.user_model import read_master, read_model
+
+    if is_model(target):
+        return read_model(target, lazy=lazy)
+    return read_master(build_master(target) if options.master is None else options.master, target, lazy=lazy)
+
+
+def _method(options: Options, ledger: Ledger, user: "UserModel | None") -> str:
     obstacle = "" if user is None else _obstacle_to_the_tree(user)
     if options.method == "bnb" and obstacle:
         raise ValueError(f"method='bnb' cannot use {obstacle}: choose method='lazy' or 'oa'")
@@ -85,12 +115,13 @@ def _method(options: Options, presolver: Presolver, user: "UserModel | None") ->
     if options.method != "auto":
         return options.method
     # Where nothing limits the loss, the tree has no bound to prune with.
-    if not options.needs_pyomo and not obstacle and presolver.reductions[0].search.limit != math.inf:
+    if not (options.needs_pyomo or obstacle or subproblems_of(ledger, options.settings)[0].limit == math.inf):
         return "bnb"
-    steps_wanted = options.write_masters is not None or options.cuts != "strong"
-    for_default_solver = options.solver is None and options.solver_options is None
-    on_scip = for_default_solver or (isinstance(options.solver, str) and options.solver.lower() == "scip")
-    return "lazy" if on_scip and not steps_wanted else "oa"
+    on_scip = isinstance(options.solver, str) and options.solver.lower() == "scip"
+    # With several selections there are no subtree cuts, and one tree is faster than many masters.
+    several = len(ledger.program.selections) > 1 and options.solver is None and options.solver_options is None
+    steps_wanted = {"write_masters", "cuts", "iteration_limit"}.intersection(options.needs_pyomo)
+    return "lazy" if (on_scip or several) and not steps_wanted else "oa"
 
 
 def _obstacle_to_the_tree(user: "UserModel") -> str:

@@ -9,7 +9,7 @@ import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support
 from sparclur_pyomo.master import rows
-from sparclur_pyomo.master.layout import Layout
+from sparclur_pyomo.master.layout import Layout, row_of
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
@@ -38,15 +38,11 @@ class Master:
     Args:
         features: The program's features that it holds. The others are zero.
         user: A model in which to show the rows too.
-
-    Attributes:
-        rows: Every row so far, for the search for supports that none of them excludes.
     """
 
     def __init__(self, ledger: Ledger, features: Ints, solver: Solver, user: "UserModel | None") -> None:
         program = ledger.program
         self.layout, self.solver = Layout(program, features, next(iter(ledger.best), None)), solver
-        self.rows: list[Row] = []
         self.excluded: set[Support] = set()
         self.model = pyo.ConcreteModel(name="master")
         self._variables = self._add_variables(user)
@@ -59,7 +55,7 @@ class Master:
 
     def __enter__(self) -> "Master":
         for row in [] if self._mirror is None else self._mirror.earlier_cuts():
-            self.model.cuts.add(self._record(row))
+            self.model.cuts.add(self._inequality(row))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -74,17 +70,34 @@ class Master:
             self._mirror.show(answer.points[0])
         return replace(answer, bound=self.true_bound(answer.bound))
 
+    def solve_relaxed(self) -> Floats | None:
+        """The optimum of the linear relaxation, if it has one."""
+        whole = [(each, each.domain, each.bounds) for each in self._variables if each.is_integer()]
+        for variable, _, bounds in whole:
+            variable.domain, variable.bounds = pyo.Reals, bounds
+        try:
+            points = self._solve_with("highs", 0.0).points
+        finally:
+            for variable, domain, _ in whole:
+                variable.domain = domain
+        return points[0] if points else None
+
     def second_opinion(self, rel_gap: float) -> Answer | None:
         """Another solver's answer, if the user's constraints are such that one alone may find none."""
         scaled = self.layout.scaled
         plain = (
             scaled.columns.binary[self.layout.losses.stop :].all() and scaled.spans.max(initial=0) <= _WIDE
         )
-        if plain:
-            return None
-        other, seconds = make_solver("scip" if self.solver.name == "highs" else "highs", None), seconds_left()
-        limit = seconds if seconds < math.inf else None
-        return other.solve(self.model, self.watched, time_limit=limit, rel_gap=rel_gap)
+        return (
+            None if plain else self._solve_with("scip" if self.solver.name == "highs" else "highs", rel_gap)
+        )
+
+    def _solve_with(self, solver: str, rel_gap: float) -> Answer:
+        limit = None if math.isinf(seconds_left()) else seconds_left()
+        answer = make_solver(solver, None).solve(self.model, self.watched, time_limit=limit, rel_gap=rel_gap)
+        if answer.outcome is Outcome.INTERRUPTED:
+            raise KeyboardInterrupt
+        return answer
 
     def search(self, handler: TreeHandler, *, time_limit: float | None) -> Answer:
         assert isinstance(self.solver, TreeSolver)
@@ -124,7 +137,7 @@ class Master:
     def add(self, kind: str, row: Row) -> None:
         """Add a row of one of the `KINDS`. Only cuts outlive the solve in the user's model."""
         if len(row.index):
-            self.model.component(kind).add(self._record(row))
+            self.model.component(kind).add(self._inequality(row))
             self.show(kind, row)
 
     def show(self, kind: str, row: Row) -> None:
@@ -132,17 +145,18 @@ class Master:
         if self._mirror is not None:
             self._mirror.add(kind, row)
 
-    def replace_rows(self, kind: str, row: Row) -> None:
+    def replace_rows(self, kind: str, new: list[Row]) -> None:
         self.model.component(kind).clear()
         if self._mirror is not None:
             self._mirror.clear(kind)
-        self.add(kind, row)
+        for row in new:
+            self.add(kind, row)
 
     def takes_rules(self, selection: Selection) -> bool:
         return self._mirror is None or self._mirror.takes_rules(selection)
 
     def set_cliques(self, selection: Selection, number: int, cliques: Cliques) -> None:
-        """Write the logic rules of one of the program's searches, in place of its earlier ones."""
+        """Write the logic rules of one of the program's subproblems, in place of its earlier ones."""
         s = dict(
             zip(self.layout.held(selection).tolist(), self.watched[self.layout.span(selection)], strict=True)
         )
@@ -197,17 +211,14 @@ class Master:
         for k, clique in enumerate(cliques):
             check_deadline()
             row = Row(np.array(clique), -np.ones(len(clique)), -1.0)
-            model.constraints[f"clique_{k}"] = self._record(row)
+            model.constraints[f"clique_{k}"] = self._inequality(row)
         for k in np.flatnonzero((np.diff(matrix.indptr) > 0) & ~merged & ~redundant).tolist():
             check_deadline()
-            entries = slice(*matrix.indptr[k : k + 2])
-            row = Row(matrix.indices[entries], -matrix.data[entries], -float(scaled.sides[k]))
-            model.constraints[f"{k}_{program.constraints.name_of(scaled.sources[k])}"] = self._record(row)
+            row = row_of(scaled, k)
+            model.constraints[f"{k}_{program.constraints.name_of(scaled.sources[k])}"] = self._inequality(row)
 
     def _body(self, index: Ints, coefficients: Floats) -> Any:
         return linear(coefficients, [self._variables[k] for k in index.tolist()])
 
-    def _record(self, row: Row) -> Any:
-        """Add a row to ``rows``, and return it as a Pyomo expression."""
-        self.rows.append(row)
+    def _inequality(self, row: Row) -> Any:
         return self._body(row.index, row.coefficients) >= row.lower

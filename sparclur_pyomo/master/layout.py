@@ -1,5 +1,7 @@
 """Where a program's columns stand among a master's variables, and in what units."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -8,7 +10,7 @@ from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.modelling.definition import loss_scale
 from sparclur_pyomo.program import Program, Selection
 from sparclur_pyomo.program.columns import Columns
-from sparclur_pyomo.program.scaling import OBJECTIVE_SIZE, ScaledProgram, scaled
+from sparclur_pyomo.program.scaling import NEGLIGIBLE, OBJECTIVE_SIZE, ScaledProgram, scaled
 from sparclur_pyomo.search.ledger import Point
 
 
@@ -56,6 +58,14 @@ class Layout:
         """The variables of a support's features."""
         return tuple(np.searchsorted(self.features, support).tolist())
 
+    def rows_of(self, matrix: Any, sides: Floats) -> list[Row]:
+        """More of the program's constraints, less any that a solver cannot be trusted with as they are."""
+        assert self.program.constraints is not None
+        columns = self.program.constraints.columns.take(self.columns)
+        more = scaled(matrix[:, self.columns], sides, columns, 0 * self.units, 0.0, self.units)
+        found = [row_of(more, k) for k in np.flatnonzero(more.spans <= 1 / NEGLIGIBLE).tolist()]
+        return [row for row in found if len(row.index) and row.index.max() < len(self.columns)]
+
     def _scaled(self, incumbent: Point | None) -> ScaledProgram:
         program, costs = self.program, self.program.objective.coefficients[self.columns]
         units = np.full(len(costs), np.nan)
@@ -75,3 +85,8 @@ class Layout:
             matrix, sides = program.constraints.matrix[:, self.columns], program.constraints.sides
             columns = program.constraints.columns
         return scaled(matrix, sides, columns.take(self.columns), costs, size, units)
+
+
+def row_of(program: ScaledProgram, k: int) -> Row:
+    entries = slice(*program.matrix.indptr[k : k + 2])
+    return Row(program.matrix.indices[entries], -program.matrix.data[entries], -float(program.sides[k]))

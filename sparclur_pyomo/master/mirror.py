@@ -20,7 +20,7 @@ from sparclur_pyomo.runtime.expressions import linear
 if TYPE_CHECKING:
     from sparclur_pyomo.modelling.user_model import UserModel
 
-KINDS = ("limits", "cuts", "covers", "no_goods", "fixings", "cutoff")
+KINDS = ("limits", "cuts", "covers", "subtrees", "lazy", "no_goods", "fixings", "cutoff")
 _TEMPORARY, _RULES = "last_solve", "derived"
 
 

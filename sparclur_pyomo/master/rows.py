@@ -1,4 +1,4 @@
-"""Cuts, covers, no-goods and fixings as the rows that a solver gets: over s, and then η."""
+"""Cuts, covers, subtrees, no-goods and fixings as the constraints that a solver gets: over s, and then η."""
 
 import numpy as np
 
@@ -40,11 +40,15 @@ def cover_row(insufficient: Mask) -> Row:
     return count_row(~insufficient, at_least=1)
 
 
+def subtree_row(chosen: Support, dropped: Support) -> Row:
+    """``Σ_chosen (1 − s) + Σ_dropped s ≥ 1``: exclude the supports with all of these and none of those."""
+    signs = np.repeat([-1.0, 1.0], [len(chosen), len(dropped)])
+    return Row(np.array([*chosen, *dropped], dtype=np.intp), signs, 1.0 - len(chosen))
+
+
 def no_good_row(support: Support, size: int) -> Row:
     """Exclude exactly one support."""
-    coefficients = np.ones(size)
-    coefficients[list(support)] = -1.0
-    return Row(np.arange(size), coefficients, 1.0 - len(support))
+    return subtree_row(support, tuple(np.delete(np.arange(size), list(support)).tolist()))
 
 
 def fixing_row(ones: Mask, zeros: Mask) -> Row:

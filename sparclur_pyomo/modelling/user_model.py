@@ -1,7 +1,8 @@
 """The user's Pyomo model: reading it as a `Program`, and loading an answer into it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,6 +60,31 @@ class UserModel:
             if id(variable) not in loaded and not variable.fixed:
                 variable.set_value(nearest_allowed(variable), skip_validation=True)
 
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """The model is read once, so a change in mid-solve would be ignored. This raises an error instead."""
+        before = _state(self.model)
+        yield
+        after = _state(self.model)
+        for key in (key for key in after | before if before.get(key) != after.get(key)):
+            raise ValueError(
+                f"{(after.get(key) or before[key])[0].name} was changed during the solve, which reads the "
+                "model only at its start. Return such constraints from lazy_constraints, or solve again"
+            )
+
+
+def _state(model: Any) -> dict[int, tuple[Any, ...]]:
+    """Each component, with what a solve reads of it."""
+    state: dict[int, tuple[Any, ...]] = {}
+    for each in model.component_data_objects((pyo.Constraint, pyo.Objective, pyo.Expression), active=True):
+        state[id(each)] = each, id(each.expr), each.expr, getattr(each, "sense", None)
+    for each in model.component_data_objects(pyo.Var, active=True):
+        state[id(each)] = each, each.bounds, each.is_integer(), each.fixed and (each.value,)
+    for parameter in model.component_objects(pyo.Param, active=True):
+        if parameter.mutable:
+            state[id(parameter)] = parameter, parameter.extract_values_sparse()
+    return state
+
 
 def model_to_show(program: Program, features: Ints) -> UserModel:
     """A master over some of a plain problem's features, for a user who gave none and is watching."""
@@ -66,21 +92,21 @@ def model_to_show(program: Program, features: Ints) -> UserModel:
     return UserModel(master, program, [master], {**dict(master.s.items()), program.losses.start: master.eta})
 
 
-def read_master(master: Any, problem: Problem) -> UserModel:
+def read_master(master: Any, problem: Problem, *, lazy: bool = False) -> UserModel:
     """A model from `build_master`, whose objective is the problem's."""
     checks.check_master(master, problem)
     with whole_fixings(master):
-        return _read(master, [master], None)
+        return _read(master, [master], None, lazy)
 
 
-def read_model(model: Any) -> UserModel:
+def read_model(model: Any, *, lazy: bool = False) -> UserModel:
     """Any model with loss blocks and one linear objective."""
     objective = checks.the_objective(model)
     blocks = [block for block in model.block_data_objects(active=True) if is_loss_block(block)]
     if not blocks:
         raise ValueError(f"the model {model.name} has no active loss block: add one from loss_block")
     with whole_fixings(model):
-        user = _read(model, blocks, objective)
+        user = _read(model, blocks, objective, lazy)
     program = user.program
     has_ray = program.constraints and program.constraints.has_ray(
         program.objective.coefficients[program.extras]
@@ -88,8 +114,11 @@ def read_model(model: Any) -> UserModel:
     return replace(user, program=program.without_objective(), has_ray=True) if has_ray else user
 
 
-def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
-    """With no objective given, the first block's problem has it, and rows may hold a loss on either side."""
+def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserModel:
+    """With no objective given, the first block's problem has it, and rows may hold a loss on either side.
+
+    ``lazy`` says that more constraints will come, which may hold any of the model's variables.
+    """
     for block in blocks:
         block.loss_definition.check()
         remove_temporary_rows(block)
@@ -102,7 +131,10 @@ def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
     ours = {id(row) for block in blocks for row in block.loss_definition.own_constraints()}
     rows = [row for row in active_rows(model) if id(row) not in ours]
     terms = None if objective is None else reader.terms(objective.expr, objective)
-    inequalities = reader.inequalities(rows) if rows or not reader.has_only_distinct_knowns else None
+    for variable in model.component_data_objects(pyo.Var, active=True) if lazy else ():
+        reader.terms(variable, variable)
+    constrained = rows or lazy or not reader.has_only_distinct_knowns
+    inequalities = reader.inequalities(rows) if constrained else None
     checks.check_extras(reader.variables[losses.stop :])
 
     # Pyomo's expressions are over η, and the program's are over the loss itself.
@@ -122,12 +154,12 @@ def _read(model: Any, blocks: list[Any], objective: Any) -> UserModel:
         matrix.data *= per_unit[matrix.indices]
         if objective is not None:
             checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
-        program = _constrained(program, reader, matrix, sides, [rows[k] for k in sources.tolist()])
+        program = _constrained(program, reader, matrix, sides, [rows[k] for k in sources.tolist()], lazy)
     return UserModel(model, program, blocks, dict(enumerate(reader.variables)), sense)
 
 
 def _constrained(
-    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: list[Any]
+    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: list[Any], lazy: bool
 ) -> Program:
     """The program with these rows. It has no constraints if q says all that they do."""
     features, losses = program.features, program.losses
@@ -135,11 +167,15 @@ def _constrained(
     links = _links(reader.variables[features], matrix.shape[1])
     matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
     needed, selections = absorb_cardinality(matrix, sides, columns, program.selections)
-    if not needed.any() and len(reader.variables) == losses.stop:
+    if not (lazy or needed.any()) and len(reader.variables) == losses.stop:
         return replace(program, selections=selections)
     kept = [sources[k] for k in np.flatnonzero(needed[: len(sources)]).tolist()]
     constraints = Constraints(
-        matrix[needed], sides[needed], columns, losses, lambda k: kept[k].name if k < len(kept) else "shared"
+        matrix[needed],
+        sides[needed],
+        columns,
+        losses,
+        lambda k: kept[k].name if k < len(kept) else "lazy" if lazy else "shared",
     )
     return replace(program, selections=selections, constraints=constraints)
 

@@ -1,7 +1,6 @@
-"""The families of cuts."""
+"""The families of cuts on a loss: tangent, diagonal and cover cuts, and the user's own."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -10,32 +9,37 @@ from sparclur_pyomo.oracle.base import Cut, Oracle
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Node
 from sparclur_pyomo.runtime.clock import check_deadline
+from sparclur_pyomo.search.options import CutFunction, Options
 
 
 class Cutter:
     """Points and cuts here are over ``features``, the ones that the master holds.
 
-    Args:
+    Attributes:
         oracle: The problem's, restricted to those features.
-        kind: ``"strong"``, ``"tangent"``, or the user's function.
+        least_loss: A lower bound on the loss at every support. Like a cover, it comes from the fit on all.
     """
 
-    def __init__(self, problem: Problem, features: Ints, oracle: Oracle, kind: Any) -> None:
-        self.problem, self.features, self.oracle, self.kind = problem, features, oracle, kind
-        self.least_loss = (
-            max(oracle.full_fit(np.ones(len(features), dtype=bool)).value, 0.0) if kind == "strong" else 0.0
-        )
-        """A lower bound on the loss at every support."""
+    def __init__(self, problem: Problem, features: Ints, oracle: Oracle, options: Options) -> None:
+        self.problem, self.features, self.oracle, self.options = problem, features, oracle, options
+        self.least_loss = 0.0
+        if "cover" in options.families:
+            self.least_loss = max(oracle.full_fit(np.ones(len(features), dtype=bool)).value, 0.0)
 
     def cuts_at(self, s: Floats, incumbent: Support, *, only_strongest: bool = False) -> list[Cut]:
-        """Every cut at s, or only the strongest. The user's cuts are tested at the incumbent too."""
-        if callable(self.kind):
-            return self._users_cuts(s, incumbent)
-        if self.kind == "tangent":
-            return [self.oracle.tangent_cut(s)]
-        if only_strongest and self.oracle.has_cuts:
-            return [self.oracle.expand(s, strong=True).cut]
-        return self.oracle.cuts(s)
+        """A cut at s from each family that was asked for, or from the stronger, and then the user's."""
+        oracle, families = self.oracle, self.options.families
+        cuts: list[Cut] = []
+        if "tangent" in families and "diagonal" in families and not only_strongest:
+            cuts = oracle.cuts(s)
+        elif "diagonal" in families and oracle.has_cuts:
+            cuts = [oracle.expand(s, strong=True).cut]
+        elif "tangent" in families and oracle.has_cuts:
+            cuts = [oracle.tangent_cut(s)]
+        return cuts + self.users_cuts_at(s, incumbent)
+
+    def users_cuts_at(self, s: Floats, incumbent: Support) -> list[Cut]:
+        return [cut for make in self.options.cut_functions for cut in self._checked(make, s, incumbent)]
 
     def widened(self, cut: Cut) -> Cut:
         """A cut over all of the problem's features. Screened ones get a δ that makes it say nothing."""
@@ -45,16 +49,14 @@ class Cutter:
         delta[self.features] = cut.delta
         return Cut(cut.a, delta, value=cut.value)
 
-    def _users_cuts(self, s: Floats, incumbent: Support) -> list[Cut]:
+    def _checked(self, make: CutFunction, s: Floats, incumbent: Support) -> list[Cut]:
+        """The cuts of a user's function, tested at the support nearest s and at the incumbent."""
         problem = self.problem
         point = np.zeros(problem.oracle.size)
         point[self.features] = s
-        made = self.kind(problem, point.copy())
+        made = make(problem, point.copy())
         cuts = list(made) if isinstance(made, Iterable) else [made]
-        known = {
-            support: problem.oracle.value(support)
-            for support in (tuple(np.flatnonzero(point).tolist()), incumbent)
-        }
+        known = {support: problem.oracle.value(support) for support in (support_of(point > 0.5), incumbent)}
         for cut in cuts:
             if not isinstance(cut, Cut):
                 raise TypeError(f"the cuts function must return Cut objects, not {type(cut).__name__}")

@@ -1,33 +1,41 @@
 """Outer approximation: solve the master, cut its answer off, and solve again.
 
-Both loops yield once for each master solve. `stepping.steps` runs them, and stops them as soon as the bound
-meets the incumbent.
+Both loops yield once for each master solve, and `steps` runs them under the solve's limits.
 """
 
-import itertools
+import math
+import time
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 
 import numpy as np
 
-from sparclur_pyomo.data.arrays import indicator
-from sparclur_pyomo.master.solvers.base import Solver
-from sparclur_pyomo.outer_loop.batches import Walk
-from sparclur_pyomo.outer_loop.separation import Separator, surviving_features
-from sparclur_pyomo.outer_loop.stepping import Loop, open_master, solve_master
-from sparclur_pyomo.search.progress import Iteration
-from sparclur_pyomo.search.run import Run
+from sparclur_pyomo.data.arrays import Support, indicator
+from sparclur_pyomo.master import Master
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
+from sparclur_pyomo.outer_loop.separation import Separator, open_master, surviving_features, write_master
+from sparclur_pyomo.runtime.clock import check_deadline
+from sparclur_pyomo.search import presolve
+from sparclur_pyomo.search.progress import Iteration, Progress
+from sparclur_pyomo.search.result import Status, Step
+from sparclur_pyomo.search.subproblem import Subproblem, subproblems_of
+
+Loop = Callable[[Progress, Solver, bool], Generator[Iteration, None, None]]
+"""The flag says that the user sees each step, and so its master."""
 
 
-def algorithm1(run: Run, solver: Solver) -> Loop:
+def algorithm1(progress: Progress, solver: Solver, shown: bool) -> Generator[Iteration, None, None]:
     """Algorithm 1 of Bertsimas, Dunn, Kapelevich and Zhang, with nothing added."""
-    oracle, ledger = run.ledger.program.problems[0].oracle, run.ledger
-    start = ledger.support if run.warm_start is None else run.warm_start
-    seen = set()
-    with open_master(run, np.arange(oracle.size), solver) as master:
-        # The master is min η over binary s with Σ s ≤ q. Its first row is the tangent at the warm start.
-        master.add("cuts", master.cut_row(0, oracle.tangent_cut(indicator(start, oracle.size))))
+    ledger, start, seen = progress.ledger, progress.options.warm_start, set()
+    oracle = ledger.program.problems[0].oracle
+    with open_master(progress, np.arange(oracle.size), solver, shown) as master:
+        # The master is min η over binary s with Σ s ≤ q. Its first cut is the tangent at the warm start.
+        s = indicator(ledger.support if start is None else start, oracle.size)
+        master.add("cuts", master.cut_row(0, oracle.tangent_cut(s)))
         while True:
             # η lies below c everywhere, so the master's optimum is a lower bound.
-            supports, seconds = solve_master(run, master)
+            supports, seconds = _solve(master, progress)
             if not supports:
                 return
             # c at the master's answer is an upper bound.
@@ -42,36 +50,113 @@ def algorithm1(run: Run, solver: Solver) -> Loop:
                 master.add("cuts", master.cut_row(0, cut))
             seen.add(support)
             yield Iteration(support, objective, [cut], seconds)
+            # The two bounds have met, to within the tolerance.
+            if ledger.proven >= ledger.cutoff:
+                return
 
 
-def outer_approximation(run: Run, solver: Solver) -> Loop:
-    """The same loop, after a presolve, and with more and stronger rows for each master solve."""
-    with run.presolving():
-        run.presolver.run(run.warm_start)
-        # The trees relax every node anyway, but a master knows only the cuts that it is given.
-        if run.options.screening and run.options.cuts == "strong":
-            run.presolver.probe()
-    if run.ledger.done and not run.shows_masters:
+def outer_approximation(progress: Progress, solver: Solver, shown: bool) -> Generator[Iteration, None, None]:
+    """The same loop, after a presolve, and with more and stronger cuts for each master solve."""
+    ledger, options = progress.ledger, progress.options
+    with progress.presolving():
+        subs = presolve.presolve(subproblems_of(ledger, options.settings), options.warm_start)
+        # Subtree cuts solve the same relaxations as probing would, and only where they are needed.
+        if options.screening and "diagonal" in options.families and "subtree" not in options.families:
+            subs = presolve.each(subs, _probed)
+    # A user who looks at the masters gets one, even if presolve leaves no need.
+    if ledger.done and not (shown or options.write_masters or options.cut_functions):
         return
-    with open_master(run, surviving_features(run.presolver), solver) as master:
-        separator = Separator(run.presolver, master, run.options)
-        separator.prepare()
-        walk = Walk(separator)
+    with open_master(progress, surviving_features(subs), solver, shown) as master:
+        separator = Separator(subs, master, progress)
         while True:
-            supports, seconds = solve_master(run, master)
+            supports, seconds = _solve(master, progress)
             if not supports:
                 # The last step shows its master too, whose cutoff has left no solution.
-                yield Iteration(run.ledger.support, run.ledger.incumbent, [], seconds)
+                yield Iteration(ledger.support, ledger.incumbent, [], seconds)
                 return
-            # The master's answer gets every kind of cut, and a cover if it has one.
-            answer = separator.add_rows_at(supports[0], only_strongest=False)
-            cuts = list(answer.cuts)
-            # A master solve costs as much as hundreds of cuts, so other promising supports are cut off too.
-            if separator.strong:
-                unseen = [support for support in supports[1:] if support not in separator.seen]
-                for support in itertools.chain(unseen, walk.supports(supports[0], run.statistics.iterations)):
-                    if run.over:
-                        break
-                    cuts += separator.add_rows_at(support).cuts
-            separator.refresh()
-            yield Iteration(supports[0], answer.objective, cuts, seconds)
+            objective, cuts = separator.cut_off(supports)
+            yield Iteration(supports[0], objective, cuts, seconds)
+            if ledger.done:
+                return
+
+
+def _probed(sub: Subproblem) -> Subproblem:
+    """On large data a relaxation for each feature costs too much."""
+    worth = sub.node.slots > 0 and sub.node.free.sum() >= sub.settings.fewest_to_probe
+    return presolve.probed(sub) if worth and not sub.oracle.large else sub
+
+
+def _solve(master: Master, progress: Progress) -> tuple[list[Support], float]:
+    """Solve the master, and record the bound that it proves. A solver that fails stops the solve.
+
+    Returns the supports of the solver's solutions, best first, and the seconds that it took.
+    """
+    progress.iterations += 1
+    check_deadline()
+    write_master(master, progress, progress.iterations)
+    started = time.perf_counter()
+    answer = master.solve(time_limit=progress.clock.remaining, rel_gap=progress.options.rel_gap / 10)
+    seconds = time.perf_counter() - started
+    progress.nodes += answer.nodes
+    supports = list(dict.fromkeys(map(master.layout.support_at, answer.points)))
+    if failure := _failure(master, progress, answer, supports):
+        progress.stop(Status.FEASIBLE, f"{master.solver.name} {failure}")
+        return supports, seconds
+    progress.ledger.prove(math.inf if answer.outcome is Outcome.INFEASIBLE else answer.bound)
+    if answer.outcome is Outcome.INTERRUPTED:
+        progress.stop(Status.INTERRUPTED)
+    elif answer.outcome is Outcome.LIMIT and progress.clock.nearly_out:
+        progress.stop(Status.TIME_LIMIT)
+    elif not supports and not progress.ledger.done:
+        progress.stop(Status.FEASIBLE, f"{master.solver.name} reached a limit of its own with no answer")
+    return supports, seconds
+
+
+def _failure(master: Master, progress: Progress, answer: Answer, supports: list[Support]) -> str:
+    """Why an answer's bound cannot be believed, if it cannot."""
+    if answer.outcome is Outcome.FAILED:
+        return f"failed: {answer.message}"
+    # With no cutoff, the incumbent is a solution of the master until a no-good excludes it.
+    ledger = progress.ledger
+    has_solution = ledger.best and not master.has_cutoff and ledger.support not in master.excluded
+    if answer.outcome is Outcome.INFEASIBLE and has_solution:
+        return "failed: it wrongly reported infeasibility"
+    return "returned a support that its rows exclude" if supports and supports[0] in master.excluded else ""
+
+
+def steps(loop: Loop, progress: Progress, solver: Solver, *, stepwise: bool = False) -> Iterator[Step]:
+    """Run a loop under the solve's limits, with a step for each iteration. ``stepwise`` users see them."""
+    ledger, options, reported, warned = progress.ledger, progress.options, 0, False
+    progress.solver, shown = solver.name, stepwise or options.callback is not None
+    with progress.solving(), closing(loop(progress, solver, shown)) as iterations:
+        while not (reported and progress.stopped):
+            started, iteration, step = time.perf_counter(), None, None
+            with progress.limited():
+                iteration = next(iterations, None)
+            if iteration is None and progress.iterations == reported and (reported or not shown):
+                break
+            # An iteration that was cut short is reported at the incumbent.
+            reported = progress.iterations = max(progress.iterations, 1)
+            iteration = iteration or Iteration(ledger.support, ledger.incumbent)
+            if reported == options.iteration_limit and not progress.over:
+                progress.stop(Status.FEASIBLE)
+                warned = True
+            waited = options.time_limit is None and progress.clock.elapsed > options.settings.patience_seconds
+            if waited and not (progress.over or warned):
+                warned = _warn(progress, f"has run for {progress.clock.elapsed:.0f} s", stepwise)
+            with progress.limited():
+                step = progress.step(iteration, time.perf_counter() - started - iteration.master_time)
+            if step is not None and stepwise:
+                with progress.showing_model():
+                    yield step
+        if not ledger.done and progress.stopped != Status.INTERRUPTED and (progress.reason or not warned):
+            _warn(progress, "stopped" + (f" ({progress.reason})" if progress.reason else ""), stepwise)
+
+
+def _warn(progress: Progress, what: str, stepwise: bool) -> bool:
+    advice = "method='bnb' is faster where it applies"
+    if "subtree" not in progress.options.families:
+        advice = "Without subtree cuts it stalls on hard problems: try cuts='strong', or method='bnb'"
+    message = f"Outer approximation {what} with a gap of {progress.ledger.gap():.3%}. {advice}."
+    warnings.warn(message, stacklevel=3 if stepwise else 5)
+    return True

@@ -146,7 +146,7 @@ class Node:
     q: int
     prices: Floats
     """What each feature adds to the objective. A price may be negative."""
-    fees: float = 0.0
+    fixed_cost: float = 0.0
     """What all of these supports must pay besides, for the user's variables that their features need."""
 
     @property
@@ -172,8 +172,8 @@ class Node:
 
     @property
     def paid(self) -> float:
-        """The price of the chosen features, with the fees."""
-        return float(self.prices @ self.ones) + self.fees
+        """The price of the chosen features, with the fixed cost."""
+        return float(self.prices @ self.ones) + self.fixed_cost
 
     @property
     def least_price(self) -> float:

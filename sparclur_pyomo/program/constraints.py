@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Mask
 from sparclur_pyomo.program import Selection
 from sparclur_pyomo.program.columns import (
     ROUNDING,
     Columns,
+    broken,
     implied_bounds,
     least_terms,
     row_max,
@@ -41,7 +43,23 @@ class Constraints:
     def __init__(
         self, matrix: Any, sides: Floats, columns: Columns, losses: slice, name_of: Callable[[int], str]
     ) -> None:
-        self.given, self.name_of, extras = (matrix, sides, columns), name_of, slice(losses.stop, None)
+        self.name_of, self._losses = name_of, losses
+        self.added: list[tuple[Any, Floats]] = []
+        """The matrices and sides that have come since, as lazy constraints."""
+        self._take(matrix, sides, columns)
+
+    def add(self, matrix: Any, sides: Floats) -> None:
+        earlier, earlier_sides, columns = self.given
+        self.added.append((matrix, sides))
+        self._take(sparse.vstack([earlier, matrix], format="csr"), np.append(earlier_sides, sides), columns)
+
+    def breaks(self, matrix: Any, sides: Floats, x: Floats) -> bool:
+        """Whether a point breaks some other constraints by more than any of the tolerances."""
+        inexact = 2 * LOSS_TOLERANCE * (abs(matrix) @ np.abs(x * ~self.given[2].integer))
+        return bool(broken(matrix, sides + ROUNDING * (abs(matrix) @ np.abs(x)) + inexact, x).any())
+
+    def _take(self, matrix: Any, sides: Floats, columns: Columns) -> None:
+        self.given, losses, extras = (matrix, sides, columns), self._losses, slice(self._losses.stop, None)
         implied = implied_bounds(matrix, sides, columns) if matrix.shape[1] > losses.stop else None
         self.columns = columns.limited(extras, implied or columns)
         self.matrix, self.sides = tighten_big_m(matrix, sides, self.columns)

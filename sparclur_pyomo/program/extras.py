@@ -60,7 +60,7 @@ class Completion:
         corner = columns.cheapest_corner(self.costs)
         if not free.any() or (np.isfinite(corner).all() and not broken(extras.matrix, sides, corner).any()):
             self._offer(corner)
-        if not free.any() or self._closed(self.costs @ corner):
+        if not free.any() or self._closed(float(self.costs @ corner)):
             return []
         size, whole = self._size(), columns.integer
         columns = extras.columns.limited(~whole, columns).with_bounds(
@@ -75,7 +75,7 @@ class Completion:
             return []
         self._offer(np.rint(z))
         fractions = np.abs(z - np.rint(z)) * free
-        if not fractions.any() or self._closed(self.costs @ z):
+        if not fractions.any() or self._closed(float(self.costs @ z)):
             return []
         k = int((fractions * abs(extras.matrix).max(axis=0).toarray()).argmax())
         below = columns.with_bounds(k, columns.lower[k], math.floor(z[k]))

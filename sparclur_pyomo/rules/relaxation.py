@@ -44,7 +44,7 @@ def relax(
     s = _into(node, start)
     here = oracle.expand(s, strong=strong)
     cut, costs = here.cut, reduced_costs(here.cut, node)
-    value = here.cut.value + float(node.prices @ s) + node.fees
+    value = here.cut.value + float(node.prices @ s) + node.fixed_cost
     for _ in range(max_steps):
         slack = value - costs.bound
         if costs.bound >= enough or slack <= accuracy * abs(value) or node.slots == 0:
@@ -57,7 +57,7 @@ def relax(
             here = oracle.expand(s, strong=strong)
         else:
             s, here = _newton_step(oracle, node, s, here, strong)
-        previous, value = value, here.cut.value + float(node.prices @ s) + node.fees
+        previous, value = value, here.cut.value + float(node.prices @ s) + node.fixed_cost
         latest = reduced_costs(here.cut, node)
         if latest.bound > costs.bound:
             cut, costs = here.cut, latest

@@ -1,9 +1,9 @@
 """Good supports, with no proof: forward selection, swaps and restarts."""
 
-import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import largest, rounded
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.inequalities import inequalities_of
-from sparclur_pyomo.search.subproblem import Search, Subproblem, objective_estimates
+from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 
+T = TypeVar("T")
 _IMPROVEMENT = 1e-10
 _CHOICES = 3
 """The ledger may refuse a move that the rows seem to allow, so this many are tried a feature dropped."""
-_REPAIRED_MOVES = 4
 
 
 class _Base(NamedTuple):
@@ -38,16 +38,16 @@ class Violations:
     The loss and the user's variables count at their best, so the ledger may still refuse a support with none.
     """
 
-    def __init__(self, search: Search, sub: Subproblem) -> None:
+    def __init__(self, sub: Subproblem) -> None:
         self._size = len(sub.features)
-        constrained = search.ledger.program.constraints is not None
-        self._rows = rows = inequalities_of(search, sub) if constrained else None
+        constrained = sub.ledger.program.constraints is not None
+        self._rows = rows = inequalities_of(sub) if constrained else None
         if rows is not None:
             none = np.zeros(rows.size, dtype=bool)
             self._room = rows.slack(none, none, rows.lower, rows.upper) / rows.scales
             self._room[0] = np.inf
             # A required size is no concern of a support that is still growing.
-            self._room[-1] = self._room[-1] if search.ledger.size is None else np.inf
+            self._room[-1] = self._room[-1] if sub.ledger.size is None else np.inf
             self._values = np.where(rows.column < rows.size, rows.values / rows.scales[rows.row], 0.0)
 
     def around(self, support: Support) -> tuple[float, Floats]:
@@ -72,74 +72,83 @@ class Violations:
         return violation, with_each < violation if violation else with_each == 0
 
 
-def forward(search: Search, sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
+def heuristic(function: Callable[..., T]) -> Callable[..., T | None]:
+    """Mark a function whose first argument is a subproblem as one that ``heuristics=False`` switches off."""
+
+    @wraps(function)
+    def run(sub: Subproblem, *arguments: Any, **keywords: Any) -> T | None:
+        return function(sub, *arguments, **keywords) if sub.settings.heuristics else None
+
+    return run
+
+
+@heuristic
+def forward(sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
     """Add the most useful feature while one pays for itself, or until the value is within its limit.
 
     Under a limit, usefulness is for each unit of cost. It breaks no row, and while one is broken it adds only
     features that help.
     """
-    node, violations, costs = sub.node, Violations(search, sub), _costs(search, sub)
+    node, violations, costs = sub.node, Violations(sub), _costs(sub)
     costs = np.maximum(costs, 1e-3 * costs.max()) if (costs > 0).any() else np.ones(len(costs))
     chosen = node.ones | (indicator(start, len(node.free)) > 0) & node.free
     open_ = node.free & ~chosen
     open_[list(banned)] = False
-    enough = -math.inf if search.limit is None else search.limit
+    enough = -math.inf if sub.limit is None else sub.limit
     while True:
         check_deadline()
         support = support_of(chosen)
         loss, gains = sub.oracle.gains(support)
         value, profits = loss + node.price(support), gains - node.prices
-        search.offer(sub.outer(support), value)
+        sub.offer(support, value)
         violation, helping = violations.additions(support)
         choices = open_ & helping
         if len(support) >= node.q or not choices.any() or (value < enough and not violation):
             return support
         best = int(np.where(choices, profits / costs, -np.inf).argmax())
-        if profits[best] <= 1e-14 * search.null_value and search.ledger.size is None and not violation:
+        if profits[best] <= 1e-14 * sub.loss_size and sub.ledger.size is None and not violation:
             return support
         chosen[best], open_[best] = True, False
 
 
-def at_once(search: Search, sub: Subproblem) -> None:
+@heuristic
+def at_once(sub: Subproblem) -> None:
     """The features that are most useful alone: an answer to fall back on, for the cost of two fits."""
     node = sub.node
     profits, chosen = sub.oracle.gains(node.smallest)[1] - node.prices, node.ones.copy()
     count = min(node.slots, 1) if node.priced else node.slots
-    if search.ledger.program.constraints is None:
+    if sub.ledger.program.constraints is None:
         chosen[largest(profits, node.free, count)] = True
     else:
-        violations = Violations(search, sub)
+        violations = Violations(sub)
         for _ in range(count):
             helping = violations.additions(support_of(chosen))[1]
             chosen[largest(profits, node.free & ~chosen & helping, 1)] = True
-    search.evaluate(sub, support_of(chosen))
+    sub.submit(support_of(chosen), sub.value(support_of(chosen)))
 
 
-def descend(search: Search, sub: Subproblem, start: Support) -> None:
-    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value.
-
-    Where no such move is left within the rows, one that breaks them is tried with a second that repairs them.
-    """
+@heuristic
+def descend(sub: Subproblem, start: Support) -> None:
+    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value."""
 
     def merit(support: Support) -> tuple[float, float]:
-        value = sub.objective(support)
-        return search.submit(sub.outer(support), value), value
+        value = sub.value(support)
+        return sub.submit(support, value), value
 
     # A move in one of several selections is seldom feasible, and finding that out takes a solver.
-    if not search.decides_all:
+    if not sub.decides_all:
         return
     support, (objective, value) = start, merit(start)
-    violations = Violations(search, sub)
+    violations = Violations(sub)
     while True:
         bases = list(_neighbourhood(sub, violations, support))
-        if search.limit is not None and math.isfinite(objective):
-            moves: Iterable[Support] = _cheaper_moves(search, sub, bases, support, value)[: len(support) + 3]
+        if sub.limit is not None and math.isfinite(objective):
+            moves = _cheaper_moves(sub, bases, support, value)[: len(support) + 3]
         else:
-            beat = search.value_at(objective) if search.limit is None else value
-            beat = beat if search.admits(sub.outer(support)) else math.inf
-            moves = _better_moves(search, bases, support, beat)[: len(support) + 3]
-            moves = itertools.chain(moves, _repaired_moves(sub, violations, bases, support, value, beat))
-        for move in (move for move in moves if search.admits(sub.outer(move))):
+            beat = sub.value_at(objective) if sub.limit is None else value
+            beat = beat if sub.ledger.admits(sub.outer(support)) else math.inf
+            moves = _better_moves(sub, bases, support, beat)[: len(support) + 3]
+        for move in (move for move in moves if sub.ledger.admits(sub.outer(move))):
             check_deadline()
             if (found := merit(move)) < (objective, _below(value)):
                 support, (objective, value) = move, found
@@ -148,53 +157,42 @@ def descend(search: Search, sub: Subproblem, start: Support) -> None:
             return
 
 
-def restart(search: Search, sub: Subproblem, rounds: int, seed: int = 0) -> None:
+@heuristic
+def restart(sub: Subproblem, rounds: int, seed: int = 0) -> None:
     """Replace a random half of the incumbent greedily, and descend from there."""
     generator = np.random.default_rng(seed)
     for _ in range(rounds):
-        movable = [feature for feature in sub.inner(search.support) if sub.node.free[feature]]
-        if not movable or search.done or not search.decides_all:
+        movable = [feature for feature in sub.support if sub.node.free[feature]]
+        if not movable or sub.ledger.done or not sub.decides_all:
             return
         shuffled = generator.permutation(movable).tolist()
         half = (len(movable) + 1) // 2
         kept = tuple(shuffled[half:][: max(sub.node.slots, 0)])
-        descend(search, sub, forward(search, sub, kept, tuple(shuffled[:half])))
+        descend(sub, forward(sub, kept, tuple(shuffled[:half])))
 
 
-def on_working_set(search: Search, sub: Subproblem, scores: Floats) -> None:
+@heuristic
+def on_working_set(sub: Subproblem, scores: Floats) -> None:
     """Search among the incumbent's features and those that score highest, without reading the others."""
     node = sub.node
-    held = node.ones | (indicator(sub.inner(search.support), len(scores)) > 0)
-    fills_slots = not node.priced and search.limit is None
+    held = node.ones | (indicator(sub.support, len(scores)) > 0)
+    fills_slots = not node.priced and sub.limit is None
     count = 2 * node.slots + 10 if node.slots <= 20 or fills_slots else max(50, 2 * int(held.sum()))
     held[largest(scores, node.free & ~held, count)] = True
     part = sub.restrict(np.flatnonzero(held))
-    descend(search, part, forward(search, part))
+    descend(part, forward(part))
 
 
-class Rounding:
-    """Offers the rounded relaxations of a tree's nodes: each of the first few, and then one in eight."""
-
-    def __init__(self, search: Search, sub: Subproblem) -> None:
-        self.search, self.sub = search, sub
-        self._calls = 0
-        self._tried: set[Support] = set()
-
-    def offer(self, s: Floats, node: Node) -> None:
-        self._calls += 1
-        if self._calls > 20 and self._calls % 8:
-            return
-        support = rounded(s, node)
-        if support not in self._tried:
-            if len(self._tried) > 100_000:
-                self._tried.clear()
-            self._tried.add(support)
-            self.search.offer(self.sub.outer(support), self.sub.objective(support))
+@heuristic
+def round_off(sub: Subproblem, s: Floats, node: Node) -> None:
+    """Offer a node's rounded relaxation."""
+    support = rounded(s, node)
+    sub.offer(support, sub.value(support))
 
 
-def _better_moves(search: Search, bases: list[_Base], support: Support, beat: float) -> list[Support]:
+def _better_moves(sub: Subproblem, bases: list[_Base], support: Support, beat: float) -> list[Support]:
     """The neighbours within the rows whose estimated value is below ``beat``, best first."""
-    choices, moves = 1 if search.ledger.program.constraints is None else _CHOICES, []
+    choices, moves = 1 if sub.ledger.program.constraints is None else _CHOICES, []
     for base in bases:
         moves += [(base.value, base.support)] if base.support != support and not base.violation else []
         for k in largest(-base.values, base.outside & (base.violations == 0), choices).tolist():
@@ -202,59 +200,23 @@ def _better_moves(search: Search, bases: list[_Base], support: Support, beat: fl
     return [move for value, move in sorted(moves) if value < _below(beat)]
 
 
-def _repaired_moves(
-    sub: Subproblem, violations: Violations, bases: list[_Base], support: Support, present: float, beat: float
-) -> Iterator[Support]:
-    """The best moves that break the rows, each with the best second move that meets them again.
-
-    The two are estimated as if their effects added up.
-    """
-    broken = [
-        (base.values[k], _with(base.support, k))
-        for base in bases
-        for k in largest(
-            -base.values, base.outside & (base.violations > 0) & (base.values < beat), 1
-        ).tolist()
-    ]
-    for value, first in sorted(broken)[:_REPAIRED_MOVES]:
-        check_deadline()
-        repairs = []
-        for base in bases:
-            dropped = set(support).difference(base.support)
-            rest = tuple(feature for feature in first if feature not in dropped)
-            if dropped.issubset(first):
-                violation, with_each = violations.around(rest)
-                repairs += [] if violation else [(base.value, rest)]
-                choices = base.outside & (with_each == 0) & (len(rest) < sub.node.q)
-                choices[list(first)] = False
-                repairs += [
-                    (base.values[k], _with(rest, k)) for k in largest(-base.values, choices, 1).tolist()
-                ]
-        if repairs and value + min(repairs)[0] - present < beat:
-            yield min(repairs)[1]
-
-
-def _cheaper_moves(
-    search: Search, sub: Subproblem, bases: list[_Base], support: Support, present: float
-) -> list[Support]:
-    """The neighbours within the search's limit that cost less, or cost the same and leave more room."""
-    costs, moves = _costs(search, sub), []
+def _cheaper_moves(sub: Subproblem, bases: list[_Base], support: Support, present: float) -> list[Support]:
+    """The neighbours within the subproblem's limit that cost less, or cost the same and leave more room."""
+    costs, moves = _costs(sub), []
     for rest, value, violation, outside, values, violations in bases:
         cost = costs[list(rest)].sum()
-        moves += [(cost, value, rest)] if rest != support and value < search.cutoff and not violation else []
-        for k in largest(
-            -costs, outside & (values < search.cutoff) & (violations == 0), 4 * _CHOICES
-        ).tolist():
+        moves += [(cost, value, rest)] if rest != support and value < sub.cutoff and not violation else []
+        for k in largest(-costs, outside & (values < sub.cutoff) & (violations == 0), 4 * _CHOICES).tolist():
             moves.append((cost + costs[k], values[k], _with(rest, k)))
     beat = costs[list(support)].sum(), _below(present)
     return [move for cost, value, move in sorted(moves) if (cost, value) < beat]
 
 
-def _costs(search: Search, sub: Subproblem) -> Floats:
-    """What each feature adds to the objective, where the search's value does not say so; else zeros."""
-    if search.limit is None:
+def _costs(sub: Subproblem) -> Floats:
+    """What each feature adds to the objective, where the subproblem's value does not say so; else zeros."""
+    if sub.limit is None:
         return np.zeros(len(sub.features))
-    return next(objective_estimates(search.ledger.program)).coefficients[search.selection.span][sub.features]
+    return next(objective_estimates(sub.ledger.program)).coefficients[sub.selection.span][sub.features]
 
 
 def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) -> Iterator[_Base]:

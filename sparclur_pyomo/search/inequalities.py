@@ -1,4 +1,4 @@
-"""A program's objective and rows as a search sees them: over its features, binary extras and loss."""
+"""A program's objective and rows as a subproblem sees them: over its features, binary extras and loss."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,12 +13,12 @@ from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
 from sparclur_pyomo.program import Linear
 from sparclur_pyomo.program.columns import row_numbers
 from sparclur_pyomo.program.conflicts import disjoint_cliques, find_conflicts
-from sparclur_pyomo.search.subproblem import Search, Subproblem, objective_estimates
+from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 
 _SLACK = 4e-12
 """The share of its terms that covers a constraint's tolerance, and the drift in a kernel's running sums."""
-_known: "WeakKeyDictionary[Search, list[Inequalities]]" = WeakKeyDictionary()
-"""For each search, its rows over all the features, and over those that were last asked for."""
+_known: "WeakKeyDictionary[Subproblem, list[Inequalities]]" = WeakKeyDictionary()
+"""For each subproblem, its rows over all the features, and over those that were last asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +116,11 @@ class Inequalities:
         )
 
 
-def inequalities_of(search: Search, sub: Subproblem) -> Inequalities:
-    """The rows over a subproblem's features. The program is read once for each search."""
-    if search not in _known:
-        _known[search] = [_read(search)] * 2
-    whole, last = known = _known[search]
+def inequalities_of(sub: Subproblem) -> Inequalities:
+    """The rows over a subproblem's features. The program is read once, however few of them are left."""
+    if sub.whole not in _known:
+        _known[sub.whole] = [_read(sub.whole)] * 2
+    whole, last = known = _known[sub.whole]
     if len(sub.features) == whole.size:
         return whole
     if not np.array_equal(last.features, sub.features):
@@ -128,10 +128,10 @@ def inequalities_of(search: Search, sub: Subproblem) -> Inequalities:
     return known[1]
 
 
-def _read(search: Search) -> Inequalities:
-    program, span = search.ledger.program, search.selection.span
+def _read(sub: Subproblem) -> Inequalities:
+    program, span = sub.ledger.program, sub.selection.span
     rows, size = program.constraints, span.stop - span.start
-    objective = search.source if search.limit is None else next(objective_estimates(program))
+    objective = sub.source if sub.limit is None else next(objective_estimates(program))
     column = np.flatnonzero(objective.coefficients)
     row, values = np.zeros_like(column), objective.coefficients[column]
     sides, shares = np.array([-objective.constant]), np.array([64 * EPS])
@@ -150,7 +150,7 @@ def _read(search: Search) -> Inequalities:
     number[extras] = size + np.arange(len(extras))
 
     lower, upper = program.bounds
-    kept, (loss, *other_losses) = number[column] >= 0, search.losses
+    kept, (loss, *other_losses) = number[column] >= 0, sub.losses
     on_loss = (column == program.losses.start + loss) & (values > 0) & (not other_losses)
     least = np.where(
         kept, np.minimum(values, 0.0), values * np.where(values > 0, lower[column], upper[column])
@@ -175,7 +175,7 @@ def _read(search: Search) -> Inequalities:
         None if conflicts is None else sparse.csr_array(conflicts[span, span]),
         objective,
     )
-    return _strengthened(found, search.ledger.size)
+    return _strengthened(found, sub.ledger.size)
 
 
 def _strengthened(rows: Inequalities, size: int | None) -> Inequalities:

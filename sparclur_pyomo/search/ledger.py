@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
 from sparclur_pyomo.program import Program
 from sparclur_pyomo.runtime.clock import TimeUp
+from sparclur_pyomo.search.result import Presolve
 
 NO_GAP = 1e-9
 """A gap below this share of the objective's largest term needs no explanation."""
@@ -41,6 +43,7 @@ class Ledger:
         abs_gap: None takes ``least_gap`` of the objective's largest term at the incumbent.
         keep: How many supports are wanted.
         size: Admit only supports of exactly this size.
+        accepts: Asked before a point joins the best. To refuse one, it adds constraints to the program.
     """
 
     def __init__(
@@ -52,10 +55,12 @@ class Ledger:
         least_gap: float = 1e-12,
         keep: int = 1,
         size: int | None = None,
+        accepts: Callable[[Point, list[Point]], bool] | None = None,
     ) -> None:
         self.program, self.rel_gap, self.keep, self.size = program, rel_gap, keep, size
-        self._abs_gap, self._least_gap = abs_gap, least_gap
+        self._abs_gap, self._least_gap, self._accepts = abs_gap, least_gap, accepts
         self.best: list[Point] = []
+        self.presolve = Presolve()
         empty = any(selection.q < np.count_nonzero(selection.ones) for selection in program.selections)
         self.proven = math.inf if empty else program.objective.least(*program.bounds)
         self._points: dict[Support, Point | None] = {}
@@ -135,10 +140,10 @@ class Ledger:
         ``loss`` spares a fit where the program has one loss. Of equal supports, the first offered stays.
         """
         point = self._point(support, loss)
-        if point is None:
-            return math.inf
-        self._keep(point)
-        return point.objective
+        while point is not None and not self._keep(point):
+            del self._points[support]  # There are new constraints, which other extras may meet.
+            point = self._point(support, loss)
+        return math.inf if point is None else point.objective
 
     def prove(self, bound: float) -> None:
         """Record a bound on the supports that have been neither offered nor discarded."""
@@ -148,9 +153,17 @@ class Ledger:
         """Record a bound that does not rest on anything having been discarded."""
         self.proven = max(self.proven, float(bound))
 
-    def _keep(self, point: Point) -> None:
+    def note_root(self) -> None:
+        """Record the gap that stands before any search."""
+        if math.isnan(self.presolve.root_gap):
+            self.presolve.root_bound, self.presolve.root_gap = self.bound, self.gap()
+
+    def _keep(self, point: Point) -> bool:
+        """Keep a point if it is among the best. False means that it was refused."""
         if point.objective >= self.worst_kept or any(point.support == held.support for held in self.best):
-            return
+            return True
+        if self._accepts is not None and not self._accepts(point, self.best):
+            return False
         program, rounding, noise = self.program, 0.0, 0.0
         weights, parts = program.objective.coefficients[program.losses], program.parts(point.support)
         for problem, weight, part, loss in zip(program.problems, weights, parts, point.losses, strict=True):
@@ -164,6 +177,7 @@ class Ledger:
             best = list(self.best)
             bisect.insort(best, point, key=lambda held: held.objective)
             self.best = best[: self.keep]
+        return True
 
     def _cutoff_at(self, point: Point) -> float:
         return point.objective - max(0.99 * self.tolerance(point), 0.99 * point.rounding)
@@ -186,10 +200,11 @@ class Ledger:
             raise ValueError(f"the loss must be a number and never negative, but one is {losses.min()}")
         if np.isinf(losses).any():
             return None
-        costs, found = program.objective.coefficients[program.extras], []
+        costs = program.objective.coefficients[program.extras]
         if rows is None:
             return self._priced(support, losses, costs)
         size = float(np.abs(program.terms(support, losses, 0 * costs)[:-1]).max())
+        found: list[Floats] = []
         try:
             rows.complete(indicator(support, program.features.stop), losses, costs, size, found.append)
         except (TimeUp, KeyboardInterrupt):

@@ -1,11 +1,10 @@
 """Bounds, fixings and a branching choice for one node, from the oracle alone.
 
-The Pyomo tree and the built-in tree for general losses both run on this.
+Subtree cuts, and the built-in tree for losses with no kernel, both run on this.
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import Relaxed, relax
 from sparclur_pyomo.search import heuristics
 from sparclur_pyomo.search.propagation import Propagator
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Subproblem
 
 _TRIAL_NODES = 20
 """A kind of bound that has been of no use this many times running is tried only this often."""
@@ -28,27 +27,23 @@ class Verdict:
     bound: float
     node: Node
     """The node after its fixings."""
-    branch: int | None = None
-    s: Floats | None = None
+    s: Floats
     """A starting point for the children."""
+    branch: int | None = None
 
 
 class NodeBounder:
-    def __init__(
-        self, search: Search, sub: Subproblem, *, screening: bool = True, strong: bool = True
-    ) -> None:
-        self.search, self.sub, self.screening, self.strong = search, sub, screening, strong
-        constrained = search.ledger.program.constraints is not None
-        self._propagator = Propagator(search, sub) if constrained else None
+    def __init__(self, sub: Subproblem) -> None:
+        self.sub, self.screening, self.strong = sub, sub.settings.screening, sub.settings.diagonal
+        self._propagator = None if sub.ledger.program.constraints is None else Propagator(sub)
         self._failures = {"full_fit": 0, "relaxation": 0}
-        self._rounding = heuristics.Rounding(search, sub)
+        self._relaxations = 0
 
-    def examine(self, node: Node, start: Floats, *, thorough: bool = False) -> Verdict:
-        """``thorough`` asks for a high bound even where it cannot close the node."""
-        search, oracle = self.search, self.sub.oracle
+    def examine(self, node: Node, start: Floats) -> Verdict:
+        sub, oracle = self.sub, self.sub.oracle
         node = node if self._propagator is None else self._propagator.tighten(node)
-        if search.settle(self.sub, node):
-            return Verdict(math.inf, node)
+        if sub.settle(node):
+            return Verdict(math.inf, node, start)
         if self.strong and node.slots <= 2:
             completions = oracle.completions(node.ones, node.free, pairs=node.slots == 2)
             if completions is not None:
@@ -58,74 +53,64 @@ class NodeBounder:
         if (oracle.tall and self._worth("full_fit")) or not oracle.has_cuts:
             # With prices, a drop cost that falls short of the cutoff can still reach it beside them.
             full_fit = oracle.full_fit_against(
-                node.allowed, node.free, 0.0 if node.priced else search.cutoff - node.fees
+                node.allowed, node.free, 0.0 if node.priced else sub.cutoff - node.fixed_cost
             )
             by_full_fit = _full_fit_bound(full_fit, node)
-            if self._propagator is not None and by_full_fit < search.cutoff:
+            if self._propagator is not None and by_full_fit < sub.cutoff:
                 node = self._keep_needed(self._propagator, node, full_fit)
-                if search.settle(self.sub, node):
-                    return Verdict(math.inf, node)
-        if (
-            by_full_fit < search.cutoff
-            and oracle.has_cuts
-            and (full_fit is None or self._worth("relaxation"))
-        ):
-            relaxed = self._relax(node, start, thorough)
+                if sub.settle(node):
+                    return Verdict(math.inf, node, start)
+        if by_full_fit < sub.cutoff and oracle.has_cuts and (full_fit is None or self._worth("relaxation")):
+            relaxed = self._relax(node, start)
             by_relaxation, start = relaxed.costs.bound, relaxed.s
-            if by_relaxation < search.cutoff:
-                self._rounding.offer(relaxed.s, node)
-        if full_fit is not None and (relaxed is not None or by_full_fit >= search.cutoff):
+            # The first few relaxations are rounded, and then one in eight.
+            if by_relaxation < sub.cutoff and (self._relaxations <= 20 or self._relaxations % 8 == 0):
+                heuristics.round_off(sub, relaxed.s, node)
+        if full_fit is not None and (relaxed is not None or by_full_fit >= sub.cutoff):
             # The relaxation costs more than the full fit, so it counts as useful only if it closes the node.
             self._score("full_fit", by_full_fit > by_relaxation)
-            self._score("relaxation", by_relaxation >= search.cutoff)
+            self._score("relaxation", by_relaxation >= sub.cutoff)
         bound = max(by_full_fit, by_relaxation)
-        if bound >= search.cutoff:
-            return Verdict(math.inf, node)
+        if bound >= sub.cutoff:
+            return Verdict(math.inf, node, start)
         if self.screening:
             node = self._screen(node, full_fit, relaxed)
-            if search.settle(self.sub, node):
-                return Verdict(math.inf, node)
+            if sub.settle(node):
+                return Verdict(math.inf, node, start)
         if full_fit is not None:
             scores = full_fit.importance
         else:
             assert relaxed is not None
             # s²δ is proportional to the squared weight, and the largest weight splits a node best.
             scores = relaxed.s**2 * relaxed.cut.delta
-        return Verdict(bound, node, int(np.where(node.free, scores, -1.0).argmax()), start)
+        return Verdict(bound, node, start, int(np.where(node.free, scores, -1.0).argmax()))
 
     def _keep_needed(self, propagator: Propagator, node: Node, full_fit: FullFit) -> Node:
         """The features that cannot be dropped must fit the rows, and so must the least loss."""
         node = self._screen(node, full_fit, None) if self.screening else node
         return propagator.tighten(node, full_fit.value)
 
-    def _relax(self, node: Node, start: Floats, thorough: bool) -> Relaxed:
-        """Where multipliers on the rows raise the cut's bound, the node is relaxed again at their prices."""
-        cutoff = self.search.cutoff
-        effort: dict[str, Any] = {"give_up": 0.02 if thorough else 0.9, "max_steps": 20 if thorough else 8}
-        relaxed = relax(self.sub.oracle, node, start, strong=self.strong, enough=cutoff, **effort)
-        if self._propagator is None or relaxed.costs.bound >= cutoff:
-            return relaxed
-        priced, costs = self._propagator.price(relaxed.cut, node, relaxed.costs)
-        if priced is not node and costs.bound < cutoff:
-            again = relax(self.sub.oracle, priced, relaxed.s, strong=self.strong, enough=cutoff, **effort)
-            if again.costs.bound > costs.bound:
-                return again
-        return replace(relaxed, costs=costs)
+    def _relax(self, node: Node, start: Floats) -> Relaxed:
+        self._relaxations += 1
+        cutoff = self.sub.cutoff
+        return relax(
+            self.sub.oracle, node, start, strong=self.strong, enough=cutoff, give_up=0.9, max_steps=8
+        )
 
     def _complete(self, node: Node, completions: Completions, start: Floats) -> Verdict:
         """With at most two slots left, every support of the node has a bound of its own."""
-        paid, free, cutoff = node.paid, np.flatnonzero(node.free), self.search.cutoff
+        paid, free, cutoff = node.paid, np.flatnonzero(node.free), self.sub.cutoff
         prices = node.prices[free]
         second = prices.min() if node.slots == 2 else 0.0
         least = paid + prices + np.minimum(completions.with_one, completions.with_two + second)
         bound = min(paid + completions.value, float(least.min()))
         if bound >= cutoff:
-            return Verdict(math.inf, node)
+            return Verdict(math.inf, node, start)
         if self.screening:
             node = node.fix([], free[least >= cutoff])
-            if self.search.settle(self.sub, node):
-                return Verdict(math.inf, node)
-        return Verdict(bound, node, int(free[least.argmin()]), start)
+            if self.sub.settle(node):
+                return Verdict(math.inf, node, start)
+        return Verdict(bound, node, start, int(free[least.argmin()]))
 
     def _score(self, kind: str, won: bool) -> None:
         self._failures[kind] = 0 if won else self._failures[kind] + 1
@@ -139,7 +124,7 @@ class NodeBounder:
 
     def _screen(self, node: Node, full_fit: FullFit | None, relaxed: Relaxed | None) -> Node:
         """The node after its fixings. It is empty if they contradict each other."""
-        cutoff = self.search.cutoff
+        cutoff = self.sub.cutoff
         to_one, to_zero = np.zeros_like(node.free), np.zeros_like(node.free)
         if full_fit is not None:
             to_one = node.free & (full_fit.value + node.least_price + full_fit.drop_costs >= cutoff)

@@ -1,17 +1,84 @@
-"""The options of a solve, checked."""
+"""The options of a solve, checked, and the settings that its search gets."""
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, get_args
 
 from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Step
 
-METHODS = ("oa", "lazy", "bnb", "relaxation", "auto")
+Method = Literal["oa", "lazy", "bnb", "relaxation", "auto"]
+CutFunction = Callable[[Problem, Floats], Cut | Iterable[Cut]]
+Cuts = str | CutFunction | Sequence[str | CutFunction]
+FAMILIES = ("tangent", "diagonal", "cover", "subtree")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings:
+    """All that steers a search. None of it can change an answer. Work is counted in about nanoseconds."""
+
+    heuristics: bool = True
+    screening: bool = True
+    logic_rules: bool = True
+    diagonal: bool = True
+    """Whether relaxations use the diagonal cut."""
+    fewest_to_probe: int = 30
+    """A master with fewer free features is solved about as fast as they are probed."""
+    few_supports: float = 20_000
+    """With no more supports left than this, the first masters get no subtree cuts."""
+    python_nodes: int = 150
+    """The nodes that subtree cuts may take before they load a kernel."""
+    enumerable: float = 1e8
+    """With fewer supports than this, the tall kernel is the faster even on wide data."""
+    trial_columns: int = 128
+    """With a Gram matrix wider than this, the root relaxation is cheaper than a trial search."""
+    long_work: float = 20_000_000
+    """The work after which the built-in tree shares its search out."""
+    first_restart: float = 400_000_000
+    """The work after which the heuristics first start again."""
+    node_work: float = 1_000_000
+    """What a node counts for in Python."""
+    shortest_task: float = 20_000_000
+    loads_a_task: int = 50
+    """A task leaves about ten nodes to be loaded again, so its budget is worth at least this many loads."""
+    report_seconds: float = 0.2
+    patience_seconds: float = 30.0
+    """How long outer approximation may run with no time limit before it warns."""
+
+
+DEFAULTS = SearchSettings()
+
+
+class SolveOptions(TypedDict, total=False):
+    """`solve`'s options, as the functions that pass them on take them."""
+
+    method: Method
+    solver: Any
+    master: Any
+    rel_gap: float
+    time_limit: float | None
+    iteration_limit: int | None
+    cuts: Cuts
+    lazy_constraints: Callable[[Any], Any] | None
+    heuristics: bool
+    screening: bool
+    logic_rules: bool
+    warm_start: Any
+    solver_options: Mapping[str, Any] | None
+    callback: Callable[[Step], Any] | None
+    write_masters: str | os.PathLike[str] | None
+    verbose: bool
+    threads: int | None
+    executor: Any
+    checkpoint: str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +88,10 @@ class Options:
     master: Any = None
     rel_gap: float = 1e-4
     time_limit: float | None = None
-    cuts: Any = "strong"
+    iteration_limit: int | None = None
+    cuts: Cuts = "strong"
+    lazy_constraints: Callable[[Any], Any] | None = None
+    heuristics: bool = True
     screening: bool = True
     logic_rules: bool = True
     warm_start: Any = None
@@ -41,15 +111,20 @@ class Options:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        checks.choice(self.method, "method", METHODS)
+        checks.choice(self.method, "method", get_args(Method))
         if checks.number(self.rel_gap, "rel_gap") >= 1:
             raise ValueError(f"rel_gap is a fraction and must be below 1, not {self.rel_gap}")
         if self.time_limit is not None:
             checks.number(self.time_limit, "time_limit", finite=False)
-        if not callable(self.cuts):
-            checks.choice(self.cuts, "cuts", ("strong", "tangent"))
-        checks.flag(self.screening, "screening")
-        checks.flag(self.logic_rules, "logic_rules")
+        if self.iteration_limit is not None:
+            checks.count(self.iteration_limit, "iteration_limit", least=1)
+        for entry in self._cuts:
+            if not callable(entry):
+                checks.choice(entry, "cuts", ("strong", *FAMILIES))
+        for flag in ("heuristics", "screening", "logic_rules"):
+            checks.flag(getattr(self, flag), flag)
+        if self.lazy_constraints is not None and not callable(self.lazy_constraints):
+            raise TypeError("lazy_constraints must be a function that takes the model")
         if self.solver_options is not None and not isinstance(self.solver_options, Mapping):
             raise TypeError("solver_options must be a dict of the solver's own option names")
         if self.callback is not None and not callable(self.callback):
@@ -65,11 +140,34 @@ class Options:
         self._check_method()
 
     @property
+    def _cuts(self) -> list[Any]:
+        return list(self.cuts) if isinstance(self.cuts, list | tuple) else [self.cuts]
+
+    @cached_property
+    def families(self) -> list[str]:
+        """The built-in families of cuts that were asked for."""
+        return [name for name in FAMILIES if name in self._cuts or "strong" in self._cuts]
+
+    @property
+    def cut_functions(self) -> list[CutFunction]:
+        return list(filter(callable, self._cuts))
+
+    @property
+    def settings(self) -> SearchSettings:
+        return replace(
+            DEFAULTS,
+            heuristics=DEFAULTS.heuristics and bool(self.heuristics),
+            screening=bool(self.screening),
+            logic_rules=bool(self.logic_rules),
+            diagonal="diagonal" in self.families or "tangent" not in self.families,
+        )
+
+    @property
     def needs_pyomo(self) -> list[str]:
         """The options given that only a Pyomo method can honour."""
-        names = ("solver", "solver_options", "write_masters")
+        names = ("solver", "solver_options", "write_masters", "lazy_constraints", "iteration_limit")
         given = [name for name in names if getattr(self, name) is not None]
-        return given + ["cuts"] * (self.cuts != "strong")
+        return given + ["cuts"] * (len(self.families) < len(FAMILIES) or bool(self.cut_functions))
 
     @property
     def needs_tree(self) -> list[str]:

@@ -1,21 +1,31 @@
-"""Tells the user how a solve is going: its history, the lines that ``verbose`` prints, and the callback."""
+"""How a solve is going: its clock, its counts, what stopped it, and what the user sees of these."""
 
 import math
 import sys
-from collections.abc import Sequence
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.oracle.base import Cut
-from sparclur_pyomo.search.answers import Results
+from sparclur_pyomo.runtime.clock import Clock, TimeUp, deferring_ctrl_c
+from sparclur_pyomo.search.answers import Answers
+from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.result import Progress, Status, Step
+from sparclur_pyomo.search.result import HistoryEntry, Status, Step
 
-_REPORT_SECONDS = 0.2
+if TYPE_CHECKING:
+    from sparclur_pyomo.modelling.user_model import UserModel
+
 _MAX_HISTORY = 2000
+_GRACE_SECONDS = 1.0
+_LONGEST_SILENCE = 2.0
 
 
 class Iteration(NamedTuple):
@@ -27,32 +37,113 @@ class Iteration(NamedTuple):
     master_time: float = 0.0
 
 
-class Reporter:
-    def __init__(self, results: Results, options: Options, model: Any = None) -> None:
-        self.results, self.verbose, self.callback = results, options.verbose, options.callback
-        self.ledger, self.limits, self.statistics = results.ledger, results.limits, results.statistics
-        self.model = model
-        """The Pyomo model that a step shows."""
-        self._reported = -math.inf
+class Progress:
+    """One solve, from its start to its answer.
+
+    Attributes:
+        options: With the method decided, and the warm start as one of the program's supports.
+        user: The Pyomo model that steps show and the answer is left in, if there is one.
+        nodes, oracle_nodes: Those of the MIP solver, and those of our own search.
+        reason: What went wrong, if a solver's failure stopped the solve.
+    """
+
+    def __init__(self, answers: Answers, options: Options, clock: Clock, user: "UserModel | None") -> None:
+        self.ledger: Ledger = answers.ledger
+        self.options, self.clock, self.user, self._answers = options, clock, user, answers
+        self.solver: str | None = None
+        self.iterations = self.nodes = self.oracle_nodes = 0
+        self.history: list[HistoryEntry] = []
+        self.stopped: Status | None = None
+        self.reason = ""
+        self._report_seconds = options.settings.report_seconds
+        self._reported = self._printed = -math.inf
+
+    @property
+    def over(self) -> bool:
+        return self.stopped is not None or self.ledger.done
+
+    def stop(self, status: Status, reason: str = "") -> None:
+        """The first cause is the one that is reported."""
+        if self.stopped is None:
+            self.stopped, self.reason = status, reason
+
+    def answer(self, rank: int = 0) -> Any:
+        """The `Result` or `Solution` of the ``rank``-th best support, as of now."""
+        return self._answers.of(
+            rank,
+            self.stopped or Status.FEASIBLE,
+            method=self.options.method,
+            solver=self.solver,
+            iterations=self.iterations,
+            nodes=self._nodes,
+            oracle_nodes=self.oracle_nodes,
+            time=self.clock.elapsed,
+            history=list(self.history),
+        )
+
+    @contextmanager
+    def solving(self) -> Iterator[None]:
+        """Start from the forced features and the warm start, so that even the shortest solve has an answer.
+
+        However the block ends, the answer is left in the user's model.
+        """
+        ledger = self.ledger
+        try:
+            with self.limited(), Clock(self.clock.limit + _GRACE_SECONDS).running():
+                for support in dict.fromkeys([ledger.program.smallest, self.options.warm_start]):
+                    if support is not None:
+                        ledger.offer(support)
+            yield
+        finally:
+            if self.user is not None and ledger.best:
+                self.user.load(self._answers.recomputed(ledger.best[0]))
+            if not self.history or self.history[-1][1:] != self._entry()[1:]:
+                self.record()
+            if self.options.verbose and sys.stdout.isatty():
+                print()
+        if ledger.best and ledger.done and ledger.incumbent - ledger.bound > ledger.tolerance(ledger.best[0]):
+            warnings.warn(
+                f"Rounding prevents a proof: it may move this objective of {ledger.incumbent:.6g} by "
+                f"{ledger.best[0].rounding:.1g}, as some observations are huge beside the residuals. "
+                "Rescale them, or raise rel_gap.",
+                stacklevel=2,
+            )
+
+    @contextmanager
+    def limited(self) -> Iterator[None]:
+        """Leave the block at the time limit or on Ctrl-C, and note which it was."""
+        try:
+            with self.clock.running(), deferring_ctrl_c(), self._never_silent():
+                yield
+        except TimeUp:
+            self.stop(Status.TIME_LIMIT)
+        except KeyboardInterrupt:
+            self.stop(Status.INTERRUPTED)
+            self.clock.limit = 0.0  # Whatever the solve tries next stops too.
+
+    @contextmanager
+    def presolving(self) -> Iterator[None]:
+        started = self.clock.elapsed
+        try:
+            yield
+        finally:
+            self.ledger.presolve.time += self.clock.elapsed - started
+        self.record()
 
     def record(self) -> None:
         """Add an entry to the history."""
-        entry, history = self._entry(), self.statistics.history
-        if len(history) >= _MAX_HISTORY:
-            del history[1::2]
-        history.append(entry)
-        if self.verbose:
-            line = (
-                f"{entry.time:7.2f} s  iteration {entry.iteration:<5} nodes {entry.nodes:<9} "
-                f"incumbent {entry.incumbent:<12.8g} bound {entry.bound:<12.8g} gap {self.ledger.gap():.4%}"
-            )
-            print(line, end="\r" if sys.stdout.isatty() else "\n", flush=True)
+        if len(self.history) >= _MAX_HISTORY:
+            del self.history[1::2]
+        self.history.append(self._entry())
+        if self.options.verbose:
+            self._print()
 
     def report(self, *, force: bool = False) -> None:
         """Say how a tree is doing, a few times a second. The callback may stop the solve."""
-        if force or self.limits.clock.elapsed - self._reported >= _REPORT_SECONDS:
-            self._reported = self.limits.clock.elapsed
-            if self.callback is None:
+        if force or self.clock.elapsed - self._reported >= self._report_seconds:
+            self._reported = self.clock.elapsed
+            # Under "oa" a step is a master solve, and nothing else.
+            if self.options.callback is None or self.options.method == "oa":
                 self.record()
             else:
                 self.step(Iteration(self.ledger.support, self.ledger.incumbent))
@@ -60,35 +151,63 @@ class Reporter:
     def step(self, iteration: Iteration, oracle_time: float = 0.0) -> Step:
         """Record a step, and show it to the callback."""
         self.record()
-        program, entry = self.ledger.program, self.statistics.history[-1]
+        self._reported = self.clock.elapsed
+        program, entry, callback = self.ledger.program, self.history[-1], self.options.callback
         grouping = program.problems[0].data.features.grouping
         step = Step(
             iteration=entry.iteration,
             support=grouping.columns(program.parts(iteration.support)[0]).tolist(),
-            objective=self.results.objective_value(iteration.objective),
+            objective=self._answers.as_written(iteration.objective),
             incumbent=entry.incumbent,
             bound=entry.bound,
             cuts=list(iteration.cuts),
-            result=self.results.current(),
-            master=self.model,
+            result=self.answer(),
+            master=self.user and self.user.model,
             master_time=iteration.master_time,
             oracle_time=oracle_time,
         )
-        answer = None if self.callback is None else self.callback(step)
-        if isinstance(answer, bool | np.bool_) and answer:
-            self.limits.stop(Status.INTERRUPTED)
-            return replace(step, result=self.results.current())
+        if callback is not None:
+            with self.showing_model():
+                reply = callback(step)
+            if isinstance(reply, bool | np.bool_) and reply:
+                self.stop(Status.INTERRUPTED)
+                return replace(step, result=self.answer())
         return step
 
-    def finish(self) -> None:
-        history = self.statistics.history
-        if not history or history[-1][1:] != self._entry()[1:]:
-            self.record()
-        if self.verbose and sys.stdout.isatty():
-            print()
+    def showing_model(self) -> Any:
+        """A block in which the user's own code runs. It must leave the model as it is."""
+        return nullcontext() if self.user is None else self.user.unchanged()
 
-    def _entry(self) -> Progress:
-        incumbent, bound = map(self.results.objective_value, (self.ledger.incumbent, self.ledger.bound))
-        return Progress(
-            self.limits.clock.elapsed, self.statistics.iterations, self.statistics.nodes, incumbent, bound
+    @property
+    def _nodes(self) -> int:
+        return self.oracle_nodes if self.solver is None else self.nodes
+
+    def _entry(self) -> HistoryEntry:
+        incumbent, bound = map(self._answers.as_written, (self.ledger.incumbent, self.ledger.bound))
+        return HistoryEntry(self.clock.elapsed, self.iterations, self._nodes, incumbent, bound)
+
+    def _print(self) -> None:
+        entry, self._printed = self._entry(), time.monotonic()
+        oracle = "" if self.solver is None else f"oracle nodes {self.oracle_nodes:<9} "
+        line = (
+            f"{entry.time:7.2f} s  iteration {entry.iteration:<5} nodes {entry.nodes:<9} {oracle}"
+            f"incumbent {entry.incumbent:<12.8g} bound {entry.bound:<12.8g} gap {self.ledger.gap():.4%}"
         )
+        print(line, end="\r" if sys.stdout.isatty() else "\n", flush=True)
+
+    @contextmanager
+    def _never_silent(self) -> Iterator[None]:
+        """Under ``verbose``, a thread prints while a long master solve keeps this one busy."""
+        finished = threading.Event()
+
+        def keep_printing() -> None:
+            while not finished.wait(_LONGEST_SILENCE / 2):
+                if time.monotonic() - self._printed >= _LONGEST_SILENCE:
+                    self._print()
+
+        if self.options.verbose:
+            threading.Thread(target=keep_printing, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()

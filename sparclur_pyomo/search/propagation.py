@@ -1,4 +1,4 @@
-"""What the user's constraints imply at a node: fixings, a lower limit on fees, fewer slots, and prices."""
+"""What the user's constraints imply at a node: fixings, a fixed cost, and fewer slots."""
 
 import math
 from dataclasses import replace
@@ -9,20 +9,19 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Node
-from sparclur_pyomo.rules.screening import ReducedCosts, reduced_costs
+from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.search.inequalities import inequalities_of
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Subproblem
 
 _MAX_KNAPSACKS = 8
-_STEPS = 6
 
 
 class Propagator:
     """Applies a subproblem's `Inequalities` to nodes, at the ledger's present cutoff."""
 
-    def __init__(self, search: Search, sub: Subproblem) -> None:
-        self.search, self.rows = search, inequalities_of(search, sub)
-        self._fees = search.source.coefficients[self.rows.extras] / search.weight
+    def __init__(self, sub: Subproblem) -> None:
+        self.sub, self.rows = sub, inequalities_of(sub)
+        self._costs = sub.source.coefficients[self.rows.extras] / sub.weight
 
     def tighten(self, node: Node, least_loss: float = 0.0) -> Node:
         """The node less the supports that some row rules out by itself. It may come back empty."""
@@ -42,49 +41,19 @@ class Propagator:
             upper[rows.column[forced & (rows.values > 0)]] = 0.0
             lower[rows.column[forced & (rows.values < 0)]] = 1.0
         node = node.within(lower[:size] > 0, upper[:size] > 0)
-        fees = self._least_fees(lower[size:], upper[size:]) - self._least_fees(rows.lower, rows.upper)
+        fixed_cost = self._least_cost(lower[size:], upper[size:]) - self._least_cost(rows.lower, rows.upper)
         # No more features fit in a row than its lightest ones do.
         knapsacks, weights = self._knapsacks
         totals = np.sort(weights[:, node.free], axis=1).cumsum(axis=1)
         slots = (totals <= slack[knapsacks, None]).sum(axis=1).min(initial=node.slots)
-        return replace(node, q=min(node.q, node.n_ones + int(slots)), fees=fees)
-
-    def price(self, cut: Cut, node: Node, costs: ReducedCosts) -> tuple[Node, ReducedCosts]:
-        """The node with multiples of rows moved into its prices and fees, and the cut's reduced costs.
-
-        ``costs`` are those without them. No feasible support's value rises, so bounds and fixings hold.
-        Polyak's steps, aimed at the cutoff, choose the multipliers.
-        """
-        rows, cutoff = self.rows, self.search.cutoff
-        best = node
-        room = rows.slack(np.zeros_like(node.ones), np.zeros_like(node.ones), rows.lower, rows.upper)
-        room[0] += self._cutoff
-        usable = (rows.loss_weights == 0) & np.isfinite(room)
-        room, theta, length = np.where(usable, room, 0.0), np.zeros(len(room)), 1.5
-        for _ in range(_STEPS if math.isfinite(cutoff) else 0):
-            taken = np.concatenate([node.ones, np.zeros(len(rows.extras))], dtype=float)
-            taken[costs.features[costs.r < 0]] = 1.0
-            excess = usable * (rows.by_row(rows.values * taken[rows.column]) - room) / rows.scales
-            excess[(theta == 0) & (excess < 0)] = 0.0
-            if costs.bound >= cutoff or excess @ excess < 1e-9:
-                break
-            moved = np.maximum(
-                theta + length * (cutoff - costs.bound) / (excess @ excess) * excess / rows.scales, 0.0
-            )
-            prices = node.prices + rows.by_feature(rows.values * moved[rows.row])
-            trial = replace(node, prices=prices, fees=node.fees - float(moved @ room))
-            if (found := reduced_costs(cut, trial)).bound > costs.bound:
-                best, costs, theta = trial, found, moved
-            else:
-                length /= 3
-        return best, costs
+        return replace(node, q=min(node.q, node.n_ones + int(slots)), fixed_cost=fixed_cost)
 
     def least_objective(self, cut: Cut, node: Node) -> float:
-        """For a search with a limit, a bound on the objective: the cost of what the cut asks for.
+        """For a subproblem with a limit, a bound on the objective: the cost of what the cut asks for.
 
         Within the limit, ``cost ≥ cost + (value − limit) / θ`` for any θ > 0.
         """
-        rows, limit = self.rows, self.search.cutoff
+        rows, limit = self.rows, self.sub.cutoff
         costs = rows.dense(np.zeros(1, dtype=np.intp))[0]
         none = np.zeros_like(node.ones)
         least = float(costs @ node.ones + np.minimum(costs, 0.0) @ node.free)
@@ -96,7 +65,7 @@ class Propagator:
 
     @property
     def _cutoff(self) -> float:
-        cutoff = self.search.ledger.cutoff
+        cutoff = self.sub.ledger.cutoff
         return cutoff + 1e-14 * abs(cutoff)
 
     @cached_property
@@ -107,5 +76,5 @@ class Propagator:
         longest = np.argsort(-counts, kind="stable")[: min(_MAX_KNAPSACKS, np.count_nonzero(counts > 2))]
         return longest, np.maximum(rows.dense(longest), 0.0)
 
-    def _least_fees(self, lower: Floats, upper: Floats) -> float:
-        return float(self._fees @ np.where(self._fees > 0, lower, upper))
+    def _least_cost(self, lower: Floats, upper: Floats) -> float:
+        return float(self._costs @ np.where(self._costs > 0, lower, upper))

@@ -25,7 +25,7 @@ class Status(StrEnum):
     UNBOUNDED = "unbounded"
 
 
-class Progress(NamedTuple):
+class HistoryEntry(NamedTuple):
     """One entry of `Result.history`."""
 
     time: float
@@ -72,8 +72,9 @@ class Result:
     solver: str | None
     iterations: int
     nodes: int
+    oracle_nodes: int
     time: float
-    history: list[Progress]
+    history: list[HistoryEntry]
     presolve: Presolve
     _features: Features
     _log_link: bool = False
@@ -106,7 +107,6 @@ class Result:
         return self._equations().to_frame(self.feature_names, self.classes, with_intercept=with_intercept)
 
     def __str__(self) -> str:
-        engine = self.method + (f" on {self.solver}" if self.solver else "")
         proved = not np.isnan(self.bound)  # A block's result has no bound of its own.
         return "\n".join(
             [
@@ -115,7 +115,7 @@ class Result:
                 *[f"bound      {self.bound:.10g}"] * proved,
                 f"features   {', '.join(self.feature_names) or 'none'}",
                 f"clusters   {len(self.clusters)}",
-                f"method     {engine}: {self.iterations} iterations, {self.nodes} nodes, {self.time:.3g} s",
+                _effort(self),
             ]
         )
 
@@ -173,8 +173,9 @@ class Solution:
     solver: str | None
     iterations: int
     nodes: int
+    oracle_nodes: int
     time: float
-    history: list[Progress]
+    history: list[HistoryEntry]
     presolve: Presolve
     _results: dict[Any, Result]
 
@@ -184,7 +185,6 @@ class Solution:
         return self._results[block]
 
     def __str__(self) -> str:
-        engine = self.method + (f" on {self.solver}" if self.solver else "")
         lines = [
             f"status     {self.status.value} (gap {self.gap:.4%})",
             f"objective  {self.objective:.10g}",
@@ -194,10 +194,16 @@ class Solution:
             lines.append(
                 f"{block.name:<10} loss {result.objective:.10g}: {', '.join(result.feature_names) or 'none'}"
             )
-        lines.append(
-            f"method     {engine}: {self.iterations} iterations, {self.nodes} nodes, {self.time:.3g} s"
-        )
+        lines.append(_effort(self))
         return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"Solution(status={self.status.value!r}, objective={self.objective:.10g}, gap={self.gap:.3g})"
+
+
+def _effort(answer: Result | Solution) -> str:
+    engine, nodes = answer.method, f"{answer.nodes} nodes"
+    if answer.solver:
+        engine += f" on {answer.solver}"
+        nodes += f" and {answer.oracle_nodes} by the oracle" if answer.oracle_nodes else ""
+    return f"method     {engine}: {answer.iterations} iterations, {nodes}, {answer.time:.3g} s"

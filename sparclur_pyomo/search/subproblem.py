@@ -7,110 +7,135 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support, support_of
-from sparclur_pyomo.oracle.base import Oracle
+from sparclur_pyomo.oracle.base import Cut, Oracle
 from sparclur_pyomo.oracle.weighted import WeightedSum
 from sparclur_pyomo.program import Linear, Node, Program, Selection
 from sparclur_pyomo.search.ledger import Ledger
+from sparclur_pyomo.search.options import SearchSettings
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Subproblem:
-    """A node over some of a selection's features, renumbered from zero."""
-
-    features: Ints
-    oracle: Oracle
-    node: Node
-
-    def outer(self, support: Support) -> Support:
-        return tuple(self.features[list(support)].tolist())
-
-    def inner(self, support: Support) -> Support:
-        """The part of one of the selection's supports that lies among these features."""
-        return tuple(np.flatnonzero(np.isin(self.features, support)).tolist())
-
-    def objective(self, support: Support) -> float:
-        return self.oracle.value(support) + self.node.price(support)
-
-    def restrict(self, keep: Ints) -> "Subproblem":
-        return Subproblem(self.features[keep], self.oracle.restrict(keep), self.node.restrict(keep))
-
-    def with_node(self, node: Node) -> "Subproblem":
-        return replace(self, node=node)
-
-
-@dataclass(frozen=True, eq=False)
-class Search:
-    """Converts between the program's objective and a *value*, ``c(s) + pricesᵀs``, that bounds can work on.
-
-    A support whose value is `cutoff` or more may be discarded.
+    """Find the supports of ``node`` whose *value*, ``c(s) + pricesᵀs``, is below `cutoff`.
 
     For a plain `Problem` the value is the objective. In the user's own model, either the objective is at
-    least ``weight · value + offset``, or a constraint keeps the value below ``limit``. Supports here are the
-    selection's own, and numbers are in the value's units.
+    least ``weight · value + offset``, or a constraint keeps the value below ``limit``.
+
+    Attributes:
+        features: Those of the selection that are left. Supports, the oracle and the node number them from 0.
+        losses: The weight of each of the program's losses in c.
+        source: The estimate of the objective, or the constraint, that it was read from.
+        s, cut: The best point and cut of the node's relaxation so far.
+        parent: The subproblem as it was read, unless this is it.
+        screened: Whether any supports have been discarded since.
+        step, origin: If the step is not zero, every value is the origin plus a multiple of it.
     """
 
     ledger: Ledger
+    settings: SearchSettings
     selection: Selection
-    whole: Subproblem
+    features: Ints
+    oracle: Oracle
+    node: Node
     losses: dict[int, float]
-    """The weight of each of the program's losses in c."""
     source: Linear
-    """The estimate of the objective, or the constraint, that it was read from."""
     weight: float = 1.0
     offset: float = 0.0
     limit: float | None = None
+    step: float = 0.0
+    origin: float = 0.0
+    s: Floats
+    cut: Cut | None = None
+    parent: "Subproblem | None" = None
+    screened: bool = False
 
     @property
-    def cutoff(self) -> float:
-        return self.value_at(self.ledger.cutoff) if self.limit is None else self.limit
+    def whole(self) -> "Subproblem":
+        return self.parent or self
 
-    @property
-    def incumbent(self) -> float:
-        """The value of the best support, or else the limit. It sets the scale for margins of rounding."""
-        return self.value_at(self.ledger.incumbent) if self.limit is None else self.limit
+    def but(self, **changes: object) -> "Subproblem":
+        return replace(self, parent=self.whole, **changes)  # type: ignore[arg-type]
 
-    @property
-    def proven(self) -> float:
-        """A bound that every node may start from."""
-        return self.inherited(self.ledger.proven)
+    def restrict(self, keep: Ints) -> "Subproblem":
+        """Over some of these features, which must include the chosen ones."""
+        return self.but(
+            features=self.features[keep],
+            oracle=self.oracle.restrict(keep),
+            node=self.node.restrict(keep),
+            s=self.s[keep],
+            cut=None if self.cut is None else Cut(self.cut.a, self.cut.delta[keep]),
+        )
 
-    @property
-    def support(self) -> Support:
-        """The incumbent's features."""
-        return self.selection.part(self.ledger.support)
+    def widened(self) -> "Subproblem":
+        """Over all of the selection's features, with those that had gone ruled out."""
+        whole = self.whole
+        ones, free = np.zeros((2, len(whole.features)), dtype=bool)
+        s, delta = np.zeros((2, len(whole.features)))
+        ones[self.features], free[self.features], s[self.features] = self.node.ones, self.node.free, self.s
+        if self.cut is not None:
+            delta[self.features] = self.cut.delta
+        node = replace(self.node, ones=ones, free=free, prices=whole.node.prices)
+        cut = None if self.cut is None else Cut(self.cut.a, delta)
+        return self.but(features=whole.features, oracle=whole.oracle, node=node, s=s, cut=cut)
 
-    @property
-    def done(self) -> bool:
-        return self.ledger.done
+    def over(self, features: Ints) -> "Subproblem":
+        """Over some of the selection's features, which must include all that are allowed."""
+        return self if np.array_equal(features, self.features) else self.widened().restrict(features)
 
-    @property
-    def null_value(self) -> float:
-        problems = self.ledger.program.problems
-        return sum(weight * problems[loss].loss_size for loss, weight in self.losses.items())
+    def inner(self, support: Support) -> Support:
+        """The part of one of the program's supports that lies among these features."""
+        return tuple(np.flatnonzero(np.isin(self.features, self.selection.part(support))).tolist())
+
+    def outer(self, support: Support) -> Support:
+        """The program's support, in which any other selections stay as they are in the incumbent."""
+        part, ledger = tuple(self.features[list(support)].tolist()), self.ledger
+        if self.decides_all:
+            return part
+        return self.selection.replace_part(ledger.support if ledger.best else ledger.program.smallest, part)
 
     @property
     def decides_all(self) -> bool:
         """Whether this selection is the program's only one, so that its support decides the rest."""
         return len(self.ledger.program.selections) == 1
 
-    def value_at(self, objective: float) -> float:
-        """The value from which on the objective is at least this."""
-        return (objective - self.offset) / self.weight
+    @property
+    def support(self) -> Support:
+        """The incumbent's features."""
+        return self.inner(self.ledger.support)
 
-    def inherited(self, objective: float) -> float:
-        """The bound on the value that a bound on the objective gives. It says nothing of a limited loss."""
-        return self.value_at(objective) if self.limit is None else -math.inf
+    @property
+    def loss_size(self) -> float:
+        problems = self.ledger.program.problems
+        return sum(weight * problems[loss].loss_size for loss, weight in self.losses.items())
+
+    @property
+    def cutoff(self) -> float:
+        """Where objectives come in steps, it lies just above the last step that is of interest."""
+        cutoff = self.value_at(self.ledger.cutoff) if self.limit is None else self.limit
+        if not self.step or math.isinf(cutoff):
+            return cutoff
+        return min(cutoff, self._next_step(cutoff, 0.0) - 0.999 * self.step + self._rounding(cutoff))
+
+    @property
+    def incumbent(self) -> float:
+        """The value of the best support, or else the limit. It sets the scale for margins of rounding."""
+        return self.value_at(self.ledger.incumbent) if self.limit is None else self.limit
+
+    def value_at(self, objective: float) -> float:
+        """The bound on the value that one on the objective gives. It says nothing of a limited loss."""
+        return (objective - self.offset) / self.weight if self.limit is None else -math.inf
 
     def objective_at(self, value: float) -> float:
-        """The bound on the objective that a bound on the value gives."""
-        if value >= self.cutoff:
-            return (
-                max(self.ledger.cutoff, self.weight * value + self.offset) if self.limit is None else math.inf
-            )
-        return self.weight * value + self.offset if self.limit is None else -math.inf
+        """The bound on the objective that one on the value gives."""
+        if self.limit is not None:
+            return math.inf if value >= self.limit else -math.inf
+        if self.step and math.isfinite(value):
+            value = max(value, self._next_step(value, 1e-6))
+        objective = self.weight * value + self.offset
+        return max(self.ledger.cutoff, objective) if value >= self.cutoff else objective
 
-    def admits(self, support: Support) -> bool:
-        return self.ledger.admits(self._in_program(support))
+    def value(self, support: Support) -> float:
+        return self.oracle.value(support) + self.node.price(support)
 
     def offer(self, support: Support, value: float) -> None:
         """Show the ledger a support, unless its value shows that it would not be kept."""
@@ -119,22 +144,18 @@ class Search:
 
     def submit(self, support: Support, value: float) -> float:
         """Show the ledger a support. Returns the program's objective there, or ∞ if it is infeasible."""
-        price = self.whole.node.price(support)
+        price = self.node.price(support)
         loss = value - price
         # Where the price swamps the loss, the ledger fits again.
-        return self.ledger.offer(self._in_program(support), None if abs(loss) < 1e-6 * abs(price) else loss)
+        return self.ledger.offer(self.outer(support), None if abs(loss) < 1e-6 * abs(price) else loss)
 
-    def evaluate(self, sub: Subproblem, support: Support) -> float:
-        """`submit`, for a support of a subproblem."""
-        return self.submit(sub.outer(support), sub.objective(support))
-
-    def settle(self, sub: Subproblem, node: Node) -> bool:
+    def settle(self, node: Node) -> bool:
         """If a node has at most one support worth having, offer it and return True."""
         slots = node.slots
         take_all = slots == np.count_nonzero(node.free) and self.ledger.monotone
         if slots >= 0 and self.decides_all and (slots == 0 or take_all):
             support = support_of(node.allowed) if take_all else node.smallest
-            self.offer(sub.outer(support), sub.objective(support))
+            self.offer(support, self.value(support))
             return True
         return slots < 0
 
@@ -142,37 +163,43 @@ class Search:
         """Record a bound on the value of the supports that have been neither offered nor discarded."""
         self.ledger.prove(self.objective_at(bound))
 
-    def prove_for_all(self, bound: float) -> None:
-        """Record a bound that does not rest on anything having been discarded."""
-        if self.limit is None:
-            self.ledger.prove_for_all(self.objective_at(bound))
-        else:
-            self.prove(bound)
+    def _next_step(self, value: float, tolerance: float) -> float:
+        steps = (value - self.origin - self._rounding(value)) / self.step
+        return self.origin + self.step * math.ceil(steps - tolerance)
 
-    def _in_program(self, support: Support) -> Support:
-        """The other selections stay as they are in the incumbent."""
-        if self.decides_all:
-            return support
-        ledger = self.ledger
-        return self.selection.replace_part(
-            ledger.support if ledger.best else ledger.program.smallest, support
-        )
+    def _rounding(self, value: float) -> float:
+        return 1e-14 * (abs(value) + abs(self.origin))
 
 
-def searches_of(ledger: Ledger) -> list[Search]:
-    """At least one search for each selection, with those that bound the objective first."""
+def subproblems_of(ledger: Ledger, settings: SearchSettings) -> list[Subproblem]:
+    """One for each inequality that limits a selection's losses, with those that bound the objective first.
+
+    A selection with none gets one whose limit is ∞.
+    """
     program = ledger.program
     lower, upper = _bounds(program)
     inequalities = [(estimate, False) for estimate in objective_estimates(program)]
     if program.constraints is not None:
-        inequalities += [
-            (_row(program, k), True) for k in np.flatnonzero(program.constraints.holds_loss).tolist()
-        ]
-    searches = []
+        holding = np.flatnonzero(program.constraints.holds_loss).tolist()
+        inequalities += [(_row(program, k), True) for k in holding]
+    subproblems = []
     for selection in program.selections:
-        found = [_search(ledger, selection, *inequality, lower, upper) for inequality in inequalities]
-        searches += [search for search in found if search is not None] or [_unlimited(ledger, selection)]
-    return searches
+        first, size = selection.losses[0], len(selection.ones)
+        unlimited = Subproblem(
+            ledger=ledger,
+            settings=settings,
+            selection=selection,
+            features=np.arange(size),
+            oracle=program.problems[first].oracle,
+            node=Node(selection.ones, selection.free, selection.q, np.zeros(size)),
+            losses={first: 1.0},
+            source=program.without_objective().objective,
+            limit=math.inf,
+            s=selection.ones.astype(float),
+        )
+        found = [_limited(unlimited, *inequality, lower, upper) for inequality in inequalities]
+        subproblems += [sub for sub in found if sub is not None] or [unlimited]
+    return subproblems
 
 
 def objective_estimates(program: Program) -> Iterator[Linear]:
@@ -217,7 +244,7 @@ def _cancel(estimate: Linear, row: Linear, column: int) -> Linear:
 
 
 def _bounds(program: Program) -> tuple[Floats, Floats]:
-    """The columns' bounds. A search counts other selections' losses at their least, so those are raised."""
+    """The columns' bounds. A subproblem counts other selections' losses at their least, so those are raised."""
     lower, upper = program.bounds
     if len(program.selections) > 1:
         lower = lower.copy()
@@ -231,11 +258,11 @@ def _bounds(program: Program) -> tuple[Floats, Floats]:
     return lower, upper
 
 
-def _search(
-    ledger: Ledger, selection: Selection, linear: Linear, is_row: bool, lower: Floats, upper: Floats
-) -> Search | None:
-    """The search for one selection's share of an inequality; None if that does not limit its losses."""
-    program, rest = ledger.program, linear.coefficients.copy()
+def _limited(
+    sub: Subproblem, linear: Linear, is_row: bool, lower: Floats, upper: Floats
+) -> Subproblem | None:
+    """The subproblem of one selection's share of an inequality; None if that limits no loss."""
+    program, selection, rest = sub.ledger.program, sub.selection, linear.coefficients.copy()
     weights = {loss: float(rest[program.losses.start + loss]) for loss in selection.losses}
     weights = {loss: weight for loss, weight in weights.items() if weight > 0}
     rest[selection.span] = rest[[program.losses.start + loss for loss in weights]] = 0.0
@@ -244,31 +271,23 @@ def _search(
         return None
     weight = max(weights.values())
     losses = {loss: each / weight for loss, each in weights.items()}
-    whole = _subproblem(program, selection, losses, linear.coefficients[selection.span] / weight)
-    if not is_row:
-        return Search(ledger, selection, whole, losses, linear, weight, offset)
-    # A support that just meets the row is feasible, so the limit lies above all of the row's tolerances.
-    null_value = sum(each * program.problems[loss].loss_size for loss, each in losses.items())
-    largest_loss = min(null_value, abs(offset / weight + whole.node.least_price))
-    sizes = [problem.loss_size for problem in program.problems]
-    others = float(np.abs(linear.coefficients[program.losses]) @ sizes) / weight - null_value
-    size = null_value + (abs(offset) + abs(linear.constant)) / weight + np.abs(whole.node.prices).sum()
-    margin = 2e-8 * (largest_loss + max(others, 0.0)) + 2e-12 * size + 1e-300
-    return Search(ledger, selection, whole, losses, linear, weight, offset, limit=margin - offset / weight)
-
-
-def _unlimited(ledger: Ledger, selection: Selection) -> Search:
-    losses = {selection.losses[0]: 1.0}
-    whole = _subproblem(ledger.program, selection, losses, np.zeros(len(selection.ones)))
-    nothing = ledger.program.without_objective().objective
-    return Search(ledger, selection, whole, losses, nothing, limit=math.inf)
-
-
-def _subproblem(
-    program: Program, selection: Selection, losses: dict[int, float], prices: Floats
-) -> Subproblem:
     parts = [program.problems[loss].oracle for loss in losses]
-    oracle = parts[0] if len(parts) == 1 else WeightedSum(parts, np.array(list(losses.values())))
-    return Subproblem(
-        np.arange(oracle.size), oracle, Node(selection.ones, selection.free, selection.q, prices)
+    sub = replace(
+        sub,
+        oracle=parts[0] if len(parts) == 1 else WeightedSum(parts, np.array(list(losses.values()))),
+        node=replace(sub.node, prices=linear.coefficients[selection.span] / weight),
+        losses=losses,
+        source=linear,
+        weight=weight,
+        offset=offset,
+        limit=None,
     )
+    if not is_row:
+        return sub
+    # A support that just meets the constraint is feasible, so the limit lies above all of its tolerances.
+    largest_loss = min(sub.loss_size, abs(offset / weight + sub.node.least_price))
+    sizes = [problem.loss_size for problem in program.problems]
+    others = float(np.abs(linear.coefficients[program.losses]) @ sizes) / weight - sub.loss_size
+    size = sub.loss_size + (abs(offset) + abs(linear.constant)) / weight + np.abs(sub.node.prices).sum()
+    margin = 2e-8 * (largest_loss + max(others, 0.0)) + 2e-12 * size + 1e-300
+    return replace(sub, limit=margin - offset / weight)

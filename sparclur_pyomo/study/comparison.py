@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from tqdm import tqdm
 
-from sparclur_pyomo.api import execute
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.problem import Problem, require_problem
-from sparclur_pyomo.runtime.threads import blas_threads_for
+from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status, Step
-from sparclur_pyomo.search.run import Run
-from sparclur_pyomo.start import start
+from sparclur_pyomo.start import run, start
 from sparclur_pyomo.study.entries import Entry, read_entries
 
 if TYPE_CHECKING:
@@ -37,7 +34,7 @@ class _Callback:
         return self.answer
 
 
-def prepare(problem: Problem, entry: Entry) -> Run:
+def prepare(problem: Problem, entry: Entry) -> Progress:
     """A run on a copy of any master, so that it sees no other run's cuts."""
     options = entry.options
     # With a callback, outer approximation gives its solver a master even if presolve leaves no need.
@@ -47,15 +44,12 @@ def prepare(problem: Problem, entry: Entry) -> Run:
     return start(problem, replace(options, master=master, callback=callback))
 
 
-def record_loop(run: Run, entry: Entry, *, keep: bool = False) -> "Recorder":
+def record_loop(solving: Progress, entry: Entry, *, keep: bool = False) -> "Recorder":
     """Run outer approximation with the entry's solver under a `Recorder`."""
     from sparclur_pyomo.master.recorder import Recorder  # Pyomo is slow to import.
-    from sparclur_pyomo.outer_loop import iterative as outer_approximation
-    from sparclur_pyomo.outer_loop import stepping
 
     recorder = Recorder(entry.fresh_solver(), keep=keep)
-    with blas_threads_for(*run.ledger.program.problems[0].data.design.matrix.shape):
-        deque(stepping.steps(run, recorder, outer_approximation.outer_approximation), maxlen=0)
+    run(solving, recorder)
     return recorder
 
 
@@ -64,30 +58,30 @@ def separate_runs(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
     from sparclur_pyomo.master.solvers import SolverUnavailableError
 
     for entry in entries:
-        run, timing = prepare(problem, entry), {}
+        solving, timing = prepare(problem, entry), {}
         try:
-            if run.options.method == "oa":
-                timing = {"master_time": record_loop(run, entry).seconds}
+            if solving.options.method == "oa":
+                timing = {"master_time": record_loop(solving, entry).seconds}
             else:
-                execute(run)
+                run(solving)
         except SolverUnavailableError as refusal:  # A licence may refuse only the larger problems.
-            run.limits.stop(Status.FEASIBLE, str(refusal))
-        failure = {"status": "failed", "error": run.limits.reason} if run.limits.reason else {}
-        yield row_of(run, entry) | timing | failure
-        pass_on_ctrl_c(run)
+            solving.stop(Status.FEASIBLE, str(refusal))
+        failure = {"status": "failed", "error": solving.reason} if solving.reason else {}
+        yield row_of(solving, entry) | timing | failure
+        pass_on_ctrl_c(solving)
 
 
-def row_of(run: Run, entry: Entry) -> Row:
-    result = run.results.current()
+def row_of(solving: Progress, entry: Entry) -> Row:
+    result = solving.answer()
     row = {name: getattr(result, name) for name in _COLUMNS}
     return {"solver": entry.label, "status": result.status.value} | row
 
 
-def pass_on_ctrl_c(run: Run) -> None:
+def pass_on_ctrl_c(solving: Progress) -> None:
     """A solve answers Ctrl-C by returning early, but the user means to stop the whole study."""
-    callback = run.options.callback
+    callback = solving.options.callback
     asked = isinstance(callback, _Callback) and callback.answer
-    if run.limits.stopped == Status.INTERRUPTED and not asked:
+    if solving.stopped == Status.INTERRUPTED and not asked:
         raise KeyboardInterrupt
 
 

@@ -36,12 +36,12 @@ def export_masters(
     require_problem(problem)
     checks.choice(format, "format", FORMATS)
     entry, folder = loop_entry(options), Path(folder)
-    run, earlier = prepare(problem, entry), earlier_export(folder)
+    solving, earlier = prepare(problem, entry), earlier_export(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # Nothing in the folder changes until every file is ready.
     with TemporaryDirectory(dir=folder, prefix=".sparclur-") as draft:
-        masters = record_loop(run, entry, keep=True).masters
-        pass_on_ctrl_c(run)
+        masters = record_loop(solving, entry, keep=True).masters
+        pass_on_ctrl_c(solving)
         rows, digits = [], max(3, len(str(len(masters))))
         for iteration, master in enumerate(masters, start=1):
             name = f"master{iteration:0{digits}}.{format}"

@@ -10,8 +10,8 @@ from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
 from sparclur_pyomo.master.rows import SOLVER_TOLERANCE
 from sparclur_pyomo.master.solvers import Answer, Outcome
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.search.run import Run
 from sparclur_pyomo.study.comparison import Row, pass_on_ctrl_c, prepare, record_loop, row_of
 from sparclur_pyomo.study.entries import Entry
 
@@ -33,7 +33,7 @@ class _Record:
 
 def replay(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
     """A row for each entry. After Ctrl-C, the entries that have been through every master still get one."""
-    run, loop = _make_masters(problem, entries)
+    solving, loop = _make_masters(problem, entries)
     records: list[_Record] = []
     try:
         for entry in entries:
@@ -43,18 +43,18 @@ def replay(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
     finally:
         for first, second in combinations(records, 2):
             _cross_check(first, second, loop.masters)
-        yield from (_row(record, run, loop) for record in records)
+        yield from (_row(record, solving, loop) for record in records)
 
 
-def _make_masters(problem: Problem, entries: list[Entry]) -> tuple[Run, Recorder]:
+def _make_masters(problem: Problem, entries: list[Entry]) -> tuple[Progress, Recorder]:
     """The loop of the first entry whose solver does not fail in it."""
     for entry in entries:
-        run = prepare(problem, entry)
-        loop = record_loop(run, entry, keep=True)
-        pass_on_ctrl_c(run)
-        if not run.limits.reason:
+        solving = prepare(problem, entry)
+        loop = record_loop(solving, entry, keep=True)
+        pass_on_ctrl_c(solving)
+        if not solving.reason:
             break
-    return run, loop
+    return solving, loop
 
 
 def _cross_check(first: _Record, second: _Record, masters: list[MasterCopy]) -> None:
@@ -88,14 +88,14 @@ def _above(bound: float, objective: float) -> bool:
     return bound > objective + _PRECISION * abs(objective) + 10 * SOLVER_TOLERANCE
 
 
-def _row(record: _Record, run: Run, loop: Recorder) -> Row:
-    attempts, bound = record.attempts, _own_bound(record, run, loop)
+def _row(record: _Record, solving: Progress, loop: Recorder) -> Row:
+    attempts, bound = record.attempts, _own_bound(record, solving, loop)
     seconds = sum(attempt.seconds for attempt in attempts)
     pairs = list(zip(loop.masters, attempts, strict=True))
-    row = row_of(run, record.entry) | {
-        "status": _status(record, run, bound),
+    row = row_of(solving, record.entry) | {
+        "status": _status(record, solving, bound),
         "bound": bound,
-        "gap": run.ledger.gap(bound=bound),
+        "gap": solving.ledger.gap(bound=bound),
         "nodes": sum(attempt.answer.nodes for attempt in attempts),
         "time": seconds,
         "master_time": seconds,
@@ -108,15 +108,15 @@ def _row(record: _Record, run: Run, loop: Recorder) -> Row:
     return row | ({"error": f"{record.entry.label} failed: {errors[0]}"} if errors else {})
 
 
-def _own_bound(record: _Record, run: Run, loop: Recorder) -> float:
+def _own_bound(record: _Record, solving: Progress, loop: Recorder) -> float:
     """The bound on the problem that rests on no other solver."""
     bound = _proved([attempt.answer for attempt in record.attempts], loop.masters)
     # Screening can finish a proof after the last master. Whatever the loop proved beyond its own solver's
     # bounds needed no solver, so it counts for each entry that has done its part.
-    by_presolve = run.ledger.bound > _proved(loop.answers, loop.masters) * (1 + 1e-12)
+    by_presolve = solving.ledger.bound > _proved(loop.answers, loop.masters) * (1 + 1e-12)
     if by_presolve and all(attempt.finished for attempt in record.attempts):
-        bound = max(bound, run.ledger.bound)
-    return min(bound, run.results.current().objective)
+        bound = max(bound, solving.ledger.bound)
+    return min(bound, solving.answer().objective)
 
 
 def _proved(answers: list[Answer], masters: list[MasterCopy]) -> float:
@@ -128,8 +128,8 @@ def _proved(answers: list[Answer], masters: list[MasterCopy]) -> float:
     return max(bounds, default=-math.inf)
 
 
-def _status(record: _Record, run: Run, bound: float) -> str:
-    statuses, ledger = {attempt.status for attempt in record.attempts}, run.ledger
+def _status(record: _Record, solving: Progress, bound: float) -> str:
+    statuses, ledger = {attempt.status for attempt in record.attempts}, solving.ledger
     if "failed" in statuses:
         return "failed"
     if record.refuted:
@@ -140,4 +140,4 @@ def _status(record: _Record, run: Run, bound: float) -> str:
         return Status.INFEASIBLE.value
     if ledger.best and ledger.incumbent - bound <= ledger.tolerance(ledger.best[0]):
         return Status.OPTIMAL.value
-    return (run.limits.stopped or Status.FEASIBLE).value
+    return (solving.stopped or Status.FEASIBLE).value

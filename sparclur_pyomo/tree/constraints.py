@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.rules.relaxation import relax
 from sparclur_pyomo.search.inequalities import Inequalities, inequalities_of, objective_step
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.kernels.constraints import ConstraintTable, ImplicationGraph, NodeConstraints
 from sparclur_pyomo.tree.kernels.stack import FREE
 
@@ -18,16 +18,12 @@ _MAX_MULTIPLIERS = 2_000_000
 """Over all the levels of a stack. The shortest constraints go without."""
 
 
-def table_for(search: Search, sub: Subproblem) -> ConstraintTable | None:
+def table_for(sub: Subproblem) -> ConstraintTable | None:
     """None if q and one price μ ≥ 0 are all that there is, which the kernels search faster with no table."""
     prices = sub.node.prices
-    if (
-        search.ledger.program.constraints is None
-        and search.limit is None
-        and prices.min() == prices.max() >= 0
-    ):
+    if sub.ledger.program.constraints is None and sub.limit is None and prices.min() == prices.max() >= 0:
         return None
-    return _table(inequalities_of(search, sub), sub.node.slots, 2 * search.null_value + 1e-290)
+    return _table(inequalities_of(sub), sub.node.slots, 2 * sub.loss_size + 1e-290)
 
 
 def new_constraints(table: ConstraintTable | None, size: int) -> NodeConstraints:
@@ -47,54 +43,13 @@ def new_constraints(table: ConstraintTable | None, size: int) -> NodeConstraints
     )
 
 
-class Goal:
-    """The ledger as a tree sees it. With rows its numbers are objectives, and without them values."""
-
-    def __init__(self, search: Search, sub: Subproblem, table: ConstraintTable | None) -> None:
-        self.search, self.ledger, self._plain = search, search.ledger, table is None
-        self._step = self._constant = 0.0
-        constraints = self.ledger.program.constraints
-        if table is not None and constraints is not None:
-            objective = inequalities_of(search, sub).objective
-            self._step, self._constant = (
-                objective_step(objective, constraints.columns.binary),
-                objective.constant,
-            )
-
-    @property
-    def cutoff(self) -> float:
-        """Where objectives come in steps, it lies just above the last step that is of interest."""
-        if self._plain:
-            return self.search.cutoff
-        cutoff = self.ledger.cutoff
-        if not self._step or math.isinf(cutoff):
-            return cutoff
-        steps = math.ceil((cutoff - self._constant) / self._step - self._rounding(cutoff)) - 1
-        return min(cutoff, self._constant + self._step * (steps + 1e-3 + self._rounding(cutoff)))
-
-    def offer(self, support: Support, value: float) -> None:
-        self.search.offer(support, value)
-
-    def objective_at(self, bound: float) -> float:
-        return self.search.objective_at(bound) if self._plain else bound
-
-    def inherited(self, objective: float) -> float:
-        return self.search.inherited(objective) if self._plain else objective
-
-    def prove(self, bound: float) -> None:
-        if self._plain:
-            self.search.prove(bound)
-        elif bound >= self.cutoff:
-            self.ledger.prove(math.inf)
-        elif self._step and math.isfinite(bound):
-            steps = math.ceil((bound - self._constant) / self._step - 1e-6 - self._rounding(bound))
-            self.ledger.prove(max(bound, self._constant + self._step * steps))
-        else:
-            self.ledger.prove(bound)
-
-    def _rounding(self, objective: float) -> float:
-        """More than the error, in steps, of an objective near this one."""
-        return 1e-14 * (abs(objective) + abs(self._constant)) / self._step
+def kernel_units(sub: Subproblem, table: ConstraintTable | None) -> Subproblem:
+    """The subproblem in the units of a kernel's bounds. With a table of constraints, those are objectives."""
+    if table is None:
+        return sub
+    objective, constraints = inequalities_of(sub).objective, sub.ledger.program.constraints
+    step = 0.0 if constraints is None else objective_step(objective, constraints.columns.binary)
+    return sub.but(weight=1.0, offset=0.0, limit=None, step=step, origin=objective.constant)
 
 
 def _table(system: Inequalities, slots: int, largest_loss: float) -> ConstraintTable:

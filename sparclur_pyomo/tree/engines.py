@@ -17,7 +17,7 @@ from sparclur_pyomo.oracle.smooth.fitter import Fitter
 from sparclur_pyomo.oracle.smooth.newton import Tolerance
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.squared.gram import GramOracle
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.constraints import table_for, with_bounded_multipliers
 from sparclur_pyomo.tree.kernels import (
     descent,
@@ -34,8 +34,6 @@ from sparclur_pyomo.tree.kernels.constraints import ConstraintTable
 _MAX_WORKER_BYTES = 1e9
 _MAX_MARGIN = 1e-3
 """The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
-_ENUMERABLE = 1e8
-"""With fewer supports than this, the tall kernel is the faster even on wide data."""
 _FOR_STARTING = Tolerance(1e-4, 1)
 
 
@@ -68,19 +66,10 @@ def depth_of(sub: Subproblem) -> int:
     return sub.node.slots + 2
 
 
-def choose_engine(
-    sub: Subproblem,
-    incumbent: float,
-    *,
-    with_diagonal: bool,
-    table: ConstraintTable | None = None,
-    monotone: bool = True,
-) -> Engine | None:
-    """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out.
-
-    Without a table of constraints, every feature must have the same price, which is not negative.
-    """
-    name, losses_of_interest = sub.oracle.tree_kernel, incumbent - min(sub.node.least_price, 0.0)
+def choose_engine(sub: Subproblem, *, with_diagonal: bool) -> Engine | None:
+    """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out."""
+    name, losses_of_interest = sub.oracle.tree_kernel, sub.incumbent - min(sub.node.least_price, 0.0)
+    table, monotone = table_for(sub), sub.ledger.monotone
     engine = None if name is None else _ENGINES[name](sub, sub.oracle, losses_of_interest, with_diagonal)
     if table is not None and isinstance(engine, WideEngine | LikelihoodEngine):
         table = with_bounded_multipliers(table, sub)
@@ -89,16 +78,10 @@ def choose_engine(
     return cast(Engine | None, engine)
 
 
-def engine_for(search: Search, sub: Subproblem, *, with_diagonal: bool) -> Engine | None:
-    """`choose_engine`, with the search's constraints."""
-    table, monotone = table_for(search, sub), search.ledger.monotone
-    return choose_engine(sub, search.incumbent, with_diagonal=with_diagonal, table=table, monotone=monotone)
-
-
 def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_diagonal: bool) -> Engine | None:
     node = sub.node
     supports = math.comb(int(np.count_nonzero(node.free)), node.slots) * oracle.rows.n_clusters
-    enumerable = not node.priced and supports < _ENUMERABLE
+    enumerable = not node.priced and supports < sub.settings.enumerable
     if not (oracle.tall or enumerable) or 16 * depth_of(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
         return _wide_engine(sub, oracle)
     engine = TallEngine(sub, oracle, with_diagonal)

@@ -12,10 +12,8 @@ from sparclur_pyomo.program import Node, Program
 from sparclur_pyomo.runtime.clock import TimeUp
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.node_bounds import NodeBounder
-from sparclur_pyomo.search.subproblem import Search, Subproblem
-from sparclur_pyomo.tree.tasks import OpenNode, Outcome, Task, Units, pack, unpack
-
-_NODE_WORK = 1_000_000
+from sparclur_pyomo.search.subproblem import Subproblem
+from sparclur_pyomo.tree.tasks import OpenNode, SearchTask, TaskResult, pack, unpack
 
 
 class _Entry(NamedTuple):
@@ -28,18 +26,14 @@ class _Entry(NamedTuple):
 
 
 class PythonTree:
-    """Searches some nodes in turn, include before exclude. ``start`` is a point of the root's relaxation."""
+    """Searches some nodes in turn, include before exclude."""
 
-    def __init__(
-        self, search: Search, sub: Subproblem, start: Floats, nodes: Iterable[OpenNode], *, screening: bool
-    ) -> None:
-        self.search, self.sub, self.spent = search, sub, 0.0
-        self.goal: Units = search
-        self._start, self._screening, self._solved = start, screening, 0
-        self._bounder = NodeBounder(search, sub, screening=screening)
+    def __init__(self, sub: Subproblem, nodes: Iterable[OpenNode]) -> None:
+        self.sub = self.units = sub
+        self.spent, self._solved, self._bounder = 0.0, 0, NodeBounder(sub)
         self.stack: list[_Entry] = []
         for node in reversed(list(nodes)):
-            self.stack.append(_Entry(node, start, node.bound, min(node.bound, self._least_below(0))))
+            self.stack.append(_Entry(node, sub.s, node.bound, min(node.bound, self._least_below(0))))
 
     def open_nodes(self) -> list[OpenNode]:
         """From the bottom of the stack up."""
@@ -49,7 +43,7 @@ class PythonTree:
         ]
 
     def explorer(self) -> "PythonExplorer":
-        return PythonExplorer(self.search, self.sub, self._start, self._screening)
+        return PythonExplorer(self.sub)
 
     def take_node_count(self) -> int:
         """The number of nodes solved since the last call."""
@@ -59,10 +53,8 @@ class PythonTree:
     def run_round(self) -> None:
         """Solve the top node. It stays on the stack until its children take its place."""
         if self.stack:
-            self.stack[-1:] = (
-                self._children(self.stack[-1]) if self.stack[-1].bound < self.search.cutoff else []
-            )
-        self.search.prove(self._least_below(0))
+            self.stack[-1:] = self._children(self.stack[-1]) if self.stack[-1].bound < self.sub.cutoff else []
+        self.sub.prove(self._least_below(0))
 
     def _children(self, entry: _Entry) -> list[_Entry]:
         node = entry.node
@@ -70,10 +62,10 @@ class PythonTree:
             ones, free = unpack(node.states, len(self.sub.features))
             node = self.sub.node.within(ones, ones | free)
         verdict = self._bounder.examine(node, entry.start)
-        self._solved, self.spent = self._solved + 1, self.spent + _NODE_WORK
+        self._solved, self.spent = self._solved + 1, self.spent + self.sub.settings.node_work
         if verdict.branch is None:
             return []
-        bound, start = max(entry.bound, verdict.bound), entry.start if verdict.s is None else verdict.s
+        bound, start = max(entry.bound, verdict.bound), verdict.s
         children = verdict.node.fix([], [verdict.branch]), verdict.node.fix([verdict.branch], [])
         return [_Entry(child, start, bound, min(bound, self._least_below(1))) for child in children]
 
@@ -85,28 +77,32 @@ class PythonTree:
 class PythonExplorer:
     """Oracles remember their last fits. So each task gets a fresh copy, and no task can affect another."""
 
-    load_work = float(_NODE_WORK)
     max_threads = 1
 
-    def __init__(self, search: Search, sub: Subproblem, start: Floats, screening: bool) -> None:
+    def __init__(self, sub: Subproblem) -> None:
         import cloudpickle  # It can send a loss that was defined in a script or a notebook.
 
-        ledger = _TaskLedger(search.ledger.program, search.ledger.size)
+        self.load_work = sub.settings.node_work
+        ledger = _TaskLedger(sub.ledger.program, sub.ledger.size)
         try:
-            self._pickled = cloudpickle.dumps((replace(search, ledger=ledger), sub, start, screening))
+            self._pickled = cloudpickle.dumps(
+                replace(sub, ledger=ledger, parent=replace(sub.whole, ledger=ledger))
+            )
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(f"executor needs a loss and an X that can be pickled: {error}") from error
 
-    def explore(self, task: Task, stopped: Callable[[], bool]) -> Outcome:
-        search, sub, start, screening = pickle.loads(self._pickled)
-        search.ledger.task_cutoff, found = task.objective_cutoff, search.ledger.found
-        tree = PythonTree(search, sub, start, task.nodes, screening=screening)
+    def explore(self, task: SearchTask, stopped: Callable[[], bool]) -> TaskResult:
+        sub = pickle.loads(self._pickled)
+        sub.ledger.task_cutoff, found = task.objective_cutoff, sub.ledger.found
+        tree = PythonTree(sub, task.nodes)
         with suppress(TimeUp):
             while tree.stack and tree.spent < task.budget and len(found) < task.max_found and not stopped():
                 tree.run_round()
         waiting, nodes = sum(isinstance(entry.node, OpenNode) for entry in tree.stack), tree.open_nodes()
         supports = [sub.inner(support) for support in found]
-        return Outcome(nodes[waiting:], nodes[:waiting][::-1], supports, tree.take_node_count(), tree.spent)
+        return TaskResult(
+            nodes[waiting:], nodes[:waiting][::-1], supports, tree.take_node_count(), tree.spent
+        )
 
     def pickled(self) -> bytes:
         return pickle.dumps(self)

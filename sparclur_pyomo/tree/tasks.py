@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Mask, Support
-from sparclur_pyomo.search.subproblem import Search, Subproblem
+from sparclur_pyomo.search.subproblem import Subproblem
 
 _HEAP_BYTES = 100_000_000
 _NODE_BYTES = 200
@@ -86,7 +86,7 @@ class Frontier:
         return self._stack[-1][1] if self._stack else math.inf
 
 
-class Task(NamedTuple):
+class SearchTask(NamedTuple):
     nodes: list[OpenNode]
     cutoff: float
     """The search's cutoff. It stays fixed, since only the ledger can say that a support is feasible."""
@@ -97,7 +97,7 @@ class Task(NamedTuple):
     """The task ends early with this many supports, so that they can lower the cutoff."""
 
 
-class Outcome(NamedTuple):
+class TaskResult(NamedTuple):
     """Each support of the task's nodes that beats its cutoff is in ``found``, or in one of these nodes."""
 
     opened: list[OpenNode]
@@ -108,7 +108,7 @@ class Outcome(NamedTuple):
     work: float
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+    def joined(cls, parts: Sequence["TaskResult"]) -> "TaskResult":
         return cls(
             [node for part in parts for node in part.opened],
             [node for part in parts for node in part.untouched],
@@ -126,34 +126,19 @@ class Explorer(Protocol):
     max_threads: int
     """How many threads are worth having, unless the user names a number."""
 
-    def explore(self, task: Task, stopped: Callable[[], bool]) -> Outcome:
+    def explore(self, task: SearchTask, stopped: Callable[[], bool]) -> TaskResult:
         """Search depth first. Unless ``stopped()`` ends it early, the outcome depends on the task alone."""
 
     def pickled(self) -> bytes:
         """All that another process needs to run tasks."""
 
 
-class Units(Protocol):
-    """The ledger in the units of a tree's bounds: a `Search`, or the `Goal` of a compiled kernel."""
-
-    @property
-    def cutoff(self) -> float: ...
-
-    def prove(self, bound: float) -> None: ...
-
-    def objective_at(self, bound: float, /) -> float:
-        """A node's bound, as one on the objective."""
-
-    def inherited(self, objective: float) -> float:
-        """A bound on the objective, as one that a node can start from."""
-
-
 class Searcher(Protocol):
     """Whatever holds a search's open nodes: a tree on one thread, or a schedule of tasks."""
 
-    search: Search
     sub: Subproblem
-    goal: Units
+    units: Subproblem
+    """The same subproblem, in the units of the nodes' bounds."""
     spent: float
     """The work done so far."""
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Support, support_of
 from sparclur_pyomo.runtime.clock import paused
-from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.tree.constraints import new_constraints
 from sparclur_pyomo.tree.engines import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, KernelSettings, new_stack
@@ -16,9 +15,9 @@ LOAD_WORK, _EVALUATION_WORK = 20_000, 200_000
 class Worker:
     """A kernel's stack and working memory. It shares nothing writable, so it can have a thread to itself."""
 
-    def __init__(self, engine: Engine, options: Options) -> None:
+    def __init__(self, engine: Engine) -> None:
         self.engine, node = engine, engine.sub.node
-        screening, pair_rules = bool(options.screening), bool(options.logic_rules)
+        screening, pair_rules = engine.sub.settings.screening, engine.sub.settings.logic_rules
         size, mu = len(node.free), float(node.prices[0]) if engine.table is None else 0.0
         self.settings = KernelSettings(int(node.q), mu, screening, pair_rules, bool(engine.monotone))
         self.levels, self.constraints = engine.new_levels(), new_constraints(engine.table, size)
@@ -46,7 +45,7 @@ class Worker:
             spent += work
             if found:
                 support = support_of(stack.found)
-                self.found.append((support, self.engine.sub.objective(support)))
+                self.found.append((support, self.engine.sub.value(support)))
                 spent += _EVALUATION_WORK
                 # Only the ledger can tell what a support is worth under rows.
                 if self.constraints.present or self.found[-1][1] < cutoff:

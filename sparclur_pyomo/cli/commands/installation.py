@@ -3,7 +3,6 @@
 Each imports what it needs, since scikit-learn, Pyomo and numba are all slow to load.
 """
 
-import math
 from argparse import Namespace
 
 import numpy as np
@@ -42,20 +41,20 @@ def solvers(args: Namespace) -> str:
 
 def compile_kernels(args: Namespace) -> str:
     from sparclur_pyomo.problem import Problem
-    from sparclur_pyomo.program import Node
-    from sparclur_pyomo.search.options import Options
-    from sparclur_pyomo.search.subproblem import Subproblem
-    from sparclur_pyomo.tree.engines import choose_engine
-    from sparclur_pyomo.tree.worker import Worker
+    from sparclur_pyomo.program import Program
+    from sparclur_pyomo.search.ledger import Ledger
+    from sparclur_pyomo.search.options import SearchSettings
+    from sparclur_pyomo.search.subproblem import subproblems_of
+    from sparclur_pyomo.tree import compiled_tree
 
-    features, lines = np.arange(_COLUMNS), []
-    root = Node(features < 0, features >= 0, _COLUMNS, np.ones(_COLUMNS))
+    lines = []
     for loss, n in _EXAMPLES:
         X = np.random.default_rng(0).normal(size=(n, _COLUMNS))
-        oracle = Problem(X, np.arange(n) % 2, gamma=1.0, loss=loss).oracle.restrict(features)
-        engine = choose_engine(Subproblem(features, oracle, root), math.inf, with_diagonal=False)
-        assert engine is not None
-        Worker(engine, Options())  # A new worker loads or compiles its kernel.
+        program = Program.of(Problem(X, np.arange(n) % 2, gamma=1.0, mu=1.0, loss=loss))
+        [whole] = subproblems_of(Ledger(program, rel_gap=0.0), SearchSettings())
+        tree = compiled_tree(whole.restrict(whole.features), with_diagonal=False)  # This compiles its kernel.
+        assert tree is not None
+        engine = tree.engine
         folder = engine.kernel.stats.cache_path
         if folder is None:
             raise OSError("the cache of kernels cannot be written: set NUMBA_CACHE_DIR to a writable folder")

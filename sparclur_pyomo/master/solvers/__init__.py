@@ -20,7 +20,6 @@ from pyomo.opt.solver import SystemCallSolver
 from sparclur_pyomo.master.solvers.adapter import Deadline, exclusive
 from sparclur_pyomo.master.solvers.base import (
     Answer,
-    NodeAdvice,
     Outcome,
     Row,
     Solver,
@@ -34,7 +33,6 @@ from sparclur_pyomo.master.solvers.options import without_unsafe
 __all__ = [
     "INSTALL_HINTS",
     "Answer",
-    "NodeAdvice",
     "Outcome",
     "Row",
     "Solver",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
 
-from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Floats, Ints
 
 
 class SolverUnavailableError(RuntimeError):
@@ -50,18 +50,6 @@ class Row:
     lower: float
 
 
-@dataclass(frozen=True)
-class NodeAdvice:
-    """What the oracle knows about one node. Positions refer to the watched variables."""
-
-    bound: float
-    """A lower bound on the objective in the node; ∞ prunes it."""
-    fix_to_one: Ints
-    fix_to_zero: Ints
-    branch: int | None
-    """A variable that is still free once the fixings are made."""
-
-
 class TreeHandler(Protocol):
     """The method's side of a single search tree.
 
@@ -72,11 +60,8 @@ class TreeHandler(Protocol):
     def separate(self, point: Floats) -> Sequence[Row]:
         """Globally valid rows, at least one of them violated by this integer point of the model."""
 
-    def advise(self, ones: Mask, zeros: Mask, lowest: bool) -> NodeAdvice | None:
-        """Bound the node in which these watched variables are fixed to one and to zero.
-
-        ``lowest`` says that no open node has a lower bound, so that raising this one's raises the tree's.
-        """
+    def separate_fraction(self, point: Floats) -> Sequence[Row]:
+        """Globally valid rows that a point of a node's relaxation violates, if there are any."""
 
     def report(self, bound: float, nodes: int) -> bool:
         """Take the tree's dual bound. True stops the search, as ``Outcome.INTERRUPTED``."""

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from cplex.callbacks import Context
+from cplex.callbacks import Context, UserCutCallback
 from cplex.exceptions import CplexSolverError
 
 from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
-from sparclur_pyomo.master.solvers.base import Answer, Outcome
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import CplexInterface
@@ -52,17 +52,23 @@ class CplexSolver(TreeAdapter):
     def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
         columns = np.array([self._interface.column(variable) for variable in watched])
 
+        def written(rows: Sequence[Row]) -> tuple[list[Any], str, list[float]]:
+            terms = [[columns[row.index].tolist(), row.coefficients.tolist()] for row in rows]
+            return terms, "G" * len(rows), [float(row.lower) for row in rows]
+
         def visit(context: Any) -> None:
-            if not context.in_candidate():
+            if context.in_candidate():
+                if rows := callbacks.cut_off(np.array(context.get_candidate_point(columns.tolist()))):
+                    context.reject_candidate(*written(rows))
+            elif context.in_relaxation():
+                point = np.array(context.get_relaxation_point(columns.tolist()))
+                if cuts := callbacks.handler.separate_fraction(point):
+                    purge = [UserCutCallback.use_cut.purge] * len(cuts)
+                    context.add_user_cuts(*written(cuts), purge, [False] * len(cuts))
+            else:
                 info = context.info
                 callbacks.progress(
                     lambda: (context.get_double_info(info.best_bound), context.get_long_info(info.node_count))
-                )
-            elif rows := callbacks.cut_off(np.array(context.get_candidate_point(columns.tolist()))):
-                context.reject_candidate(
-                    constraints=[[columns[row.index].tolist(), row.coefficients.tolist()] for row in rows],
-                    senses="G" * len(rows),
-                    rhs=[float(row.lower) for row in rows],
                 )
 
         def invoke(context: Any) -> None:
@@ -72,7 +78,7 @@ class CplexSolver(TreeAdapter):
                 context.abort()
 
         one_at_a_time = threading.Lock()
-        events = Context.id.candidate | Context.id.global_progress
+        events = Context.id.candidate | Context.id.relaxation | Context.id.global_progress
         self._interface.native.set_callback(SimpleNamespace(invoke=invoke), events)
         return self._optimise(model, callbacks.deadline, SEARCH)
 

@@ -9,7 +9,7 @@ import numpy as np
 from gurobipy import GRB
 
 from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, SolverUnavailableError
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, SolverUnavailableError
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
 from sparclur_pyomo.master.solvers.persistent import GurobiInterface
@@ -66,11 +66,16 @@ class GurobiSolver(TreeAdapter):
         gurobi = self._interface.native
         columns = [self._interface.column(variable) for variable in watched]
 
+        def add(rows: Sequence[Row]) -> None:
+            for row in rows:
+                terms = gurobipy.LinExpr(row.coefficients.tolist(), [columns[k] for k in row.index])
+                gurobi.cbLazy(terms, ">", float(row.lower))
+
         def visit(where: int) -> None:
             if where == GRB.Callback.MIPSOL:
-                for row in callbacks.cut_off(np.array(gurobi.cbGetSolution(columns))):
-                    terms = gurobipy.LinExpr(row.coefficients.tolist(), [columns[k] for k in row.index])
-                    gurobi.cbLazy(terms, ">", float(row.lower))
+                add(callbacks.cut_off(np.array(gurobi.cbGetSolution(columns))))
+            elif where == GRB.Callback.MIPNODE and gurobi.cbGet(GRB.Callback.MIPNODE_STATUS) == GRB.OPTIMAL:
+                add(callbacks.handler.separate_fraction(np.array(gurobi.cbGetNodeRel(columns))))
             elif where == GRB.Callback.MIP:
                 callbacks.progress(
                     lambda: (gurobi.cbGet(GRB.Callback.MIP_OBJBND), gurobi.cbGet(GRB.Callback.MIP_NODCNT))

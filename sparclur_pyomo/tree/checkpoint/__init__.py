@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Ints
-from sparclur_pyomo.search.subproblem import Search, Subproblem
-from sparclur_pyomo.tree.checkpoint import file as checkpoint_file
+from sparclur_pyomo.search.subproblem import Subproblem
+from sparclur_pyomo.tree.checkpoint import file
 from sparclur_pyomo.tree.checkpoint.file import Snapshot
 from sparclur_pyomo.tree.checkpoint.fingerprint import fingerprint, probes
-from sparclur_pyomo.tree.tasks import OpenNode, Searcher, Units, pack
+from sparclur_pyomo.tree.tasks import OpenNode, Searcher, pack
 
 _SAVE_SECONDS = 30.0
 _BLOCK_ENTRIES = 4_000_000
@@ -29,8 +29,8 @@ class Checkpoints:
         searcher: Holds the open nodes. Until there is one, they are those that were read.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None, search: Search) -> None:
-        self._path, self._search, self._saved_at = path, search, time.monotonic()
+    def __init__(self, path: str | os.PathLike[str] | None, sub: Subproblem) -> None:
+        self._path, self._whole, self._saved_at = path, sub, time.monotonic()
         self.searcher: Searcher | None = None
         self.work = 0.0
         if path is None:
@@ -39,7 +39,7 @@ class Checkpoints:
         self._path = os.path.abspath(path)
         self._first = self._at_root()
         if os.path.exists(path):
-            self._resume(checkpoint_file.read(path))
+            self._resume(file.read(path))
         self._save()
 
     @contextmanager
@@ -59,17 +59,15 @@ class Checkpoints:
             except OSError as error:
                 warnings.warn(f"the checkpoint could not be updated: {error}", RuntimeWarning, stacklevel=2)
 
-    def nodes_within(self, sub: Subproblem, goal: Units) -> list[OpenNode]:
+    def nodes_within(self, sub: Subproblem) -> list[OpenNode]:
         """The nodes to start from, less what this call's presolve has ruled out, over its features."""
         if not self.work:
-            return [
-                OpenNode(goal.inherited(self._search.ledger.proven), 0, pack(sub.node.ones, sub.node.free))
-            ]
+            return [OpenNode(sub.value_at(self._whole.ledger.proven), 0, pack(sub.node.ones, sub.node.free))]
         nodes = sorted(_renumbered(self._first.nodes, self._first.features, sub), key=lambda node: node.bound)
-        return [OpenNode(goal.inherited(bound), 0, states) for bound, _, states in nodes]
+        return [OpenNode(sub.value_at(bound), 0, states) for bound, _, states in nodes]
 
     def _at_root(self) -> Snapshot:
-        ledger, root = self._search.ledger, self._search.whole
+        ledger, root = self._whole.ledger, self._whole
         return Snapshot(
             fingerprint=fingerprint(ledger),
             probes=probes(ledger.program),
@@ -82,7 +80,7 @@ class Checkpoints:
         )
 
     def _resume(self, saved: Snapshot) -> None:
-        ledger, ours = self._search.ledger, self._first
+        ledger, ours = self._whole.ledger, self._first
         for part, digest in ours.fingerprint.items():
             if saved.fingerprint.get(part) != digest:
                 raise self._mismatch(part)
@@ -114,19 +112,19 @@ class Checkpoints:
 
     def _save(self) -> None:
         assert self._path is not None
-        ledger, searcher, snapshot = self._search.ledger, self.searcher, self._first
+        ledger, searcher, snapshot = self._whole.ledger, self.searcher, self._first
         self._saved_at = time.monotonic()
         if ledger.done:
             snapshot = replace(snapshot, nodes=[])
         elif searcher is not None:
             nodes = [
-                OpenNode(searcher.goal.objective_at(bound), 0, states)
+                OpenNode(searcher.units.objective_at(bound), 0, states)
                 for bound, _, states in searcher.open_nodes()
             ]
             snapshot = replace(snapshot, features=searcher.sub.features, nodes=nodes, work=searcher.spent)
         incumbents = [(point.support, float(point.losses[0])) for point in ledger.best]
         snapshot = replace(snapshot, incumbents=incumbents, cutoff=ledger.cutoff, bound=ledger.proven)
-        checkpoint_file.write(snapshot, self._path)
+        file.write(snapshot, self._path)
 
 
 def _renumbered(nodes: list[OpenNode], features: Ints, sub: Subproblem) -> Iterator[OpenNode]:

@@ -14,11 +14,8 @@ from typing import Any
 from sparclur_pyomo.runtime.clock import Clock, seconds_left
 from sparclur_pyomo.tree.parallel.pools import Pool, PoolLost, local_pool
 from sparclur_pyomo.tree.parallel.remote import remote_pool
-from sparclur_pyomo.tree.tasks import Explorer, Frontier, OpenNode, Outcome, Searcher, Task
+from sparclur_pyomo.tree.tasks import Explorer, Frontier, OpenNode, Searcher, SearchTask, TaskResult
 
-_SHORTEST_TASK = 20_000_000
-_LOADS_A_TASK = 50
-"""A task leaves about ten nodes to be loaded again, so its budget is worth at least this many loads."""
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 6, 384
 _TASKS_A_THREAD = 3
 _SCARCE_SHARE = 1 / 8
@@ -28,7 +25,7 @@ _WAIT_SECONDS = 0.1
 
 @dataclass(eq=False)
 class _Issued:
-    task: Task
+    task: SearchTask
     least_bound: float
     handle: Any = None
 
@@ -40,7 +37,7 @@ class Schedule:
     """
 
     def __init__(self, tree: Searcher, explorer: Explorer, executor: Any, threads: int | None) -> None:
-        self.search, self.sub, self.goal, self.spent = tree.search, tree.sub, tree.goal, tree.spent
+        self.sub, self.units, self.spent = tree.sub, tree.units, tree.spent
         self._frontier = Frontier(tree.open_nodes())
         try:
             self.pool = (
@@ -81,7 +78,7 @@ class Schedule:
         """Stop every task. If the search is unfinished, keep what they have done so far."""
         submitted = [issued for issued in self._issued if issued.handle is not None]
         outcomes = self.pool.close([issued.handle for issued in submitted])
-        if not self.search.done:
+        if not self.sub.ledger.done:
             with Clock().running():  # Their supports are evaluated even after the time limit.
                 for issued, outcome in zip(submitted, outcomes, strict=True):
                     if outcome is not None:
@@ -94,43 +91,45 @@ class Schedule:
         A wide window reacts late to better incumbents and to the lowest bounds. One that grows as the square
         root is always a small part of the search.
         """
-        tasks = self.spent / max(_SHORTEST_TASK, self.pool.shortest_task)
+        tasks = self.spent / max(self.sub.settings.shortest_task, self.pool.shortest_task)
         grown = min(_SMALLEST_WINDOW + int(math.sqrt(tasks)), _LARGEST_WINDOW)
         return max(grown, _TASKS_A_THREAD * self.pool.named_threads)
 
     def _budget(self) -> float:
         """While nodes are too few for the window, tasks are short, so that they soon come back with more."""
-        budget = min(max(self.spent * self.pool.task_share, _SHORTEST_TASK), self.pool.longest_task)
+        budget = min(
+            max(self.spent * self.pool.task_share, self.sub.settings.shortest_task), self.pool.longest_task
+        )
         # Loading more nodes again is cheaper than keeping many threads waiting for one long task.
         fair_share = self.spent / (_TASKS_A_THREAD * max(self.pool.named_threads, 2))
-        budget = max(budget, min(_LOADS_A_TASK * self.pool.explorer.load_work, fair_share))
+        budget = max(budget, min(self.sub.settings.loads_a_task * self.pool.explorer.load_work, fair_share))
         share = _SCARCE_SHARE if len(self._frontier) < self._window() else 1
         return max(budget * share, self.pool.shortest_task)
 
     def _issue(self) -> None:
         # While nodes are few, they are spread over the window.
         count = min(round(self._batch), len(self._frontier) // self._window())
-        task = Task([], self.goal.cutoff, self.search.ledger.cutoff, self._budget(), self._max_found)
+        task = SearchTask([], self.units.cutoff, self.sub.ledger.cutoff, self._budget(), self._max_found)
         issued = _Issued(task, -math.inf)
         self._issued.append(issued)
         self._frontier.move(max(count, 1) * self.pool.threads_a_task, task.nodes)
         issued.least_bound = min(task.nodes).bound
         issued.handle = self.pool.submit(task)
 
-    def _take_in(self, issued: _Issued, outcome: Outcome) -> None:
-        search, sub, cutoff = self.search, self.sub, self.goal.cutoff
+    def _take_in(self, issued: _Issued, outcome: TaskResult) -> None:
+        sub, cutoff = self.sub, self.units.cutoff
         for support in outcome.found:
-            if search.admits(sub.outer(support)):
-                search.offer(sub.outer(support), sub.objective(support))
-        self._frontier.add([*reversed(outcome.untouched), *outcome.opened], self.goal.cutoff)
+            if sub.ledger.admits(sub.outer(support)):
+                sub.offer(support, sub.value(support))
+        self._frontier.add([*reversed(outcome.untouched), *outcome.opened], self.units.cutoff)
         self._issued.remove(issued)
         self.spent, self._solved = self.spent + outcome.work, self._solved + outcome.solved
         if outcome.found:
             # Supports that turn out to be of no use should not keep cutting tasks short.
-            self._max_found = 1 if self.goal.cutoff < cutoff else min(2 * self._max_found, _MAX_FOUND)
+            self._max_found = 1 if self.units.cutoff < cutoff else min(2 * self._max_found, _MAX_FOUND)
         self._adapt_batch(issued.task, outcome)
 
-    def _adapt_batch(self, task: Task, outcome: Outcome) -> None:
+    def _adapt_batch(self, task: SearchTask, outcome: TaskResult) -> None:
         """Too few nodes leave a budget unspent. Too many keep the lowest bounds waiting behind each other."""
         begun = len(task.nodes) - len(outcome.untouched)
         enough = 2 * begun * task.budget / max(outcome.work, 1.0)
@@ -138,7 +137,7 @@ class Schedule:
 
     def _prove(self) -> None:
         bounds = [issued.least_bound for issued in self._issued]
-        self.goal.prove(min([self._frontier.least_bound, *bounds]))
+        self.units.prove(min([self._frontier.least_bound, *bounds]))
 
     def _go_on_locally(self, error: PoolLost) -> None:
         self.pool.close([issued.handle for issued in self._issued if issued.handle is not None])

@@ -7,7 +7,7 @@ from typing import Any
 
 from sparclur_pyomo.runtime.clock import paused, seconds_left
 from sparclur_pyomo.runtime.threads import available_cores
-from sparclur_pyomo.tree.tasks import Explorer, Outcome, Task
+from sparclur_pyomo.tree.tasks import Explorer, SearchTask, TaskResult
 
 
 class PoolLost(Exception):
@@ -26,15 +26,15 @@ class Pool(ABC):
         self.explorer = explorer
 
     @abstractmethod
-    def submit(self, task: Task) -> Any:
+    def submit(self, task: SearchTask) -> Any:
         """Queue a task, and return a handle for it."""
 
     @abstractmethod
-    def outcome(self, handle: Any, seconds: float) -> Outcome | None:
+    def outcome(self, handle: Any, seconds: float) -> TaskResult | None:
         """Wait for a task. None if it is not back within this time."""
 
     @abstractmethod
-    def close(self, handles: list[Any]) -> list[Outcome | None]:
+    def close(self, handles: list[Any]) -> list[TaskResult | None]:
         """Stop these tasks, and wait until none is running. Returns the outcomes of those that have one."""
 
 
@@ -49,13 +49,13 @@ def local_pool(explorer: Explorer, threads: int | None) -> Pool:
 class OwnThread(Pool):
     """Runs each task when its outcome is asked for."""
 
-    def submit(self, task: Task) -> Task:
+    def submit(self, task: SearchTask) -> SearchTask:
         return task
 
-    def outcome(self, handle: Task, seconds: float) -> Outcome:
+    def outcome(self, handle: SearchTask, seconds: float) -> TaskResult:
         return self.explorer.explore(handle, lambda: not seconds_left())
 
-    def close(self, handles: list[Any]) -> list[Outcome | None]:
+    def close(self, handles: list[Any]) -> list[TaskResult | None]:
         return [None] * len(handles)
 
 
@@ -64,16 +64,16 @@ class Threads(Pool):
         super().__init__(explorer)
         self._threads, self._stop = ThreadPoolExecutor(count, "sparclur"), threading.Event()
 
-    def submit(self, task: Task) -> Future[Outcome]:
+    def submit(self, task: SearchTask) -> Future[TaskResult]:
         return self._threads.submit(self.explorer.explore, task, self._stop.is_set)
 
-    def outcome(self, handle: Future[Outcome], seconds: float) -> Outcome | None:
+    def outcome(self, handle: Future[TaskResult], seconds: float) -> TaskResult | None:
         try:
             return handle.result(seconds)
         except TimeoutError:
             return None
 
-    def close(self, handles: list[Future[Outcome]]) -> list[Outcome | None]:
+    def close(self, handles: list[Future[TaskResult]]) -> list[TaskResult | None]:
         self._stop.set()
         self._threads.shutdown(cancel_futures=True)
         return [result_if_any(future) for future in handles]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, cast
 from sparclur_pyomo.runtime.clock import seconds_left
 from sparclur_pyomo.runtime.threads import blas_threads_for
 from sparclur_pyomo.tree.parallel.pools import Pool, PoolLost, result_if_any
-from sparclur_pyomo.tree.tasks import Explorer, Outcome, Task
+from sparclur_pyomo.tree.tasks import Explorer, SearchTask, TaskResult
 
 _POLL_SECONDS = 0.25
 _MAX_PARCELS = 4
@@ -44,10 +44,10 @@ class Parcel:
     def __sizeof__(self) -> int:
         return sys.getsizeof(self._pickled)
 
-    def explore(self, task: Task, threads: int, stopped: Callable[[], bool]) -> Outcome:
+    def explore(self, task: SearchTask, threads: int, stopped: Callable[[], bool]) -> TaskResult:
         """Run a task, with its nodes dealt out to some threads."""
         if stopped():
-            return Outcome([], task.nodes, [], 0, 0.0)
+            return TaskResult([], task.nodes, [], 0, 0.0)
         with self._lock:
             explorer = self._explorer = self._explorer or pickle.loads(self._pickled)
         parts = [task._replace(nodes=task.nodes[k::threads]) for k in range(threads)]
@@ -56,7 +56,7 @@ class Parcel:
             if threads == 1:
                 return explorer.explore(task, stopped)
             with futures.ThreadPoolExecutor(threads) as pool:
-                return Outcome.joined(list(pool.map(lambda part: explorer.explore(part, stopped), parts)))
+                return TaskResult.joined(list(pool.map(lambda part: explorer.explore(part, stopped), parts)))
 
 
 class _OnDask(NamedTuple):
@@ -86,20 +86,20 @@ class DaskPool(Pool):
         # A timeout that falls while Dask fetches a result breaks the call. So a thread waits without one.
         self._fetcher = futures.ThreadPoolExecutor(1, "sparclur")
 
-    def submit(self, task: Task) -> _OnDask:
+    def submit(self, task: SearchTask) -> _OnDask:
         # Dask would search the lists of a plain task for futures, and rebuild its named tuples.
         arguments = self._parcel, pickle.dumps(task), self.threads_a_task, self._running.name
         with self._watching():
             future = self._client.submit(_explore_on_dask, *arguments, pure=False)
         return _OnDask(future, self._fetcher.submit(future.result))
 
-    def outcome(self, handle: _OnDask, seconds: float) -> Outcome | None:
+    def outcome(self, handle: _OnDask, seconds: float) -> TaskResult | None:
         if not futures.wait([handle.fetched], seconds).done:
             return None
         with self._watching():
-            return cast(Outcome, pickle.loads(handle.fetched.result()))
+            return cast(TaskResult, pickle.loads(handle.fetched.result()))
 
-    def close(self, handles: list[_OnDask]) -> list[Outcome | None]:
+    def close(self, handles: list[_OnDask]) -> list[TaskResult | None]:
         tasks, results = [handle.future for handle in handles], {}
         self._fetcher.shutdown(wait=False, cancel_futures=True)
         with suppress(PoolLost), self._watching():
@@ -142,8 +142,8 @@ def _explore_on_dask(parcel: Parcel, task: bytes, threads: int, event: str) -> b
 
 @dataclass(eq=False)
 class _Submitted:
-    task: Task
-    future: futures.Future[Outcome | str]
+    task: SearchTask
+    future: futures.Future[TaskResult | str]
     """A worker that lacks the parcel answers with its own name."""
     served: frozenset[str]
     """The workers whose parcels had been delivered when this was sent."""
@@ -163,11 +163,11 @@ class ExecutorPool(Pool):
         self._deliveries: dict[str, futures.Future[Any]] = {}
         """For each worker that has asked, the task that last carried the parcel."""
 
-    def submit(self, task: Task) -> _Submitted:
+    def submit(self, task: SearchTask) -> _Submitted:
         self._waiting.append(_Submitted(task, self._send(task, None), self._served()))
         return self._waiting[-1]
 
-    def outcome(self, handle: _Submitted, seconds: float) -> Outcome | None:
+    def outcome(self, handle: _Submitted, seconds: float) -> TaskResult | None:
         until = time.monotonic() + seconds
         while True:
             running = [each.future for each in self._waiting if not self._has_outcome(each)]
@@ -178,11 +178,11 @@ class ExecutorPool(Pool):
                 return None
             futures.wait(running, until - time.monotonic(), futures.FIRST_COMPLETED)
 
-    def close(self, handles: list[_Submitted]) -> list[Outcome | None]:
+    def close(self, handles: list[_Submitted]) -> list[TaskResult | None]:
         futures.wait([each.future for each in reversed(self._waiting) if not each.future.cancel()])
         _parcels.pop(self._key, None)
         answers = [result_if_any(each.future) for each in handles]
-        return [answer if isinstance(answer, Outcome) else None for answer in answers]
+        return [answer if isinstance(answer, TaskResult) else None for answer in answers]
 
     def _has_outcome(self, submitted: _Submitted) -> bool:
         """If the task's worker lacked the parcel, this sends the task again."""
@@ -192,7 +192,7 @@ class ExecutorPool(Pool):
             answer = submitted.future.result()
         except (futures.BrokenExecutor, futures.CancelledError) as error:
             raise PoolLost(type(error).__name__) from error
-        if isinstance(answer, Outcome):
+        if isinstance(answer, TaskResult):
             return True
         # A worker may ask many times before its parcel can have reached it.
         asked_before = self._deliveries.get(answer)
@@ -206,7 +206,7 @@ class ExecutorPool(Pool):
     def _served(self) -> frozenset[str]:
         return frozenset(worker for worker, delivery in self._deliveries.items() if delivery.done())
 
-    def _send(self, task: Task, parcel: Parcel | None) -> futures.Future[Outcome | str]:
+    def _send(self, task: SearchTask, parcel: Parcel | None) -> futures.Future[TaskResult | str]:
         arguments = self._key, parcel, task, self.threads_a_task, time.time() + seconds_left()
         try:
             return self._executor.submit(_explore_on_executor, *arguments)
@@ -219,8 +219,8 @@ _parcels: dict[str, Parcel] = {}
 
 
 def _explore_on_executor(
-    key: str, parcel: Parcel | None, task: Task, threads: int, deadline: float
-) -> Outcome | str:
+    key: str, parcel: Parcel | None, task: SearchTask, threads: int, deadline: float
+) -> TaskResult | str:
     parcel = _parcels.get(key) if parcel is None else _parcels.setdefault(key, parcel)
     for old in list(_parcels)[:-_MAX_PARCELS]:
         _parcels.pop(old, None)

@@ -13,12 +13,11 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Ints, Support, support_of
 from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.runtime.clock import check_deadline
-from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.subproblem import Search
-from sparclur_pyomo.tree.constraints import Goal, new_constraints
+from sparclur_pyomo.search.ledger import Ledger
+from sparclur_pyomo.tree.constraints import kernel_units, new_constraints
 from sparclur_pyomo.tree.engines import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
-from sparclur_pyomo.tree.tasks import OpenNode, Outcome, Task, Units, pack
+from sparclur_pyomo.tree.tasks import OpenNode, SearchTask, TaskResult, pack
 from sparclur_pyomo.tree.worker import LOAD_WORK, Worker
 
 _ROUND_WORK = 10_000_000
@@ -27,19 +26,13 @@ _MAX_MEMORY = 4e9
 """For the workers of all threads together, unless the user names their number."""
 
 
-class Tree:
+class CompiledTree:
     """One worker, which sees each better incumbent at once. Most searches end here."""
 
-    def __init__(self, engine: Engine, search: Search, options: Options) -> None:
-        self.engine, self.search, self.sub = engine, search, engine.sub
-        self.goal: Units = Goal(search, engine.sub, engine.table)
-        self._options = Options(screening=options.screening, logic_rules=options.logic_rules)
-        self.worker, self.spent = Worker(engine, self._options), 0.0
-        self._open = [
-            OpenNode(
-                self.goal.inherited(search.ledger.proven), 0, pack(self.sub.node.ones, self.sub.node.free)
-            )
-        ]
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.sub, self.units = engine, engine.sub, kernel_units(engine.sub, engine.table)
+        self.worker, self.spent, node = Worker(engine), 0.0, self.sub.node
+        self._open = [OpenNode(self.units.value_at(self.sub.ledger.proven), 0, pack(node.ones, node.free))]
 
     def open_nodes(self) -> list[OpenNode]:
         """As of the last whole round."""
@@ -50,11 +43,11 @@ class Tree:
         self._open, self.spent = nodes, spent
 
     def explorer(self) -> "KernelExplorer":
-        return KernelExplorer(self.worker, self._options)
+        return KernelExplorer(self.worker)
 
     def dive(self) -> None:
         """Follow the relaxation down to a better incumbent, so that the root can screen against it."""
-        worker, cutoff = self.worker, self.goal.cutoff
+        worker, cutoff = self.worker, self.units.cutoff
         worker.queue = list(self._open)
         for _ in range(_DIVE_ROUNDS):
             check_deadline()
@@ -69,10 +62,21 @@ class Tree:
         """Search for a while. The first round solves the root alone."""
         if not self.spent:
             self.worker.queue = list(self._open)
-        self.spent += self.worker.work(self.goal.cutoff, _ROUND_WORK if self.spent else 1)
+        self.spent += self.worker.work(self.units.cutoff, _ROUND_WORK if self.spent else 1)
         self._offer_found()
-        self._open = _stacked_nodes(self.worker, self.goal.cutoff)
-        self.goal.prove(min((node.bound for node in self._open), default=math.inf))
+        self._open = _stacked_nodes(self.worker, self.units.cutoff)
+        self.units.prove(min((node.bound for node in self._open), default=math.inf))
+
+    def search(self, node: OpenNode, budget: float) -> list[OpenNode]:
+        """Search one node until it is closed or so much work is done. Returns what is left of it."""
+        worker, end = self.worker, self.spent + budget
+        worker.load(node)
+        self.spent += LOAD_WORK
+        while worker.stack.top[0] >= 0 and self.spent < end:
+            check_deadline()
+            self.spent += worker.work(self.units.cutoff, min(end - self.spent, _ROUND_WORK))
+            self._offer_found()
+        return _stacked_nodes(worker, self.units.cutoff)
 
     def take_node_count(self) -> int:
         """The number of nodes solved since the last call."""
@@ -82,23 +86,23 @@ class Tree:
         """After the first round, the features that both children of the root fix in, and fix out."""
         stack, sub = self.worker.stack, self.sub
         free = sub.node.free & (stack.top[0] == 1)
-        return [sub.features[free & (stack.states[:2] == state).all(axis=0)] for state in (IN, OUT)]
+        return [np.flatnonzero(free & (stack.states[:2] == state).all(axis=0)) for state in (IN, OUT)]
 
     def _offer_found(self) -> None:
         for support, objective in self.worker.found:
-            self.search.offer(self.sub.outer(support), objective)
+            self.sub.offer(support, objective)
         self.worker.found = []
 
 
 class KernelExplorer:
     """Runs each task on an idle worker. It evaluates no support, so it needs neither an oracle nor X."""
 
-    def __init__(self, worker: Worker, options: Options) -> None:
-        self._engine, self._options, self._idle = worker.engine, options, [worker]
+    def __init__(self, worker: Worker) -> None:
+        self._engine, self._idle = worker.engine, [worker]
         self.load_work = worker.engine.load_work + LOAD_WORK
         self.max_threads = max(int(_MAX_MEMORY // _size_of((worker.levels, worker.stack))), 2)
 
-    def explore(self, task: Task, stopped: Callable[[], bool]) -> Outcome:
+    def explore(self, task: SearchTask, stopped: Callable[[], bool]) -> TaskResult:
         found: list[Support] = []
         work, begun = 0.0, 0
         with self._worker() as worker:
@@ -114,7 +118,7 @@ class KernelExplorer:
                 if proposed:
                     found.append(support_of(stack.found))
             opened = _stacked_nodes(worker, task.cutoff)
-            return Outcome(opened, task.nodes[begun:], found, _take_node_count(worker), work)
+            return TaskResult(opened, task.nodes[begun:], found, _take_node_count(worker), work)
 
     def pickled(self) -> bytes:
         bare, file = copy.copy(self), io.BytesIO()
@@ -128,7 +132,7 @@ class KernelExplorer:
         try:
             worker = self._idle.pop()
         except IndexError:
-            worker = Worker(self._engine, self._options)
+            worker = Worker(self._engine)
         worker.stack.top[0], worker.stack.nodes[0], worker.stack.found[:] = -1, 0, False
         worker.constraints = new_constraints(self._engine.table, len(worker.stack.found))
         yield worker
@@ -137,7 +141,7 @@ class KernelExplorer:
 
 class _WithoutOracles(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        return (type(None), ()) if isinstance(value, Oracle) else NotImplemented
+        return (type(None), ()) if isinstance(value, Oracle | Ledger) else NotImplemented
 
 
 def _stacked_nodes(worker: Worker, cutoff: float) -> list[OpenNode]:
