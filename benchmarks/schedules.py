@@ -11,9 +11,10 @@ import numpy as np
 import sparclur_pyomo as sp
 from benchmarks.suite import Skip
 from sparclur_pyomo import tree as branch_and_bound
+from sparclur_pyomo.tree import parallel
 from sparclur_pyomo.tree.parallel import Schedule
 from sparclur_pyomo.tree.parallel.pools import Pool
-from sparclur_pyomo.tree.tasks import Explorer, OpenNode, Outcome, Searcher, Task, unpack
+from sparclur_pyomo.tree.tasks import Explorer, OpenNode, SearchTask, TaskResult, unpack
 
 _PROBE_WORK = 500_000
 
@@ -22,8 +23,8 @@ def watched_solve(problem: sp.Problem, **options: Any) -> tuple[sp.Result, Sched
     """A solve by the built-in tree, and its schedule as the solve left it."""
     schedules = []
 
-    def make(tree: Searcher, pool: Pool) -> Schedule:
-        schedules.append(Schedule(tree, pool))
+    def make(*arguments: Any) -> Schedule:
+        schedules.append(Schedule(*arguments))
         return schedules[-1]
 
     with mock.patch.object(branch_and_bound, "Schedule", make):
@@ -46,7 +47,7 @@ class Simulation(Pool):
         self.works: list[float] = []
         self.task_seconds = 0.0
 
-    def submit(self, task: Task) -> tuple[int, Outcome]:
+    def submit(self, task: SearchTask) -> tuple[int, TaskResult]:
         started = time.thread_time()
         self.events.append((started - self.task_seconds, len(self.works), True))
         outcome = self.explorer.explore(task, lambda: False)
@@ -54,11 +55,11 @@ class Simulation(Pool):
         self.works.append(outcome.work)
         return len(self.works) - 1, outcome
 
-    def outcome(self, handle: tuple[int, Outcome], seconds: float) -> Outcome:
+    def outcome(self, handle: tuple[int, TaskResult], seconds: float) -> TaskResult:
         self.events.append((time.thread_time() - self.task_seconds, handle[0], False))
         return handle[1]
 
-    def close(self, handles: list[Any]) -> list[Outcome | None]:
+    def close(self, handles: list[Any]) -> list[TaskResult | None]:
         return [None] * len(handles)
 
     def span(self, started: float, pace: float) -> float:
@@ -80,7 +81,7 @@ def simulate(problem: sp.Problem, threads: int) -> tuple[sp.Result, float, float
     The second length counts the main thread's CPU time too: presolve, heuristics and handing tasks out.
     """
     started = time.thread_time()
-    with mock.patch.object(branch_and_bound, "local_pool", Simulation):
+    with mock.patch.object(parallel, "local_pool", Simulation):
         result, schedule = watched_solve(problem, threads=threads)
     pool = schedule.pool
     assert isinstance(pool, Simulation)
@@ -94,7 +95,7 @@ def nodes_left(schedule: Schedule, nodes: list[OpenNode], seed: int) -> float:
 
     Similar nodes form a stratum. One of them, drawn by weight, is searched a little and stands for all.
     """
-    rng, cutoff = np.random.default_rng(seed), schedule.goal.cutoff
+    rng, cutoff = np.random.default_rng(seed), schedule.units.cutoff
     strata: dict[tuple[int, int, int], tuple[OpenNode, float]] = {}
 
     def add(node: OpenNode, weight: float) -> None:
@@ -109,7 +110,9 @@ def nodes_left(schedule: Schedule, nodes: list[OpenNode], seed: int) -> float:
     while strata:
         # Bounds only rise, so the lowest stratum has all its members.
         node, weight = strata.pop(min(strata))
-        outcome = schedule.pool.explorer.explore(Task([node], cutoff, cutoff, _PROBE_WORK, 1), lambda: False)
+        outcome = schedule.pool.explorer.explore(
+            SearchTask([node], cutoff, cutoff, _PROBE_WORK, 1), lambda: False
+        )
         estimate += weight * outcome.solved
         for child in outcome.opened:
             add(child, weight)

@@ -3,6 +3,7 @@
 import os
 import signal
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -15,6 +16,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pandas as pd  # noqa: E402
 import pytest  # noqa: E402
+
+from sparclur_pyomo.search import options  # noqa: E402
 
 REQUIRED_SOLVERS = os.environ.get("SPARCLUR_REQUIRE_SOLVERS", "").split()
 
@@ -53,28 +56,16 @@ def solver(request, need):
     return need(request.param)
 
 
-HEURISTICS = [
-    "search.heuristics.forward",
-    "search.heuristics.at_once",
-    "search.heuristics.descend",
-    "search.heuristics.restart",
-    "search.heuristics.on_working_set",
-    "search.heuristics.Rounding.offer",
-    "tree.compiled_tree.Tree.dive",
-]
+@pytest.fixture
+def tune(monkeypatch):
+    """Change the settings that every search starts from."""
+    return lambda **changes: monkeypatch.setattr(options, "DEFAULTS", replace(options.DEFAULTS, **changes))
 
 
 @pytest.fixture
-def use_heuristics():
+def use_heuristics(tune):
     """A switch for every heuristic: on a small problem a good incumbent hides a wrong cut."""
-    with pytest.MonkeyPatch.context() as patch:
-
-        def switch(on):
-            patch.undo()
-            for name in [] if on else HEURISTICS:
-                patch.setattr(f"sparclur_pyomo.{name}", lambda *_, **__: None)
-
-        yield switch
+    return lambda on: tune(heuristics=bool(on))
 
 
 @pytest.fixture
@@ -99,10 +90,7 @@ def method(request):
 
 
 @pytest.fixture
-def short_tasks(monkeypatch):
+def short_tasks(tune, monkeypatch):
     """The built-in tree shares a search out from its root on, in tasks of a few nodes."""
-    settings = {"_TRIAL_COLUMNS": 0, "_LONG_WORK": 1, "parallel._LOADS_A_TASK": 0}
-    settings |= {"parallel._SHORTEST_TASK": 10_000, "python_tree._NODE_WORK": 1000}
-    settings |= {"parallel.remote.DaskPool.shortest_task": 0}
-    for name, value in settings.items():
-        monkeypatch.setattr(f"sparclur_pyomo.tree.{name}", value)
+    tune(trial_columns=0, long_work=1, loads_a_task=0, shortest_task=10_000, node_work=1000)
+    monkeypatch.setattr("sparclur_pyomo.tree.parallel.remote.DaskPool.shortest_task", 0)

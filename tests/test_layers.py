@@ -15,7 +15,7 @@ LAYERS = [
     "cli",
     "estimators",
     "plot datasets metrics",
-    "api plugin logic study sweeps start",
+    "api plugin logic study start",
     "outer_loop",
     "tree",
     "master",

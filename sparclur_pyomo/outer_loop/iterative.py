@@ -14,12 +14,16 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Support, indicator
 from sparclur_pyomo.master import Master
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
-from sparclur_pyomo.outer_loop.separation import Separator, open_master, surviving_features, write_master
+from sparclur_pyomo.outer_loop.separation import (
+    Separator,
+    open_master,
+    presolved,
+    surviving_features,
+    write_master,
+)
 from sparclur_pyomo.runtime.clock import check_deadline
-from sparclur_pyomo.search import presolve
 from sparclur_pyomo.search.progress import Iteration, Progress
 from sparclur_pyomo.search.result import Status, Step
-from sparclur_pyomo.search.subproblem import Subproblem, subproblems_of
 
 Loop = Callable[[Progress, Solver, bool], Generator[Iteration, None, None]]
 """The flag says that the user sees each step, and so its master."""
@@ -57,12 +61,7 @@ def algorithm1(progress: Progress, solver: Solver, shown: bool) -> Generator[Ite
 
 def outer_approximation(progress: Progress, solver: Solver, shown: bool) -> Generator[Iteration, None, None]:
     """The same loop, after a presolve, and with more and stronger cuts for each master solve."""
-    ledger, options = progress.ledger, progress.options
-    with progress.presolving():
-        subs = presolve.presolve(subproblems_of(ledger, options.settings), options.warm_start)
-        # Subtree cuts solve the same relaxations as probing would, and only where they are needed.
-        if options.screening and "diagonal" in options.families and "subtree" not in options.families:
-            subs = presolve.each(subs, _probed)
+    ledger, options, subs = progress.ledger, progress.options, presolved(progress)
     # A user who looks at the masters gets one, even if presolve leaves no need.
     if ledger.done and not (shown or options.write_masters or options.cut_functions):
         return
@@ -78,12 +77,6 @@ def outer_approximation(progress: Progress, solver: Solver, shown: bool) -> Gene
             yield Iteration(supports[0], objective, cuts, seconds)
             if ledger.done:
                 return
-
-
-def _probed(sub: Subproblem) -> Subproblem:
-    """On large data a relaxation for each feature costs too much."""
-    worth = sub.node.slots > 0 and sub.node.free.sum() >= sub.settings.fewest_to_probe
-    return presolve.probed(sub) if worth and not sub.oracle.large else sub
 
 
 def _solve(master: Master, progress: Progress) -> tuple[list[Support], float]:

@@ -15,7 +15,7 @@ from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover
 from sparclur_pyomo.search import heuristics, presolve
 from sparclur_pyomo.search.progress import Progress
-from sparclur_pyomo.search.subproblem import Subproblem
+from sparclur_pyomo.search.subproblem import Subproblem, subproblems_of
 
 if TYPE_CHECKING:
     from sparclur_pyomo.outer_loop.subtrees import Subtrees
@@ -23,13 +23,30 @@ if TYPE_CHECKING:
 _MAX_COVER_FEATURES = 150
 """Beyond this a cover names so many features that it excludes almost nothing."""
 _LP_ROUNDS = 20
-_MASTERS_ALONE = 15
+_MASTERS_ALONE = 20
 """How many answers an easy problem's masters get to give before the oracle's search helps."""
-_SOLVE_WORK, _SOLVER_NODE_WORK = 5_000_000, 500_000
-"""Roughly what a solver takes for an answer, and for each node on the way."""
+_SOLVE_WORK, _WORK_A_VARIABLE, _WORK_A_NODE = 5_000_000, 300_000, 500_000
+"""Roughly what a solver takes for an answer, for each variable of the master, and for each node."""
 _MAX_SHARE = 32
 """The oracle's search gets twice the solver's work, and then twice as much each time, up to this."""
 _MAX_SUBTREE_CUTS = 200
+
+
+def presolved(progress: Progress) -> list[Subproblem]:
+    """Subtree cuts restart the heuristics and solve probing's relaxations, and only where that is needed."""
+    options, alone = progress.options, "subtree" not in progress.options.families
+    with progress.presolving():
+        subs = subproblems_of(progress.ledger, options.settings)
+        subs = presolve.presolve(subs, options.warm_start, restart=alone)
+        if alone and options.method == "oa" and options.screening and "diagonal" in options.families:
+            subs = presolve.each(subs, _probed)
+    return subs
+
+
+def _probed(sub: Subproblem) -> Subproblem:
+    """On large data a relaxation for each feature costs too much."""
+    worth = sub.node.slots > 0 and sub.node.free.sum() >= sub.settings.fewest_to_probe
+    return presolve.probed(sub) if worth and not sub.oracle.large else sub
 
 
 def open_master(progress: Progress, features: Ints, solver: Solver, shown: bool) -> Master:
@@ -73,15 +90,15 @@ class Separator:
         subs: The program's subproblems, over the features that the master holds.
     """
 
-    def __init__(self, presolved: list[Subproblem], master: Master, progress: Progress) -> None:
+    def __init__(self, subs: list[Subproblem], master: Master, progress: Progress) -> None:
         self.master, self.layout, self.progress, self.ledger = (
             master,
             master.layout,
             progress,
             progress.ledger,
         )
-        self.families, self._presolved = progress.options.families, presolved
-        self.subs = [sub.over(self.layout.held(sub.selection)) for sub in presolved]
+        self.families, self._presolved = progress.options.families, subs
+        self.subs = [sub.over(self.layout.held(sub.selection)) for sub in subs]
         self.cutters = [self._cutter(loss) for loss in range(len(self.ledger.program.problems))]
         self._seen: set[Support] = set()
         self._subtrees: Subtrees | None = None
@@ -131,9 +148,8 @@ class Separator:
         if progress.over or (subtrees := self._subtrees or self._start_subtrees()) is None:
             return []
         self._subtrees, self._share = subtrees, min(2 * self._share, _MAX_SHARE)
-        subtrees.search(
-            self.layout.positions(answer), self._share * (_SOLVE_WORK + nodes * _SOLVER_NODE_WORK)
-        )
+        work = _SOLVE_WORK + self.layout.size * _WORK_A_VARIABLE + nodes * _WORK_A_NODE
+        subtrees.search(self.layout.positions(answer), self._share * work)
         closed = sorted(subtrees.closed(), key=lambda pair: len(pair[0]) + len(pair[1]))
         wanted = [
             pair for pair in islice(closed, _MAX_SUBTREE_CUTS) if not only_new or pair not in self._closed

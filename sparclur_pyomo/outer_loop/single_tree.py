@@ -8,22 +8,25 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeSolver
-from sparclur_pyomo.outer_loop.separation import Separator, open_master, surviving_features, write_master
+from sparclur_pyomo.outer_loop.separation import (
+    Separator,
+    open_master,
+    presolved,
+    surviving_features,
+    write_master,
+)
 from sparclur_pyomo.runtime.clock import check_deadline, paused_seconds
-from sparclur_pyomo.search.presolve import presolve
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.search.subproblem import subproblems_of
 
 _SHOWN_ENTRIES = 200_000
 """How many coefficients of the tree's cuts are copied to the user's model."""
 
 
 def single_tree(progress: Progress, solver: TreeSolver) -> None:
-    ledger, options, progress.solver = progress.ledger, progress.options, solver.name
+    options, progress.solver = progress.options, solver.name
     with progress.solving(), progress.limited():
-        with progress.presolving():
-            subs = presolve(subproblems_of(ledger, options.settings), options.warm_start)
+        subs = presolved(progress)
         progress.report(force=True)
         if progress.over:
             return

@@ -32,9 +32,9 @@ class SearchSettings:
     """Whether relaxations use the diagonal cut."""
     fewest_to_probe: int = 30
     """A master with fewer free features is solved about as fast as they are probed."""
-    few_supports: float = 20_000
+    few_supports: float = 3_000
     """With no more supports left than this, the first masters get no subtree cuts."""
-    python_nodes: int = 150
+    python_nodes: int = 100
     """The nodes that subtree cuts may take before they load a kernel."""
     enumerable: float = 1e8
     """With fewer supports than this, the tall kernel is the faster even on wide data."""

@@ -28,9 +28,11 @@ _SHRINK = 0.7
 """The oracle is rebuilt once this share of its features is left. That strengthens its diagonal cut."""
 
 
-def presolve(subs: list[Subproblem], warm_start: Support | None = None) -> list[Subproblem]:
+def presolve(
+    subs: list[Subproblem], warm_start: Support | None = None, *, restart: bool = True
+) -> list[Subproblem]:
     """The whole presolve, for all of a program's subproblems."""
-    subs = each(subs, lambda sub: reduced(prepared(sub, warm_start)))
+    subs = each(subs, lambda sub: reduced(prepared(sub, warm_start), restart=restart))
     return each(subs, screened) if len(subs) > 1 else subs
 
 

@@ -244,7 +244,7 @@ def _cancel(estimate: Linear, row: Linear, column: int) -> Linear:
 
 
 def _bounds(program: Program) -> tuple[Floats, Floats]:
-    """The columns' bounds. A subproblem counts other selections' losses at their least, so those are raised."""
+    """The columns' bounds. Other selections' losses count at their least, so those are raised."""
     lower, upper = program.bounds
     if len(program.selections) > 1:
         lower = lower.copy()

@@ -71,7 +71,6 @@ def test_so_does_a_solve_that_fails_halfway(method, error, problem, master, monk
 
     with monkeypatch.context() as patch:
         patch.setattr(Layout, "support_at", fail)
-        patch.setattr("sparclur_pyomo.search.node_bounds.NodeBounder.examine", fail)
         with suppress(ZeroDivisionError):
             status = sp.solve(problem, master=master, method=method).status
             assert (error, status) == (KeyboardInterrupt, "interrupted")

@@ -67,12 +67,8 @@ def test_covers_no_goods_and_fixings_exclude_exactly_what_they_say():
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_at_every_step_the_master_admits_each_support_that_beats_the_cutoff(
-    flaw, use_heuristics, monkeypatch
-):
+def test_at_every_step_the_master_admits_each_support_that_beats_the_cutoff(flaw, use_heuristics):
     use_heuristics(False)
-    # Without batches the solve takes several steps, and better supports remain to be lost.
-    monkeypatch.setattr("sparclur_pyomo.outer_loop.batches.Walk.find", lambda *_, **__: None)
     checked = 0
     for seed in range(8):
         case = random_case(seed, p=7, flaw=flaw)

@@ -49,7 +49,7 @@ def test_every_step_tells_the_truth(loop, seed, unaided):
 
 def test_the_last_step_shows_the_master_that_ended_the_proof():
     problem = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1).problem()
-    for step in sp.outer_approximation(problem, screening=False):
+    for step in sp.outer_approximation(problem, screening=False, cuts=["tangent", "diagonal", "cover"]):
         assert step.master.last_solve.cutoff.active and step.master_time > 0
     assert step.result.status == "optimal" and not step.cuts
 
@@ -87,7 +87,7 @@ def test_the_users_own_cuts(method, make, unaided):
         case.problem(), method=method, cuts=lambda problem, s: points.append(s) or make(problem, s)
     )
     case.check_optimal(result)
-    assert points and all(len(s) == 5 and set(s) <= {0, 1} for s in points)
+    assert points and all(len(s) == 5 and 0 <= s.min() <= s.max() <= 1 for s in points)
 
 
 @pytest.mark.parametrize(
@@ -175,9 +175,7 @@ def test_a_missing_solver_is_reported_even_if_presolve_would_suffice(monkeypatch
 @pytest.mark.parametrize("method", ["oa", "lazy"])
 def test_a_masters_answer_that_improves_the_incumbent_is_polished(method, unaided, monkeypatch):
     polished, steps = [], []
-    monkeypatch.setattr(heuristics, "descend", lambda search, sub, start: polished.append(sub.outer(start)))
-    # With no node bounds, the single tree too learns of supports only from the master.
-    monkeypatch.setattr("sparclur_pyomo.outer_loop.single_tree._Handler.advise", lambda *_: None)
+    monkeypatch.setattr(heuristics, "descend", lambda sub, start: polished.append(sub.outer(start)))
     result = sp.solve(CASE.problem(), method=method, cuts="tangent", callback=steps.append)
     assert polished[-1] == tuple(result.support) and steps[0].incumbent > result.objective
 

@@ -6,7 +6,9 @@ from modelling.uses import USES
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.search import presolve as presolver
+
+CUTS = ["tangent", "diagonal", "cover"]
+"""Subtree cuts would take the place of probing."""
 
 
 def test_probing_keeps_every_support_within_the_upper_bound(unaided):
@@ -26,16 +28,16 @@ def test_probing_keeps_every_support_within_the_upper_bound(unaided):
 
 def test_outer_approximation_probes_and_the_single_tree_does_not():
     case = plain_case(2, n=12, p=40, q=3, gamma=0.2, n_clusters=1)
-    probed, screened = (sp.solve(case.problem(), method=method) for method in ("oa", "lazy"))
+    probed, screened = (sp.solve(case.problem(), method=method, cuts=CUTS) for method in ("oa", "lazy"))
     case.check_optimal(probed)
     assert set(probed.presolve.fixed_out) > set(screened.presolve.fixed_out)
 
 
-def test_probing_in_models_of_the_users_own(monkeypatch):
-    monkeypatch.setattr(presolver, "_FEWEST_TO_PROBE", 0)
+def test_probing_in_models_of_the_users_own(tune):
+    tune(fewest_to_probe=0)
     for number, make in enumerate(USES):
         use = make(np.random.default_rng(number), 1.0)
-        use.check(sp.solve_model(use.model, method="oa"))
+        use.check(sp.solve_model(use.model, method="oa", cuts=CUTS))
 
 
 def test_probing_needs_screening():

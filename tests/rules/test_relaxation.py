@@ -11,7 +11,8 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.program import Program
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.node_bounds import NodeBounder
-from sparclur_pyomo.search.subproblem import searches_of
+from sparclur_pyomo.search.options import SearchSettings
+from sparclur_pyomo.search.subproblem import subproblems_of
 
 
 def relaxed_optimum(case):
@@ -60,21 +61,18 @@ def test_the_relaxation_converges_with_many_more_features_than_rows():
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_a_nodes_verdict_loses_no_support_below_the_cutoff(flaw, use_heuristics):
-    use_heuristics(False)
+def test_a_nodes_verdict_loses_no_support_below_the_cutoff(flaw):
     branched = 0
     for seed in range(30):
         case = random_case(seed, p=8, flaw=flaw).but(force_in=[], force_out=[])
-        [search] = searches_of(
-            Ledger(Program.of(case.problem()), rel_gap=1e-4, abs_gap=1e-12 * case.null_value)
-        )
-        root = search.whole.node
+        ledger = Ledger(Program.of(case.problem()), rel_gap=1e-4, abs_gap=1e-12 * case.null_value)
+        [sub] = subproblems_of(ledger, SearchSettings(heuristics=False))
         ranked = sorted(case.objectives, key=case.objectives.get)
-        search.evaluate(search.whole, ranked[len(ranked) // 4])
-        node = root.fix([0][: seed % 2], [1][: seed % 3])
-        verdict = NodeBounder(search, search.whole).examine(node, np.zeros(case.size))
+        ledger.offer(ranked[len(ranked) // 4])
+        node = sub.node.fix([0][: seed % 2], [1][: seed % 3])
+        verdict = NodeBounder(sub).examine(node, np.zeros(case.size))
         for support, value in case.objectives.items():
-            if node.contains(support) and value + case.noise(value) < search.cutoff:
+            if node.contains(support) and value + case.noise(value) < sub.cutoff:
                 assert verdict.node.contains(support) and verdict.bound <= value + case.noise(value)
         if verdict.branch is not None:
             assert verdict.node.free[verdict.branch]

@@ -15,7 +15,6 @@ from reference import plain_case
 import sparclur_pyomo as sp
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.highs import HighsSolver
-from sparclur_pyomo.outer_loop import stepping
 from sparclur_pyomo.runtime import clock
 from sparclur_pyomo.search.ledger import Ledger
 
@@ -136,14 +135,14 @@ def test_a_solver_that_stops_with_nothing_proves_nothing(outcome, status, unaide
     CASE.check_valid(result)
 
 
-def test_the_loop_points_to_the_single_trees_once(unaided, monkeypatch):
-    monkeypatch.setattr(stepping, "_PATIENCE_SECONDS", 0.0)
+def test_the_loop_points_to_the_tree_once(unaided, tune):
+    tune(patience_seconds=0.0)
     for options in ({"time_limit": 0}, {"cuts": "tangent"}):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             sp.solve(plain_case(p=5, q=2).problem(), **options)
         [warning] = caught
-        assert "'bnb'" in str(warning.message) and "'lazy'" in str(warning.message)
+        assert "'bnb'" in str(warning.message)
 
 
 def test_the_single_trees_bound_climbs_before_its_search_ends():

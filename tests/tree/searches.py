@@ -11,6 +11,10 @@ from oracle.reference_models import Huber
 from reference import plain_case
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.program import Program
+from sparclur_pyomo.search.ledger import Ledger
+from sparclur_pyomo.search.options import SearchSettings
+from sparclur_pyomo.search.subproblem import subproblems_of
 
 
 class Search(NamedTuple):
@@ -81,3 +85,9 @@ KINDS = list(_MAKERS)
 @cache
 def search(kind):
     return _MAKERS[kind]()
+
+
+def subproblem(problem, node, **settings):
+    """One node of a problem, with its fastest oracle and an empty ledger."""
+    [whole] = subproblems_of(Ledger(Program.of(problem), rel_gap=1e-4), SearchSettings(**settings))
+    return whole.restrict(whole.features).but(node=node)

@@ -32,8 +32,8 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def every_round(short_tasks, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.search.progress._REPORT_SECONDS", 0.0)
+def every_round(short_tasks, tune):
+    tune(report_seconds=0.0)
 
 
 def after(nodes):
@@ -117,9 +117,10 @@ KILLED = """
 import os, signal, sys, pathlib
 import sparclur_pyomo as sp
 from reference import plain_case
-from sparclur_pyomo import tree as bnb
-bnb._TRIAL_COLUMNS, bnb._LONG_WORK, bnb.checkpoints._SAVE_SECONDS = 0, 1, 0
-bnb.schedule._SHORTEST_TASK, bnb.schedule._LOADS_A_TASK = 30_000, 0
+from sparclur_pyomo.search import options
+from sparclur_pyomo.tree import checkpoint
+options.DEFAULTS = options.SearchSettings(trial_columns=0, long_work=1, shortest_task=30_000, loads_a_task=0)
+checkpoint._SAVE_SECONDS = 0
 write, writes = pathlib.Path.write_bytes, []
 def write_half_and_die(path, data):
     writes.append(write(path, data[: len(data) // 2] if len(writes) == 6 else data))

@@ -11,9 +11,6 @@ from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.search import heuristics
-from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.start import start
 from sparclur_pyomo.tree import engines, worker
 
 
@@ -90,9 +87,9 @@ def add_rows(model, s, rng, count, first=()):
 
 
 @pytest.fixture(params=["tall", "wide", "python"])
-def shape(request, short_tasks, monkeypatch):
+def shape(request, short_tasks, tune, monkeypatch):
     """Choose the tree, and check that a kernel ran if one should."""
-    monkeypatch.setattr(engines, "_ENUMERABLE", 0)
+    tune(enumerable=0)
     step, with_rows = worker.Worker.step, []
     monkeypatch.setattr(
         worker.Worker, "step", lambda one, *a: with_rows.append(one.constraints.present) or step(one, *a)
@@ -176,18 +173,8 @@ def test_the_likelihood_kernel(unaided, monkeypatch):
     assert sum(check_model(problem, losses, seed).nodes for seed in range(12)) > 12
 
 
-def test_a_swap_that_breaks_a_row_is_repaired_by_a_second():
-    # Features 2 and 3 come together, so no single change leads from the support (0, 1) to them.
-    problem = sp.Problem(np.eye(5, 4), [2.0, 1.0, 4.0, 0.5, 0.0], gamma=1.0, q=2)
-    master = sp.build_master(problem)
-    master.both = pyo.Constraint(expr=master.s[2] == master.s[3])
-    search = start(problem, Options(method="bnb", master=master)).presolver.reductions[0].search
-    heuristics.descend(search, search.whole, (0, 1))
-    assert search.support == (2, 3)
-
-
-def test_the_bound_on_a_cost_climbs_and_is_valid_when_the_search_is_stopped(short_tasks, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.search.progress._REPORT_SECONDS", 0)
+def test_the_bound_on_a_cost_climbs_and_is_valid_when_the_search_is_stopped(short_tasks, tune):
+    tune(report_seconds=0)
     case = plain_case(1, n=12, p=15, q=None, n_clusters=1, gamma=0.3)
     prices, (points, losses) = np.random.default_rng(0).integers(5, 15, 15), case.everywhere
     limit = 1.3 * losses.min()

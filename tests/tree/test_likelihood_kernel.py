@@ -11,13 +11,12 @@ from oracle.reference_models import (
     price,
     separable,
 )
+from tree.searches import subproblem
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.program import Node
-from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree import engines, look_ahead, worker
+from sparclur_pyomo.tree import engines, worker
 from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 
@@ -36,12 +35,9 @@ def engines_used(unaided, monkeypatch):
 
 def solve_one_node(data, state, q, mu):
     """A worker that has solved this node, and branched."""
-    oracle = data.problem(q=q).oracle.restrict(np.arange(data.size))
     root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, np.full(data.size, mu))
-    engine = engines.choose_engine(
-        Subproblem(np.arange(data.size), oracle, root), np.inf, with_diagonal=False
-    )
-    one = worker.Worker(engine, Options(screening=False, logic_rules=False))
+    sub = subproblem(data.problem(q=q), root, screening=False, logic_rules=False)
+    one = worker.Worker(engines.choose_engine(sub, with_diagonal=False))
     one.queue = [frontier.OpenNode(0.0, 0, frontier.pack(state == IN, state == FREE))]
     one.work(np.inf, 1)
     return one
@@ -117,10 +113,9 @@ def test_separable_data_and_huge_margins(kind, gamma, scale):
     assert 0 <= result.bound <= min(problem.objective([feature]) for feature in range(12))
 
 
-def test_the_lazy_tree_looks_ahead_with_it(kind, monkeypatch):
+@pytest.mark.parametrize("method", ["oa", "lazy"])
+def test_subtree_cuts_search_with_it(kind, method, tune, engines_used):
     data = case(kind, "wide")
-    monkeypatch.setattr("sparclur_pyomo.outer_loop.advice._LONG_SEARCH", 1)
-    closes, seen = look_ahead.LookAhead.closes, []
-    monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
-    assert_certifies(sp.solve(data.problem(q=3), method="lazy", rel_gap=1e-6), data, data.table(q=3))
-    assert any(seen)
+    tune(few_supports=0, python_nodes=1)
+    assert_certifies(sp.solve(data.problem(q=3), method=method, rel_gap=1e-6), data, data.table(q=3))
+    assert engines_used == {engines.LikelihoodEngine}

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 from oracle.reference_models import SHAPES, assert_certifies, case, draw, price, separable
 from program.side_constraints import at_most_one, budget, hierarchy
+from tree.searches import subproblem
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.program import Node
-from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree import engines, worker
 from sparclur_pyomo.tree.engines import NewtonEngine
 from sparclur_pyomo.tree.kernels import families as elementary
@@ -43,9 +42,9 @@ def tall(kind, shape):
 
 
 def new_worker(data, q, mu):
-    oracle = data.problem(q=q).oracle.restrict(np.arange(data.size))
     root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, np.full(data.size, mu))
-    return worker.Worker(NewtonEngine(Subproblem(np.arange(data.size), oracle, root), oracle), Options())
+    sub = subproblem(data.problem(q=q), root)
+    return worker.Worker(NewtonEngine(sub, sub.oracle))
 
 
 def load(one, state):

@@ -7,19 +7,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from program.side_constraints import add_random
 from reference import FLAWS, SHAPES, plain_case, random_case, root_node
+from tree.searches import subproblem
 
 import sparclur_pyomo as sp
-from sparclur_pyomo import tree as branch_and_bound
 from sparclur_pyomo.cli import main
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.runtime import clock
 from sparclur_pyomo.search import node_bounds
-from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree import engines, look_ahead, worker
+from sparclur_pyomo.tree import engines, worker
 from sparclur_pyomo.tree import parallel as schedule
 from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.kernels.stack import IN, OUT
@@ -33,9 +30,9 @@ HARD = {
 
 
 @pytest.fixture(autouse=True)
-def each_kernel_on_its_own_shape(monkeypatch):
+def each_kernel_on_its_own_shape(tune):
     """Otherwise the tall kernel takes every problem that is small enough to enumerate."""
-    monkeypatch.setattr(engines, "_ENUMERABLE", 0)
+    tune(enumerable=0)
 
 
 @pytest.fixture
@@ -88,8 +85,8 @@ def test_ties_fall_the_same_way_whichever_worker_runs_first(name, threads, unaid
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_every_round_of_two_workers_has_a_valid_bound(name, threads, unaided, monkeypatch):
-    monkeypatch.setattr("sparclur_pyomo.search.progress._REPORT_SECONDS", 0.0)
+def test_every_round_of_two_workers_has_a_valid_bound(name, threads, unaided, tune):
+    tune(report_seconds=0.0)
     case = HARD[name]
     result = sp.solve(case.problem(), method="bnb")
     case.check_optimal(result)
@@ -120,9 +117,9 @@ def test_with_no_room_for_waiting_nodes_the_search_goes_depth_first(name, thread
     assert max(waiting) <= 4 < len(waiting)
 
 
-def test_restarts_between_the_stages_of_a_search_lose_nothing(threads, monkeypatch):
-    monkeypatch.setattr(branch_and_bound, "_TRIAL_COLUMNS", 0)
-    monkeypatch.setattr(branch_and_bound, "_FIRST_RESTART", 200_000)
+def test_restarts_between_the_stages_of_a_search_lose_nothing(threads, tune):
+    tune(trial_columns=0)
+    tune(first_restart=200_000)
     for case in HARD.values():
         case.check_optimal(sp.solve(case.problem(), method="bnb"))
 
@@ -165,38 +162,11 @@ def test_the_tree_that_needs_no_kernel(flaw, unaided, monkeypatch):
         case.check_optimal(sp.solve(case.problem(), method="bnb"))
 
 
-@pytest.fixture
-def verdicts(monkeypatch):
-    """Look ahead from the first branching. Returns whether each look closed its node."""
-    monkeypatch.setattr("sparclur_pyomo.outer_loop.advice._LONG_SEARCH", 1)
-    # Otherwise the smallest subtrees are closed before the look-ahead sees them.
-    monkeypatch.setattr("sparclur_pyomo.oracle.squared.gram.GramOracle.completions", lambda *_, **__: None)
-    closes, seen = look_ahead.LookAhead.closes, []
-    monkeypatch.setattr(look_ahead.LookAhead, "closes", lambda *a: seen.append(closes(*a)) or seen[-1])
-    return seen
-
-
-@pytest.mark.parametrize("work", [21_000, 8_000_000])
-@pytest.mark.parametrize("constrained", [False, True])
-def test_the_lazy_trees_look_ahead_agrees_with_enumeration(constrained, work, unaided, verdicts, monkeypatch):
-    monkeypatch.setattr(look_ahead, "_WORK", work)
-    for seed in range(12):
-        case = random_case(seed, p=8, shape=SHAPES[seed % 3], flaw=FLAWS[seed % 8])
-        problem = case.problem()
-        master = sp.build_master(problem) if constrained else None
-        allows = add_random(master, "mine", np.random.default_rng(seed)) if constrained else None
-        if seed % 4:
-            case.check_optimal(sp.solve(problem, method="lazy", master=master), where=allows)
-        else:
-            case.check_ranking(sp.best_supports(problem, 3, method="lazy", master=master), 3, where=allows)
-    assert set(verdicts) == {False, True}
-
-
 def solve_one_node(case, cutoff=np.inf):
     """Run a kernel on a node with one feature in and one out. Returns the worker, the oracle and the node."""
-    features, node = np.arange(case.size), root_node(case.size, (0,), (1,), case.q, case.mu)
-    sub = Subproblem(features, case.problem().oracle.restrict(features), node)
-    one = worker.Worker(engines.choose_engine(sub, np.inf, with_diagonal=False), Options(logic_rules=False))
+    node = root_node(case.size, (0,), (1,), case.q, case.mu)
+    sub = subproblem(case.problem(), node, logic_rules=False, enumerable=0)
+    one = worker.Worker(engines.choose_engine(sub, with_diagonal=False))
     one.queue = [frontier.OpenNode(0.0, 0, frontier.pack(node.ones, node.free))]
     one.work(cutoff, 1)
     assert one.stack.top[0] == 1

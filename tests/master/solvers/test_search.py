@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 import pytest
 from master.solvers.masters import Master, hard_master
 
-from sparclur_pyomo.master.solvers import NodeAdvice, Outcome, Row, make_tree_solver
+from sparclur_pyomo.master.solvers import Outcome, Row, make_tree_solver
 
 NONE = np.empty(0, dtype=np.intp)
 
@@ -44,73 +44,42 @@ class Handler:
         cutoff = Row(everything, -np.r_[np.full(master.p, master.mu), 1], 1e-4 - self.best)
         return [cut, cutoff, self.no_good(s)] if repeat else [cut, cutoff]
 
-    def advise(self, ones, zeros, lowest):
-        return None
+    def separate_fraction(self, point):
+        return []
 
     def report(self, bound, nodes):
         self.bounds.append(min(bound, self.best))
         return False
 
 
-class Adviser(Handler):
-    """Bounds a node by each cut's best completion, and fixes the features that cannot help."""
-
-    fixed = 0
-
-    def advise(self, ones, zeros, lowest):
-        master = self.master
-        assert not ones[-1] and not zeros[-1] and not (ones & zeros).any()
-        free, places = np.flatnonzero(~(ones | zeros)[:-1]), master.q - ones.sum()
-        if places <= 0 or not len(free):
-            return None
-        left = master.a - master.d @ ones[:-1]
-        gains = np.sort(master.d[:, free], axis=1)[:, ::-1]
-        bound = (left - gains[:, :places].sum(axis=1)).max()
-        if bound >= self.best:
-            return NodeAdvice(math.inf, NONE, NONE, None)
-        with_each = ((left - gains[:, : places - 1].sum(axis=1))[:, None] - master.d[:, free]).max(axis=0)
-        useless = with_each >= self.best
-        self.fixed += useless.sum()
-        branch = None if useless.all() else int(free[with_each.argmin()])
-        return NodeAdvice(bound, NONE, free[useless], branch)
-
-
-@pytest.mark.parametrize("kind", [Handler, Adviser])
 @pytest.mark.parametrize("seed", range(2))
-def test_a_finished_search_has_met_the_optimum(tree, kind, seed, capfd, monkeypatch):
+def test_a_finished_search_has_met_the_optimum(tree, seed, capfd, monkeypatch):
     monkeypatch.setattr("sparclur_pyomo.master.solvers.callbacks.REPORT_EVERY", 0)
     master = Master(seed, mu=20 * seed)
-    handler = kind(master)
+    handler = Handler(master)
     answer = handler.search(tree)
     assert (answer.outcome, answer.points) == (Outcome.INFEASIBLE, ())
     assert handler.best == pytest.approx(master.optimum(), abs=1e-3)
     assert 0 < max(handler.bounds) <= master.optimum() + 1e-3
-    if kind is Adviser and tree.name == "scip":
-        assert handler.fixed and answer.nodes
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("kind", [Handler, Adviser])
-def test_side_constraints_hold(tree, kind):
+def test_side_constraints_hold(tree):
     master = Master(seed=2)
     m = master.model
     m.count = pyo.Var(bounds=(1, 1.5))
     m.link = pyo.Constraint(expr=m.count == m.s[0] + m.s[1] + m.s[2])
     m.s[5].fix(1)
-    handler = kind(master)
+    handler = Handler(master)
     assert handler.search(tree).outcome is Outcome.INFEASIBLE
     assert all(sum(s[:3]) == 1 and s[5] for s in handler.seen)
     assert handler.best == pytest.approx(master.optimum(lambda s: s[:3].sum() == 1 and s[5]), abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [(Adviser, {"lp/solvefreq": 1}), (Handler, {"lp/iterlim": 3})],
-    ids=["an LP at every node", "LPs that fail"],
-)
-def test_scip_ends_its_search_whatever_becomes_of_the_lps(kind, options):
-    handler = kind(Master(seed=3))
-    assert handler.search(make_tree_solver("scip", options), time_limit=60).outcome is Outcome.INFEASIBLE
+def test_scip_ends_its_search_though_its_lps_fail():
+    handler = Handler(Master(seed=3))
+    answer = handler.search(make_tree_solver("scip", {"lp/iterlim": 3}), time_limit=60)
+    assert answer.outcome is Outcome.INFEASIBLE
     assert handler.best == pytest.approx(handler.master.optimum(), abs=1e-3)
 
 
@@ -177,7 +146,7 @@ def test_stopping_leaves_a_true_bound(tree, how, monkeypatch, capfd):
 
 
 def test_a_time_limit_ends_the_search(tree):
-    handler = Adviser(hard_master())
+    handler = Handler(hard_master())
     answer = handler.search(tree, time_limit=0.3)
     assert answer.outcome is Outcome.LIMIT
     assert answer.bound < 790  # Supports below 795 are known, and the relaxation is 762.
