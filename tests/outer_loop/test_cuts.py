@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from itertools import product
 
 import numpy as np
 import pyomo.environ as pyo
@@ -122,7 +121,8 @@ def test_without_subtree_cuts_the_solver_searches_and_a_function_sees_fractions(
     assert result.oracle_nodes == 0 and whole > result.iterations > 1 and len(points) > whole + 1
 
 
-@pytest.mark.parametrize(("method", "limit"), product(["oa", "lazy"], [1, 3]))
+@pytest.mark.parametrize("method", ["oa", "lazy"])
+@pytest.mark.parametrize("limit", [1, 3])
 def test_an_iteration_limit_leaves_a_valid_bound(method, limit):
     result = sp.solve(HARD.problem(), method=method, cuts="tangent", screening=False, iteration_limit=limit)
     assert (result.status, result.iterations) == ("feasible", limit)

@@ -145,9 +145,8 @@ def test_the_loop_points_to_the_tree_once(unaided, tune):
         assert "'bnb'" in str(warning.message)
 
 
-def test_the_single_trees_bound_climbs_before_its_search_ends():
-    result = sp.solve(
-        ENDLESS.but(q=6, gamma=0.1).problem(), method="lazy", solver_options={"limits/nodes": 150}
-    )
+@pytest.mark.parametrize("method", ["oa", "lazy"])
+def test_the_bound_climbs_before_the_search_ends(method):
+    result = sp.solve(ENDLESS.but(q=10, gamma=0.1).problem(), method=method, iteration_limit=4)
     assert result.status == "feasible"
     assert result.bound - result.presolve.root_bound > 0.03 * (result.objective - result.presolve.root_bound)
