@@ -17,7 +17,7 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import stack_blocks
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.oracle import make_oracle, response_reader
-from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.oracle.base import Cut, Oracle
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 
 
@@ -48,6 +48,9 @@ class Problem:
         offset: For Poisson loss, a known part of each row's log mean, such as the log of its exposure.
         coef_bounds: ``(lower, upper)`` for every cluster's coefficients, with lower ≤ 0 ≤ upper. Each is one
             number, one a column, or None for no bound. A mapping from names to pairs leaves the rest free.
+        common: Give all clusters one w, which is penalised once. Each keeps its intercept or baseline hazard.
+        coupling: A mapping from pairs of clusters' labels to weights λ, each of which adds
+            ``½ λ ‖w_j − w_k‖²``. For squared, logistic and Poisson loss.
 
     Members that docs/api.md does not list, such as ``data`` and ``oracle``, are for the package itself.
     """
@@ -70,6 +73,8 @@ class Problem:
         feature_names: Any = None,
         offset: Any = None,
         coef_bounds: Any = None,
+        common: bool = False,
+        coupling: Any = None,
     ) -> None:
         data = Data(
             X,
@@ -91,6 +96,8 @@ class Problem:
             force_in=force_in,
             force_out=force_out,
             coef_bounds=coef_bounds,
+            common=common,
+            coupling=coupling,
         )
 
     @classmethod
@@ -128,7 +135,17 @@ class Problem:
         sizes: dict[str, Any] = {"gamma": self.gamma, "q": self.q, "mu": self.mu}
         other._set_sizes(**(sizes | changes))
         if other.gamma != self.gamma:
-            other.oracle = make_oracle(self.loss, self.data, other.gamma, self.bounds)
+            other.oracle = other._make_oracle()
+        return other
+
+    def constrained(self, matrix: Any, sides: Floats) -> "Problem":
+        """The same problem under ``matrix · w ≤ sides``, where cluster j's w_i is column ``i·J + j``."""
+        self._require_plain_loss("a constraint on w")
+        other = copy.copy(self)
+        for cached in ("null_value", "loss_size"):
+            vars(other).pop(cached, None)
+        other.constraints = matrix, sides
+        other.oracle = other._make_oracle()
         return other
 
     @property
@@ -155,11 +172,8 @@ class Problem:
 
     @cached_property
     def loss_size(self) -> float:
-        """The size of the loss, for scaling: c(∅), or c with every feature if c(∅) is infinite."""
-        if math.isfinite(self.null_value):
-            return self.null_value
-        least = self.oracle.value(tuple(range(self.oracle.size)))
-        return least if math.isfinite(least) else 1.0
+        """The size of the loss, for scaling: c(∅), unless that is infinite."""
+        return self.null_value if math.isfinite(self.null_value) else self.oracle.typical_value()
 
     @property
     def n_features(self) -> int:
@@ -204,14 +218,47 @@ class Problem:
         force_in: Any = (),
         force_out: Any = (),
         coef_bounds: Any = None,
+        common: bool = False,
+        coupling: Any = None,
     ) -> None:
         self.data, self.loss, self.bounds = data, loss, read_bounds(coef_bounds, data.features)
         self.forced_in: Support = data.features.resolve(force_in, "force_in")
         self.forced_out: Support = data.features.resolve(force_out, "force_out")
         for both in set(self.forced_in) & set(self.forced_out):
             raise ValueError(f"{data.features.label(both)!r} is in both force_in and force_out")
+        self.common = checks.flag(common, "common")
+        self.coupling: dict[tuple[int, int], float] = {}
+        """The positive weights, by pairs of the clusters' positions."""
+        self.constraints: tuple[Any, Floats] | None = None
+        if coupling is not None:
+            from sparclur_pyomo.data.links import read_coupling
+
+            self._require_plain_loss("coupling")
+            self.coupling = read_coupling(coupling, data.clusters)
+            if self.common and self.coupling:
+                raise ValueError(
+                    "coupling has no effect with common=True, which makes the coefficients equal"
+                )
         self._set_sizes(gamma, q, mu)
-        self.oracle = make_oracle(loss, data, self.gamma, self.bounds)
+        self.oracle = self._make_oracle()
+
+    def _require_plain_loss(self, what: str) -> None:
+        if self.loss not in ("squared", "logistic", "poisson"):
+            loss = repr(self.loss) if isinstance(self.loss, str) else type(self.loss).__name__
+            raise ValueError(f"{what} needs loss='squared', 'logistic' or 'poisson', not {loss}")
+
+    def _make_oracle(self) -> Oracle:
+        n_clusters = len(self.data.clusters)
+        basis = np.ones((n_clusters, 1)) if self.common and n_clusters > 1 else None
+        if self.coupling:
+            from sparclur_pyomo.data.links import coupled_basis
+
+            basis = coupled_basis(self.coupling, n_clusters, self.gamma)
+        if self.constraints is None and not (self.coupling and self.bounds):
+            return make_oracle(self.loss, self.data, self.gamma, self.bounds, basis)
+        from sparclur_pyomo.oracle.constrained import constrained_oracle
+
+        return constrained_oracle(self.loss, self.data, self.gamma, self.bounds, basis, self.constraints)
 
     def _set_sizes(self, gamma: float, q: int | None, mu: Any) -> None:
         self.identity = uuid.uuid4().hex
@@ -226,7 +273,18 @@ class Problem:
     def _check_determined(self) -> None:
         data = self.data
         allowed = data.features.grouping.size - len(self.forced_out)
-        needed = min(allowed, allowed if self.q is None else self.q) + data.fit_intercept
+        needed = min(allowed, allowed if self.q is None else self.q)
+        if self.coupling:
+            raise ValueError("coupling needs a finite gamma; 1e6 is a very weak ridge")
+        if self.common:
+            needed += data.fit_intercept * len(data.clusters)
+            if len(data.y) < needed:
+                raise ValueError(
+                    f"gamma=inf is not well posed: there are {len(data.y)} rows for up to {needed} "
+                    "coefficients. Use a finite gamma"
+                )
+            return
+        needed += data.fit_intercept
         smallest = int(data.rows.sizes.argmin())
         if data.rows.sizes[smallest] < needed:
             raise ValueError(
@@ -279,8 +337,10 @@ def tangent_cut(problem: Problem, s: Any) -> Cut:
 
 def diagonal_cut(problem: Problem, s: Any) -> Cut:
     """A cut that equals c at a binary s, and is far stronger than the tangent where the ridge is weak."""
-    if not isinstance(problem.oracle, CapacitanceOracle):
+    if problem.loss != "squared":
         raise ValueError("diagonal_cut needs loss='squared': use tangent_cut")
+    if not isinstance(problem.oracle, CapacitanceOracle):
+        return problem.oracle.expand(_point(problem, s), strong=True).cut
     return problem.oracle.diagonal_cut(_point(problem, s))
 
 

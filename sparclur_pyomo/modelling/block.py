@@ -7,6 +7,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Ints
+from sparclur_pyomo.modelling.coefficients import BlockCoefficients
 from sparclur_pyomo.modelling.definition import LossDefinition, SolverGuard, loss_scale
 from sparclur_pyomo.modelling.variables import FeatureVar, shared_binaries
 from sparclur_pyomo.problem import Problem, require_problem
@@ -17,7 +18,8 @@ def loss_block(problem: Problem, *, s: Any = None) -> Any:
     """A Block whose ``loss`` stands for c(s), to be used in a model of your own and solved by `solve_model`.
 
     ``block.s`` has a binary for each feature, by position or by name, and ``block.loss`` is an expression in
-    the problem's units. It may stand only where less is better.
+    the problem's units. It may stand only where less is better. Linear constraints on the coefficients,
+    ``block.w[cluster, column]``, make ``loss`` the least among those that meet them.
 
     Args:
         s: Binaries to use in place of new ones, such as another block's ``s``.
@@ -80,8 +82,7 @@ def retarget(master: Any, problem: Problem) -> Any:
     other = master.clone()
     definition, scale = other.loss_definition, loss_scale(problem)
     if (definition.problem.gamma, other.scale) != (problem.gamma, scale):
-        for index in definition.kept_cuts():
-            del other.cuts[index]
+        definition.delete_cuts()
     if definition.keeps_cardinality():
         other.cardinality.set_value(_cardinality(other, problem))
         definition.as_built["cardinality"] = other.cardinality.expr
@@ -101,6 +102,7 @@ def _add_loss(block: Any, problem: Problem) -> None:
     block.logic_rules = pyo.Block()
     block.loss_definition = LossDefinition()
     block.loss_definition.define(problem)
+    block.w = BlockCoefficients(problem)
     block.loss_definition.as_built["cardinality"] = block.cardinality.expr
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.modelling.coefficients import is_coefficient
 from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import describe
 from sparclur_pyomo.modelling.variables import variable_ids
@@ -53,6 +54,8 @@ def check_extras(variables: Sequence[Any]) -> None:
     """The loss of a block that takes no part would be a free variable, with nothing to hold it up."""
     for variable in variables:
         block = variable.parent_block()
+        if is_coefficient(variable):
+            raise ValueError(f"{variable.name} is used, but its block is deactivated or not in the model")
         if is_loss_block(block) and variable is block.eta:
             raise ValueError(f"{block.name}.loss is used, but that block is deactivated or not in the model")
 

@@ -1,5 +1,7 @@
 """What ties a block's variables to its problem. No constraint says that η is the loss at s, so this does."""
 
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -23,12 +25,12 @@ class KeptCut(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Shared:
+class SharedProblem:
     """A cloned model shares the problem's data."""
 
     problem: Problem
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Shared":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SharedProblem":
         return self
 
 
@@ -48,6 +50,7 @@ class LossDefinitionData(BlockData):
         cuts: What each entry of the parent's ``cuts`` said when it was written.
         witness: A constraint that always holds. A transformation that scales or replaces s or η does so in
             every active constraint, and so leaves its trace here.
+        w_witness: The same for each entry of the parent's ``w``.
     """
 
     def define(self, problem: Problem) -> None:
@@ -55,9 +58,24 @@ class LossDefinitionData(BlockData):
         self.as_built: dict[str, Any] = {}
         self.cuts: dict[int, KeptCut] = {}
         self.witness = pyo.Constraint(expr=self._witness_body() >= 0)
+        self.w_witness = pyo.Constraint(pyo.Any)
+        self._constraints_on_w: Hashable = None
+
+    def watch(self, index: tuple[int, int], entry: Any) -> None:
+        self.w_witness[index] = (None, entry, math.inf)
+
+    def keep_cuts_for(self, constraints_on_w: Hashable) -> None:
+        """Cuts that rested on other constraints on w may no longer hold, so delete them."""
+        if self._constraints_on_w not in (None, constraints_on_w):
+            self.delete_cuts()
+        self._constraints_on_w = constraints_on_w
+
+    def delete_cuts(self) -> None:
+        for index in self.kept_cuts():
+            del self.parent_block().cuts[index]
 
     def retarget(self, problem: Problem) -> None:
-        self._shared = _Shared(problem)
+        self._shared = SharedProblem(problem)
 
     @property
     def problem(self) -> Problem:
@@ -70,7 +88,7 @@ class LossDefinitionData(BlockData):
         if not self._is_intact():
             raise ValueError(
                 f"{name} was rewritten, as by a transformation that scales, renames or replaces variables, "
-                "so its s and eta may no longer stand for its features and its loss. Solve the model as it "
+                "so its s, w and eta may no longer mean what they did. Solve the model as it "
                 f"was before, with {self.name} active"
             )
         if len(block.s) != problem.oracle.size:
@@ -99,7 +117,8 @@ class LossDefinitionData(BlockData):
         """The constraints that are ours and unchanged, so that they need not be read."""
         block = self.parent_block()
         cuts = [block.cuts[index] for index in self.kept_cuts()]
-        return [self.witness, *cuts, *([block.cardinality] if self.keeps_cardinality() else [])]
+        cardinality = [block.cardinality] if self.keeps_cardinality() else []
+        return [self.witness, *self.w_witness.values(), *cuts, *cardinality]
 
     def _witness_body(self) -> Any:
         """The constant shows a factor on the constraint that cancels one on all the variables."""
@@ -111,6 +130,12 @@ class LossDefinitionData(BlockData):
         if any(block.component(member) is None for member in ("s", "eta", "loss", "cuts")):
             return False
         if witness is None or not (self.active and witness.active):
+            return False
+        watchers, w = self.component("w_witness"), block.component("w")
+        if watchers is None or not all(
+            each.active and w is not None and index in w and _terms(each.body) == _terms(w[index])
+            for index, each in watchers.items()
+        ):
             return False
         found, expected = witness.body, self._witness_body()
         if type(found) is LinearExpression and list(map(id, found.args)) == list(map(id, expected.args)):

@@ -7,6 +7,8 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
+from sparclur_pyomo.modelling.coefficients import entries_of
+from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.modelling.variables import find_binaries
 from sparclur_pyomo.program.constraints import Constraints
@@ -40,6 +42,11 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
         matrix, sides, sources = reader.inequalities(rows)
     except ValueError as error:
         raise ValueError(f"{error}. {_REMEDY}") from None
+    for block in filter(is_loss_block, model.block_data_objects(active=True)):
+        if entries_of(block):
+            raise ValueError(
+                f"the model uses {block.w.name}, whose constraints can raise the loss. {_REMEDY}"
+            )
     columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
     within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, indicator
 from sparclur_pyomo.modelling import checks
+from sparclur_pyomo.modelling.coefficients import is_coefficient
 from sparclur_pyomo.modelling.matrix import MatrixReader
 from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.search.ledger import Point
@@ -56,6 +57,10 @@ class LazyConstraints:
         rows = list(scratch.lazy_constraints.values())
         matrix, sides, sources = self._reader.inequalities(rows)
         for variable in self._reader.variables[len(user.variables) :]:
+            if is_coefficient(variable):
+                raise ValueError(
+                    f"a lazy constraint holds {variable.name}: put constraints on w in the model"
+                )
             raise ValueError(
                 f"a lazy constraint holds {variable.name}, which is not one of the model's variables"
             )

@@ -5,32 +5,13 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.var import IndexedVar
 
 from sparclur_pyomo.modelling.block import add_indicators
+from sparclur_pyomo.modelling.coefficients import CoefficientVar
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.runtime.expressions import linear
 
 _MAX_COEFFICIENTS = 2e7
-
-
-class CoefficientVar(IndexedVar):
-    """Coefficients that iterate over (cluster, column) positions, and can also be indexed by names."""
-
-    positions: dict[str, dict[Any, int]]
-    """The position of each cluster's label, and of each column's name."""
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple) and len(index) == 2:
-            index = tuple(map(self._position, ("cluster", "column"), index))
-        return super().__getitem__(index)
-
-    def _position(self, kind: str, item: Any) -> Any:
-        if not isinstance(item, str):
-            return item
-        if item not in self.positions[kind]:
-            raise KeyError(f"there is no {kind} named {item!r}")
-        return self.positions[kind][item]
 
 
 def build_miqp(problem: Problem) -> Any:
@@ -39,8 +20,8 @@ def build_miqp(problem: Problem) -> Any:
         minimise    ½ Σ residual²  +  Σ t_i / (2γ)  +  Σ μ_i s_i
         subject to  residual_j = y_j − X_j w_j,   Σ_j w_ji² ≤ s_i t_i,   Σ s ≤ q
 
-    ``w`` is indexed by cluster and column, each a position or a name, and obeys ``coef_bounds``. Rows are
-    centred, weighted and rotated, so that a cluster has at most p + 1 residuals.
+    ``w`` is indexed by cluster and column, each a position or a name, and obeys ``coef_bounds``, ``common``
+    and ``coupling``. Rows are centred, weighted and rotated, to at most p + 1 a cluster.
     """
     require_problem(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
@@ -54,11 +35,10 @@ def build_miqp(problem: Problem) -> Any:
     model = pyo.ConcreteModel(name="perspective")
     add_indicators(model, problem, np.arange(grouping.size))
     # On any support, the best w has a ridge term of at most c(∅).
-    limits = np.sqrt(problem.gamma * panel.rows.sums(y * y))[:, None, None] * np.tile([[-1.0], [1.0]], p)
+    squares = np.full(len(clusters), y @ y) if problem.common or problem.coupling else panel.rows.sums(y * y)
+    limits = np.sqrt(problem.gamma * squares)[:, None, None] * np.tile([[-1.0], [1.0]], p)
     limits = (limits if problem.bounds is None else problem.bounds.clip(limits)).transpose(0, 2, 1).tolist()
-    model.w = CoefficientVar(clusters, range(p), bounds=lambda _, j, column: tuple(limits[j][column]))
-    labels = {label: j for j, label in enumerate(data.clusters)}
-    model.w.positions = {"cluster": labels, "column": data.features.positions}
+    model.w = CoefficientVar(problem, bounds=lambda _, j, column: tuple(limits[j][column]))
     model.t = pyo.Var(range(grouping.size), bounds=(0, problem.gamma * float(y @ y)))
     model.residual = pyo.Var(range(len(y)))
 
@@ -68,8 +48,11 @@ def build_miqp(problem: Problem) -> Any:
             columns = np.flatnonzero(panel.matrix[row]).tolist()
             variables = [model.residual[row], *(model.w[j, column] for column in columns)]
             model.fit.add(linear([1.0, *panel.matrix[row, columns]], variables) == float(y[row]))
+    penalised = clusters[:1] if problem.common else clusters
+    if problem.common:
+        model.common = pyo.Constraint(clusters[1:], range(p), rule=lambda m, j, i: m.w[j, i] == m.w[0, i])
     for i, s in model.s.items():
-        weights = [model.w[j, column] for j in clusters for column in grouping.columns([i]).tolist()]
+        weights = [model.w[j, column] for j in penalised for column in grouping.columns([i]).tolist()]
         model.perspective.add(sum(w**2 for w in weights) <= s * model.t[i])
         # The cone alone lets a weight as large as the square root of the solver's tolerance through.
         for w in weights:
@@ -79,6 +62,11 @@ def build_miqp(problem: Problem) -> Any:
         expr=0.5 * sum(residual**2 for residual in model.residual.values())
         + linear(0.5 / problem.gamma, list(model.t.values()))
         + linear(problem.prices, list(model.s.values()))
+        + sum(
+            weight / 2 * (model.w[j, i] - model.w[k, i]) ** 2
+            for (j, k), weight in problem.coupling.items()
+            for i in range(p)
+        )
     )
     # A cone holds at any support, so a feasibility check may pass over these rows.
     model._cones = list(model.perspective.values())

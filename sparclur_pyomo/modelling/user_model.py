@@ -14,12 +14,19 @@ from sparclur_pyomo.data.arrays import Floats, Ints, indicator
 from sparclur_pyomo.master.mirror import remove_temporary_rows
 from sparclur_pyomo.modelling import checks
 from sparclur_pyomo.modelling.block import master_over
+from sparclur_pyomo.modelling.coefficients import (
+    constrained_problems,
+    implied_constraints,
+    is_coefficient,
+    load_coefficients,
+)
 from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.modelling.variables import all_have_values, allowed_values, nearest_allowed, whole_fixings
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Linear, Program, Selection
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
+from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.ledger import Point
 
 
@@ -59,6 +66,11 @@ class UserModel:
         for variable in self.model.component_data_objects(pyo.Var, active=True):
             if id(variable) not in loaded and not variable.fixed:
                 variable.set_value(nearest_allowed(variable), skip_validation=True)
+        with Clock().running():  # An answer is owed even after the time limit.
+            for each in zip(
+                self.blocks, self.program.problems, self.program.parts(point.support), strict=True
+            ):
+                load_coefficients(*each)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -122,7 +134,6 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
     for block in blocks:
         block.loss_definition.check()
         remove_temporary_rows(block)
-    problems = [block.loss_definition.problem for block in blocks]
     selections, binaries = _selections(blocks)
     if not all_have_values(model, binaries):  # No support has a size of −1.
         selections = [replace(selection, q=-1) for selection in selections]
@@ -130,9 +141,14 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
     losses = slice(len(binaries), len(reader.variables))
     ours = {id(row) for block in blocks for row in block.loss_definition.own_constraints()}
     rows = [row for row in active_rows(model) if id(row) not in ours]
+    problems, rows = constrained_problems(blocks, rows, objective)
     terms = None if objective is None else reader.terms(objective.expr, objective)
+    for selection in selections:
+        for loss in selection.losses:
+            rows += implied_constraints(blocks[loss], problems[loss], selection)
     for variable in model.component_data_objects(pyo.Var, active=True) if lazy else ():
-        reader.terms(variable, variable)
+        if not is_coefficient(variable):
+            reader.terms(variable, variable)
     constrained = rows or lazy or not reader.has_only_distinct_knowns
     inequalities = reader.inequalities(rows) if constrained else None
     checks.check_extras(reader.variables[losses.stop :])

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.data.data import Data, Reader, read_numbers
 from sparclur_pyomo.oracle.base import Fit, Oracle
@@ -36,24 +37,31 @@ def response_reader(loss: Any) -> Reader:
     return _SMOOTH_LOSSES[loss].read if loss in _SMOOTH_LOSSES else read_numbers
 
 
-def make_oracle(loss: Any, data: Data, gamma: float, bounds: Bounds | None = None) -> Oracle:
+def make_oracle(
+    loss: Any, data: Data, gamma: float, bounds: Bounds | None = None, basis: Floats | None = None
+) -> Oracle:
+    """``basis`` ties the clusters' coefficients together, as `oracle.linked` says."""
     if isinstance(loss, Oracle):
-        if bounds is not None:
-            raise ValueError("coef_bounds cannot be imposed on an Oracle, which makes its own fits")
+        if bounds is not None or basis is not None:
+            argument = "common=True" if bounds is None else "coef_bounds"
+            raise ValueError(f"{argument} cannot be imposed on an Oracle, which makes its own fits")
         return _matching(loss, data, gamma)
-    if loss == "squared":
-        return SquaredOracle(data, gamma, bounds)
-    if math.isinf(gamma):
+    if loss != "squared" and math.isinf(gamma):
         raise ValueError(
             "gamma=inf is well posed only for squared loss: otherwise the best coefficients can be infinite, "
             "as when features separate the classes. Use a finite gamma; 1e6 is a very weak ridge"
         )
-    terms = make_terms(loss, data)
-    if bounds is not None and not terms.takes_bounds:
+    if bounds is not None and isinstance(loss, str) and not _SMOOTH_LOSSES.get(loss, Terms).takes_bounds:
         raise ValueError(
             f"coef_bounds needs one coefficient a column, but loss={loss!r} has one for each class"
         )
-    return SmoothOracle(terms, data, gamma, bounds)
+    if basis is not None:
+        from sparclur_pyomo.oracle.linked import linked_oracle
+
+        return linked_oracle(loss, data, basis, gamma, bounds)
+    if loss == "squared":
+        return SquaredOracle(data, gamma, bounds)
+    return SmoothOracle(make_terms(loss, data), data, gamma, bounds)
 
 
 def make_terms(loss: Any, data: Data) -> Terms:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class Cut:
     def gradient(self) -> Floats:
         """The slope in s: ∇c(s) for a tangent cut."""
         return -self.delta
+
+
+class FeasibilityCut(Cut):
+    """A cut that also says that c is infinite wherever ``Σ delta[i]·s[i] < a``."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,8 @@ class Oracle(ABC):
     """The value of, and a cut on, c(s): the best loss plus ridge with the features that s switches on.
 
     A subclass sets ``size``, the length of s, and gives `fit` and `tangent_cut`. Everything else has a
-    default built on those two, and is there to be overridden for speed.
+    default built on those two, and is there to be overridden for speed. At a support that allows no
+    coefficients, the fit and the cut have an infinite ``value``, and then so must all its subsets.
     """
 
     size: int
@@ -95,6 +100,11 @@ class Oracle(ABC):
         """Names the compiled kernel that can search this loss. Without one, the tree runs in Python."""
         return None
 
+    @property
+    def for_kernel(self) -> "Oracle":
+        """What that kernel searches: this oracle, or a relaxation whose c is nowhere higher."""
+        return self
+
     @abstractmethod
     def fit(self, support: Support) -> Fit:
         """Fit the model on one support."""
@@ -107,6 +117,11 @@ class Oracle(ABC):
     def value(self, support: Support) -> float:
         """c at a support."""
         return self.fit(support).value
+
+    def typical_value(self) -> float:
+        """The size of c, for scaling, where c(∅) is infinite."""
+        least = self.value(tuple(range(self.size)))
+        return least if math.isfinite(least) else 1.0
 
     def rounding(self, value: float) -> float:
         """About how far rounding may move a value of c of this size, or a bound near it."""
@@ -143,7 +158,7 @@ class Oracle(ABC):
     def full_fit(self, allowed: Mask) -> FullFit:
         """Bound every subset of the allowed features: c only falls as features are added."""
         cut = self.tangent_cut(allowed.astype(float))
-        value = cut.a - cut.delta[allowed].sum()
+        value = math.inf if cut.value == math.inf else cut.a - cut.delta[allowed].sum()
         return FullFit(value, cut.delta, cut.delta)
 
     def full_fit_against(self, allowed: Mask, free: Mask, enough: float) -> FullFit:
@@ -204,4 +219,4 @@ class _Restricted(Oracle):
         return point
 
     def _narrow(self, cut: Cut) -> Cut:
-        return Cut(cut.a, cut.delta[self.features], value=cut.value)
+        return replace(cut, delta=cut.delta[self.features])

@@ -25,6 +25,7 @@ class Cutter:
         self.least_loss = 0.0
         if "cover" in options.families:
             self.least_loss = max(oracle.full_fit(np.ones(len(features), dtype=bool)).value, 0.0)
+            self.least_loss = problem.loss_size if self.least_loss == np.inf else self.least_loss
 
     def cuts_at(self, s: Floats, incumbent: Support, *, only_strongest: bool = False) -> list[Cut]:
         """A cut at s from each family that was asked for, or from the stronger, and then the user's."""
@@ -94,7 +95,9 @@ def grow_cover(oracle: Oracle, node: Node, support: Support, cutoff: float) -> M
             break
         rest = rest[np.argsort(gains[rest], kind="stable")]
         # Gains are not additive, so several features are taken at once only with room to spare.
-        count = max(1, int(np.searchsorted(np.cumsum(gains[rest]), (value - needed) / 4)))
+        # At an infeasible set, only the features that cannot help are.
+        room = (value - needed) / 4 if value < np.inf else 1e-300
+        count = max(1, int(np.searchsorted(np.cumsum(gains[rest]), room)))
         members = members.copy()
         members[rest[:count]] = True
     for members in reversed(trail[-2:]):

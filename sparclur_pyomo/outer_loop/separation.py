@@ -245,7 +245,7 @@ class Separator:
         covers = []
         for sub in self.subs if "cover" in self.families else ():
             too_many = np.count_nonzero(sub.node.free) > _MAX_COVER_FEATURES and sub.oracle.has_cuts
-            if not too_many and math.isfinite(sub.cutoff):
+            if not too_many:
                 cover = grow_cover(sub.oracle, sub.node, sub.inner(support), sub.cutoff)
                 covers += [] if cover is None else [self.layout.place(rows.cover_row(cover), sub.selection)]
         return covers

@@ -14,6 +14,8 @@ from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.screening import ReducedCosts, reduced_costs
 from sparclur_pyomo.runtime.clock import check_deadline
 
+_MAX_REPAIRS = 8
+
 
 @dataclass(frozen=True)
 class Relaxed:
@@ -43,11 +45,21 @@ def relax(
     """
     s = _into(node, start)
     here = oracle.expand(s, strong=strong)
+    for attempt in range(_MAX_REPAIRS if here.cut.value == math.inf else 0):
+        if reduced_costs(here.cut, node).bound >= enough:
+            break
+        # No coefficients suit this point, and its cut says which features could mend that.
+        vertex = node.ones.astype(float)
+        vertex[largest(here.cut.delta * (2 - s), node.free, node.slots)] = 1.0
+        s = s + (vertex - s) * 2 / (attempt + 2 + bool((s * node.free).any()))
+        here = oracle.expand(s, strong=strong)
+        if here.cut.value < math.inf:
+            break
     cut, costs = here.cut, reduced_costs(here.cut, node)
     value = here.cut.value + float(node.prices @ s) + node.fixed_cost
     for _ in range(max_steps):
         slack = value - costs.bound
-        if costs.bound >= enough or slack <= accuracy * abs(value) or node.slots == 0:
+        if costs.bound >= enough or value == math.inf or slack <= accuracy * abs(value) or node.slots == 0:
             break
         if give_up and slack <= give_up * (enough - costs.bound):
             break

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
-from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
 from sparclur_pyomo.program import Node
 
 
@@ -53,4 +53,8 @@ def reduced_costs(cut: Cut, node: Node) -> ReducedCosts:
     taken = cut.delta[node.ones].sum() + price * slots - np.minimum(r, 0.0).sum()
     paid = node.paid
     margin = 64 * EPS * (abs(cut.a) + taken + abs(paid) + np.abs(node.prices[features]) @ (r < 0))
-    return ReducedCosts(float(cut.a + paid - taken - margin), features, r, high - price, price - low)
+    bound = float(cut.a + paid - taken - margin)
+    if isinstance(cut, FeasibilityCut):
+        most = cut.delta[node.ones].sum() + np.sort(cut.delta[features])[::-1][: max(slots, 0)].sum()
+        bound = np.inf if most < cut.a else bound
+    return ReducedCosts(bound, features, r, high - price, price - low)

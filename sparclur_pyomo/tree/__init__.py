@@ -94,7 +94,7 @@ class _Stages:
         """The compiled tree, if it does without the root relaxation. Tall data gets only a trial search."""
         if sub.oracle.tree_kernel == "gram" and sub.oracle.tall:
             # It takes about as long as computing the diagonal of the diagonal cut would.
-            gram = cast(GramOracle, sub.oracle).gram
+            gram = cast(GramOracle, sub.oracle.for_kernel).gram
             worth_trying = gram.shape[1] <= sub.settings.trial_columns and not self.resumed
             if worth_trying and (trial := compiled_tree(sub, with_diagonal=False)):
                 self._search_from_root(trial, _TRIAL_WORK + 3 * gram.size * gram.shape[1])

@@ -70,7 +70,8 @@ def choose_engine(sub: Subproblem, *, with_diagonal: bool) -> Engine | None:
     """The engine for the kernel that the oracle names. None if memory or rounding rules that kernel out."""
     name, losses_of_interest = sub.oracle.tree_kernel, sub.incumbent - min(sub.node.least_price, 0.0)
     table, monotone = table_for(sub), sub.ledger.monotone
-    engine = None if name is None else _ENGINES[name](sub, sub.oracle, losses_of_interest, with_diagonal)
+    oracle = sub.oracle.for_kernel
+    engine = None if name is None else _ENGINES[name](sub, oracle, losses_of_interest, with_diagonal)
     if table is not None and isinstance(engine, WideEngine | LikelihoodEngine):
         table = with_bounded_multipliers(table, sub)
     if engine is not None:

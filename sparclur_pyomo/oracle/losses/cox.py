@@ -108,16 +108,19 @@ class Cox(Terms):
             )
         return Response(np.column_stack([time, event]), relative=True)
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Data, strata: Data | None = None) -> None:
+        """The strata are the clusters, or those of the same rows before they were pooled."""
         super().__init__(data)
         time, event = data.y.T
+        self._strata = (strata or data).rows
+        stratum = np.repeat(np.arange(self._strata.n_clusters), self._strata.sizes)
         self._observed = self.weights * event
-        self._check_events()
-        self._order = np.lexsort((-time, self.owner))
+        self._check_events((strata or data).clusters)
+        self._order = np.lexsort((-time, stratum))
         self._position = np.argsort(self._order)
         # The rest are in order of time. Tied rows share one risk set, which is complete at the last of them.
         self._events, self._log_weights = self._observed[self._order], np.log(self.weights[self._order])
-        ends = np.flatnonzero(np.append((np.diff(time[self._order]) != 0) | (np.diff(self.owner) != 0), True))
+        ends = np.flatnonzero(np.append((np.diff(time[self._order]) != 0) | (np.diff(stratum) != 0), True))
         self._last_tied = np.repeat(ends, np.diff(ends, prepend=-1))
         self._tied_events = np.bincount(self._last_tied, self._events, len(time)).astype(float)
 
@@ -125,9 +128,11 @@ class Cox(Terms):
         from scipy.special import expit  # It is slow to import.
 
         log_hazards = scores[0, self._order] + self._log_weights
-        log_totals = np.concatenate([np.logaddexp.accumulate(log_hazards[rows]) for rows in self.rows.slices])
+        log_totals = np.concatenate(
+            [np.logaddexp.accumulate(log_hazards[rows]) for rows in self._strata.slices]
+        )
         against = np.roll(log_totals, 1) - log_hazards
-        against[self.rows.starts[:-1]] = -np.inf
+        against[self._strata.starts[:-1]] = -np.inf
         share, rest = expit(-against), expit(against)
         pending = _recur(rest, self._tied_events[None], backward=True)[0]
         # This is log S − z − log min(1, ω), as three parts that are never negative.
@@ -169,15 +174,15 @@ class Cox(Terms):
         by_row = entropy(m, np.ones(len(log_weights))) + m @ log_weights
         return by_time + by_row - self._events[rows] @ np.minimum(log_weights, 0.0)
 
-    def _check_events(self) -> None:
-        eventless = np.flatnonzero(self.rows.sums(self._observed) == 0)
-        if len(eventless) == self.rows.n_clusters:
+    def _check_events(self, labels: list[Any]) -> None:
+        eventless = np.flatnonzero(self._strata.sums(self._observed) == 0)
+        if len(eventless) == len(labels):
             raise ValueError("y has no events: every row is censored, so loss='cox' has nothing to fit")
         if len(eventless):
             more = f" (and {len(eventless) - 1} more)" if len(eventless) > 1 else ""
             warnings.warn(
-                f"the stratum {self.clusters[eventless[0]]!r}{more} has no events, so it adds nothing to the "
-                "Cox loss, and its coefficients are zero",
+                f"the stratum {labels[eventless[0]]!r}{more} has no events, so it adds nothing to the "
+                "Cox loss, and any coefficients of its own are zero",
                 stacklevel=5,
             )
 

@@ -45,6 +45,10 @@ class Scalar(Curvature):
 
     values: Floats
 
+    def times(self, moves: Floats) -> Floats:
+        """``H_i move_i`` for every row, from … × m × n moves."""
+        return self.values * moves
+
     def quadratic(self, step: Floats) -> Floats:
         return self.values * step[0] * step[0]
 
@@ -71,6 +75,12 @@ class Softmax(Curvature):
     P: Floats
     weights: Floats
     contrasts: Floats
+
+    def times(self, moves: Floats) -> Floats:
+        """``H_i move_i`` for every row, from … × m × n moves."""
+        logits = self.contrasts.T @ moves
+        centred = logits - (self.P * logits).sum(axis=-2, keepdims=True)
+        return self.contrasts @ (self.P * centred) * self.weights
 
     def quadratic(self, step: Floats) -> Floats:
         logits = self.contrasts.T @ step

@@ -65,11 +65,13 @@ class SmoothOracle(Oracle):
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
-        intercept = solution.intercept
+        return self.as_fit(solution.point.value, solution.columns, solution.w, solution.intercept)
+
+    def as_fit(self, value: float, columns: Ints, w: Floats, intercept: Floats) -> Fit:
+        """J × m × k coefficients of the centred columns, and their intercepts, as the user sees them."""
         if self.terms.has_intercept:
-            means = self.design.means(self._index[solution.columns])
-            intercept = intercept - (solution.w * means[:, None]).sum(axis=2)
-        return Fit(solution.point.value, *self.terms.model(solution.w, intercept))
+            intercept = intercept - (w * self.design.means(self._index[columns])[:, None]).sum(axis=2)
+        return Fit(value, *self.terms.model(w, intercept))
 
     def value(self, support: Support) -> float:
         return self._solve_support(support).point.value
@@ -96,7 +98,7 @@ class SmoothOracle(Oracle):
         if self._latest_fit and np.array_equal(columns, self._ancestors[-1].columns):
             model, (point, value) = self._ancestors[-1], self._latest_fit
         else:
-            X, start = self._columns(columns), self._start(columns, "full_fit")
+            X, start = self.columns(columns), self._start(columns, "full_fit")
             # Any fit gives a valid bound, and on wide data one that ignores the bounds is far quicker.
             bounds = bounds_on(self.bounds, columns)
             within = bounds if k <= max(rank, 64) else None
@@ -125,7 +127,7 @@ class SmoothOracle(Oracle):
     def gains(self, support: Support) -> tuple[float, Floats]:
         solution = self._solve_support(support)
         point = solution.point
-        u = self._correlate(point.local.alpha)
+        u = self.correlate(point.local.alpha)
         if self.bounds is not None:
             u = u * (self._fitter.respond(u, self.bounds)[0] != 0)
         gains = (u * u).sum(axis=2)
@@ -148,7 +150,7 @@ class SmoothOracle(Oracle):
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
-            part.held = self._columns(columns)
+            part.held = self.columns(columns)
         for kind, last in self._last.items():
             kept = last.on(np.intersect1d(last.columns, columns))
             part._last[kind] = Coefficients(columns.searchsorted(kept.columns), kept.w, kept.intercept)
@@ -170,13 +172,13 @@ class SmoothOracle(Oracle):
         by_column = self.held**2 @ curvature.quadratic(np.ones((1, self.held.shape[1])))
         return bool(self.gamma * np.median(by_column) <= _STRONG_RIDGE * self.rows.n_clusters)
 
-    def _columns(self, columns: Ints) -> Floats:
+    def columns(self, columns: Ints) -> Floats:
         """Some columns, k × n, centred but not weighted."""
         if self.held is not None:
             return self.held[columns]
         return np.ascontiguousarray(self.design.columns(self._index[columns]).T / self._root_weights)
 
-    def _correlate(self, alpha: Floats) -> Floats:
+    def correlate(self, alpha: Floats) -> Floats:
         """``X_jᵀα_j``, J × columns × m."""
         if self.held is not None:
             return self.rows.products(self.held.T, alpha.T)
@@ -207,7 +209,7 @@ class SmoothOracle(Oracle):
     def _solve_support(self, support: Support) -> NewtonFit:
         columns = self.grouping.columns(support)
         start, bounds = self._start(columns, "support"), bounds_on(self.bounds, columns)
-        solution = self._fitter.solve_exactly(self._columns(columns), start, bounds)
+        solution = self._fitter.solve_exactly(self.columns(columns), start, bounds)
         self._remember("support", solution)
         return solution
 
@@ -215,16 +217,16 @@ class SmoothOracle(Oracle):
         level = s if self.grouping.trivial else s[self.grouping.owner]
         columns = np.flatnonzero(level > 1e-100)
         start, bounds = self._start(columns, "point"), bounds_on(self.bounds, columns, level[columns])
-        solution = self._fitter.solve(self._columns(columns), level[columns], start, tolerance, bounds)
+        solution = self._fitter.solve(self.columns(columns), level[columns], start, tolerance, bounds)
         self._remember("point", solution)
         point = solution.point
         a, alpha = self._fitter.plane(point)
-        responses, gains = self._fitter.respond(self._correlate(alpha), self.bounds)
+        responses, gains = self._fitter.respond(self.correlate(alpha), self.bounds)
         delta = self.grouping.total(gains.sum(axis=0))
 
         def hessian(features: Ints) -> Floats:
             index = self.grouping.columns(features)
-            X, matrix = self._columns(index), np.zeros((len(index), len(index)))
+            X, matrix = self.columns(index), np.zeros((len(index), len(index)))
             for j, slopes in enumerate(responses[:, index]):
                 rows, absorbed = self.rows.slices[j], self._refit_root(point, j, X, slopes)
                 matrix += point.local.curvature.between(rows, X[:, rows], slopes) - absorbed.T @ absorbed

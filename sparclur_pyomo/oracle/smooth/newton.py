@@ -78,18 +78,18 @@ def minimise(
         return local, np.add.reduceat(local.losses, starts) + (theta * theta).sum(axis=1) @ penalty / 2
 
     theta = theta if bounds is None else bounds.clip(theta)
-    scores = _scores(terms, A, theta)
+    scores = scores_of(terms, A, theta)
     local, values = evaluate(theta, scores)
     if (too_far := ~(np.add.reduceat(local.losses, starts) <= 1.5 * null)).any():
         # A start taken from other columns can be so far out that the losses have no curvature left.
         theta = np.where(too_far[:, None, None], 0.0, theta)
         if terms.has_intercept:
             theta[too_far, :, -1] = terms.start[too_far]
-        scores = _scores(terms, A, theta)
+        scores = scores_of(terms, A, theta)
         local, values = evaluate(theta, scores)
     for remaining in range(MAX_STEPS, -1, -1):
         direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local, bounds)
-        step = _scores(terms, A, direction)
+        step = scores_of(terms, A, direction)
         value, decrement = float(values.sum()), float(decrements.sum())
         allowed = tolerance.error * value + negligible
         converged = decrement <= allowed or (
@@ -135,7 +135,7 @@ def _error(local: Local, step: Floats, order: int) -> float:
     )
 
 
-def _scores(terms: Terms, A: Floats, theta: Floats) -> Floats:
+def scores_of(terms: Terms, A: Floats, theta: Floats) -> Floats:
     if len(theta) == 1:
         return theta[0] @ A
     return np.concatenate([own @ A[:, rows] for own, rows in zip(theta, terms.rows.slices, strict=True)], 1)
@@ -157,7 +157,7 @@ def _direction(
         for j, rows in enumerate(terms.rows.slices):
             direction[j] = local.curvature.newton_step(rows, A[:, rows], penalty, descent[j])
     else:
-        hessians = _hessians(terms, A, penalty, local)
+        hessians = hessians_at(terms, A, penalty, local)
         diagonals = hessians.diagonal(axis1=1, axis2=2)
         for j, hessian in enumerate(hessians):
             factor, direction[j].flat = _cholesky_solve(hessian, descent[j].ravel(), terms.clusters[j])
@@ -169,7 +169,7 @@ def _direction(
     return direction, (direction * descent).sum(axis=(1, 2)), factors, diagonals
 
 
-def _hessians(terms: Terms, A: Floats, penalty: Floats, local: Local) -> Floats:
+def hessians_at(terms: Terms, A: Floats, penalty: Floats, local: Local) -> Floats:
     """Each cluster's Hessian of the losses and the penalty, J × mk × mk."""
     m, k = terms.m, len(A)
     hessians = np.array([local.curvature.hessian(rows, A[:, rows]) for rows in terms.rows.slices])

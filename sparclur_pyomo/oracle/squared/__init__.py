@@ -43,26 +43,20 @@ class SquaredOracle(HoldingOracle):
             and not bounds_on(self.bounds, columns)
         ):
             coef = least_squares(self.design.columns(columns), self.y, self.rows)
+        return self.as_fit(solution.value, columns, coef)
+
+    def as_fit(self, value: float, columns: Ints, w: Floats) -> Fit:
+        """J × k coefficients, with their intercepts."""
         if not self.data.fit_intercept:
-            return Fit(solution.value, coef, np.zeros(self.rows.n_clusters))
-        means = self.data.design.means(columns)
-        return Fit(solution.value, coef, self.data.y_means - (means * coef).sum(axis=1))
+            return Fit(value, w, np.zeros(self.rows.n_clusters))
+        return Fit(value, w, self.data.y_means - (self.data.design.means(columns) * w).sum(axis=1))
 
     def rounding(self, value: float) -> float:
         noise = 32 * EPS * self._y_norm
         return noise * (math.sqrt(2 * value) + noise)
 
     def fits_perfectly(self, support: Support) -> bool:
-        solution, fit = self._solve_support(support), self.fit(support)
-        X, coef = self.design.columns(solution.columns), self.rows.repeat(fit.coef)
-        residual = self.y - (X * coef).sum(axis=1)
-        # Centring has hidden the means, but not their rounding.
-        means = np.abs(self.data.y_means) + np.abs(self.data.y_means - fit.intercept)
-        level = means * np.sqrt(self.rows.totals / self.rows.sizes) * self.data.fit_intercept
-        terms = np.abs(self.y) + np.abs(X * coef).sum(axis=1) + self.rows.repeat(level)
-        # One huge observation must not excuse the residuals of the others.
-        noise = _PERFECT * (terms + np.median(terms[terms > 0] if terms.any() else terms))
-        return bool((np.abs(residual) <= noise).all() and (fit.coef**2).sum() <= self.gamma * (noise @ noise))
+        return is_perfect(self.data, support, self.fit(support), self.gamma)
 
     def diagonal_cut(self, s: Floats) -> Cut:
         held = self._held
@@ -80,3 +74,18 @@ class SquaredOracle(HoldingOracle):
         if gram_pays(self.rows, self.design.n_columns):
             return GramOracle(*self.data.compressed, self.grouping, self.gamma, self.bounds)
         return self._hold(np.arange(self.size))
+
+
+def is_perfect(data: Data, support: Support, fit: Fit, gamma: float) -> bool:
+    """Whether a fit's residuals and ridge are no more than rounding."""
+    rows, y = data.rows, data.target
+    parts = data.design.columns(data.features.grouping.columns(support)) * rows.repeat(fit.coef)
+    # Centring has hidden the means, but not their rounding.
+    means = np.abs(data.y_means) + np.abs(data.y_means - fit.intercept)
+    level = means * np.sqrt(rows.totals / rows.sizes) * data.fit_intercept
+    terms = np.abs(y) + np.abs(parts).sum(axis=1) + rows.repeat(level)
+    # One huge observation must not excuse the residuals of the others.
+    noise = _PERFECT * (terms + np.median(terms[terms > 0] if terms.any() else terms))
+    return bool(
+        (np.abs(y - parts.sum(axis=1)) <= noise).all() and (fit.coef**2).sum() <= gamma * (noise @ noise)
+    )

@@ -15,6 +15,7 @@ from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design.matrix import Matrix, spans
 from sparclur_pyomo.data.design.sparse import Sparse
+from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Program
 from sparclur_pyomo.search.ledger import Ledger
 
@@ -29,9 +30,9 @@ def fingerprint(ledger: Ledger) -> dict[str, str]:
     loss = problem.loss if isinstance(problem.loss, str) else type(problem.loss).__name__
     parts: dict[str, Iterable[Any]] = {
         "data": _data(problem.data),
-        "loss": [list(loss.encode()), problem.data.fit_intercept],
+        "loss": [list(loss.encode()), problem.data.fit_intercept, *_links(problem)],
         "offset": [problem.data.offset] if problem.data.offset.any() else [],
-        "coef_bounds": problem.bounds or [],
+        "coef_bounds": [*(problem.bounds or []), *_on_coefficients(problem)],
         "gamma": [problem.gamma],
         "q": [selection.q],
         "forced features": [selection.ones, selection.free],
@@ -85,15 +86,28 @@ def _entries(matrix: Matrix) -> Iterator[Any]:
         yield from (block[start : start + step] for start in range(0, len(block), step))
 
 
+def _links(problem: Problem) -> list[Any]:
+    return [[1]] if problem.common else [[*pair, weight] for pair, weight in problem.coupling.items()]
+
+
+def _on_coefficients(problem: Problem) -> list[Any]:
+    return [] if problem.constraints is None else _sorted_constraints(*problem.constraints)
+
+
 def _constraints(program: Program) -> Iterator[Any]:
     if program.constraints is None:
         return
     matrix, sides, columns = program.constraints.given
-    matrix, extras = matrix.sorted_indices(), columns.take(program.extras)
+    extras = columns.take(program.extras)
     yield from (extras.lower, extras.upper, extras.integer)
-    # A model that is built from sets may list its rows in another order on each run.
+    yield from _sorted_constraints(matrix, sides)
+
+
+def _sorted_constraints(matrix: Any, sides: Any) -> list[Any]:
+    """A model that is built from sets may list its constraints in another order on each run."""
+    matrix = matrix.sorted_indices()
     rows = [
         [side, *matrix.indices[start:stop].tolist(), *matrix.data[start:stop].tolist()]
         for side, (start, stop) in zip(sides.tolist(), itertools.pairwise(matrix.indptr), strict=True)
     ]
-    yield from sorted(rows)
+    return sorted(rows)

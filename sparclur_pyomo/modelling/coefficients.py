@@ -1,0 +1,213 @@
+"""The coefficients as Pyomo variables, and reading the user's constraints on them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.core.base.var import IndexedVar
+from pyomo.core.expr import identify_variables
+from scipy import sparse
+
+from sparclur_pyomo.modelling.definition import SharedProblem
+from sparclur_pyomo.modelling.matrix import INFINITE, MatrixReader, describe
+from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program import Selection
+from sparclur_pyomo.runtime.expressions import linear, linear_terms
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.oracle.constrained import ConstrainedOracle
+
+USE_MIQP = "A loss block's w may stand only in linear constraints, alone: for anything else use build_miqp"
+
+
+class CoefficientVar(IndexedVar):
+    """Coefficients that iterate over (cluster, column) positions, and can also be indexed by names."""
+
+    def __init__(self, problem: Problem, **options: Any) -> None:
+        sizes = len(problem.data.clusters), problem.n_features
+        super().__init__(*(pyo.RangeSet(0, size - 1) for size in sizes), **options)
+        self._shared = SharedProblem(problem)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple) and len(index) == 2:
+            index = self._cluster(index[0]), self._column(index[1])
+        return super().__getitem__(index)
+
+    def _cluster(self, item: Any) -> Any:
+        """An integer is a position, unless the labels are integers that cannot be taken for positions."""
+        labels = self._shared.problem.data.clusters
+        if not _is_key(item) or (isinstance(item, Integral) and 0 <= int(item) < len(labels)):
+            return item
+        if item not in labels:
+            raise KeyError(f"there is no cluster named {item!r}")
+        if isinstance(item, Integral) and any(label in range(len(labels)) for label in labels):
+            raise KeyError(
+                f"w takes an integer as a cluster's position, from 0 to {len(labels) - 1}, so write "
+                f"problem.clusters.index({item}) for the cluster labelled {item}"
+            )
+        return labels.index(item)
+
+    def _column(self, item: Any) -> Any:
+        if not isinstance(item, str):
+            return item
+        positions = self._shared.problem.data.features.positions
+        if item not in positions:
+            raise KeyError(f"there is no column named {item!r}")
+        return positions[item]
+
+
+class BlockCoefficients(CoefficientVar):
+    """A loss block's ``w``. An entry is made when it is first asked for, or when all are spoken of."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, dense=False)
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(part is Ellipsis or isinstance(part, slice) for part in parts):
+            self._make(*(parts if len(parts) == 2 and Ellipsis not in parts else ()))
+        return super().__getitem__(index)
+
+    def setlb(self, val: Any) -> None:
+        self._make()
+        super().setlb(val)
+
+    def setub(self, val: Any) -> None:
+        self._make()
+        super().setub(val)
+
+    def fix(self, *value: Any, **options: Any) -> None:
+        self._make()
+        super().fix(*value, **options)
+
+    def _set_domain(self, domain: Any) -> None:
+        self._make()
+        IndexedVar.domain.fset(self, domain)
+
+    domain = property(IndexedVar.domain.fget, _set_domain)
+
+    def _make(self, cluster: Any = slice(None), column: Any = slice(None)) -> None:
+        parts = zip((cluster, column), self.index_set().subsets(), strict=True)
+        for index in itertools.product(*([part] if _is_key(part) else every for part, every in parts)):
+            self[index]
+
+    def _getitem_when_not_present(self, index: Any) -> Any:
+        """Pyomo's hook for components that make their entries on demand."""
+        entry = super()._getitem_when_not_present(index)
+        self.parent_block().loss_definition.watch(index, entry)
+        return entry
+
+
+def _is_key(item: Any) -> bool:
+    """Whether an index names one entry, and is not a slice or a placeholder in a template."""
+    return not (item is Ellipsis or isinstance(item, slice) or hasattr(item, "is_expression_type"))
+
+
+def entries_of(block: Any) -> dict[tuple[int, int], Any]:
+    """The entries of a loss block's ``w`` that exist. A user's own ``w`` may have taken its place."""
+    w = block.component("w")
+    return dict(w.items()) if isinstance(w, BlockCoefficients) else {}
+
+
+def is_coefficient(variable: Any) -> bool:
+    return isinstance(variable.parent_component(), BlockCoefficients)
+
+
+def constrained_problems(
+    blocks: Sequence[Any], constraints: Sequence[Any], objective: Any
+) -> tuple[list[Problem], list[Any]]:
+    """Each block's problem under the constraints on its ``w``, and the constraints that are on none."""
+    entries = [entries_of(block) for block in blocks]
+    owner = {id(entry): loss for loss, own in enumerate(entries) for entry in own.values()}
+    on_w: list[list[Any]] = [[] for _ in blocks]
+    others = [] if owner else list(constraints)
+    if owner and objective is not None and any(id(each) in owner for each in _unfixed([objective.expr])):
+        raise ValueError(f"{describe(objective)} holds w. {USE_MIQP}")
+    for constraint in constraints if owner else ():
+        parts = constraint.to_bounded_expression()
+        variables = _unfixed(parts)
+        loss = next((owner[id(each)] for each in variables if id(each) in owner), None)
+        if loss is None:
+            others.append(constraint)
+            continue
+        for stranger in (each for each in variables if owner.get(id(each)) != loss):
+            raise ValueError(
+                f"{describe(constraint)} mixes {blocks[loss].w.name} with {stranger.name}. {USE_MIQP}"
+            )
+        if linear_terms(parts[1]) is None:
+            raise ValueError(f"{describe(constraint)} is not linear in {blocks[loss].w.name}. {USE_MIQP}")
+        on_w[loss].append(constraint)
+    return [_constrained(*each) for each in zip(blocks, entries, on_w, strict=True)], others
+
+
+def _unfixed(expressions: Sequence[Any]) -> list[Any]:
+    return [variable for part in expressions for variable in identify_variables(part, include_fixed=False)]
+
+
+def _constrained(block: Any, entries: dict[tuple[int, int], Any], constraints: list[Any]) -> Problem:
+    definition, variables = block.loss_definition, list(entries.values())
+    problem = definition.problem
+    ends = np.array([_ends(variable) for variable in variables]).reshape(-1, 2) * [-1, 1]
+    entry, side = np.nonzero(ends < INFINITE)
+    if not constraints and not len(entry):
+        definition.keep_cuts_for(None)
+        return problem
+    matrix = sparse.csr_array(
+        (2.0 * side - 1, entry, np.arange(len(entry) + 1)), (len(entry), len(variables))
+    )
+    sides = ends[entry, side]
+    if constraints:
+        written, limits, _ = MatrixReader(variables).inequalities(constraints)
+        matrix, sides = sparse.vstack([written, matrix], format="csr"), np.append(limits, sides)
+    n_clusters = len(problem.data.clusters)
+    position = np.array([column * n_clusters + j for j, column in entries])
+    arrays = matrix.data, position[matrix.indices], matrix.indptr
+    try:
+        problem = problem.constrained(
+            sparse.csr_array(arrays, (len(sides), n_clusters * problem.n_features)), sides
+        )
+    except ValueError as error:
+        culprit = describe(constraints[0]) if constraints else f"a bound on {variables[entry[0]].name}"
+        raise ValueError(f"{culprit} cannot be imposed: {error}") from None
+    definition.keep_cuts_for(tuple(array.tobytes() for array in (*arrays, sides)))
+    return problem
+
+
+def _ends(variable: Any) -> tuple[float, float]:
+    if not variable.is_continuous():
+        raise ValueError(f"the variable {variable.name} must stay continuous. {USE_MIQP}")
+    lower, upper = variable.bounds
+    if variable.fixed:
+        lower = upper = math.nan if variable.value is None else variable.value
+    lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
+    if not (lower < INFINITE and upper > -INFINITE):
+        raise ValueError(f"the variable {variable.name} is fixed or bounded at no finite value")
+    return lower, upper
+
+
+def load_coefficients(block: Any, problem: Problem, support: Sequence[int]) -> None:
+    """Put the fit on a support into the entries that exist."""
+    if entries := entries_of(block):
+        coef = problem.oracle.fit(tuple(support)).coef
+        at = {column: k for k, column in enumerate(problem.data.features.grouping.columns(support).tolist())}
+        for (j, column), entry in entries.items():
+            if not entry.fixed and coef.ndim == 2:
+                entry.set_value(float(coef[j, at[column]]) if column in at else 0.0, skip_validation=True)
+
+
+def implied_constraints(block: Any, problem: Problem, selection: Selection) -> list[Any]:
+    """Constraints on s, outside the model, where those on w call for features that q others might lack."""
+    if problem.constraints is None or math.isfinite(problem.null_value):
+        return []
+    allowed, s = selection.ones | selection.free, list(block.s.values())
+    implied = pyo.ConstraintList(name=f"{block.w.name}'s needs")
+    implied.construct()
+    for shares in cast("ConstrainedOracle", problem.oracle).requirements(allowed):
+        if np.sort(shares[allowed])[: max(selection.q, 0)].sum() < 1:
+            used = np.flatnonzero(shares).tolist() or [0]
+            implied.add(linear(shares[used], [s[k] for k in used]) >= 1 - 1e-9)
+    return list(implied.values())
