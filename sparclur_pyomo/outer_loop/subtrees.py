@@ -95,7 +95,7 @@ class Subtrees:
         """From the root to an open leaf, turning away only from subtrees that are closed."""
         path = [self._root]
         while (branch := path[-1]).children:
-            side = takes_feature(branch)
+            side = bool(takes_feature(branch))
             path.append(
                 branch.children[side if branch.children[side].bound < self.ledger.cutoff else not side]
             )

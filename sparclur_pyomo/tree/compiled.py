@@ -69,9 +69,9 @@ class CompiledTree:
 
     def search(self, node: OpenNode, budget: float) -> list[OpenNode]:
         """Search one node until it is closed or so much work is done. Returns what is left of it."""
+        self.spent += LOAD_WORK
         worker, end = self.worker, self.spent + budget
         worker.load(node)
-        self.spent += LOAD_WORK
         while worker.stack.top[0] >= 0 and self.spent < end:
             check_deadline()
             self.spent += worker.work(self.units.cutoff, min(end - self.spent, _ROUND_WORK))

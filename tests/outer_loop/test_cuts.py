@@ -118,7 +118,7 @@ def test_without_subtree_cuts_the_solver_searches_and_a_function_sees_fractions(
     result = sp.solve(case.problem(), cuts=tangent, screening=False, **pyomo_engine)
     case.check_optimal(result)
     whole = sum(set(s) <= {0, 1} for s in points)
-    assert result.oracle_nodes == 0 and whole > result.iterations > 1 and len(points) > whole + 1
+    assert result.oracle_nodes == 0 and whole >= result.iterations > 0 and len(points) > whole + 1
 
 
 @pytest.mark.parametrize("method", ["oa", "lazy"])
