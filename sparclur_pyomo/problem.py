@@ -12,12 +12,12 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Support
-from sparclur_pyomo.data.bounds import read_bounds
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import stack_blocks
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.oracle import make_oracle, response_reader
 from sparclur_pyomo.oracle.base import Cut, Oracle
+from sparclur_pyomo.oracle.bounds import read_bounds
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 
 
@@ -174,6 +174,11 @@ class Problem:
     def loss_size(self) -> float:
         """The size of the loss, for scaling: c(∅), unless that is infinite."""
         return self.null_value if math.isfinite(self.null_value) else self.oracle.typical_value()
+
+    @property
+    def loss_unit(self) -> float:
+        """The unit of η. It puts the loss near 1000, since solvers give false bounds on small objectives."""
+        return max(self.loss_size, float(self.prices.min())) / 1000 or 1.0
 
     @property
     def n_features(self) -> int:

@@ -13,10 +13,9 @@ from sparclur_pyomo.problem import require_problem
 from sparclur_pyomo.program import Program
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.runtime.threads import blas_threads_for
-from sparclur_pyomo.search.answers import Answers
 from sparclur_pyomo.search.ledger import NO_GAP, Ledger
 from sparclur_pyomo.search.options import Options
-from sparclur_pyomo.search.progress import Progress
+from sparclur_pyomo.search.progress import Answers, Progress
 from sparclur_pyomo.search.result import Result, Solution
 from sparclur_pyomo.search.rounding import round_relaxation
 from sparclur_pyomo.search.subproblem import subproblems_of

@@ -8,8 +8,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support
-from sparclur_pyomo.master import rows
-from sparclur_pyomo.master.layout import Layout, row_of
+from sparclur_pyomo.master.layout import SOLVER_TOLERANCE, Layout, cut_row, no_good_row, row_of
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
@@ -112,7 +111,7 @@ class Master:
         """A solver's dual bound in the program's units, less what its tolerances could hide."""
         if math.isinf(bound):
             return bound
-        return (bound - 1e-9 * abs(bound) - rows.SOLVER_TOLERANCE) * self.scale + self._offset
+        return (bound - 1e-9 * abs(bound) - SOLVER_TOLERANCE) * self.scale + self._offset
 
     def solver_bound(self, bound: float) -> float:
         """A bound on the program's objective, in the solver's units."""
@@ -121,18 +120,18 @@ class Master:
     def cut_row(self, loss: int, cut: Cut, least_loss: float | None = None) -> Row:
         """The row for a cut over the held features of one loss."""
         layout = self.layout
-        row = rows.cut_row(cut, layout.units[layout.losses][loss], least_loss)
+        row = cut_row(cut, layout.units[layout.losses][loss], least_loss)
         return layout.place(row, layout.program.selection_of(loss), loss)
 
     def exclude(self, support: Support) -> Row:
         """Note that a support must not come back, and return the no-good row that says so."""
         self.excluded.add(support)
-        return rows.no_good_row(self.layout.positions(support), self.layout.size)
+        return no_good_row(self.layout.positions(support), self.layout.size)
 
     def cutoff_row(self, cutoff: float) -> Row:
         """The objective is at most the cutoff."""
         index = np.flatnonzero(self._costs * self.scale)
-        return Row(index, -self._costs[index], -self.solver_bound(cutoff) - rows.SOLVER_TOLERANCE)
+        return Row(index, -self._costs[index], -self.solver_bound(cutoff) - SOLVER_TOLERANCE)
 
     def add(self, kind: str, row: Row) -> None:
         """Add a row of one of the `KINDS`. Only cuts outlive the solve in the user's model."""

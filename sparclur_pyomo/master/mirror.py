@@ -7,8 +7,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.master.layout import Layout
-from sparclur_pyomo.master.rows import cut_row
+from sparclur_pyomo.master.layout import Layout, cut_row
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.modelling.definition import KeptCut
 from sparclur_pyomo.oracle.base import Cut

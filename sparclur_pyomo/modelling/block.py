@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.modelling.coefficients import BlockCoefficients
-from sparclur_pyomo.modelling.definition import LossDefinition, SolverGuard, loss_scale
+from sparclur_pyomo.modelling.definition import LossDefinition, SolverGuard
 from sparclur_pyomo.modelling.variables import FeatureVar, shared_binaries
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.runtime.expressions import linear
@@ -80,7 +80,7 @@ def retarget(master: Any, problem: Problem) -> Any:
     """A copy of a master for the same data with another q, μ or γ. It keeps the cuts that still hold."""
     master.loss_definition.check()
     other = master.clone()
-    definition, scale = other.loss_definition, loss_scale(problem)
+    definition, scale = other.loss_definition, problem.loss_unit
     if (definition.problem.gamma, other.scale) != (problem.gamma, scale):
         definition.delete_cuts()
     if definition.keeps_cardinality():
@@ -96,7 +96,7 @@ def retarget(master: Any, problem: Problem) -> Any:
 
 def _add_loss(block: Any, problem: Problem) -> None:
     block.eta = pyo.Var(domain=pyo.NonNegativeReals)
-    block.scale = loss_scale(problem)
+    block.scale = problem.loss_unit
     block.loss = pyo.Expression(expr=block.scale * block.eta)
     block.cuts = pyo.ConstraintList()
     block.logic_rules = pyo.Block()

@@ -95,7 +95,7 @@ class LossDefinitionData(BlockData):
             raise ValueError(
                 f"{name} holds only the features that survived screening: use one from build_master"
             )
-        if block.scale != loss_scale(problem):
+        if block.scale != problem.loss_unit:
             raise ValueError(f"{name}.scale was changed; the objective and the cuts depend on it")
         if block.eta.fixed or block.eta.bounds != (0, None) or not block.eta.is_continuous():
             raise ValueError(
@@ -175,11 +175,6 @@ class SolverGuard(ScalarSOSConstraint):
 def _no_members(block: Any) -> list[Any]:
     """Unlike a lambda, this can be pickled."""
     return []
-
-
-def loss_scale(problem: Problem) -> float:
-    """The unit of η. It puts the loss near 1000, since solvers give false bounds on small objectives."""
-    return max(problem.loss_size, float(problem.prices.min())) / 1000 or 1.0
 
 
 def is_loss_block(block: Any) -> bool:

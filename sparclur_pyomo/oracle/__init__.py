@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.data.data import Data, Reader, read_numbers
 from sparclur_pyomo.oracle.base import Fit, Oracle
+from sparclur_pyomo.oracle.bounds import Bounds
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.losses.cox import Cox
 from sparclur_pyomo.oracle.losses.custom import CustomTerms, Loss

@@ -11,13 +11,13 @@ from typing import Any, cast
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support
-from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import Design
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.data.links import LinkedDesign
 from sparclur_pyomo.oracle import make_terms
 from sparclur_pyomo.oracle.base import Fit, Oracle
+from sparclur_pyomo.oracle.bounds import Bounds
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.losses.cox import Cox
 from sparclur_pyomo.oracle.losses.profiled import Profiled

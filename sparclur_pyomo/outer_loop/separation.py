@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support, indicator
-from sparclur_pyomo.master import Master, rows
+from sparclur_pyomo.master import Master
 from sparclur_pyomo.master.files import write_model
+from sparclur_pyomo.master.layout import count_row, cover_row, fixing_row, subtree_row
 from sparclur_pyomo.master.solvers.base import Row, Solver
 from sparclur_pyomo.modelling.user_model import model_to_show
 from sparclur_pyomo.oracle.base import Cut
@@ -155,7 +156,7 @@ class Separator:
             pair for pair in islice(closed, _MAX_SUBTREE_CUTS) if not only_new or pair not in self._closed
         ]
         self._closed.update(wanted if only_new else ())
-        return [rows.subtree_row(*pair) for pair in wanted]
+        return [subtree_row(*pair) for pair in wanted]
 
     def users_cuts_violated_at(self, point: Floats) -> list[Row]:
         """The cuts of the user's functions that a fractional point of the master breaks."""
@@ -186,7 +187,7 @@ class Separator:
         if ledger.size is not None or (monotone and ledger.monotone):
             for selection, sub in {sub.selection: sub for sub in self.subs}.items():
                 wanted = sub.node.n_ones + sub.node.slots if ledger.size is None else ledger.size
-                row = rows.count_row(np.ones(len(sub.features), dtype=bool), at_least=wanted)
+                row = count_row(np.ones(len(sub.features), dtype=bool), at_least=wanted)
                 master.add("limits", self.layout.place(row, selection))
 
     def _write_rules(self) -> None:
@@ -195,7 +196,7 @@ class Separator:
         for sub in self.subs:
             ones[self.layout.span(sub.selection)] |= sub.node.ones
             zeros[self.layout.span(sub.selection)] |= ~sub.node.allowed
-        master.replace_rows("fixings", [rows.fixing_row(ones, zeros)])
+        master.replace_rows("fixings", [fixing_row(ones, zeros)])
         if math.isfinite(self.ledger.cutoff):
             master.replace_rows("cutoff", [master.cutoff_row(self.ledger.cutoff)])
         for number, sub in enumerate(self._presolved):
@@ -247,7 +248,7 @@ class Separator:
             too_many = np.count_nonzero(sub.node.free) > _MAX_COVER_FEATURES and sub.oracle.has_cuts
             if not too_many:
                 cover = grow_cover(sub.oracle, sub.node, sub.inner(support), sub.cutoff)
-                covers += [] if cover is None else [self.layout.place(rows.cover_row(cover), sub.selection)]
+                covers += [] if cover is None else [self.layout.place(cover_row(cover), sub.selection)]
         return covers
 
     def _new_lazy_rows(self) -> list[Row]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from sparclur_pyomo.master.layout import SOLVER_TOLERANCE
 from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
-from sparclur_pyomo.master.rows import SOLVER_TOLERANCE
 from sparclur_pyomo.master.solvers import Answer, Outcome
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.progress import Progress

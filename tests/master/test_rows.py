@@ -9,7 +9,7 @@ from pyomo.repn import generate_standard_repn
 from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.master import rows
+from sparclur_pyomo.master import layout as rows
 from sparclur_pyomo.rules import block as rules_block
 from sparclur_pyomo.rules.cliques import maximal_cliques
 

@@ -12,7 +12,7 @@ from oracle.reference_models import assert_certifies, draw, price
 from scipy.optimize import nnls
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.oracle import box
+from sparclur_pyomo.oracle import bounds as box
 
 every_kind = pytest.mark.parametrize("kind", ["squared", "logistic", "huber", "poisson", "cox"])
 LOWER, UPPER = np.array([0, -np.inf, -0.1, 0, -np.inf, -0.3]), np.array([0.1, np.inf, 0, 0.15, 0, 0.3])

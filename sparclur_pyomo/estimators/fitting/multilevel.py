@@ -19,9 +19,8 @@ from scipy.linalg import pinvh
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.oracle.box import Face, minimise_within
+from sparclur_pyomo.oracle.bounds import Bounds, Face, minimise_within
 from sparclur_pyomo.oracle.losses import Local
 from sparclur_pyomo.oracle.losses.curvature import Curvature, Scalar
 

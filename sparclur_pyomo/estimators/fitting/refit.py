@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.bounds import bounds_on
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.fitting import shared
 from sparclur_pyomo.estimators.settings import FitSettings
@@ -16,6 +15,7 @@ from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
+from sparclur_pyomo.oracle.bounds import bounds_on
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result
 

@@ -12,13 +12,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.estimators.fitting.multilevel import Multilevel, Prior, minimise
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.oracle import make_terms
+from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.losses import Local
 from sparclur_pyomo.oracle.losses.curvature import Scalar
 from sparclur_pyomo.problem import Problem

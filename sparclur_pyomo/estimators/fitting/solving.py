@@ -8,13 +8,13 @@ import numpy as np
 
 from sparclur_pyomo import api
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.data.bounds import bounds_on
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.estimators.fitting.level_prices import level_prices, pays_for_levels
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table import by_column, interactions
 from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
+from sparclur_pyomo.oracle.bounds import bounds_on
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.result import Result, Status

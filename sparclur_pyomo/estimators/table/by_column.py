@@ -9,11 +9,11 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.bounds import Bounds, bounds_on, read_bounds
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.schema import Schema
+from sparclur_pyomo.oracle.bounds import Bounds, bounds_on, read_bounds
 from sparclur_pyomo.problem import read_prices
 
 

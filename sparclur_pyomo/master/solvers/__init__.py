@@ -78,7 +78,7 @@ def make_solver(solver: Any = None, options: Mapping[str, Any] | None = None) ->
     if isinstance(solver, Solver):
         return CustomSolver(solver, _checked(options))
     name, options = _name_and_options(solver, options)
-    options = without_unsafe(name, options)
+    options = options and without_unsafe(name, options)
     if name in INSTALL_HINTS and isinstance(solver, str | AppsiSolver):
         return _adapter(name, options)
     if isinstance(solver, str):

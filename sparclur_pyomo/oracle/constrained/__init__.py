@@ -15,12 +15,11 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support, indicator, support_of
-from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import Panel
 from sparclur_pyomo.oracle import make_oracle
 from sparclur_pyomo.oracle.base import Completions, Cut, Expansion, FeasibilityCut, Fit, FullFit, Oracle
-from sparclur_pyomo.oracle.box import best_response
+from sparclur_pyomo.oracle.bounds import Bounds, best_response
 from sparclur_pyomo.oracle.constrained.fitting import (
     ConstrainedFit,
     NoStep,

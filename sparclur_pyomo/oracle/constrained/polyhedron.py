@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.data.bounds import Bounds
+from sparclur_pyomo.oracle.bounds import Bounds
 
 _CANCELLED = 1e-11
 """A sum that is this small beside its terms counts as zero."""

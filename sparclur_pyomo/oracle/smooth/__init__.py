@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
+from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth.drops import Quadratic
 from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, NewtonFit

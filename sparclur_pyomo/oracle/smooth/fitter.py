@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
-from sparclur_pyomo.data.bounds import Bounds
-from sparclur_pyomo.oracle.box import best_response
+from sparclur_pyomo.oracle.bounds import Bounds, best_response
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth import newton
 from sparclur_pyomo.oracle.smooth.newton import Iterate, Tolerance

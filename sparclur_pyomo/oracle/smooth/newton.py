@@ -8,8 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Mask
-from sparclur_pyomo.data.bounds import Bounds
-from sparclur_pyomo.oracle.box import minimise_quadratic
+from sparclur_pyomo.oracle.bounds import Bounds, minimise_quadratic
 from sparclur_pyomo.oracle.losses import Local, Terms
 from sparclur_pyomo.oracle.losses.curvature import Softmax
 

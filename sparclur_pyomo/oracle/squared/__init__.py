@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Support
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.oracle.base import Cut, Fit, Oracle
+from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle, gram_pays
 from sparclur_pyomo.oracle.squared.regressions import least_squares
 

@@ -9,11 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.design import Design, Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
-from sparclur_pyomo.oracle.box import best_response
+from sparclur_pyomo.oracle.bounds import Bounds, best_response, bounds_on
 from sparclur_pyomo.oracle.squared.regressions import Regressions, RidgeFit
 
 _MAX_FULL_FIT_WORK = 2e9

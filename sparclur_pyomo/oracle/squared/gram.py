@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
-from sparclur_pyomo.data.bounds import Bounds, bounds_on
 from sparclur_pyomo.data.design import Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.base import Completions, Oracle
+from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 from sparclur_pyomo.runtime.clock import check_deadline
 

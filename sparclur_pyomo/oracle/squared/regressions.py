@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
-from sparclur_pyomo.data.bounds import Bounds
 from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.oracle.box import Face, minimise_within
+from sparclur_pyomo.oracle.bounds import Bounds, Face, minimise_within
 
 RANK_TOLERANCE = 1e-12
 """Columns of unit length count as dependent where a singular value is this far below the largest."""
