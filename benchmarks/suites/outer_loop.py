@@ -16,6 +16,7 @@ from scipy.stats import gmean
 
 import sparclur_pyomo as sp
 from benchmarks import baseline, instances
+from benchmarks.classification import expression, framingham
 from benchmarks.suite import Case, Row, Skip, Target, duration, grid, outcome, time_or_gap, timed
 from benchmarks.targets import consistent
 
@@ -77,7 +78,9 @@ def run(part: str, instance: str, arm: str, limit: float) -> Row:
 
 
 def _instance(name: str) -> instances.Instance:
-    return CLASSES[name]() if name in CLASSES else instances.named(name)
+    if name == "colon":
+        return expression(name, q=5, gamma=0.02, fit_intercept=True)
+    return framingham("ANYCHD", "first", q=10, gamma=1.0) if name == "framingham" else instances.named(name)
 
 
 def _with_budget(problem: "sp.Problem") -> Any:
