@@ -15,7 +15,7 @@ from benchmarks.__main__ import main
 from benchmarks.peers.worker import PeerError, Worker
 from benchmarks.store import case_id
 from benchmarks.suite import Skip, Target, grid
-from benchmarks.suites._conflicts import covering_cliques, probed_conflicts
+from benchmarks.suites.papers._conflicts import covering_cliques, probed_conflicts
 
 
 @pytest.mark.parametrize("name", [name for name in suites.names() if not suites.needs_peers(name)])

@@ -1,16 +1,23 @@
-"""Every module here whose name has no leading underscore is a suite."""
+"""Every module in these folders whose name has no leading underscore is a suite, known by that name."""
 
 import pkgutil
 from importlib import import_module
 from types import ModuleType
 
 
+def _modules() -> list[str]:
+    found = pkgutil.walk_packages(__path__, f"{__name__}.")
+    return [module.name for module in found if not module.ispkg and "._" not in module.name]
+
+
 def names() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
+    """Folder by folder."""
+    return [module.rpartition(".")[2] for module in _modules()]
 
 
 def load(name: str) -> ModuleType:
-    return import_module(f"{__name__}.{name}")
+    [module] = (module for module in _modules() if module.endswith(f".{name}"))
+    return import_module(module)
 
 
 def headline(suite: ModuleType) -> str:

@@ -17,7 +17,7 @@ from scipy.stats import gmean
 import sparclur_pyomo as sp
 from benchmarks import instances
 from benchmarks.suite import Case, Row, Target, grid
-from benchmarks.suites import _arms
+from benchmarks.suites.papers import _arms
 from benchmarks.targets import certified
 from sparclur_pyomo.logic import LogicRules
 

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import sparclur_pyomo as sp
 from benchmarks import instances
 from benchmarks.suite import Case, Row, Target, grid, panels
-from benchmarks.suites._conflicts import probed_conflicts
+from benchmarks.suites.papers._conflicts import probed_conflicts
 from sparclur_pyomo.logic import LogicRules
 
 RIDGES = np.round(2 * 0.8 ** np.arange(13), 3).tolist()

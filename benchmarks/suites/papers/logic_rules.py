@@ -19,7 +19,7 @@ from scipy.stats import gmean
 import sparclur_pyomo as sp
 from benchmarks import instances
 from benchmarks.suite import Case, Row, Target, duration, panels, timed
-from benchmarks.suites import _arms
+from benchmarks.suites.papers import _arms
 from benchmarks.targets import certified
 
 ARMS = ["no help", "screening", "logic rules"]

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 import sparclur_pyomo as sp
 from benchmarks.instances import medical, read
 from benchmarks.suite import Case, Row, Target, duration, grid, panels, timed
-from benchmarks.suites.housing_accuracy import PAPER
+from benchmarks.suites.papers.housing_accuracy import PAPER
 
 GOALS = {3: 0.835, 5: 0.86}
 

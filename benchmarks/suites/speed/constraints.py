@@ -25,7 +25,7 @@ import sparclur_pyomo as sp
 from benchmarks import instances
 from benchmarks.instances import Instance
 from benchmarks.suite import Case, Row, Target, duration, grid, time_or_gap, timed
-from benchmarks.suites import _side_rows
+from benchmarks.suites.speed import _side_constraints
 from benchmarks.targets import certified, consistent
 from sparclur_pyomo.master.solvers import make_solver
 
@@ -55,7 +55,7 @@ def cases(size: str, seeds: list[int]) -> list[Case]:
 def run(instance: str, model: str, method: str, seed: int, limit: float) -> Row:
     arrays, free, free_time = _free(instance, seed)
     arrays = arrays.but(q=None) if model == "cheapest" else arrays
-    rows = [] if model == "cheapest" else _side_rows.draw(model, arrays.X, free.support, seed)
+    rows = [] if model == "cheapest" else _side_constraints.draw(model, arrays.X, free.support, seed)
     most = 1.03 * free.objective if model == "cheapest" else None
     if method == "miqp":
         return _on_scip(arrays, rows, most, seed, limit) | {"rows": len(rows), "free_time": free_time}
@@ -90,7 +90,7 @@ def _solve(arrays: Instance, rows: list[Any], most: float | None, seed: int, **o
     problem, posing = timed(arrays.problem)
     if most is None:
         m = sp.build_master(problem)
-        _side_rows.add(m, m.s, rows)
+        _side_constraints.add(m, m.s, rows)
         result, seconds = timed(lambda: sp.solve(problem, master=m, **options))
     else:
         m = pyo.ConcreteModel()
@@ -101,14 +101,14 @@ def _solve(arrays: Instance, rows: list[Any], most: float | None, seed: int, **o
 
 
 def _ask_for_cheapest(m: Any, s: Any, loss: Any, most: float, seed: int) -> None:
-    prices = _side_rows.prices(len(s), np.random.default_rng(seed)).tolist()
+    prices = _side_constraints.prices(len(s), np.random.default_rng(seed)).tolist()
     m.good = pyo.Constraint(expr=loss <= most)
     m.spend = pyo.Objective(expr=sum(prices[i] * s[i] for i in s))
 
 
 def _on_scip(arrays: Instance, rows: list[Any], most: float | None, seed: int, limit: float) -> Row:
     m = sp.build_miqp(arrays.problem())
-    _side_rows.add(m, m.s, rows)
+    _side_constraints.add(m, m.s, rows)
     if most is not None:
         m.objective.deactivate()
         _ask_for_cheapest(m, m.s, m.objective.expr, most, seed)

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import sparclur_pyomo as sp
 from benchmarks.suite import Case, Row, Target, duration, grid, panels
-from benchmarks.suites._synthetic import SNR, fit
+from benchmarks.suites.papers._synthetic import SNR, fit
 
 Q = 10
 ROWS = {

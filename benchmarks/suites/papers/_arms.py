@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 
 import sparclur_pyomo as sp
 from benchmarks.suite import Row, timed
-from benchmarks.suites._conflicts import covering_cliques, probed_conflicts
+from benchmarks.suites.papers._conflicts import covering_cliques, probed_conflicts
 from sparclur_pyomo.master.solvers import make_solver
 
 

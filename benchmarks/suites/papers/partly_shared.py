@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import sparclur_pyomo as sp
 from benchmarks.suite import Case, Row, Target, grid, panels
-from benchmarks.suites._synthetic import SNR, fit
+from benchmarks.suites.papers._synthetic import SNR, fit
 
 Q = 10
 

@@ -1,0 +1,1 @@
+"""How well the fitted models predict, and how often their intervals hold."""
