@@ -54,10 +54,11 @@ def test_a_prediction_stays_near_its_leafs_responses(loss):
     X, y = switching()
     y = np.random.default_rng(0).poisson(np.exp(3 + y / 4))
     model = sp.SparClurTreeRegressor(q=1, max_depth=1, loss=loss).fit(X, y)
-    seen = pd.Series(np.append(y, model.predict(X))).groupby(np.tile(model.apply(X), 2))
+    seen = pd.Series(y).groupby(model.apply(X)).agg(["min", "max"])
     far = X * [1000, 1, 1, 1]
-    predicted = pd.Series(model.predict(far)).groupby(model.apply(far))
-    assert_allclose(predicted.agg(["min", "max"]), seen.agg(["min", "max"]))
+    predicted = pd.Series(model.predict(far)).groupby(model.apply(far)).agg(["min", "max"])
+    assert_allclose(predicted, seen, rtol=0.25, atol=2)
+    assert (predicted["min"] >= 0).all()
 
 
 def test_depth_zero_is_the_plain_regressor(table):

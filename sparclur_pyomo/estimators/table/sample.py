@@ -23,6 +23,9 @@ from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.oracle import response_reader
 
+_STRETCH = 0.05
+"""How far a leaf's predictions may pass its responses, as a share of their range."""
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -124,14 +127,22 @@ class Sample:
         return np.array([self.task.quality(*(part[k] for part in parts)) for k in self.members().values()])
 
     def score_limits(self, scores: Floats) -> Ranges | None:
-        """Each cluster's range of responses as ``xᵀw + b``, widened to hold the rows' own such scores."""
+        """Each cluster's range of responses as ``xᵀw + b``, given its rows' fitted such scores.
+
+        It stretches a little toward fitted scores that lie outside it, but not across zero.
+        """
         exact, present = self.task.response_scores(self.y), self.row_weights > 0
         if exact is None:
             return None
         exact = exact - self.with_offset(np.zeros(len(exact)))
         ends = np.column_stack([scores, np.where(np.isfinite(exact), exact, scores)])
         both = Ranges.of(ends, self.positions(), present, len(self.members()))
-        return Ranges(both.low.min(axis=1), both.high.max(axis=1))
+        (fitted_low, low), (fitted_high, high) = both.low.T, both.high.T
+        room = _STRETCH * (high - low)
+        return Ranges(
+            fitted_low.clip(np.where(low >= 0, np.maximum(low - room, 0), low - room), low),
+            fitted_high.clip(high, np.where(high <= 0, np.minimum(high + room, 0), high + room)),
+        )
 
     def positions(self) -> Ints:
         """Each row's position among the clusters that carry weight; −1 if its own carries none."""

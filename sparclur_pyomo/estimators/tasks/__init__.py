@@ -92,7 +92,7 @@ class Task(ABC):
         return {}
 
     def response_scores(self, y: Any) -> Floats | None:
-        """The score that would fit each row exactly. None if the responses have no range."""
+        """The score that would fit each row exactly, if a finite one is known. None if y has no range."""
         return None
 
     def has_events(self, y: Any) -> bool:
@@ -294,7 +294,8 @@ class OwnLoss(Task):
         return self.mean_loss(scores, y, weights)
 
     def response_scores(self, y: Floats) -> Floats:
-        return y
+        """A score need not be in the units of y."""
+        return np.full(len(y), np.nan)
 
     def deviance(self, scores: Floats, y: Floats, weights: Floats) -> float:
         return 2 * float(weights @ self.loss.value(y, scores))
