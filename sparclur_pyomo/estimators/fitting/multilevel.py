@@ -99,6 +99,8 @@ class Prior:
     """Each kind's least and greatest precision, given the loss's curvature for a unit of weight."""
     dispersions: tuple[float, float]
     """The least and greatest φ."""
+    caution: Floats | float = 1.0
+    """A factor on each kind's precision, once that is learned."""
 
     def deviations(self, z: Floats) -> Floats:
         """Each ``u_j − P_j g``, and then g."""
@@ -208,11 +210,16 @@ def minimise(model: Multilevel, prior: Prior, bounds: Bounds | None) -> Floats:
         if within is not None:
             step = _step_within(inverse.matrix, gradient, Bounds(within.lower - z, within.upper - z), step)
         z, local, converged = _line_search(model, prior, precisions, z, local, step, -float(gradient @ step))
-        if converged and settled:
-            if bounds is None or within is not None or (bounds.clip(z) == z).all():
-                break
-            z, learning, within = bounds.clip(z), False, bounds
+        if not (converged and settled):
+            continue
+        if learning and np.any(prior.caution != 1):
+            precisions, inverse = precisions * prior.caution, None
+        elif bounds is not None and within is None and (bounds.clip(z) != z).any():
+            z, within = bounds.clip(z), bounds
             local = model.local(z)
+        else:
+            break
+        learning = False
     return z
 
 

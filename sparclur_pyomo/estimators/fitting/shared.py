@@ -27,6 +27,9 @@ _MOST_WORK = 1e8
 """A group of L columns has only common coefficients if J·L³ is more than this."""
 _MOST_COEFFICIENTS, _MOST_ENTRIES = 3000, 3e7
 """The limits on the common coefficients, and on their number times that of the clusters' own."""
+_CAUTION = 3.0
+"""The evidence overstates how much slopes differ: the features were chosen for their fit in each cluster, and
+uneven noise looks like uneven slopes. Held-out rows of real tables favour pooling 2 to 10 times as hard."""
 _FURTHEST = 1e3
 """A slope says nothing of the intercepts of clusters that lie more deviations apart than this."""
 _WEAKEST = 0.04
@@ -84,7 +87,10 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
     if bounds is not None:
         sides = [np.append(side, end) for side, end in zip(bounds, (-np.inf, np.inf), strict=True)]
         bounds = Bounds(*(laid_out(side, side, np.full(k + 1, side[-1])) for side in sides))
-    found = model.coefficients(minimise(model, Prior(links, kinds, limits, task.dispersions), bounds))
+    caution = np.where(np.arange(kinds.max(initial=0) + 1) == _OWN_SLOPE, _CAUTION, 1.0)
+    found = model.coefficients(
+        minimise(model, Prior(links, kinds, limits, task.dispersions, caution), bounds)
+    )
     found = found[:, :, np.argsort(order)]
     coef = found[:, :, :k] / scale
     if not intercept:

@@ -49,7 +49,7 @@ def test_regression_is_the_mixed_model_of_greatest_evidence(bounded):
     logs = np.zeros(3)
     for _ in range(3):
         logs = minimize(minus_log_evidence, logs, np.exp(logs[0]) / np.sqrt(n), options={"eps": 1e-4}).x
-    of_slopes, of_intercepts = np.exp((logs[0] - logs[1:]) / 2)
+    of_slopes, of_intercepts = np.sqrt(np.exp(logs[0] - logs[1:]) * [3, 1])
     # The unknowns are the clusters' slopes and intercepts, and then the common slopes and intercept.
     A = np.vstack(
         [
