@@ -57,7 +57,8 @@ def test_a_prediction_stays_near_its_leafs_responses(loss):
     seen = pd.Series(y).groupby(model.apply(X)).agg(["min", "max"])
     far = X * [1000, 1, 1, 1]
     predicted = pd.Series(model.predict(far)).groupby(model.apply(far)).agg(["min", "max"])
-    assert_allclose(predicted, seen, rtol=0.25, atol=2)
+    beyond = (predicted - seen).to_numpy() * [-1, 1] / np.diff(seen)
+    assert np.abs(beyond).max() < 0.2
     assert (predicted["min"] >= 0).all()
 
 

@@ -24,11 +24,12 @@ class Ranges:
     high: Floats
 
     @classmethod
-    def of(cls, values: Floats, owner: Ints, present: Mask, n_clusters: int) -> "Ranges":
-        """The ranges over the rows that are present. A cluster with few takes those of all clusters."""
-        rows = np.flatnonzero(present)
+    def of(cls, values: Floats, owner: Ints, counts: Floats | Mask, n_clusters: int) -> "Ranges":
+        """The ranges over the rows that count. A cluster with few takes those of all clusters."""
+        rows = np.flatnonzero(counts)
         rows = rows[np.argsort(owner[rows], kind="stable")]
-        clusters, starts, sizes = np.unique(owner[rows], return_index=True, return_counts=True)
+        clusters, starts = np.unique(owner[rows], return_index=True)
+        sizes = np.bincount(owner[rows], counts[rows])[clusters]
         low, high = (extreme.reduceat(values[rows], starts, axis=0) for extreme in (np.minimum, np.maximum))
         few, widths = sizes < FEWEST_ROWS, high.max(axis=0) - low.min(axis=0)
         # Such a cluster's values reach the range of all only as round numbers.

@@ -23,7 +23,7 @@ from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.oracle import response_reader
 
-_STRETCH = 0.05
+_STRETCH = 0.1
 """How far a leaf's predictions may pass its responses, as a share of their range."""
 
 
@@ -129,14 +129,15 @@ class Sample:
     def score_limits(self, scores: Floats) -> Ranges | None:
         """Each cluster's range of responses as ``xᵀw + b``, given its rows' fitted such scores.
 
-        It stretches a little toward fitted scores that lie outside it, but not across zero.
+        It stretches a little toward fitted scores that lie outside it, but not across zero. A tree
+        of one leaf is the plain model, and has none.
         """
-        exact, present = self.task.response_scores(self.y), self.row_weights > 0
-        if exact is None:
+        exact, n_clusters = self.task.response_scores(self.y), len(self.members())
+        if exact is None or n_clusters == 1:
             return None
         exact = exact - self.with_offset(np.zeros(len(exact)))
         ends = np.column_stack([scores, np.where(np.isfinite(exact), exact, scores)])
-        both = Ranges.of(ends, self.positions(), present, len(self.members()))
+        both = Ranges.of(ends, self.positions(), self.counted().row_weights, n_clusters)
         (fitted_low, low), (fitted_high, high) = both.low.T, both.high.T
         room = _STRETCH * (high - low)
         return Ranges(

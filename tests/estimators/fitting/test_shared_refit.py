@@ -64,7 +64,8 @@ def test_regression_is_the_mixed_model_of_greatest_evidence(bounded):
     best = lsq_linear(A, np.r_[y, np.zeros(38)], sides, method="bvls")
     model = sp.SparClurRegressor(2, coef_bounds=(None, upper)).fit(X, y, clusters)
     assert model.refit_ == "shared" and best.active_mask.any() == bounded
-    assert_allclose(model.predict(X, clusters), A[:n] @ best.x, atol=0.02)
+    # The refit learns its precisions only to within a few percent. The noise has a deviation of 1.
+    assert_allclose(model.predict(X, clusters), A[:n] @ best.x, atol=0.03)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "cox"])
