@@ -92,7 +92,10 @@ def test_a_stop_before_the_tree_keeps_the_saved_search(path, every_round, unaide
 @pytest.mark.parametrize("kind", ["tall", "own loss"])
 def test_ctrl_c_at_any_line_loses_no_node(kind, path, short_tasks, unaided):
     folder = str(Path(branch_and_bound.__file__).parent)
-    watched = tuple(f"{folder}/{name}.py" for name in ("schedule", "frontier", "generic", "tree"))
+    watched = tuple(
+        f"{folder}/{name}.py" for name in ("parallel/__init__", "tasks", "python_tree", "compiled")
+    )
+    assert all(Path(name).exists() for name in watched)
     search(kind).solve()
     left = 0
 
