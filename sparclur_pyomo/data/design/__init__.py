@@ -13,9 +13,8 @@ import pandas as pd
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design.composite import Blocks, from_frame
-from sparclur_pyomo.data.design.dense import Dense
 from sparclur_pyomo.data.design.design import Design, Panel
-from sparclur_pyomo.data.design.matrix import Matrix
+from sparclur_pyomo.data.design.matrix import Dense, Matrix
 from sparclur_pyomo.data.design.sparse import Sparse
 
 __all__ = ["Design", "Matrix", "Panel", "as_matrix", "gather", "stack_blocks"]

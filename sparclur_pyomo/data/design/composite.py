@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.dense import Dense
 from sparclur_pyomo.data.design.matrix import (
     EVERYTHING,
     TILE,
+    Dense,
     Matrix,
     Request,
     Sums,

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.dense import Dense
-from sparclur_pyomo.data.design.matrix import TILE, Matrix, Request, spans, unusable
+from sparclur_pyomo.data.design.matrix import TILE, Dense, Matrix, Request, spans, unusable
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.runtime.clock import check_deadline

@@ -1,4 +1,7 @@
-"""The two operations that every kind of X must offer. One is a *pass*, which reads each entry once."""
+"""The two operations that every kind of X must offer, and NumPy arrays, on which the other kinds build.
+
+One of the two is a *pass*, which reads each entry once.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -179,3 +182,133 @@ def spans(length: int, step: int) -> Iterator[slice]:
     for start in range(0, length, step):
         check_deadline()
         yield slice(start, min(start + step, length))
+
+
+_SUSPECT_CHECKSUM = 1e120
+_SAMPLED_ROWS = 32
+_MAX_CANCELLATION = 1e3
+_MAX_MASKED = 16
+"""Up to this many clusters times vectors, multiplying by zeros costs less than sorting rows."""
+
+
+class Dense(Matrix):
+    """An array of any order, stride and real type, in memory or mapped from a file."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.shape = array.shape[0], array.shape[1]
+        self.by_columns = abs(array.strides[0]) < abs(array.strides[1])
+        self.blas_ready = (
+            array.dtype == np.float64 and array.flags.aligned and min(array.strides) == array.itemsize
+        )
+        """Whether BLAS can read rectangles of it in place."""
+
+    def gather(self, index: Ints, rows: slice = EVERYTHING) -> Floats:
+        array = self.array[rows]
+        whole = len(index) == self.shape[1] and np.array_equal(index, np.arange(len(index)))
+        values = np.empty((len(array), len(index)), order="F")
+        for slab in spans(len(array), TILE // 4 // max(len(index), 1)):
+            values[slab] = array[slab] if whole else array[slab, index]
+        return values
+
+    def summarise(self, request: Request) -> Sums:
+        # An unusable entry is reported later, by its row and column.
+        with np.errstate(all="ignore"):
+            sums, checksums = Sums.zeros(request, self.shape[1]), np.zeros(self.shape[1])
+            if sums.anchors is None:
+                self._sum_raw(request, sums, checksums)
+            else:
+                self._sum_anchored(request, sums, checksums)
+            sums.suspect = ~(np.abs(checksums) < _SUSPECT_CHECKSUM)
+        return sums
+
+    def _sum_anchored(self, request: Request, sums: Sums, checksums: Floats) -> None:
+        """Subtract the anchors from the sums, which is faster, except where that would lose digits."""
+        assert sums.anchors is not None
+        anchors = sums.anchors
+        anchors[:] = self.array[request.firsts]
+        shifted = np.arange(self.shape[1]) if request.squares else self._with_large_means(request, anchors)
+        if len(shifted) > self.shape[1] / 16:
+            self._sum_sorted(request, sums, checksums, anchors)
+            return
+        self._sum_raw(request, sums, checksums)
+        sums.products -= request.totals[:, :, None] * anchors[:, None, :]
+        for strip in spans(len(shifted), TILE // self.shape[0]):
+            columns = shifted[strip]
+            exact = Sums.zeros(request, len(columns))
+            Dense(self.gather(columns))._sum_sorted(
+                request, exact, np.zeros(len(columns)), anchors[:, columns]
+            )
+            sums.products[..., columns] = exact.products
+
+    def _with_large_means(self, request: Request, anchors: Floats) -> Ints:
+        """The columns from which the anchor must be taken before summing, rather than after.
+
+        A few rows bound a column's norm about its anchors from below. Where the anchors' own norm is not
+        far above that, subtracting afterwards cannot lose more than a few digits.
+        """
+        rows, spread = request.rows, np.zeros(self.shape[1])
+        for row in rows.order[:: -max(self.shape[0] // _SAMPLED_ROWS, 1)]:
+            spread += request.weights[row] * (self.array[row] - anchors[request.local[row]]) ** 2
+        level = rows.sums(request.weights[rows.order]) @ anchors**2
+        return np.flatnonzero(level > _MAX_CANCELLATION**2 * spread)
+
+    def _sum_raw(self, request: Request, sums: Sums, checksums: Floats) -> None:
+        """Sum with no anchors, in whichever order of the rows is faster."""
+        runs = np.count_nonzero(np.diff(request.codes)) + 1
+        # Rows that must be copied anyway may as well be copied in the clusters' order.
+        sorting_costs = runs > len(request.clusters) and (self.blas_ready or self.by_columns)
+        if sorting_costs and request.totals.size <= _MAX_MASKED:
+            self._sum_masked(request, sums, checksums)
+        else:
+            self._sum_sorted(request, sums, checksums, None)
+
+    def _sum_masked(self, request: Request, sums: Sums, checksums: Floats) -> None:
+        """Read interleaved clusters in storage order, with one vector for each that is zero elsewhere."""
+        n_columns, size = self.shape[1], request.totals.size
+        entries = 64 * TILE if self.blas_ready else TILE
+        height = min(self.shape[0], TILE // 16, entries // (16 if self.by_columns else min(n_columns, 2**12)))
+        flat = sums.products.reshape(size, n_columns)
+        for rows in spans(self.shape[0], height):
+            members = request.local[rows] == np.arange(len(request.clusters))[:, None]
+            masked = (members[:, None, :] * request.vectors[:, rows]).reshape(size, -1)
+            if request.check:
+                masked = np.vstack([masked, request.checksum_weights[rows]])
+            for strip in spans(n_columns, entries // height):
+                product = masked @ self._tile(rows, strip)
+                flat[:, strip] += product[:size]
+                if request.check:
+                    checksums[strip] += product[size]
+
+    def _sum_sorted(self, request: Request, sums: Sums, checksums: Floats, anchors: Floats | None) -> None:
+        """Read cluster by cluster, in tiles that stay in the cache while every sum is taken."""
+        n_rows, n_columns = self.shape
+        width = min(n_columns, max(8 * TILE // n_rows, 8) if self.by_columns else TILE // 8)
+        # Tiles that are only viewed take no memory, and BLAS spreads larger ones over its threads.
+        viewed = (4 if request.check else 64) * TILE if self.blas_ready and anchors is None else TILE
+        pieces = list(_pieces(request, viewed // width, TILE // width))
+        for strip in spans(n_columns, width):
+            for cluster, rows in pieces:
+                check_deadline()
+                tile = self._tile(rows, strip)
+                if request.check:
+                    checksums[strip] += request.checksum_weights[rows] @ tile
+                if anchors is not None:
+                    tile = tile - anchors[cluster, strip]
+                sums.products[cluster, :, strip] += request.vectors[:, rows] @ tile
+                if sums.squares is not None:
+                    sums.squares[cluster, strip] += request.weights[rows] @ np.square(tile, out=tile)
+
+    def _tile(self, rows: Any, strip: slice) -> Floats:
+        tile = self.array[rows, strip]
+        return tile.astype(float, copy=not self.blas_ready and isinstance(rows, slice))
+
+
+def _pieces(request: Request, run_height: int, height: int) -> Iterator[tuple[int, slice | Ints]]:
+    """Each cluster's rows a few at a time: as slices, which copy nothing, where they are consecutive."""
+    for cluster, members in enumerate(request.rows.slices):
+        rows = request.rows.order[members]
+        first = int(rows[0])
+        consecutive = rows[-1] - first + 1 == len(rows)
+        for span in spans(len(rows), run_height if consecutive else height):
+            yield cluster, slice(first + span.start, first + span.stop) if consecutive else rows[span]

@@ -86,7 +86,7 @@ def inference(
     weights, offsets = sample.counted().row_weights, sample.with_offset(np.zeros(len(values)))
     tables, doubts = [], defaultdict(list)
     for j, rows in sample.members().items():
-        outcome = wald.Observations(
+        outcome = wald.Outcomes(
             sample.y[rows], weights[rows], offsets[rows], None if units is None else units[rows]
         )
         table, doubt = _cluster_table(fitted, j, values[rows], outcome, level)
@@ -139,7 +139,7 @@ def _class_positions(found: Any, known: Any) -> Ints:
 
 
 def _cluster_table(
-    model: FittedModel, j: int, values: Floats, outcome: wald.Observations, level: float
+    model: FittedModel, j: int, values: Floats, outcome: wald.Outcomes, level: float
 ) -> tuple[pd.DataFrame, str | None]:
     """One cluster's rows of the table, and what is in doubt about them."""
     schema, intercept = model.schema, int(model.settings.fit_intercept)

@@ -29,7 +29,7 @@ _WEAK_RIDGE = 1e4
 """γ times the total weight, for the fit that statsmodels starts from."""
 
 
-class Observations(NamedTuple):
+class Outcomes(NamedTuple):
     y: Any
     weights: Floats
     offset: Floats
@@ -71,7 +71,7 @@ def require(loss: Any) -> None:
     statsmodels()
 
 
-def estimate(task: Task, X: Floats, outcome: Observations, order: Ints, *, intercept: bool) -> Estimates:
+def estimate(task: Task, X: Floats, outcome: Outcomes, order: Ints, *, intercept: bool) -> Estimates:
     """Fit the intercept and X's columns, but for each that those before it in ``order`` determine."""
     columns, to_terms = X, np.eye(X.shape[1])
     if intercept or not task.has_intercept:
@@ -116,7 +116,7 @@ def _independent(X: Floats) -> Mask:
     return kept
 
 
-def _fit(task: Task, X: Floats, outcome: Observations, to_terms: Floats) -> Estimates | None:
+def _fit(task: Task, X: Floats, outcome: Outcomes, to_terms: Floats) -> Estimates | None:
     """``to_terms`` times the coefficients of independent columns; None if the rows cannot give them.
 
     statsmodels gets orthogonal columns of one size, so that its tolerances do not depend on X's units.
@@ -129,7 +129,7 @@ def _fit(task: Task, X: Floats, outcome: Observations, to_terms: Floats) -> Esti
     return None
 
 
-def _estimates(task: Task, X: Floats, outcome: Observations, result: Any, back: Floats) -> Estimates | None:
+def _estimates(task: Task, X: Floats, outcome: Outcomes, result: Any, back: Floats) -> Estimates | None:
     """``back`` times the coefficients of a fit by statsmodels, with the errors that suit the rows."""
     coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
     freedom = result.df_resid if task.is_least_squares else math.inf
@@ -148,7 +148,7 @@ def _estimates(task: Task, X: Floats, outcome: Observations, result: Any, back: 
 
 
 def _sandwich(
-    task: Task, X: Floats, outcome: Observations, result: Any, contrasts: Floats
+    task: Task, X: Floats, outcome: Outcomes, result: Any, contrasts: Floats
 ) -> tuple[Floats, Floats]:
     """`sandwich.errors` for a fit by statsmodels."""
     y, weights, bread = outcome.y, outcome.weights, result.normalized_cov_params
@@ -163,31 +163,31 @@ def _sandwich(
     return sandwich.errors(parts, weights, outcome.groups, contrasts, bread)
 
 
-def _least_squares(X: Floats, outcome: Observations) -> Any:
+def _least_squares(X: Floats, outcome: Outcomes) -> Any:
     model = statsmodels().WLS(outcome.y, X, weights=outcome.weights)
     model.df_resid = outcome.weights.sum() - X.shape[1]  # A weight counts as repeated rows.
     return model.fit()
 
 
-def _generalised(family: str, X: Floats, outcome: Observations) -> Any:
+def _generalised(family: str, X: Floats, outcome: Outcomes) -> Any:
     sm, (y, weights, offset, _) = statsmodels(), outcome
     return sm.GLM(y, X, getattr(sm.families, family)(), offset=offset, freq_weights=weights).fit(tol=1e-10)
 
 
-def _multinomial(X: Floats, outcome: Observations) -> Any:
+def _multinomial(X: Floats, outcome: Outcomes) -> Any:
     rows = _repeated_rows(outcome.weights, "multinomial")
     coef = _start("multinomial", X, outcome)
     return statsmodels().MNLogit(outcome.y[rows], X[rows]).fit((coef[1:] - coef[0]).ravel(), disp=False)
 
 
-def _cox(X: Floats, outcome: Observations) -> Any:
+def _cox(X: Floats, outcome: Outcomes) -> Any:
     rows = _repeated_rows(outcome.weights, "Cox")
     time, event = outcome.y[rows].T
     model = statsmodels().PHReg(time, X[rows], event, ties="breslow")
     return model.fit(start_params=_start("cox", X, outcome), disp=False)
 
 
-def _start(loss: str, X: Floats, outcome: Observations) -> Floats:
+def _start(loss: str, X: Floats, outcome: Outcomes) -> Floats:
     """Our own estimate. From zero, statsmodels' whole Newton steps diverge if an effect is strong."""
     gamma = _WEAK_RIDGE / outcome.weights.sum()
     problem = Problem(X, outcome.y, gamma=gamma, q=0, loss=loss, sample_weight=outcome.weights)
@@ -203,7 +203,7 @@ def _repeated_rows(weights: Floats, kind: str) -> Ints:
     return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 
 
-_FITS: dict[str, Callable[[Floats, Observations], Any]] = {
+_FITS: dict[str, Callable[[Floats, Outcomes], Any]] = {
     "squared": _least_squares,
     "logistic": partial(_generalised, "Binomial"),
     "multinomial": _multinomial,
