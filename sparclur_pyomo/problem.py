@@ -15,7 +15,7 @@ from sparclur_pyomo.data.arrays import Floats, Support
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import stack_blocks
 from sparclur_pyomo.data.features import Features
-from sparclur_pyomo.oracle import make_oracle, response_reader
+from sparclur_pyomo.oracle import Loss, make_oracle, response_reader
 from sparclur_pyomo.oracle.base import Cut, Oracle
 from sparclur_pyomo.oracle.bounds import read_bounds
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
@@ -64,7 +64,7 @@ class Problem:
         gamma: float,
         q: int | None = None,
         mu: Any = 0.0,
-        loss: Any = "squared",
+        loss: str | Loss | Oracle = "squared",
         fit_intercept: bool = False,
         sample_weight: Any = None,
         feature_groups: Any = None,

@@ -14,7 +14,7 @@ from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.runtime.expressions import linear
 
 
-def loss_block(problem: Problem, *, s: Any = None) -> Any:
+def loss_block(problem: Problem, *, s: Any = None) -> pyo.Block:
     """A Block whose ``loss`` stands for c(s), to be used in a model of your own and solved by `solve_model`.
 
     ``block.s`` has a binary for each feature, by position or by name, and ``block.loss`` is an expression in
@@ -38,7 +38,7 @@ def loss_block(problem: Problem, *, s: Any = None) -> Any:
     return block
 
 
-def build_master(problem: Problem) -> Any:
+def build_master(problem: Problem) -> pyo.ConcreteModel:
     """The master problem ``min η + μᵀs`` over binary s with ``Σ s ≤ q``, as a ``ConcreteModel``.
 
     It has the members of a `loss_block`, and the problem's objective. Add linear constraints on ``master.s``,

@@ -1,7 +1,6 @@
 """The compact perspective formulation, for solvers that handle cones."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -14,7 +13,7 @@ from sparclur_pyomo.runtime.expressions import linear
 _MAX_COEFFICIENTS = 2e7
 
 
-def build_miqp(problem: Problem) -> Any:
+def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     """The whole problem as one model, for SCIP, Gurobi or CPLEX. Its objective is the problem's::
 
         minimise    ½ Σ residual²  +  Σ t_i / (2γ)  +  Σ μ_i s_i
