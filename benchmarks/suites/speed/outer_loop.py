@@ -79,7 +79,7 @@ def run(part: str, instance: str, arm: str, limit: float) -> Row:
 
 def _instance(name: str) -> instances.Instance:
     if name == "colon":
-        return expression(name, q=5, gamma=0.02, fit_intercept=True)
+        return expression(name, q=5, gamma=0.03, fit_intercept=True)
     return framingham("ANYCHD", "first", q=10, gamma=1.0) if name == "framingham" else instances.named(name)
 
 
