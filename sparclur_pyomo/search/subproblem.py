@@ -1,6 +1,7 @@
 """A program as the heuristics and the bounds see it: one loss, a price for each feature, and a cutoff."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -213,18 +214,29 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
     if rows is None:
         yield estimate
         return
-    by_column, alternatives = rows.matrix.tocsc(), []
-    for column in np.flatnonzero(~rows.columns.integer[program.extras]) + program.extras.start:
+    matrix, by_column, alternatives = rows.matrix, rows.matrix.tocsc(), []
+    coefficients, constant, cancelled = estimate.coefficients.copy(), estimate.constant, set[int]()
+    continuous = ~rows.columns.integer & (np.arange(len(coefficients)) >= program.extras.start)
+    waiting = deque(np.flatnonzero(continuous & (coefficients != 0)).tolist())
+    while waiting:
+        column = waiting.popleft()
         entries = slice(*by_column.indptr[column : column + 2])
-        opposing: Ints = by_column.indices[entries][
-            by_column.data[entries] * estimate.coefficients[column] < 0
-        ]
-        if len(opposing) == 1:
-            estimate = _cancel(estimate, _row(program, opposing[0]), column)
-        else:
-            alternatives += [(k, column) for k in opposing[rows.holds_loss[opposing]]]
-    yield estimate
-    for k, column in alternatives:
+        opposes = by_column.data[entries] * coefficients[column] < 0
+        opposing = zip(by_column.indices[entries][opposes], by_column.data[entries][opposes], strict=True)
+        # A constraint that holds a cancelled variable would only bring its cost back.
+        spans = {(k, slope): slice(*matrix.indptr[k : k + 2]) for k, slope in opposing}
+        onward = [key for key, span in spans.items() if cancelled.isdisjoint(matrix.indices[span].tolist())]
+        if len(onward) != 1:
+            alternatives += [(k, column) for k, _ in spans if rows.holds_loss[k]]
+            continue
+        [(k, slope)] = onward
+        multiple, others = -coefficients[column] / slope, matrix.indices[spans[k, slope]]
+        waiting += others[continuous[others] & (coefficients[others] == 0)].tolist()
+        coefficients[others] += multiple * matrix.data[spans[k, slope]]
+        coefficients[column], constant = 0.0, constant - multiple * float(rows.sides[k])
+        cancelled.add(column)
+    yield (estimate := Linear(coefficients, constant))
+    for k, column in dict.fromkeys(alternatives):
         row = _row(program, k)
         if row.coefficients[column] * estimate.coefficients[column] < 0:
             yield _cancel(estimate, row, column)
