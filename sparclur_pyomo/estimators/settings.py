@@ -6,6 +6,7 @@ from typing import Any
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.features import as_items
+from sparclur_pyomo.search.options import Method
 
 SAVED_AS = "custom"
 """What a file holds in place of the user's own loss or constraints, which are code."""
@@ -25,7 +26,7 @@ class CommonOptions:
     fit_intercept: bool = True
     standardize: bool = True
     refit: str | None = "auto"
-    method: str = "auto"
+    method: Method = "auto"
     solver: Any = None
     rel_gap: float = 1e-4
     time_limit: float | None = 60

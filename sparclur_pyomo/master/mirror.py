@@ -1,6 +1,5 @@
 """Shows a master's rows in the model that the user sees, over the user's own variables."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyomo.environ as pyo
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.master.layout import Layout, cut_row
 from sparclur_pyomo.master.solvers.base import Row
+from sparclur_pyomo.modelling.block import DERIVED_RULES, LAST_SOLVE, temporary_blocks
 from sparclur_pyomo.modelling.definition import KeptCut
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Selection
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from sparclur_pyomo.modelling.user_model import UserModel
 
 KINDS = ("limits", "cuts", "covers", "subtrees", "lazy", "no_goods", "fixings", "cutoff")
-_TEMPORARY, _RULES = "last_solve", "derived"
 
 
 class Mirror:
@@ -31,7 +30,7 @@ class Mirror:
         self.variables = [user.variables[column] for column in layout.columns.tolist()]
         self._units = layout.units.copy()
         self._units[layout.losses] /= [block.scale for block in user.blocks]
-        self._block = fresh_block(user.blocks[0], _TEMPORARY)
+        self._block = fresh_block(user.blocks[0], LAST_SOLVE)
         for kind in KINDS:
             self._block.add_component(kind, pyo.ConstraintList())
         # One expression counts the chosen features that the master lacks, however many rows use it.
@@ -73,7 +72,9 @@ class Mirror:
 
     def set_cliques(self, selection: Selection, number: int, cliques: Cliques) -> None:
         block = self.user.blocks[selection.losses[0]]
-        add_cliques(fresh_block(block.logic_rules, _RULES + f"_{number}" * (number > 0)), cliques, block.s)
+        add_cliques(
+            fresh_block(block.logic_rules, DERIVED_RULES + f"_{number}" * (number > 0)), cliques, block.s
+        )
 
     def show(self, point: Floats) -> None:
         """Put the master's latest answer in the user's variables."""
@@ -83,7 +84,7 @@ class Mirror:
 
     def close(self) -> None:
         """Leave the temporary rows readable, but deactivated."""
-        for block in (each for owner in self.user.blocks for each in _temporary(owner)):
+        for block in (each for owner in self.user.blocks for each in temporary_blocks(owner)):
             for row in block.component_objects(pyo.Constraint, active=True):
                 row.deactivate()
             block.deactivate()
@@ -107,15 +108,3 @@ class Mirror:
     def _body(self, row: Row) -> Any:
         index: Ints = row.index
         return linear(row.coefficients / self._units[index], [self.variables[k] for k in index.tolist()])
-
-
-def remove_temporary_rows(block: Any) -> None:
-    for temporary in _temporary(block):
-        temporary.parent_block().del_component(temporary)
-
-
-def _temporary(block: Any) -> Sequence[Any]:
-    rules = block.component("logic_rules")
-    derived = [] if rules is None else list(rules.component_objects(pyo.Block, descend_into=False))
-    found = [each for each in derived if each.local_name.rstrip("_0123456789") == _RULES]
-    return found + [each for each in [block.component(_TEMPORARY)] if each is not None]

@@ -13,6 +13,8 @@ from sparclur_pyomo.modelling.variables import FeatureVar, shared_binaries
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.runtime.expressions import linear
 
+LAST_SOLVE, DERIVED_RULES = "last_solve", "derived"
+
 
 def loss_block(problem: Problem, *, s: Any = None) -> pyo.Block:
     """A Block whose ``loss`` stands for c(s), to be used in a model of your own and solved by `solve_model`.
@@ -74,6 +76,14 @@ def require_one_of(master: Any, needs: Iterable[tuple[int, list[int]]]) -> None:
     master.interaction_rows = pyo.ConstraintList()
     for feature, others in needs:
         master.interaction_rows.add(master.s[feature] <= sum(master.s[other] for other in others))
+
+
+def temporary_blocks(block: Any) -> list[Any]:
+    """The sub-blocks that hold only for the solve that made them."""
+    rules = block.component("logic_rules")
+    derived = [] if rules is None else list(rules.component_objects(pyo.Block, descend_into=False))
+    found = [each for each in derived if each.local_name.rstrip("_0123456789") == DERIVED_RULES]
+    return found + [each for each in [block.component(LAST_SOLVE)] if each is not None]
 
 
 def retarget(master: Any, problem: Problem) -> Any:

@@ -11,9 +11,8 @@ import pyomo.environ as pyo
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, indicator
-from sparclur_pyomo.master.mirror import remove_temporary_rows
 from sparclur_pyomo.modelling import checks
-from sparclur_pyomo.modelling.block import master_over
+from sparclur_pyomo.modelling.block import master_over, temporary_blocks
 from sparclur_pyomo.modelling.coefficients import (
     constrained_problems,
     implied_constraints,
@@ -133,7 +132,8 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
     """
     for block in blocks:
         block.loss_definition.check()
-        remove_temporary_rows(block)
+        for temporary in temporary_blocks(block):
+            temporary.parent_block().del_component(temporary)
     selections, binaries = _selections(blocks)
     if not all_have_values(model, binaries):  # No support has a size of −1.
         selections = [replace(selection, q=-1) for selection in selections]
