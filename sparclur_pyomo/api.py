@@ -1,20 +1,19 @@
 """What users call to solve a problem or a model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.search.options import Cuts, Method, Options, SolveOptions
 from sparclur_pyomo.search.result import Result, Solution, Status, Step
-from sparclur_pyomo.search.rounding import round_relaxation
 from sparclur_pyomo.start import is_model, run, start
 
 if TYPE_CHECKING:
     from sparclur_pyomo.outer_loop.iterative import Loop
+    from sparclur_pyomo.search.rounding import Relaxation
 
 
 def solve(
@@ -174,17 +173,17 @@ def solve_path(
     return results
 
 
-@dataclass(frozen=True, eq=False)
-class Relaxation:
-    """The optimum of ``c(s) + μ Σ s`` over ``0 ≤ s ≤ 1, Σ s ≤ q``."""
+def solve_relaxation(
+    problem: Problem | Any, *, master: Any = None, time_limit: float | None = None
+) -> "Relaxation":
+    """Solve the convex relaxation of a problem or a model, in which no variable need be an integer.
 
-    s: Floats
-    bound: float
-    support: list[int]
-    """The columns that rounding s chooses."""
+    The bound holds at the time limit and on Ctrl-C too. No value is loaded into a model or a master.
+    """
+    if master is None and not is_model(problem):
+        from sparclur_pyomo.search.rounding import round_relaxation
 
+        return round_relaxation(start(problem, Options(method="relaxation", time_limit=time_limit)))
+    from sparclur_pyomo.search.relaxed_model import relax_model
 
-def solve_relaxation(problem: Problem) -> Relaxation:
-    """Solve the paper's convex relaxation."""
-    s, bound, support = round_relaxation(start(problem, Options(method="relaxation")))
-    return Relaxation(s, bound, problem.data.features.grouping.columns(support).tolist())
+    return relax_model(start(problem, Options(master=master, time_limit=time_limit)))

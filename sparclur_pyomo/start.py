@@ -17,7 +17,6 @@ from sparclur_pyomo.search.ledger import NO_GAP, Ledger
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.progress import Answers, Progress
 from sparclur_pyomo.search.result import Result, Solution
-from sparclur_pyomo.search.rounding import round_relaxation
 from sparclur_pyomo.search.subproblem import subproblems_of
 
 if TYPE_CHECKING:
@@ -31,11 +30,17 @@ def is_model(target: Any) -> bool:
 
 
 def start(
-    target: Any, options: Options, *, keep: int | None = None, abs_gap: float | None = None
+    target: Any,
+    options: Options,
+    *,
+    keep: int | None = None,
+    abs_gap: float | None = None,
+    any_solution: bool = False,
 ) -> Progress:
-    """A solve of a `Problem` or of a model with loss blocks, for its ``keep`` best supports."""
+    """A solve of a `Problem` or of a model with loss blocks, for its ``keep`` best supports or any."""
     clock, user = Clock(options.time_limit), _read(target, options)
     program, model = Program.of(target) if user is None else user.program, user if is_model(target) else None
+    program = program.without_objective() if any_solution else program
     tolerances: dict[str, Any] = {} if model is None else {"abs_gap": abs_gap, "least_gap": NO_GAP}
     size, accepts = None, None
     if keep and model is None and not target.prices.any():
@@ -79,6 +84,8 @@ def run(progress: Progress, solver: "Solver | None" = None) -> Progress:
 
             branch_and_bound(subproblems_of(ledger, options.settings)[0], progress)
         else:
+            from sparclur_pyomo.search.rounding import round_relaxation
+
             with progress.solving(), progress.limited():
                 round_relaxation(progress)
                 progress.report(force=True)

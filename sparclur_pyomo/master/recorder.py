@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 from sparclur_pyomo.master.solvers.adapter import objective_of
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
+from sparclur_pyomo.runtime.clock import cpu_seconds
 
 _STATUSES = {
     Outcome.SOLVED: "optimal",
@@ -27,6 +28,7 @@ class Attempt(NamedTuple):
     objective: float
     """That of its best solution; ∞ if it found none."""
     seconds: float
+    cpu_seconds: float
 
     @property
     def status(self) -> str:
@@ -61,12 +63,12 @@ class MasterCopy:
         # An earlier solution left in the variables would give this solver a head start.
         for variable in self.model.component_data_objects(pyo.Var):
             variable.set_value(None)
-        recorder = Recorder(solver)
+        recorder, cpu_at_start = Recorder(solver), cpu_seconds()
         answer = recorder.solve(self.model, self.watched, time_limit=time_limit, rel_gap=rel_gap)
         if answer.outcome is Outcome.INTERRUPTED:
             raise KeyboardInterrupt
         objective = pyo.value(objective_of(self.model)) if answer.points else math.inf
-        return Attempt(answer, objective, recorder.seconds)
+        return Attempt(answer, objective, recorder.seconds, cpu_seconds() - cpu_at_start)
 
     def size(self) -> dict[str, int]:
         """The rows and nonzeros of the constraint matrix, and the columns that it or the objective uses."""

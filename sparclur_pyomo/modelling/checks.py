@@ -60,9 +60,13 @@ def check_extras(variables: Sequence[Any]) -> None:
             raise ValueError(f"{block.name}.loss is used, but that block is deactivated or not in the model")
 
 
-def the_objective(model: Any) -> Any:
+def require_concrete(model: Any) -> None:
     if getattr(model, "ctype", None) is not pyo.Block or model.is_indexed() or not model.is_constructed():
         raise TypeError(f"model must be a concrete Pyomo model, not {type(model).__name__}")
+
+
+def the_objective(model: Any) -> Any:
+    require_concrete(model)
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if not objectives:
         raise ValueError(f"the model {model.name} has no active objective")

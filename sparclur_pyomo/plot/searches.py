@@ -15,7 +15,7 @@ from sparclur_pyomo.search.result import Result
 
 _PROGRESS = {"time": "seconds", "iteration": "iteration", "nodes": "nodes"}
 _MOST_NAMED = 20
-_LEAST = {"time": 1e-6, "master_time": 1e-6, "nodes": 1, "iterations": 1}
+_LEAST = {"time": 1e-6, "cpu_time": 1e-6, "master_time": 1e-6, "nodes": 1, "iterations": 1}
 """A smaller figure counts as this, so that every ratio is finite."""
 _SOLVED = ["optimal", "infeasible"]
 
@@ -117,7 +117,7 @@ def profile(
     A run with no certificate is unsolved at every factor, so a curve ends at the share that was solved.
 
     Args:
-        measure: The column to compare: ``"time"``, ``"master_time"``, ``"nodes"`` or ``"iterations"``.
+        measure: The column ``"time"``, ``"cpu_time"``, ``"master_time"``, ``"nodes"`` or ``"iterations"``.
         per_master: Count each master of a replay as a problem.
     """
     checks.choice(measure, "measure", _LEAST)

@@ -1,6 +1,7 @@
 """A deadline that long steps can check without being handed it. Ctrl-C waits for the same checks."""
 
 import math
+import os
 import signal
 import threading
 import time
@@ -46,6 +47,12 @@ def seconds_left() -> float:
     if clock is None:
         return math.inf
     return 0.0 if clock.presses else max(clock.limit - clock.elapsed, 0.0)
+
+
+def cpu_seconds() -> float:
+    """The CPU time of all this process's threads, and of its child processes that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.problem import Problem, require_problem
-from sparclur_pyomo.study.comparison import Row, pass_on_ctrl_c, prepare, record_loop
+from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.study.entries import Entry, loop_entry
+from sparclur_pyomo.study.runs import Row, Run
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.recorder import MasterCopy
@@ -24,24 +24,24 @@ _MASTER = re.compile(rf"master\d+\.({'|'.join(FORMATS)})")
 
 
 def export_masters(
-    problem: Problem, folder: str | PathLike[str], format: str = "mps", **options: Any
+    problem: Problem | Any, folder: str | PathLike[str], format: str = "mps", **options: Any
 ) -> pd.DataFrame:
     """Write each master of an outer approximation to a folder, with ``manifest.csv``. Returns the manifest.
 
     Each master is solved again with no gap, so that ``objective`` is the file's own optimum. An earlier
-    export in the folder is replaced. The options are `solve`'s.
+    export in the folder is replaced. ``problem`` may be a model, which is left as it was. The options are
+    `solve`'s, but by default ``cuts`` leaves out ``"subtree"``.
     """
     from sparclur_pyomo.master.files import write_model  # Pyomo is slow to import.
 
-    require_problem(problem)
     checks.choice(format, "format", FORMATS)
     entry, folder = loop_entry(options), Path(folder)
-    solving, earlier = prepare(problem, entry), earlier_export(folder)
+    run, earlier = Run(problem, entry), earlier_export(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # Nothing in the folder changes until every file is ready.
     with TemporaryDirectory(dir=folder, prefix=".sparclur-") as draft:
-        masters = record_loop(solving, entry, keep=True).masters
-        pass_on_ctrl_c(solving)
+        masters = run.record_loop(keep=True).masters
+        run.pass_on_ctrl_c()
         rows, digits = [], max(3, len(str(len(masters))))
         for iteration, master in enumerate(masters, start=1):
             name = f"master{iteration:0{digits}}.{format}"

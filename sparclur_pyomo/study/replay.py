@@ -5,15 +5,15 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any
 
 from sparclur_pyomo.master.layout import SOLVER_TOLERANCE
 from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
 from sparclur_pyomo.master.solvers import Answer, Outcome
-from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.study.comparison import Row, pass_on_ctrl_c, prepare, record_loop, row_of
 from sparclur_pyomo.study.entries import Entry
+from sparclur_pyomo.study.runs import Row, Run
 
 _PRECISION = 2e-5
 """The share by which two solvers' figures may differ, through their tolerances and printed digits."""
@@ -31,9 +31,9 @@ class _Record:
     """Whether another entry has found a solution below one of its bounds."""
 
 
-def replay(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
+def replay(problem: Any, entries: list[Entry]) -> Iterator[Row]:
     """A row for each entry. After Ctrl-C, the entries that have been through every master still get one."""
-    solving, loop = _make_masters(problem, entries)
+    run, loop = _make_masters(problem, entries)
     records: list[_Record] = []
     try:
         for entry in entries:
@@ -43,18 +43,18 @@ def replay(problem: Problem, entries: list[Entry]) -> Iterator[Row]:
     finally:
         for first, second in combinations(records, 2):
             _cross_check(first, second, loop.masters)
-        yield from (_row(record, solving, loop) for record in records)
+        yield from (_row(record, run, loop) for record in records)
 
 
-def _make_masters(problem: Problem, entries: list[Entry]) -> tuple[Progress, Recorder]:
+def _make_masters(problem: Any, entries: list[Entry]) -> tuple[Run, Recorder]:
     """The loop of the first entry whose solver does not fail in it."""
     for entry in entries:
-        solving = prepare(problem, entry)
-        loop = record_loop(solving, entry, keep=True)
-        pass_on_ctrl_c(solving)
-        if not solving.reason:
+        run = Run(problem, entry)
+        loop = run.record_loop(keep=True)
+        run.pass_on_ctrl_c()
+        if not run.progress.reason:
             break
-    return solving, loop
+    return run, loop
 
 
 def _cross_check(first: _Record, second: _Record, masters: list[MasterCopy]) -> None:
@@ -88,18 +88,22 @@ def _above(bound: float, objective: float) -> bool:
     return bound > objective + _PRECISION * abs(objective) + 10 * SOLVER_TOLERANCE
 
 
-def _row(record: _Record, solving: Progress, loop: Recorder) -> Row:
-    attempts, bound = record.attempts, _own_bound(record, solving, loop)
+def _row(record: _Record, run: Run, loop: Recorder) -> Row:
+    progress, attempts, bound = run.progress, record.attempts, _own_bound(record, run.progress, loop)
     seconds = sum(attempt.seconds for attempt in attempts)
-    pairs = list(zip(loop.masters, attempts, strict=True))
-    row = row_of(solving, record.entry) | {
-        "status": _status(record, solving, bound),
-        "bound": bound,
-        "gap": solving.ledger.gap(bound=bound),
+    bounds = [m.in_problem_units(each.answer.bound) for m, each in zip(loop.masters, attempts, strict=True)]
+    as_written = float if progress.user is None else progress.user.objective_value
+    row = run.row() | {
+        "solver": record.entry.label,
+        "version": record.entry.version,
+        "status": _status(record, progress, bound),
+        "bound": as_written(bound),
+        "gap": progress.ledger.gap(bound=bound),
         "nodes": sum(attempt.answer.nodes for attempt in attempts),
         "time": seconds,
+        "cpu_time": sum(attempt.cpu_seconds for attempt in attempts),
         "master_time": seconds,
-        "master_bounds": [master.in_problem_units(attempt.answer.bound) for master, attempt in pairs],
+        "master_bounds": list(map(as_written, bounds)),
         "master_statuses": [attempt.status for attempt in attempts],
         "master_times": [attempt.seconds for attempt in attempts],
         "disagreements": record.disagreements,
@@ -108,36 +112,42 @@ def _row(record: _Record, solving: Progress, loop: Recorder) -> Row:
     return row | ({"error": f"{record.entry.label} failed: {errors[0]}"} if errors else {})
 
 
-def _own_bound(record: _Record, solving: Progress, loop: Recorder) -> float:
+def _own_bound(record: _Record, progress: Progress, loop: Recorder) -> float:
     """The bound on the problem that rests on no other solver."""
     bound = _proved([attempt.answer for attempt in record.attempts], loop.masters)
     # Screening can finish a proof after the last master. Whatever the loop proved beyond its own solver's
     # bounds needed no solver, so it counts for each entry that has done its part.
-    by_presolve = solving.ledger.bound > _proved(loop.answers, loop.masters) * (1 + 1e-12)
+    ledger = progress.ledger
+    by_presolve = ledger.bound - 1e-12 * min(abs(ledger.bound), 1e300) > _proved(loop.answers, loop.masters)
     if by_presolve and all(attempt.finished for attempt in record.attempts):
-        bound = max(bound, solving.ledger.bound)
-    return min(bound, solving.answer().objective)
+        bound = max(bound, ledger.bound)
+    sense = 1 if progress.user is None else progress.user.sense
+    return min(bound, ledger.incumbent, sense * progress.answer().objective)
 
 
 def _proved(answers: list[Answer], masters: list[MasterCopy]) -> float:
     """The best of the masters' bounds. A master says nothing of the supports beyond its cutoff."""
     bounds = [
-        master.in_problem_units(min(answer.bound * (1 - 1e-9), master.cutoff) - SOLVER_TOLERANCE)
+        master.in_problem_units(
+            min(answer.bound * (1 - math.copysign(1e-9, answer.bound)), master.cutoff) - SOLVER_TOLERANCE
+        )
         for answer, master in zip(answers, masters, strict=True)
     ]
     return max(bounds, default=-math.inf)
 
 
-def _status(record: _Record, solving: Progress, bound: float) -> str:
-    statuses, ledger = {attempt.status for attempt in record.attempts}, solving.ledger
+def _status(record: _Record, progress: Progress, bound: float) -> str:
+    statuses, ledger = {attempt.status for attempt in record.attempts}, progress.ledger
     if "failed" in statuses:
         return "failed"
     if record.refuted:
         return "disputed"
     if "time_limit" in statuses:
         return Status.TIME_LIMIT.value
+    if progress.answer().status == Status.UNBOUNDED:
+        return Status.UNBOUNDED.value
     if not ledger.best and bound == math.inf:
         return Status.INFEASIBLE.value
     if ledger.best and ledger.incumbent - bound <= ledger.tolerance(ledger.best[0]):
         return Status.OPTIMAL.value
-    return (solving.stopped or Status.FEASIBLE).value
+    return (progress.stopped or Status.FEASIBLE).value

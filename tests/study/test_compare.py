@@ -1,10 +1,14 @@
 """Several solvers on a family of problems, each alone or on the same masters."""
 
+import io
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pyomo.environ as pyo
+import pyscipopt
 import pytest
 from master.solvers.test_custom import Mine
 from reference import plain_case
@@ -14,6 +18,7 @@ import sparclur_pyomo as sp
 pytestmark = pytest.mark.filterwarnings("ignore:Outer approximation")
 CASE, SMALL = plain_case(n=16, p=7, gamma=0.05), plain_case(p=5, q=2)
 COLUMNS = ["solver", "status", "objective", "bound", "gap", "iterations", "nodes", "time", "support"]
+COLUMNS += ["root_gap", "oracle_nodes", "version", "cpu_time"]
 
 
 def raising(error):
@@ -69,6 +74,65 @@ def test_labels_tell_two_settings_of_a_solver_apart():
     table = sp.compare([SMALL.problem()], solvers, solver_options=options, cuts="tangent", progress=False)
     assert table[["problem", "solver"]].values.tolist() == [[0, "plain"], [0, "tuned"], [0, "tree"]]
     assert (mine.calls[0], mine.calls[-1]) == ({"seed": 1}, {"seed": 2})
+
+
+def test_an_entry_has_its_own_options_and_only_those_that_ask_get_subtree_cuts(tune, unaided):
+    tune(few_supports=0)
+    mine, problem = Mine(), plain_case(n=12, p=9, gamma=1.0).problem()
+    entries = [
+        {"solver": mine, "solver_options": {"seed": 2}, "iteration_limit": 1},
+        "highs",
+        {"cuts": "strong"},
+        {"solver": "scip", "method": "lazy"},
+        {"method": "bnb"},
+    ]
+    table = sp.compare(problem, entries, solver_options={"Mine": {"seed": 1, "depth": 3}}, screening=False)
+    assert table["solver"].tolist()[1:] == ["highs", "highs cuts=strong", "scip method=lazy", "bnb"]
+    assert table["status"].tolist() == ["feasible"] + ["optimal"] * 4
+    assert (table["oracle_nodes"] > 0).tolist() == [False, False, True, False, True]
+    assert mine.calls == [{"seed": 2, "depth": 3}]
+    assert table["root_gap"][1] == sp.solve(problem, screening=False).presolve.root_gap > 0
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_a_model_is_compared_in_its_own_sense_and_left_as_it_was(replay, unaided):
+    m, other = pyo.ConcreteModel(), plain_case(1, p=4, q=1)
+    m.a, m.b = sp.loss_block(SMALL.problem()), sp.loss_block(other.problem())
+    m.objective = pyo.Objective(expr=7 - m.a.loss - 2 * m.b.loss, sense=pyo.maximize)
+    start = sp.solve_model(m, solver="highs")
+    m.pprint(before := io.StringIO())
+    table = sp.compare({"m": m}, ["highs", "scip"], replay=replay, warm_start=start, progress=False)
+    m.pprint(after := io.StringIO())
+    assert before.getvalue() == after.getvalue()
+    best = 7 - SMALL.optimum - 2 * other.optimum
+    supports = {
+        name: list(min(case.objectives, key=case.objectives.get))
+        for name, case in [("a", SMALL), ("b", other)]
+    }
+    for row in table.itertuples():
+        assert (row.status, row.objective, row.support) == ("optimal", pytest.approx(best), supports)
+        assert row.objective <= row.bound == pytest.approx(best, rel=1e-4)
+    m.b.deactivate()
+    m.objective.set_value(-m.a.loss)
+    assert sp.compare(m, "highs", replay=replay)["support"].tolist() == [supports["a"]]
+
+
+def test_each_solver_gives_its_version(solver):
+    [version] = sp.compare(SMALL.problem(), solver)["version"]
+    if solver == "scip":  # Pyomo gives the version of the Python package.
+        theirs = [int(pyscipopt.Model().version())]
+    else:
+        theirs = pyo.SolverFactory(solver + "_direct" * (solver in ("gurobi", "cplex"))).version()[:2]
+    assert list(map(int, version.split(".")))[: len(theirs)] == list(theirs)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not report the time of child processes")
+@pytest.mark.parametrize("replay", [False, True])
+def test_cpu_time_counts_child_processes(replay):
+    busy = [sys.executable, "-Sc", "import time\nwhile time.process_time() < 0.3: pass"]
+    mine = Mine(lambda answer: subprocess.run(busy, check=True) and answer)
+    table = sp.compare(SMALL.problem(), mine, replay=replay, iteration_limit=1)
+    assert table["cpu_time"][0] >= 0.28 and table["version"].isna().all()
 
 
 @pytest.mark.parametrize("replay", [False, True])
@@ -154,6 +218,10 @@ def test_sound_solvers_agree_on_every_master(rel_gap, need, use_heuristics):
         ({"method": "bnb"}, ValueError, "bnb"),
         ({"problem": {}}, ValueError, "at least one problem"),
         ({"problem": {"a": None}}, TypeError, "must be a Problem"),
+        ({"solvers": [{"cut": "tangent"}]}, TypeError, "'cut' is not an option"),
+        ({"solvers": [{"solver": "scip:lazy", "method": "oa"}]}, ValueError, "cannot use method='oa'"),
+        ({"solvers": [{"solver": "highs", "method": "bnb"}]}, ValueError, "cannot use solver"),
+        ({"solvers": [{"cuts": "tangent"}], "replay": True}, ValueError, "its own cuts"),
         ({"solvers": ["higs"]}, ValueError, "Did you mean"),
         ({"solvers": ["highs:lazy"]}, ValueError, "lazy-constraint"),
         ({"solvers": ["scip:fast"]}, ValueError, "'oa' or 'lazy'"),

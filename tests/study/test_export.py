@@ -40,6 +40,17 @@ def test_the_manifest_describes_each_file(format, cuts, tmp_path, unaided):
         assert pd.isna(row.objective) if status == "infeasible" else row.objective == pytest.approx(objective)
 
 
+def test_a_model_gives_masters_that_reach_its_optimum_without_subtree_cuts(tmp_path, tune, unaided):
+    tune(few_supports=0)
+    m = pyo.ConcreteModel()
+    m.fit = sp.loss_block(CASE.but(mu=0.0).problem())
+    m.objective = pyo.Objective(expr=m.fit.loss + 0.1 * sum(m.fit.s.values()))
+    steps = []
+    manifest = sp.export_masters(m, tmp_path, "lp", callback=steps.append)
+    assert len(manifest) == len(steps) and steps[-1].bound == pytest.approx(CASE.optimum, rel=1e-4)
+    assert steps[-1].result.oracle_nodes == len(m.fit.cuts) == 0 and m.fit.s[0].value is None
+
+
 def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path, unaided):
     (tmp_path / "notes.txt").write_text("mine")
     sp.export_masters(CASE.problem(), tmp_path, cuts="tangent")

@@ -19,7 +19,9 @@ _FORMATS = {
     "objective": "{:.10g}",
     "bound": "{:.10g}",
     "gap": "{:.4%}",
+    "root_gap": "{:.2%}",
     "time": "{:.2f}",
+    "cpu_time": "{:.2f}",
     "master_time": "{:.2f}",
 }
 _NOT_SHOWN = ["features", "error", "master_bounds", "master_statuses", "master_times", "disagreements"]

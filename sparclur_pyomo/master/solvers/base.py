@@ -76,6 +76,10 @@ class Solver(ABC):
         self.options = dict(options or {})
         """The user's options, under the solver's own names. They override ours."""
 
+    def version(self) -> str | None:
+        """The solver's own version, for `compare`'s table."""
+        return None
+
     @abstractmethod
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float

@@ -27,6 +27,9 @@ _COMPLAINT = re.compile(
 class CbcSolver(ShellSolver):
     name = "cbc"
 
+    def version(self) -> str | None:
+        return self._printed_version("-quit")
+
     def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
         log, cut_short = self._timed_call(self.options, deadline, rel_gap)
         if _PREPROCESSOR_GAVE_UP in log and not deadline.passed:

@@ -7,6 +7,7 @@ from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
+import cplex
 import numpy as np
 from cplex.callbacks import Context, UserCutCallback
 from cplex.exceptions import CplexSolverError
@@ -31,6 +32,9 @@ _OUTCOMES = {
 
 class CplexSolver(TreeAdapter):
     name = "cplex"
+
+    def version(self) -> str | None:
+        return cplex.__version__
 
     def _load(self, model: Any) -> None:
         self._interface = CplexInterface(model)

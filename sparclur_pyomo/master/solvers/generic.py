@@ -61,6 +61,9 @@ class GenericSolver(Adapter):
         super().__init__(options)
         self.name, self._solver = name, solver
 
+    def version(self) -> str | None:
+        return _version_of(self._solver)
+
     def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
         solver = self._solver
         self._variables = [v for v in model.component_data_objects(pyo.Var) if not v.fixed]
@@ -159,6 +162,9 @@ class CustomSolver(Adapter):
             self._solver = copy.copy(solver)
             self._solver.options = self.options
 
+    def version(self) -> str | None:
+        return _version_of(self._solver)
+
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
     ) -> Answer:
@@ -194,3 +200,12 @@ class CustomSolver(Adapter):
 
     def _solutions(self) -> SolutionPool:
         return self._found
+
+
+def _version_of(solver: Any) -> str | None:
+    """Pyomo's solvers give a tuple. One that cannot tell its version may still solve."""
+    try:
+        version = solver.version()
+    except Exception:
+        return None
+    return ".".join(map(str, version)) if isinstance(version, tuple) else version

@@ -20,6 +20,9 @@ STABLE = dict.fromkeys(["nointopt", "nopresol", "noscale", "dual"], "")
 class GlpkSolver(ShellSolver):
     name = "glpk"
 
+    def version(self) -> str | None:
+        return self._printed_version("--version")
+
     def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
         seconds = deadline.seconds(math.inf)
         limit = {"tmlim": max(round(seconds), 1)} if seconds < 1e6 else {}  # Whole seconds only.

@@ -30,6 +30,9 @@ class GurobiSolver(TreeAdapter):
     name = "gurobi"
     _environment: Any = None
 
+    def version(self) -> str | None:
+        return ".".join(map(str, gurobipy.gurobi.version()))
+
     def _load(self, model: Any) -> None:
         if self._environment is None:
             try:

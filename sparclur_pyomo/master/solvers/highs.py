@@ -47,6 +47,9 @@ _OUTCOMES = {
 class HighsSolver(Adapter):
     name = "highs"
 
+    def version(self) -> str | None:
+        return highspy.Highs().version()
+
     def _load(self, model: Any) -> None:
         self._interface = HighsInterface(model)
 

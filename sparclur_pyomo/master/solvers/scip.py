@@ -46,6 +46,10 @@ class _Poll(pyscipopt.Eventhdlr):
 class ScipSolver(TreeAdapter):
     name = "scip"
 
+    def version(self) -> str | None:
+        scip = pyscipopt.Model()
+        return f"{scip.getMajorVersion()}.{scip.getMinorVersion()}.{scip.getTechVersion()}"
+
     def _load(self, model: Any) -> None:
         self._interface = ScipInterface(model)
         scip = self._interface.native

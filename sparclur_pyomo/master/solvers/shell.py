@@ -149,6 +149,10 @@ class ShellSolver(Adapter):
                 self._values = self._read_solution(solution.read_text(), log)
         return log
 
+    def _printed_version(self, argument: str) -> str | None:
+        found = re.search(r"\d+(\.\d+)+", self._execute([self._program, argument], Deadline(10.0))[1])
+        return found[0] if found else None
+
     def _execute(self, command: list[str], deadline: Deadline) -> tuple[int, str]:
         pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(command, text=True, errors="replace", **pipes) as process:

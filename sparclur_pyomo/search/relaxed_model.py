@@ -1,0 +1,208 @@
+"""The convex relaxation of a model, or of a master with side constraints.
+
+Tangent cuts make it a linear program, whose optimum is the bound and so holds at any time. Cuts at that
+program's answers alone would close the gap slowly. So each answer also names the variables that are worth
+moving, SLSQP finds the best point over those, and the tangents there are nearly all that the bound needs.
+"""
+
+import math
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, minimize
+
+from sparclur_pyomo.data.arrays import Floats, Mask, Support
+from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
+from sparclur_pyomo.program import Node, Program, known_bounds
+from sparclur_pyomo.program.columns import Columns
+from sparclur_pyomo.program.linear_program import Imprecise, LinearProgram
+from sparclur_pyomo.rules.relaxation import rounded
+from sparclur_pyomo.runtime.clock import check_deadline
+from sparclur_pyomo.search.ledger import Ledger
+from sparclur_pyomo.search.progress import Progress
+from sparclur_pyomo.search.result import Status
+from sparclur_pyomo.search.rounding import RELAXATION_GAP, Relaxation
+
+_MAX_ROUNDS = 300
+_FEASIBILITY = 1e-8
+"""A point counts as feasible if it breaks no constraint by more than this share of its terms."""
+
+
+def relax_model(progress: Progress) -> Relaxation:
+    program, user = progress.ledger.program, progress.user
+    assert user is not None
+    if any(math.isinf(problem.gamma) for problem in program.problems):
+        raise ValueError("the relaxation needs a finite gamma: with gamma=inf there is no tangent cut")
+    planes = CuttingPlanes(program)
+    with progress.limited(), suppress(Imprecise):
+        planes.run()
+    status = progress.stopped or Status.FEASIBLE
+    if planes.bound == math.inf:
+        status = Status.INFEASIBLE
+    elif planes.solved:
+        status = Status.UNBOUNDED if user.has_ray else Status.OPTIMAL
+    elif progress.stopped is None:
+        warnings.warn(
+            "The relaxation stalled: its bound holds, but may fall short of its optimum.", stacklevel=3
+        )
+    s, bound, blocks = planes.best[program.features], user.objective_value(planes.bound), {}
+    supports = program.parts(_rounded(s, progress.ledger))
+    for loss, block in enumerate(user.blocks):
+        columns = program.problems[loss].data.features.grouping.columns(supports[loss])
+        blocks[block] = Relaxation(s[program.selection_of(loss).span], bound, columns.tolist(), status)
+    return replace(blocks[user.blocks[0]], _blocks=blocks)
+
+
+def _rounded(s: Floats, ledger: Ledger) -> Support:
+    """Round as for a plain problem, and then drop the smallest entries if that mends the constraints on s."""
+    program, chosen = ledger.program, []
+    for each in program.selections:
+        node = Node(each.ones, each.free, max(each.q, 0), program.objective.coefficients[each.span])
+        chosen += [each.start + k for k in rounded(s[each.span].round(7), node)]
+    chosen.sort(key=lambda k: -s[k])
+    supports = [tuple(sorted(chosen[:size])) for size in range(len(chosen), -1, -1)]
+    return next(filter(ledger.admits, supports), supports[0]) if not np.isnan(s).any() else ()
+
+
+class CuttingPlanes:
+    """Minimises a program's objective with each loss at least c(s), and with no variable an integer.
+
+    Attributes:
+        best: The best feasible point. Its entries are NaN until there is one.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.costs = program, program.objective.coefficients
+        if program.constraints is None:
+            matrix, sides = sparse.csr_array((0, len(self.costs))), np.zeros(0)
+            lower, upper = known_bounds(program.problems, program.selections)
+        else:
+            matrix, sides, columns = program.constraints.given
+            lower, upper = columns.lower, columns.upper
+        counts = np.zeros((len(program.selections), len(self.costs)))
+        for row, selection in zip(counts, program.selections, strict=True):
+            row[selection.span] = 1
+        self.matrix = sparse.vstack([matrix, sparse.csr_array(counts)], format="csr")
+        self.sides = np.append(sides, [selection.q for selection in program.selections])
+        self.columns = Columns(lower, upper, np.zeros(len(lower), dtype=bool))
+        self._cuts: list[tuple[Any, float]] = []
+        empty = any(selection.q < selection.ones.sum() for selection in program.selections)
+        self.bound = math.inf if empty else program.objective.least(lower, upper)
+        self.best, self._value = np.full(len(lower), np.nan), math.inf
+
+    @property
+    def solved(self) -> bool:
+        return bool(self._value - self.bound <= RELAXATION_GAP * np.abs(self.costs * self.best).max())
+
+    def run(self) -> None:
+        if self.bound == math.inf:
+            return
+        centre = self.columns.cheapest_corner(0 * self.costs)
+        for selection in self.program.selections:
+            centre[selection.span][selection.free] = np.clip(selection.q / len(selection.free), 1e-3, 1.0)
+        self._cut_at(centre)
+        previous = None
+        for _ in range(_MAX_ROUNDS):
+            vertex = self._solve_with_cuts()
+            if vertex is None or self.solved or np.array_equal(vertex, previous):
+                return
+            centre = self._polished(self._cut_at(vertex) if previous is None else centre, vertex)
+            previous, centre = vertex, self._cut_at(centre)
+            # The centre's tangent is almost level towards the vertex. One from just beside it rises.
+            for share in (1e-3, 1.0):
+                self._cut_at(centre + share * (vertex - centre))
+
+    def _solve_with_cuts(self) -> Floats | None:
+        check_deadline()
+        rows, sides = zip(*self._cuts, strict=True)
+        relaxation = LinearProgram(sparse.vstack([self.matrix, *rows], format="csr"))
+        x = relaxation.minimise(np.append(self.sides, sides), self.columns, self.costs)
+        if x is None:
+            self.bound = math.inf
+        else:
+            value = self.costs @ x - 1e-10 * np.abs(self.costs * x).sum() + self.program.objective.constant
+            self.bound = max(self.bound, float(value))
+        return x
+
+    def _cut_at(self, x: Floats) -> Floats:
+        """Add each loss's tangent. Returns x with its losses raised to c(s), and keeps that if it is best."""
+        program, x, finite = self.program, x.clip(self.columns.lower, self.columns.upper), True
+        for loss, problem in enumerate(program.problems):
+            span, column = program.selection_of(loss).span, program.losses.start + loss
+            cut = problem.oracle.tangent_cut(x[span])
+            x[column], finite = max(x[column], _height(cut, x[span])), finite and cut.value < math.inf
+            # A slope too small for a solver is dropped, and the cut is lowered by the most that it could add.
+            row, small = np.zeros(len(x)), cut.delta < 1e-12 * abs(cut.a)
+            row[span], row[column] = -cut.delta * ~small, 0.0 if isinstance(cut, FeasibilityCut) else -1.0
+            self._cuts.append((sparse.csr_array(row[None]), cut.delta[small].sum() - cut.a))
+        sizes = abs(self.matrix) @ np.maximum(np.abs(x), np.arange(len(x)) < program.features.stop)
+        feasible = finite and (self.matrix @ x - self.sides <= _FEASIBILITY * sizes).all()
+        if feasible and (value := float(self.costs @ x) + program.objective.constant) < self._value:
+            self.best, self._value = x, value
+        return x
+
+    def _polished(self, centre: Floats, vertex: Floats) -> Floats:
+        """The best point that agrees with these two where they agree. It only says where to cut."""
+        program, moving = self.program, centre != vertex
+        moving[program.losses] = True
+        on_losses = self.matrix[np.diff(self.matrix[:, program.losses].indptr) > 0].indices
+        moving[on_losses[on_losses >= program.extras.start]] = True
+        units = np.maximum(np.abs(centre), np.abs(vertex))
+        units[program.features], units[units == 0] = 1.0, 1.0
+        unit, costs = units[moving], (self.costs * units)[moving]
+        costs /= np.abs(costs).max() or 1.0
+        lower, upper = self.columns.lower[moving] / unit, self.columns.upper[moving] / unit
+        constraints = [self._linear_room(centre, moving, unit)]
+        constraints += [self._loss_room(loss, centre, moving, units) for loss in range(len(program.problems))]
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            found = minimize(
+                lambda z: (costs @ z, costs),
+                centre[moving] / unit,
+                jac=True,
+                method="SLSQP",
+                bounds=Bounds(lower, upper),
+                constraints=constraints,
+                options={"ftol": 1e-13, "maxiter": 100},
+            ).x
+        x = centre.copy()
+        x[moving] = unit * np.where(
+            found < lower + 1e-12, lower, np.where(found > upper - 1e-12, upper, found)
+        )
+        return x if np.isfinite(x).all() else vertex
+
+    def _linear_room(self, centre: Floats, moving: Mask, unit: Floats) -> dict[str, Any]:
+        """SLSQP's form of the constraints that hold moving variables."""
+        touched = np.diff(self.matrix[:, moving].indptr) > 0
+        matrix = self.matrix[touched][:, moving].toarray() * unit
+        sizes = np.abs(matrix).max(axis=1, initial=0.0)
+        # The slack keeps the two halves of an equality from being incompatible through rounding.
+        sides = (self.sides - self.matrix @ (centre * ~moving))[touched] / sizes + 1e-11
+        matrix /= sizes[:, None]
+        return {"type": "ineq", "fun": lambda z: sides - matrix @ z, "jac": lambda z: -matrix}
+
+    def _loss_room(self, loss: int, centre: Floats, moving: Mask, units: Floats) -> dict[str, Any]:
+        """SLSQP's form of the constraint that a loss is at least c(s)."""
+        selection, column = self.program.selection_of(loss), self.program.losses.start + loss
+        used = (moving | (centre > 0))[selection.span]
+        used[0] |= not used.any()
+        oracle = self.program.problems[loss].oracle.restrict(np.flatnonzero(used))
+        features, x = selection.start + np.flatnonzero(used), centre.copy()
+
+        def room(z: Floats) -> tuple[float, Floats]:
+            check_deadline()
+            x[moving] = z * units[moving]
+            s, slopes = np.nan_to_num(x[features]).clip(0.0, 1.0), np.zeros(len(x))
+            cut = oracle.tangent_cut(s)
+            slopes[features], slopes[column] = cut.delta, units[column]
+            return (x[column] - _height(cut, s)) / units[column], slopes[moving] / units[column]
+
+        return {"type": "ineq", "fun": lambda z: room(z)[0], "jac": lambda z: room(z)[1]}
+
+
+def _height(cut: Cut, s: Floats) -> float:
+    """c at the point where a tangent was made, or the tangent's own height if c is infinite there."""
+    return cut.value if cut.value < math.inf else cut.a - float(cut.delta @ s)

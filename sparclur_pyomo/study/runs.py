@@ -1,0 +1,90 @@
+"""One entry's solve of one problem, and its row in a study's table."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sparclur_pyomo.runtime.clock import cpu_seconds
+from sparclur_pyomo.search.result import Solution, Status, Step
+from sparclur_pyomo.start import is_model, run, start
+from sparclur_pyomo.study.entries import Entry
+
+if TYPE_CHECKING:
+    from sparclur_pyomo.master.recorder import Recorder
+
+Row = dict[str, Any]
+
+
+class Run:
+    """It works on a copy of any model or master, so that it sees no other run's cuts and leaves none."""
+
+    def __init__(self, target: Any, entry: Entry) -> None:
+        self.entry, self._asked_to_stop, options = entry, False, entry.options
+        if is_model(target) or is_model(options.master):
+            from sparclur_pyomo.modelling.copies import ModelCopy  # Pyomo is slow to import.
+
+            self._copy = copy = ModelCopy(target if is_model(target) else options.master)
+            if is_model(target):
+                target = copy.model
+            else:
+                options = replace(options, master=copy.model)
+            if isinstance(given := options.warm_start, Solution | Mapping):
+                options = replace(options, warm_start={new: given[old] for old, new in copy.blocks.items()})
+        # With a callback, outer approximation gives its solver a master even if presolve leaves no need.
+        if options.callback is not None or options.method in ("oa", "auto"):
+            options = replace(options, callback=self._call_back)
+        self._cpu_at_start = cpu_seconds()
+        self.progress = start(target, options)
+
+    def solve(self) -> Row:
+        """Solve as `solve` would. A solver's failure is a row like any other."""
+        from sparclur_pyomo.master.solvers import SolverUnavailableError
+
+        progress, timing = self.progress, {}
+        try:
+            if progress.options.method == "oa":
+                timing = {"master_time": self.record_loop().seconds}
+            else:
+                run(progress)
+        except SolverUnavailableError as refusal:  # A licence may refuse only the larger problems.
+            progress.stop(Status.FEASIBLE, str(refusal))
+        failure = {"status": "failed", "error": progress.reason} if progress.reason else {}
+        return self.row() | timing | failure
+
+    def record_loop(self, *, keep: bool = False) -> "Recorder":
+        """Run outer approximation with the entry's solver under a `Recorder`."""
+        from sparclur_pyomo.master.recorder import Recorder
+
+        recorder = Recorder(self.entry.fresh_solver(), keep=keep)
+        run(self.progress, recorder)
+        return recorder
+
+    def row(self) -> Row:
+        answer = self.progress.answer()
+        facts = ("objective", "bound", "gap", "iterations", "nodes", "time")
+        return {
+            "solver": self.entry.label,
+            "status": answer.status.value,
+            **{name: getattr(answer, name) for name in facts},
+            "support": self._support(answer),
+            "root_gap": answer.presolve.root_gap,
+            "oracle_nodes": answer.oracle_nodes,
+            "version": self.entry.version,
+            "cpu_time": cpu_seconds() - self._cpu_at_start,
+        }
+
+    def pass_on_ctrl_c(self) -> None:
+        """A solve answers Ctrl-C by returning early, but the user means to stop the whole study."""
+        if self.progress.stopped == Status.INTERRUPTED and not self._asked_to_stop:
+            raise KeyboardInterrupt
+
+    def _call_back(self, step: Step) -> Any:
+        callback = self.entry.options.callback
+        self._asked_to_stop = callback and callback(step)
+        return self._asked_to_stop
+
+    def _support(self, answer: Any) -> list[int] | dict[str, list[int]]:
+        if not isinstance(answer, Solution):
+            return answer.support
+        supports = {old.name: answer[new].support for old, new in self._copy.blocks.items()}
+        return supports if len(supports) > 1 else supports.popitem()[1]
