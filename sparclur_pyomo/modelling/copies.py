@@ -6,7 +6,6 @@ from typing import Any
 import pyomo.environ as pyo
 from pyomo.common.modeling import unique_component_name
 
-from sparclur_pyomo.master.mirror import remove_temporary_rows
 from sparclur_pyomo.modelling import checks
 from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import active_rows
@@ -35,7 +34,6 @@ class ModelCopy:
         """Each active constraint that the user wrote, and its copy."""
         for block in self.blocks.values():
             block.loss_definition.check()
-            remove_temporary_rows(block)
         ours = {row for block in self.blocks.values() for row in block.loss_definition.own_constraints()}
         theirs = set(active_rows(self.model)) - ours
         pairs = ((row, self._copies[id(row)]) for row in active_rows(self._original))

@@ -15,6 +15,8 @@ from sparclur_pyomo.data.equations import Equations, per_class, require_finite
 from sparclur_pyomo.data.features import Features, columns_labelled
 from sparclur_pyomo.oracle.base import Cut
 
+_HINT = "cause      find_conflict(model) lists constraints that cannot all hold"
+
 
 class Status(StrEnum):
     OPTIMAL = "optimal"
@@ -116,6 +118,7 @@ class Result:
                 f"features   {', '.join(self.feature_names) or 'none'}",
                 f"clusters   {len(self.clusters)}",
                 _effort(self),
+                *[_HINT] * (self.status == Status.INFEASIBLE),
             ]
         )
 
@@ -194,7 +197,7 @@ class Solution:
             lines.append(
                 f"{block.name:<10} loss {result.objective:.10g}: {', '.join(result.feature_names) or 'none'}"
             )
-        lines.append(_effort(self))
+        lines += [_effort(self), *[_HINT] * (self.status == Status.INFEASIBLE)]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
