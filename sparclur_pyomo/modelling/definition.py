@@ -132,15 +132,18 @@ class LossDefinitionData(BlockData):
         if witness is None or not (self.active and witness.active):
             return False
         watchers, w = self.component("w_witness"), block.component("w")
-        if watchers is None or not all(
-            each.active and w is not None and index in w and _terms(each.body) == _terms(w[index])
-            for index, each in watchers.items()
-        ):
+        entries = dict(w.items()) if watchers and w is not None else {}
+        if watchers is None or not all(_watches(each, entries.get(index)) for index, each in watchers.items()):
             return False
         found, expected = witness.body, self._witness_body()
         if type(found) is LinearExpression and list(map(id, found.args)) == list(map(id, expected.args)):
             return True
         return _terms(found) == _terms(expected)
+
+
+def _watches(witness: Any, entry: Any) -> bool:
+    body = witness.to_bounded_expression()[1]
+    return witness.active and entry is not None and (body is entry or _terms(body) == _terms(entry))
 
 
 def _terms(expression: Any) -> tuple[dict[int, float], float] | None:
