@@ -215,6 +215,11 @@ def _problem(parser: argparse.ArgumentParser) -> Any:
         "Before a minus, write --coef-bounds=-1:1",
     )
     model.add_argument(
+        "--common",
+        action="store_true",
+        help="one set of slopes for all clusters, each with its own intercept or baseline hazard",
+    )
+    model.add_argument(
         "--interactions",
         nargs="*",
         action="extend",

@@ -56,14 +56,14 @@ def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, 
 def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
     options = {}
     for name in defaults.get_params(deep=False):
-        # The loss says what the equations mean, so a change to it since the fit must not reach the file.
-        value = getattr(model_of(model).settings if name == "loss" else model, name)
+        # These say what the equations mean, so a change to one since the fit must not reach the file.
+        value = getattr(model_of(model).settings if name in ("loss", "common", "coupling") else model, name)
         # Folds list training rows, solver options may hold licence keys, and threads suit one machine.
         if name in ("solver_options", "threads") or (name == "cv" and not np.isscalar(value)):
             continue
         if isinstance(value, Loss) or (name == "constraints" and value is not None):
             value = SAVED_AS
-        if name in ("mu", "coef_bounds"):
+        if name in ("mu", "coef_bounds", "coupling"):
             value = _with_labels(value)
         with suppress(TypeError):  # Functions cannot be written.
             options[name] = to_json(value)

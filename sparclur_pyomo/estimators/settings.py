@@ -19,6 +19,8 @@ class CommonOptions:
     mu: Any = "auto"
     coef_bounds: Any = None
     coordinated: bool = True
+    common: bool = False
+    coupling: Any = None
     force_in: Any = ()
     force_out: Any = ()
     feature_groups: Any = None
@@ -83,7 +85,7 @@ class FitSettings(SearchOptions, CommonOptions):
 
     def checked(self) -> "FitSettings":
         """The settings with their forced columns in lists. Most options are checked where they are used."""
-        for name in ("coordinated", "fit_intercept", "standardize", "one_standard_error", "clip"):
+        for name in ("coordinated", "common", "fit_intercept", "standardize", "one_standard_error", "clip"):
             checks.flag(getattr(self, name), name)
         checks.choice(self.unseen, "unseen", ["error", "pooled"])
         if self.missing is not None:
@@ -94,6 +96,11 @@ class FitSettings(SearchOptions, CommonOptions):
             checks.choice(self.refit, "refit, unless it is None,", ["auto", "shared", self.task.unpenalised])
         if self.refit == "shared" and not self.coordinated:
             raise ValueError("refit='shared' needs one support for all clusters: set coordinated=True")
+        if not self.coordinated and (self.common or self.coupling is not None):
+            option = "common=True" if self.common else "coupling"
+            raise ValueError(f"{option} needs one support for all clusters: set coordinated=True")
+        if self.has_tree and self.coupling is not None:
+            raise ValueError("coupling names clusters, but a tree's leaves are not known before the fit")
         if isinstance(self.mu, str):
             checks.choice(self.mu, "mu, unless it holds numbers,", ["auto"])
         if self.constraints not in (None, SAVED_AS) and not callable(self.constraints):

@@ -47,7 +47,11 @@ def summary(model: FittedModel) -> Text:
     settings += [f"mu = {mu:g}"] * bool(mu) if isinstance(mu, float) else ["mu by feature"]
     paid = by_column.prices_paid(model.schema, model.settings, model.equations.support) | report.level_prices
     settings += ["a support for each cluster"] * (not model.settings.coordinated)
-    alone = report.refit == "shared" and (len(report.sizes) == 1 or not model.settings.coordinated)
+    settings += ["common slopes"] * model.settings.common + ["coupled"] * (
+        model.settings.coupling is not None
+    )
+    tied = model.settings.common or model.settings.coupling is not None
+    alone = report.refit == "shared" and (len(report.sizes) == 1 or tied or not model.settings.coordinated)
     facts = {
         "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
         "settings": ", ".join(settings),
@@ -70,12 +74,32 @@ def summary(model: FittedModel) -> Text:
         if fact
     ]
     rules, terms = leaf_rules(model), _printed_terms(model)
-    for j, label in enumerate(model.equations.clusters):
-        title = f"leaf {label}: {rules[label]}" if rules else f"cluster {label}"
-        if len(model.equations.clusters) == 1 and label == 0:
-            title = "all rows"
-        lines += ["", f"{title} ({_size_and_fit(model, j)})", *_equations(model, terms, j, "  ")]
+    labels = model.equations.clusters
+    names = [f"leaf {label}: {rules[label]}" if rules else f"cluster {label}" for label in labels]
+    titles = [
+        f"{name} ({_size_and_fit(model, j)})"
+        for j, name in enumerate(["all rows"] if labels == [0] else names)
+    ]
+    if model.settings.common and len(labels) > 1:
+        return Text("\n".join([*lines, "", *_common_equation(model, terms, titles)]))
+    for j, title in enumerate(titles):
+        lines += ["", title, *_equations(model, terms, j, "  ")]
     return Text("\n".join(lines))
+
+
+def _common_equation(model: FittedModel, terms: dict[Term, Floats], titles: list[str]) -> list[str]:
+    """One equation, and then each cluster's intercepts if it has its own."""
+    own = model.task.has_intercept and model.settings.fit_intercept
+    lines = [f"all {len(titles):,} clusters (n = {model.report.sizes.sum():,.10g})"]
+    lines += _equations(model, terms, 0, "  ", "intercept" if own else "")
+    if own:
+        found = (", ".join(f"{value:.7g}" for value in row) for row in terms[()])
+        lines += [
+            "",
+            "intercepts",
+            *(f"  {title}: {each}" for title, each in zip(titles, found, strict=True)),
+        ]
+    return lines
 
 
 def tree_text(model: FittedModel) -> Text:
@@ -190,18 +214,20 @@ def _name(schema: Schema, term: Term) -> str:
     return ":".join(name if schema.level_of(k) is None else f"[{name}]" for k, name in names.items())
 
 
-def _equations(model: FittedModel, terms: dict[Term, Floats], j: int, indent: str) -> list[str]:
+def _equations(
+    model: FittedModel, terms: dict[Term, Floats], j: int, indent: str, constant: str = ""
+) -> list[str]:
     names = [_name(model.schema, term) for term in terms]
     rows = np.array([coef[j] for coef in terms.values()]).T
     return [
         line
         for left, row in zip(model.task.left_sides, rows, strict=True)
-        for line in _equation(left, row[0], row[1:], names[1:], indent)
+        for line in _equation(left, constant or f"{row[0]:.7g}", row[1:], names[1:], indent)
     ]
 
 
-def _equation(left: str, intercept: float, coef: Floats, names: list[str], indent: str) -> list[str]:
-    lines = [f"{indent}{left} = {intercept:.7g}"]
+def _equation(left: str, intercept: str, coef: Floats, names: list[str], indent: str) -> list[str]:
+    lines = [f"{indent}{left} = {intercept}"]
     for value, name in zip(coef, names, strict=True):
         if value:
             term = f" {'-' if value < 0 else '+'} {abs(value):.7g} * {name}"

@@ -133,7 +133,9 @@ class LossDefinitionData(BlockData):
             return False
         watchers, w = self.component("w_witness"), block.component("w")
         entries = dict(w.items()) if watchers and w is not None else {}
-        if watchers is None or not all(_watches(each, entries.get(index)) for index, each in watchers.items()):
+        if watchers is None or not all(
+            _watches(each, entries.get(index)) for index, each in watchers.items()
+        ):
             return False
         found, expected = witness.body, self._witness_body()
         if type(found) is LinearExpression and list(map(id, found.args)) == list(map(id, expected.args)):

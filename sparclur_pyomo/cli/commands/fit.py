@@ -168,7 +168,7 @@ def _verdict(model: Any, data: Training) -> tuple[dict[str, Any], str]:
     metric, score = model_of(model).task.quality_name, model.score(data.X, data.y, **data.row_options)
     table = sp.inference(model, data.X, data.y, groups=data.groups, **data.row_options)
     rows, intervals = len(data.y), table.reset_index().to_dict("records")
-    if table.index.unique("cluster").tolist() == [0]:
+    if table.index.unique("cluster").tolist() == [0] or model.common:
         table = table.droplevel("cluster")
     title = "the chosen features, refitted on those rows without a penalty, with 95% intervals"
     lines = ["", f"held out   {counted(rows, 'row')}, on which {metric} = {score:.3f}", "", title]

@@ -16,8 +16,10 @@ def make_model(args: Namespace, data: Training, *, depth: int | None = None, fol
             f"column {data.target!r} holds only 0 and 1, and is fitted as a number: "
             "--task classification fits its probability, and --task regression silences this note",
         )
+    if args.common and not data.clusters and depth is None:
+        raise ValueError("--common gives all clusters the same slopes: name them with --cluster")
     options = _column_options(args, data) | search_options(args)
-    options |= {name: getattr(args, name, None) for name in ("clip", "refit", "scoring")}
+    options |= {name: getattr(args, name, None) for name in ("clip", "common", "refit", "scoring")}
     options["missing"] = "median" if args.missing == "median" else None
     if depth is None:
         options["cluster_column"] = data.clusters or None

@@ -44,7 +44,7 @@ def fit_model(sample: Sample, settings: FitSettings, groups: Any = None) -> Fitt
         values, owner = gather(sample.matrix, equations.support), sample.positions()
         for_all = replace(equations, clusters=[0])
         if len(equations.clusters) > 1 or refit == task.unpenalised:
-            for_all = pooled(sample, settings, problems[0], equations.support, values, refit)
+            for_all = pooled(sample, settings, problems[0], equations, values, refit)
         fitted = equations.scores(values, owner)
         scores, members = sample.with_offset(fitted), sample.members().values()
         measures = [task.measures(scores[rows], sample.y[rows], weights[rows]) for rows in members]
@@ -132,7 +132,7 @@ def _doubts(model: FittedModel) -> Iterator[Warning]:
         label
         for problem, result in zip(model.problems, model.results, strict=True)
         for label, size in zip(result.clusters, problem.data.rows.sizes, strict=True)
-        if result.support and size <= len(result.support) + problem.data.fit_intercept
+        if result.support and not problem.common and size <= len(result.support) + problem.data.fit_intercept
     ]
     if small and model.report.refit == "ols":
         yield UserWarning(

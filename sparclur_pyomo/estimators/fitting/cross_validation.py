@@ -36,6 +36,7 @@ from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result, Status
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
+_SMALL_STRATUM = 10
 
 Grid = list[list[FitSettings]]
 """For each depth, the settings to try: γ by γ, and q rising within each."""
@@ -48,6 +49,9 @@ def cross_validate(sample: Sample, settings: FitSettings, groups: Any) -> tuple[
     scoring = scoring_name(settings.scoring, sample.task)
     # Workers have no use for cv, and could not be sent one that is a generator.
     grid = _grid(sample, replace(settings, cv=None))
+    small = sample.task.needs_events and len(sample.y) < _SMALL_STRATUM * len(sample.labels)
+    if groups is None and settings.common and small and isinstance(settings.cv, Integral | None):
+        groups = sample.owner  # Held-out rows are compared within strata, so matched sets must stay whole.
     folds = _folds(settings.cv, sample, groups, settings.random_state)
     tasks = (delayed(_score_fold)(sample, train, test, grid) for train, test in folds)
     outcomes = run(tasks, len(folds), settings.n_jobs, "folds" if settings.progress else None)
@@ -63,7 +67,7 @@ def _grid(sample: Sample, settings: FitSettings) -> Grid:
     return [
         [
             replace(settings, q=q, gamma=gamma, gamma_from_auto=automatic, max_depth=depth)
-            for gamma, automatic in _gammas(settings.gammas, part.automatic_gamma())
+            for gamma, automatic in _gammas(settings.gammas, part.automatic_gamma(settings.common))
             for q in qs
         ]
         for depth, (part, _) in zip(depths, partitions(sample, settings, depths), strict=True)
@@ -176,7 +180,7 @@ def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Fl
                 columns, for_all = np.searchsorted(used, fit.support), None
                 if (owner[test] < 0).any():
                     problem = problems[0].replace(gamma=settings.gamma)
-                    for_all = pooled(part, settings, problem, fit.support, values[:, columns], refit)
+                    for_all = pooled(part, settings, problem, fit, values[:, columns], refit)
                 scores = fit.scores(held_out[:, columns], owner[test], for_all)
                 if settings.has_tree and (limits := part.score_limits(fit.scores(values[:, columns], owner))):
                     scores = limits.clip(scores, owner[test])

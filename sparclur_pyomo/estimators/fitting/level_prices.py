@@ -3,6 +3,7 @@
 Each coefficient fits some noise, so a column of many levels would otherwise beat a number with a real effect.
 """
 
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,6 +12,7 @@ from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.design.matrix import spans
+from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.estimators.fitting.shared import null_residuals
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.sample import Sample
@@ -40,26 +42,33 @@ def level_prices(problem: Problem, sample: Sample) -> float | Floats:
     """
     data, grouping = problem.data, problem.data.features.grouping
     allowed = np.flatnonzero(~np.isin(grouping.owner, problem.forced_out))
-    extra = np.zeros((data.rows.n_clusters, grouping.size))
+    # Common coefficients are fitted to all the rows together.
+    rows = replace(data.rows, starts=data.rows.starts[[0, -1]]) if problem.common else data.rows
+    extra = np.zeros((rows.n_clusters, grouping.size))
     for column in np.flatnonzero(sample.schema.widths > 2):
         levels = np.flatnonzero(sample.schema.source == column)
         if levels[0] in allowed:
-            extra[:, grouping.owner[levels[0]]] += np.maximum(_levels_present(data, levels) - 2, 0)
+            extra[:, grouping.owner[levels[0]]] += np.maximum(_levels_present(data, rows, levels) - 2, 0)
     if not extra.any():
         return 0.0
     residuals, curvature = null_residuals(problem, sample.task)
     # What a coefficient on a standardised column of noise takes off the loss in each cluster, on average.
-    sizes = data.rows.totals
-    gains = _noise(data, residuals, allowed) * sizes / (curvature * sizes + 1 / sample.automatic_gamma()) / 2
+    sizes = rows.totals
+    gains = (
+        _noise(data, residuals, allowed)
+        * sizes
+        / (curvature * sizes + 1 / sample.automatic_gamma(problem.common))
+        / 2
+    )
     m = residuals.shape[1]
     return m * gains @ extra + 3 * np.sqrt(2 * m * gains**2 @ extra)
 
 
-def _levels_present(data: Data, levels: Ints) -> Ints:
+def _levels_present(data: Data, rows: Rows, levels: Ints) -> Ints:
     """How many of a column's levels each cluster has."""
     blocks = (levels[span] for span in spans(len(levels), _BLOCK_ENTRIES // data.design.matrix.shape[0]))
-    found = (gather(data.design.matrix, block)[data.rows.order] != 0 for block in blocks)
-    return np.sum([(data.rows.sums(block) > 0).sum(axis=1) for block in found], axis=0)
+    found = (gather(data.design.matrix, block)[rows.order] != 0 for block in blocks)
+    return np.sum([(rows.sums(block) > 0).sum(axis=1) for block in found], axis=0)
 
 
 def _noise(data: Data, residuals: Floats, allowed: Ints) -> float:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.fitting import shared
 from sparclur_pyomo.estimators.settings import FitSettings
@@ -15,7 +16,9 @@ from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
+from sparclur_pyomo.oracle import make_terms
 from sparclur_pyomo.oracle.bounds import bounds_on
+from sparclur_pyomo.oracle.losses.likelihood import Multinomial
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result
 
@@ -31,7 +34,9 @@ def refit_kind(
     if settings.refit != "auto":
         return settings.refit
     pairs = zip(problems, results, strict=True)
-    affordable = all(shared.is_affordable(problem, _support(result), task) for problem, result in pairs)
+    affordable = problems[0].coupling or all(
+        shared.is_affordable(problem, _support(result), task) for problem, result in pairs
+    )
     # Whoever gives a γ gets the paper's model.
     return "shared" if settings.automatic and affordable else None
 
@@ -46,6 +51,8 @@ def equations_of(
         support = _support(result)
         if refit is None:
             found = result.coef[..., support] / problem.data.design.scale[support], result.intercept
+        elif refit == "shared" and problem.coupling:
+            found = _ridge(problem.replace(gamma=_coupled_gamma(task, problem, support)), support)
         elif refit == "shared":
             found = shared.fit(problem, support, task, _choice(problem, support))
         else:
@@ -55,13 +62,16 @@ def equations_of(
 
 
 def pooled(
-    sample: Sample, settings: FitSettings, problem: Problem, support: Ints, values: Floats, refit: str | None
+    sample: Sample, settings: FitSettings, problem: Problem, own: Equations, values: Floats, refit: str | None
 ) -> Equations:
-    """The model of all rows as one cluster, from the support's n × k values."""
+    """The model of all rows as one cluster, from the support's n × k values. Common slopes are kept."""
+    support = own.support
     k, groups = len(support), problem.data.features.grouping.owner[support]
     # The core needs at least one column.
     alone = replace(sample, schema=Schema(k), X=values if k else np.zeros((len(values), 1))).clustered(None)
     data = alone.data(settings.fit_intercept, groups if k else None, standardize=settings.standardize)
+    if problem.common:
+        return Equations([0], support, own.coef[:1], _intercept(sample.task, data, values @ own.coef[0].T))
     bounds = bounds_on(by_column.bounds(sample.schema, settings), support, data.design.scale[:k])
     whole = Problem.from_data(data, gamma=problem.gamma, q=0, loss=problem.loss, coef_bounds=bounds)
     if refit == "shared":
@@ -69,6 +79,31 @@ def pooled(
             [0], support, *shared.fit(whole, np.arange(k), sample.task, _choice(problem, support))
         )
     return Equations([0], support, *_ridge(whole, np.arange(k)))
+
+
+def _intercept(task: Task, data: Data, scores: Floats) -> Floats:
+    """The best intercept to add to the given scores of one cluster."""
+    from sparclur_pyomo.oracle.losses.profiled import Profiled
+
+    scores = scores[data.rows.order]
+    centre = np.average(scores, axis=0, weights=data.rows.weights)[None]
+    if task.is_least_squares or not data.fit_intercept:
+        return (data.y_means - centre) * data.fit_intercept
+    terms = make_terms(task.loss, data)
+    own = (scores - centre).T.reshape(-1, len(scores))
+    best = Profiled(terms, data).intercepts(terms.contrasts @ own if isinstance(terms, Multinomial) else own)
+    return terms.model(np.zeros((1, terms.m, 0)), best)[1] - centre
+
+
+def _coupled_gamma(task: Task, problem: Problem, support: Ints) -> float:
+    """The γ that puts the shared refit's ridge on the mean slope of the smallest set of tied clusters."""
+    from scipy.sparse.csgraph import connected_components
+
+    rows, ties = problem.data.rows, np.zeros((problem.data.rows.n_clusters,) * 2)
+    ties[tuple(np.transpose(list(problem.coupling)))] = 1.0
+    fewest, counted = np.bincount(connected_components(ties)[1]).min(), rows.counted().totals
+    precision = shared.slope_precision(task, counted.mean() * fewest, _choice(problem, support), 1.0)
+    return float(fewest / precision * counted.sum() / rows.totals.sum())
 
 
 @quiet_about_strata()
@@ -95,7 +130,8 @@ def _unpenalised(
     data = problem.data.standardised()
     bounds = bounds_on(problem.bounds, slice(None), data.design.scale / problem.data.design.scale)
     gamma = math.inf if task.is_least_squares else weakness / data.rows.totals.sum()
-    return _ridge(Problem.from_data(data, gamma=gamma, q=0, loss=problem.loss, coef_bounds=bounds), support)
+    options = {"loss": problem.loss, "coef_bounds": bounds, "common": problem.common}
+    return _ridge(Problem.from_data(data, gamma=gamma, q=0, **options), support)
 
 
 def _ridge(problem: Problem, support: Ints) -> tuple[Floats, Floats]:

@@ -42,7 +42,7 @@ _COMMON_INTERCEPT, _COMMON_SLOPE, _OWN_INTERCEPT, _OWN_SLOPE, _OWN_LEVEL, _FIRST
 def is_affordable(problem: Problem, support: Ints, task: Task) -> bool:
     """Whether the Hessians are of a size to hold. With hundreds of classes they are not."""
     common = task.n_free_scores * (len(support) + 1)
-    own = task.n_free_scores * (_deviating(problem.data, support).sum() + 1)
+    own = task.n_free_scores * (_deviating(problem, support).sum() + 1)
     return bool(common <= _MOST_COEFFICIENTS and problem.data.rows.n_clusters * own * common <= _MOST_ENTRIES)
 
 
@@ -55,8 +55,8 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
     rows, intercept = data.rows.counted(), data.fit_intercept
     X = gather(data.design.matrix, support)[rows.order]
     category = _categories(X, data.features.grouping.owner[support])
-    deviates = _deviating(data, support)
-    scale, centre, means = _standardise(X, data, category, deviates)
+    deviates = _deviating(problem, support)
+    scale, centre, means = _standardise(X, data, category, deviates | problem.common)
 
     # The intercept is one more column, and those that deviate come first.
     is_own = np.append(deviates, [rows.n_clusters > 1] * intercept).astype(bool)
@@ -81,7 +81,7 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
         distances = ((means - centre) / scale)[:, own[:-1]]
         links[:, -1, :-1] = distances * (np.abs(distances).max(axis=0) <= _FURTHEST)
     links = np.pad(np.kron(np.eye(m), links), [(0, 0), (0, 0), (0, m * (len(order) - len(own)))])
-    limits = _limits(task, rows.totals.sum(), choice, kinds)
+    limits = _limits(task, rows.totals.sum(), choice, kinds, common=problem.common)
 
     bounds = bounds_on(problem.bounds, support, scale / data.design.scale[support])
     if bounds is not None:
@@ -110,25 +110,36 @@ def null_residuals(problem: Problem, task: Task) -> tuple[Floats, float]:
     return (local.alpha / (1 if rows.weights is None else rows.weights)).T, model.noise(local)[0]
 
 
-def _limits(task: Task, n: float, choice: float, kinds: Ints) -> Callable[[float], tuple[Floats, Floats]]:
+def slope_precision(task: Task, n: float, choice: float, curvature: float) -> float:
+    """The ridge on a slope that n rows have in common.
+
+    Effects on a log scale are seldom over one for a standard deviation, and the best of many candidates looks
+    better than it is. A response in its own units has no such scale, and takes the automatic γ.
+    """
+    return 1 + math.log(choice) if task.dispersions[0] > 0 else curvature * math.sqrt(n)
+
+
+def _limits(
+    task: Task, n: float, choice: float, kinds: Ints, *, common: bool = False
+) -> Callable[[float], tuple[Floats, Floats]]:
     def limits(curvature: float) -> tuple[Floats, Floats]:
         size, has_units = max(kinds.max() + 1, _FIRST_CATEGORY), task.dispersions[0] > 0
         least = np.full(size, _WEAKEST if has_units else 1e-10 * curvature)
         most = np.maximum(1e4 * curvature * n, least)
         least[_COMMON_INTERCEPT] = most[_COMMON_INTERCEPT] = 1e-12 * curvature * n
-        # Effects on a log scale are seldom over one for a standard deviation, and the best of many candidates
-        # looks better than it is. A response in its own units has no such scale, and takes the automatic γ.
-        slope = 1 + math.log(choice) if has_units else curvature * math.sqrt(n)
-        least[_COMMON_SLOPE] = most[_COMMON_SLOPE] = slope
+        least[_COMMON_SLOPE] = most[_COMMON_SLOPE] = slope_precision(task, n, choice, curvature)
+        if common:
+            # Intercepts that were shrunk would let differences between the clusters into the common slopes.
+            most[_OWN_INTERCEPT] = least[_OWN_INTERCEPT]
         return least, most
 
     return limits
 
 
-def _deviating(data: Data, support: Ints) -> Mask:
+def _deviating(problem: Problem, support: Ints) -> Mask:
     """The columns in which each cluster has a coefficient of its own."""
-    groups, J = data.features.grouping.owner[support], data.rows.n_clusters
-    return (J > 1) & (J * np.bincount(groups)[groups] ** 3.0 <= _MOST_WORK)
+    groups, J = problem.data.features.grouping.owner[support], problem.data.rows.n_clusters
+    return (J > 1 and not problem.common) & (J * np.bincount(groups)[groups] ** 3.0 <= _MOST_WORK)
 
 
 def _categories(X: Floats, groups: Ints) -> Ints:

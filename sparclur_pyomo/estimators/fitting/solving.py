@@ -38,13 +38,14 @@ def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
         parts = [part.rescaled(whole.design.scale) for part in parts] if settings.standardize else parts
     if isinstance(gamma, str):
         checks.choice(gamma, "gamma, unless it is a number,", ["auto"])
-        gamma = sample.automatic_gamma()
+        gamma = sample.automatic_gamma(settings.common)
     force_in = schema.features_for(settings.force_in, "force_in")
     force_out = schema.features_for(settings.force_out, "force_out")
     force_out += [] if schema.from_table else schema.cluster_columns
     mu = by_column.prices(schema, settings)
     shared = {"gamma": gamma, "q": settings.q, "mu": mu, "loss": sample.task.loss}
     shared["coef_bounds"] = bounds_on(by_column.bounds(schema, settings), slice(None), whole.design.scale)
+    shared |= {"common": settings.common, "coupling": _coupling(sample, settings, whole)}
     # A side constraint may need a feature that does nothing for the fit.
     needed = force_in + interactions.families(schema, settings)[:, 1:].ravel().tolist()
     problems = []
@@ -56,6 +57,19 @@ def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
         for problem in problems
     ]
     return whole, problems
+
+
+def _coupling(sample: Sample, settings: FitSettings, data: Data) -> dict[Any, float] | None:
+    """The pairs of clusters that both have rows. A fold or a resample may lack some."""
+    if settings.coupling is None:
+        return None
+    from sparclur_pyomo.data.links import read_coupling
+
+    labels, present = sample.labels, set(data.clusters)
+    pairs = {
+        (labels[j], labels[k]): weight for (j, k), weight in read_coupling(settings.coupling, labels).items()
+    }
+    return {pair: weight for pair, weight in pairs.items() if present.issuperset(pair)}
 
 
 def _useless(data: Data, needed: list[int]) -> list[int]:
@@ -111,12 +125,18 @@ def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
     if settings.constraints is None and not len(families):
         return None
     from sparclur_pyomo.modelling.block import build_master  # Pyomo is slow to load.
+    from sparclur_pyomo.modelling.coefficients import entries_of
 
     master = build_master(problem)
     if len(families):
         interactions.add_hierarchy(master, problem.data.features.grouping.owner[families], settings.hierarchy)
     if settings.constraints is not None:
         settings.constraints(master)
+        if entries_of(master):
+            raise ValueError(
+                "constraints cannot use w, since an estimator's problem is on scaled columns, and is then "
+                "refitted: use coef_bounds, or a Problem with loss_block"
+            )
     return master
 
 

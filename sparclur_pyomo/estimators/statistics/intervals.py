@@ -30,6 +30,11 @@ _DIVERGES = (
     "has rows that the features predict perfectly (separation), so some of its estimates are really "
     "infinite, and their intervals and tests mean nothing"
 )
+_ALL, _SMALL_CLUSTER = "all", 20
+_BIASED = (
+    f"with under {_SMALL_CLUSTER} rows a cluster, an intercept for each inflates the common log odds, "
+    "up to twofold in pairs. For matched sets use SparClurCox, with equal times and the cases as events"
+)
 _MOST_FEATURES = 50
 """Besides the chosen ones, this many features tell one row from another."""
 _CHANCE = 0.01
@@ -56,7 +61,8 @@ def inference(
     Returns:
         A table indexed by cluster and term, with ``estimate``, ``std_error``, ``low``, ``high`` and
         ``p_value``, and for a loss other than squared the odds, rate or hazard ``ratio``. With more than
-        two classes the index is cluster, class and term, and each class stands against the first.
+        two classes the index is cluster, class and term, and each class stands against the first. A model
+        with ``common=True`` has only its slopes, under the cluster ``"all"``.
     """
     require_estimator(model)
     fitted = model_of(model)
@@ -85,13 +91,19 @@ def inference(
     values = sample.X[:, : len(fitted.equations.support)]
     weights, offsets = sample.counted().row_weights, sample.with_offset(np.zeros(len(values)))
     tables, doubts = [], defaultdict(list)
-    for j, rows in sample.members().items():
+    members, common = sample.members(), fitted.settings.common and len(sample.labels) > 1
+    small = fitted.settings.fit_intercept and weights.sum() < _SMALL_CLUSTER * len(members)
+    if common and small and fitted.task.classes is not None:
+        warnings.warn(_BIASED, stacklevel=2)
+    for j, rows in ({0: np.flatnonzero(weights)} if common else members).items():
         outcome = wald.Outcomes(
             sample.y[rows], weights[rows], offsets[rows], None if units is None else units[rows]
         )
-        table, doubt = _cluster_table(fitted, j, values[rows], outcome, level)
+        table, doubt = _cluster_table(
+            fitted, j, values[rows], outcome, level, sample.owner[rows] if common else None
+        )
         tables.append(table)
-        doubts[doubt].append(sample.labels[j])
+        doubts[doubt].append(_ALL if common else sample.labels[j])
     for doubt in filter(None, doubts):
         warnings.warn(f"{some_clusters(doubts[doubt])} {doubt}", stacklevel=2)
     table = pd.concat(tables)
@@ -139,19 +151,26 @@ def _class_positions(found: Any, known: Any) -> Ints:
 
 
 def _cluster_table(
-    model: FittedModel, j: int, values: Floats, outcome: wald.Outcomes, level: float
+    model: FittedModel, j: int, values: Floats, outcome: wald.Outcomes, level: float, owner: Ints | None
 ) -> tuple[pd.DataFrame, str | None]:
-    """One cluster's rows of the table, and what is in doubt about them."""
+    """One cluster's rows of the table, or with ``owner`` the common slopes', and what is in doubt."""
     schema, intercept = model.schema, int(model.settings.fit_intercept)
     own = _own_features(model, j)
     features = model.equations.support[own]
     # Trying each column's levels from last to first leaves the first over, as the one that others determine.
     order = np.lexsort((-features, schema.source[features]))
-    found = wald.estimate(model.task, values[:, own], outcome, order, intercept=bool(intercept))
+    if owner is None:
+        found = wald.estimate(model.task, values[:, own], outcome, order, intercept=bool(intercept))
+        label = model.equations.clusters[j]
+    else:
+        found = wald.estimate_common(
+            model.task, values[:, own], outcome, order, owner, intercept=bool(intercept)
+        )
+        label, intercept = _ALL, 0
     names = np.array(["intercept"] * intercept + [schema.feature_names[f] for f in features], dtype=object)
     references = [any(schema.is_reference(factor) for factor in schema.factors(f)) for f in features]
     shown = found.determined | ~np.array([False] * intercept + references, dtype=bool)
-    keys = {"cluster": pd.Index([model.equations.clusters[j]], tupleize_cols=False), "term": names[shown]}
+    keys = {"cluster": pd.Index([label], tupleize_cols=False), "term": names[shown]}
     if model.task.n_free_scores > 1:
         keys = {"cluster": keys["cluster"], "class": model.task.classes[1:], "term": keys["term"]}
     index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))

@@ -124,7 +124,8 @@ def _count_coefficients(task: Task, problem: Problem, result: Result) -> int:
     X = data.design.columns(np.array(free, dtype=np.intp))
     # A stratum with no events has no observations, and determines nothing.
     observed = [rows for rows in data.rows.slices if task.observations(data.y[rows], np.ones(len(X[rows])))]
-    blocks = [_unit_columns(X[rows]) for rows in observed if free]
+    parts = [np.vstack([X[rows] for rows in observed])] if problem.common else [X[rows] for rows in observed]
+    blocks = [_unit_columns(part) for part in parts if free]
     ranks = sum(int(np.linalg.matrix_rank(block, rtol=_RANK_TOLERANCE)) for block in blocks)
     return (ranks + data.fit_intercept * len(observed)) * task.n_free_scores
 
@@ -157,7 +158,7 @@ def _full_variance(sample: Sample, settings: FitSettings, data: Data) -> float:
         return math.nan
     panel, target = data.design.compress(allowed, data.target)
     rss, freedom = 0.0, data.rows.totals.sum() - data.fit_intercept * len(data.clusters)
-    for rows in panel.rows.slices:
+    for rows in [slice(None)] if settings.common else panel.rows.slices:
         X = _unit_columns(panel.matrix[rows])
         coef, _, rank, _ = np.linalg.lstsq(X, target[rows], rcond=_RANK_TOLERANCE)
         rss, freedom = rss + np.square(target[rows] - X @ coef).sum(), freedom - rank

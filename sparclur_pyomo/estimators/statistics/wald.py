@@ -17,7 +17,7 @@ from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.design.design import triangle
 from sparclur_pyomo.estimators.statistics import sandwich
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.estimators.tasks.survival import Survival
+from sparclur_pyomo.estimators.tasks.survival import Survival, rows_by_owner
 from sparclur_pyomo.problem import Problem
 
 _DEPENDENT = 1e-8
@@ -25,6 +25,7 @@ _DEPENDENT = 1e-8
 _FLAT = 1e-7
 """A likelihood whose mean curvature along some direction is less than this has no maximum."""
 _MOST_REPEATED_ROWS = 5_000_000
+_MOST_INDICATORS = 20_000_000
 _WEAK_RIDGE = 1e4
 """γ times the total weight, for the fit that statsmodels starts from."""
 
@@ -34,6 +35,8 @@ class Outcomes(NamedTuple):
     weights: Floats
     offset: Floats
     groups: Ints | None
+    strata: Ints | None = None
+    """For a Cox model of several clusters."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,32 @@ def estimate(task: Task, X: Floats, outcome: Outcomes, order: Ints, *, intercept
     return replace(blank, diverges=found.diverges)
 
 
+def estimate_common(
+    task: Task, X: Floats, outcome: Outcomes, order: Ints, owner: Ints, *, intercept: bool
+) -> Estimates:
+    """`estimate` for slopes that clusters share, beside an intercept or a baseline hazard for each."""
+    if task.has_intercept and not intercept:
+        return estimate(task, X, outcome, order, intercept=False)
+    # A cluster with one class, or with no events, says nothing of the slopes. Its intercept is infinite.
+    members = rows_by_owner(owner)
+    members = [rows for rows in members if task.has_events(outcome.y[rows])] or members
+    rows, strata = np.concatenate(members), np.repeat(np.arange(len(members)), list(map(len, members)))
+    X = np.concatenate([X[own] - X[own[0]] for own in members])
+    outcome = Outcomes(*(None if part is None else part[rows] for part in outcome))
+    if not task.has_intercept:
+        return estimate(task, X, outcome._replace(strata=strata), order, intercept=False)
+    if float(len(rows)) * len(members) > _MOST_INDICATORS:
+        raise ValueError(
+            f"inference with common=True gives each cluster a column, so rows × clusters may be at most "
+            f"{_MOST_INDICATORS:,}, not {len(rows):,} × {len(members):,}"
+        )
+    k, indicators = X.shape[1], strata[:, None] == np.arange(len(members))
+    order = np.append(k + np.arange(len(members)), order)
+    found = estimate(task, np.hstack([X, indicators]), outcome, order, intercept=False)
+    slopes = {name: getattr(found, name)[..., :k] for name in ("coef", "errors", "freedom", "determined")}
+    return replace(found, **slopes)
+
+
 def _estimable_equations(task: Task, y: Any) -> Ints:
     """None without an event or a count. Each class that is present has one if the first class is too."""
     if task.classes is not None:
@@ -153,7 +182,10 @@ def _sandwich(
     """`sandwich.errors` for a fit by statsmodels."""
     y, weights, bread = outcome.y, outcome.weights, result.normalized_cov_params
     if isinstance(task, Survival):
-        parts = sandwich.of_survival(X, y, weights, result.params)
+        strata = rows_by_owner(np.zeros(len(y), np.intp) if outcome.strata is None else outcome.strata)
+        found = [sandwich.of_survival(X[rows], y[rows], weights[rows], result.params) for rows in strata]
+        back = np.concatenate(strata).argsort()
+        parts = sandwich.Contributions(*(np.concatenate(each)[back] for each in zip(*found, strict=True)))
         bread, contrasts = block_diag(0, bread), np.pad(contrasts, [(0, 0), (1, 0)])
     elif task.n_free_scores > 1:
         parts = sandwich.of_classes(X, np.unique(y, return_inverse=True)[1], result.params.T)
@@ -170,7 +202,7 @@ def _least_squares(X: Floats, outcome: Outcomes) -> Any:
 
 
 def _generalised(family: str, X: Floats, outcome: Outcomes) -> Any:
-    sm, (y, weights, offset, _) = statsmodels(), outcome
+    sm, (y, weights, offset, *_) = statsmodels(), outcome
     return sm.GLM(y, X, getattr(sm.families, family)(), offset=offset, freq_weights=weights).fit(tol=1e-10)
 
 
@@ -183,14 +215,17 @@ def _multinomial(X: Floats, outcome: Outcomes) -> Any:
 def _cox(X: Floats, outcome: Outcomes) -> Any:
     rows = _repeated_rows(outcome.weights, "Cox")
     time, event = outcome.y[rows].T
-    model = statsmodels().PHReg(time, X[rows], event, ties="breslow")
+    strata = None if outcome.strata is None else outcome.strata[rows]
+    model = statsmodels().PHReg(time, X[rows], event, strata=strata, ties="breslow")
     return model.fit(start_params=_start("cox", X, outcome), disp=False)
 
 
 def _start(loss: str, X: Floats, outcome: Outcomes) -> Floats:
     """Our own estimate. From zero, statsmodels' whole Newton steps diverge if an effect is strong."""
     gamma = _WEAK_RIDGE / outcome.weights.sum()
-    problem = Problem(X, outcome.y, gamma=gamma, q=0, loss=loss, sample_weight=outcome.weights)
+    problem = Problem(
+        X, outcome.y, outcome.strata, gamma=gamma, q=0, loss=loss, sample_weight=outcome.weights, common=True
+    )
     return problem.oracle.fit(problem.data.features.resolve(range(X.shape[1]), "support")).coef[0]
 
 

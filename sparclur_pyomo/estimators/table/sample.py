@@ -154,9 +154,9 @@ class Sample:
         """The n × K numbers whose squared error a tree's splits lower."""
         return self.task.tree_targets(self.y, self.row_weights, self.offset)
 
-    def automatic_gamma(self) -> float:
-        """1/√(n/J), where n is the total weight. Light weights get the same fit as if they averaged one."""
-        totals = np.bincount(self.owner, self.counted().weights)
+    def automatic_gamma(self, common: bool) -> float:
+        """1/√n, where n is the weight behind a coefficient. Light weights count as if they averaged one."""
+        totals = np.bincount(self.owner * (not common), self.counted().weights)
         return totals.sum() / self.row_weights.sum() / math.sqrt(totals[totals > 0].mean())
 
     def data(self, fit_intercept: bool, groups: Any = None, *, standardize: bool = False) -> Data:

@@ -125,3 +125,11 @@ def test_times_to_an_event(cli, table):
     assert "row 2, column 'age': an event must be 1" in cli.error(f"{FIT} --event age")
     assert "needs --event" in cli.error(f"{FIT} --task cox")
     assert "both --target and --event" in cli.error(f"{FIT} --event score")
+
+
+def test_common(cli, table):
+    model = sp.SparClurRegressor(q=2, cluster_column="site", common=True)
+    model.fit(table.drop(columns="score"), table.score)
+    assert_allclose(cli.json(f"{FIT} -q 2 --common")["coef"], model.coef_[:, model.support_])
+    assert cli.ok(f"{FIT} -q 2 --common --holdout 0.3").count("y = intercept") == 1
+    assert "name them with --cluster" in cli.error("fit clean.csv --target score --common")
