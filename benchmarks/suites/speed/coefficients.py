@@ -8,11 +8,10 @@ coefficients drift, each coupled to the next, with q = 5. *housing* by zipcode, 
 death in Framingham by sex and age band with q = 6, have common coefficients.
 
 *tied* is the model as described, and *free* is the same problem with a free coefficient in each cluster. Both
-run on the built-in tree, from the arrays to the certificate, and include writing the Pyomo model. *miqp* is
-`build_miqp` with the same constraints on SCIP.
+run on the built-in tree, from the arrays to the certificate. That includes reading the Pyomo model, but not
+writing it. *miqp* is `build_miqp` with the same constraints on SCIP.
 """
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,20 +51,17 @@ def run(model: str, arm: str, seed: int, limit: float) -> Row:
     if arm == "miqp":
         return _on_scip(model, arrays, limit)
     arrays.warm_up(method="bnb")
-    solve(model, arm, arrays, 0.05)
-    started = time.process_time()
-    answer, seconds = timed(lambda: solve(model, arm, arrays, limit))
-    return outcome(answer) | {"time": seconds, "cpu": time.process_time() - started}
+    _solve(model, arm, arrays, 0.05)
+    return _solve(model, arm, arrays, limit)
 
 
-def solve(model: str, arm: str, arrays: Instance, limit: float, method: str = "bnb") -> "sp.Result":
+def _solve(model: str, arm: str, arrays: Instance, limit: float) -> Row:
     options = {name: getattr(arrays, name) for name in ("gamma", "q", "fit_intercept", "loss")}
     options |= LINKS.get(model, {}) if arm == "tied" else {}
-    problem = sp.Problem(arrays.X, arrays.y, arrays.clusters, **options)
+    problem, posing = timed(lambda: sp.Problem(arrays.X, arrays.y, arrays.clusters, **options))
     master = None if arm == "free" or model in LINKS else _constrain(sp.build_master(problem), model)
-    return sp.solve(
-        problem, master=master, method=method, time_limit=limit, threads=1 if method == "bnb" else None
-    )
+    result, seconds = timed(lambda: sp.solve(problem, master=master, method="bnb", time_limit=limit))
+    return outcome(result) | {"time": posing + seconds}
 
 
 def _constrain(m: Any, model: str) -> Any:
