@@ -7,7 +7,6 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Ints
-from sparclur_pyomo.modelling.coefficients import BlockCoefficients
 from sparclur_pyomo.modelling.definition import LossDefinition, SolverGuard
 from sparclur_pyomo.modelling.variables import FeatureVar, shared_binaries
 from sparclur_pyomo.problem import Problem, require_problem
@@ -105,6 +104,8 @@ def retarget(master: Any, problem: Problem) -> Any:
 
 
 def _add_loss(block: Any, problem: Problem) -> None:
+    from sparclur_pyomo.modelling.coefficients import BlockCoefficients  # A plain solve makes no block.
+
     block.eta = pyo.Var(domain=pyo.NonNegativeReals)
     block.scale = problem.loss_unit
     block.loss = pyo.Expression(expr=block.scale * block.eta)

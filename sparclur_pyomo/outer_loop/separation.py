@@ -11,7 +11,6 @@ from sparclur_pyomo.master import Master
 from sparclur_pyomo.master.files import write_model
 from sparclur_pyomo.master.layout import count_row, cover_row, fixing_row, subtree_row
 from sparclur_pyomo.master.solvers.base import Row, Solver
-from sparclur_pyomo.modelling.user_model import model_to_show
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover
 from sparclur_pyomo.search import heuristics, presolve
@@ -53,6 +52,8 @@ def _probed(sub: Subproblem) -> Subproblem:
 def open_master(progress: Progress, features: Ints, solver: Solver, shown: bool) -> Master:
     """A master over some features. If it is ``shown`` to a user who gave no model, they get one."""
     if progress.user is None and shown:
+        from sparclur_pyomo.modelling.user_model import model_to_show
+
         progress.user = model_to_show(progress.ledger.program, features)
     return Master(progress.ledger, features, solver, progress.user)
 

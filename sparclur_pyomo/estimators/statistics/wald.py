@@ -110,7 +110,7 @@ def estimate_common(
     members = [rows for rows in members if task.has_events(outcome.y[rows])] or members
     rows, strata = np.concatenate(members), np.repeat(np.arange(len(members)), list(map(len, members)))
     X = np.concatenate([X[own] - X[own[0]] for own in members])
-    outcome = Outcomes(*(None if part is None else part[rows] for part in outcome))
+    outcome = Outcomes._make(None if part is None else part[rows] for part in outcome)
     if not task.has_intercept:
         return estimate(task, X, outcome._replace(strata=strata), order, intercept=False)
     if float(len(rows)) * len(members) > _MOST_INDICATORS:

@@ -36,7 +36,7 @@ from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle
 from sparclur_pyomo.runtime.clock import check_deadline
 
-_MAX_FULL_FIT = 2000
+_MAX_FULL_FIT = 1500
 """The most coefficients in a fit on all allowed features."""
 _PROHIBITIVE = 100.0
 """A cut at an infeasible support asks for this many times the size of the loss."""
@@ -176,7 +176,7 @@ class ConstrainedOracle(Oracle):
             delta = height * np.minimum(self.grouping.total(inner.relief), 1.0)
             cut: Cut = FeasibilityCut(height * (1 - 1e-12), delta, value=math.inf)
             return Expansion(cut, lambda features: np.zeros((len(features), len(features))))
-        cut, _, slopes = self._cut(inner, diagonal)
+        (cut, _, slopes), curvature = self._cut(inner, diagonal), inner.fit.local.curvature
 
         def hessian(features: Ints) -> Floats:
             index = self.grouping.columns(features)
@@ -184,7 +184,7 @@ class ConstrainedOracle(Oracle):
             absorbed, resisted = self._responses(inner, index, X, slopes[:, index], spare)
             matrix = resisted.T @ resisted - absorbed.T @ absorbed
             for rows, own in zip(self._terms.rows.slices, slopes[:, index, None], strict=True):
-                matrix += inner.fit.local.curvature.between(rows, X[:, rows], own)  # type: ignore[union-attr]
+                matrix += curvature.between(rows, X[:, rows], own)
             if spare is not None:
                 matrix -= np.diag((spare * slopes**2).sum(axis=0)[index])
             members = (self.grouping.owner[index, None] == features).astype(float)
