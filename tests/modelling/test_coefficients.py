@@ -302,3 +302,33 @@ def test_lazy_constraints_see_w_but_cannot_hold_it():
     )
     with pytest.raises(ValueError, match=r"lazy constraint holds fit.w\[0,0\]"):
         sp.solve_model(m, lazy_constraints=lambda m: [m.fit.w[0, 0] <= 0])
+
+
+def test_columns_of_very_different_sizes():
+    """In the loss's own metric these constraints are nearly opposite."""
+    X = np.random.default_rng(0).normal(size=(12, 2)) * [1e3, 1e-4]
+    master = sp.build_master(problem := sp.Problem(X, np.ones(12), gamma=1e6))
+    a, b = master.w[0, :]
+    master.total, master.tilt = pyo.Constraint(expr=a + b >= 0), pyo.Constraint(expr=a + 2 * b == -0.5)
+    master.low = pyo.Constraint(expr=b <= -0.25)
+    assert sp.solve(problem, master=master).coef[0] == pytest.approx([0.5, -0.5])
+
+
+def test_find_conflict_names_constraints_on_w():
+    m = small_model()
+    m.total = pyo.Constraint(expr=sum(m.fit.w["old", :]) == 1)
+    m.harmless = pyo.Constraint(expr=m.fit.w["young", "a"] <= m.fit.w["old", "a"])
+    m.small = pyo.Constraint(list("abcd"), rule=lambda m, name: m.fit.w["old", name] <= 0.4)
+    m.without = pyo.Constraint(expr=m.fit.s["d"] == 0)
+    names = {constraint.name for constraint in sp.find_conflict(m)}
+    assert (
+        names - {"without", "small[d]"} == {"total", "small[a]", "small[b]", "small[c]"} and len(names) == 5
+    )
+    m.small["a"].deactivate()
+    assert sp.find_conflict(m) == []
+
+
+def test_the_relaxation_of_a_model_heeds_w():
+    tied = made(portfolio, "squared")
+    free = sp.solve_relaxation(tied.problem()).bound
+    assert free < sp.solve_relaxation(tied.model()).bound <= min(tied.table.values())

@@ -1,5 +1,6 @@
 """One fit within linear constraints, by Newton steps that each solve a quadratic program."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,9 @@ from sparclur_pyomo.oracle.losses.curvature import Scalar
 from sparclur_pyomo.oracle.smooth.newton import MAX_STEPS, hessians_at, scores_of
 from sparclur_pyomo.runtime.clock import check_deadline
 
-MODERATE = 1e3
+_MODERATE = 1e3
 """The longest step, in `least_distance`'s units, that is accurate."""
-WELL_CONDITIONED = 1e6
+_WELL_CONDITIONED = 1e6
 
 
 class Squares(Terms):
@@ -87,12 +88,13 @@ def minimise_on(
         )
         step = scores_of(terms, A, direction[:, None])
         curved = float(local.curvature.quadratic(step).sum() + (penalty * direction**2).sum())
-        exact = quadratic and inflation < WELL_CONDITIONED
+        exact = quadratic and inflation < _WELL_CONDITIONED
         if exact or (inside and curved <= 1e-13 * value + noise):
-            value = evaluate(theta + direction)[1]
-            return ConstrainedFit(
-                A, theta + direction, value, local, step, multipliers, roots, inflation < 1e10
-            )
+            theta = theta + direction
+            # The step has gained a little by passing the constraints within their rounding. Give that back.
+            excess = np.einsum("rjk,jk->r", section.matrix, theta[:, : len(X)]) - section.sides
+            value = evaluate(theta)[1] + max(float(multipliers @ excess), 0.0)
+            return ConstrainedFit(A, theta, value, local, step, multipliers, roots, inflation < 1e10)
         for t in 0.5 ** np.arange(60):
             trial = evaluate(theta + t * direction)
             # Each step may pass the constraints by their rounding, and the next may have to pay for that.
@@ -116,19 +118,25 @@ def step_within(
     normals, length = whitened(section.matrix, roots), 0.0
     for _ in range(4):
         multipliers, size = least_distance(normals, room, length)
-        z = multipliers @ normals
-        if size <= MODERATE:
-            step = free - np.einsum("jab,ja->jb", roots, z.reshape(theta.shape))
+        length = float(np.linalg.norm(multipliers @ normals))
+        for z in _shortest(normals, room, multipliers) if size <= _MODERATE else ():
+            step = free + np.einsum("jab,ja->jb", roots, z.reshape(theta.shape))
             # Rounding in z spreads over all of a cluster's coefficients.
-            blur = np.linalg.norm(roots, axis=1) * np.linalg.norm(z)
-            if (
-                loosened(section, (theta + step)[:, :k], 1e4 * (abs(theta) + abs(free) + blur)[:, :k]) >= 0
-            ).all():
+            reach = 1e4 * (np.abs(theta) + np.abs(free) + np.linalg.norm(roots, axis=1) * length)
+            within = (loosened(section, (theta + step)[:, :k], reach[:, :k]) >= 0).all()
+            if within and np.linalg.norm(z) <= length * (1 + 1e-7):
                 return step, multipliers
         if not feasible:
             break
-        length = float(np.linalg.norm(z))
     raise NoStep
+
+
+def _shortest(normals: Floats, room: Floats, multipliers: Floats) -> Iterator[Floats]:
+    """z from its multipliers, and then from the active constraints, for when nearly opposite ones cancel."""
+    yield -multipliers @ normals
+    active = multipliers > 0
+    norms = np.linalg.norm(normals[active], axis=1)
+    yield np.linalg.lstsq(normals[active] / norms[:, None], room[active] / norms)[0]
 
 
 def whitened(matrix: Floats, roots: Floats) -> Floats:
