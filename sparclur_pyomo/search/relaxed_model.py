@@ -19,6 +19,7 @@ from sparclur_pyomo.data.arrays import Floats, Mask, Support
 from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
 from sparclur_pyomo.program import Node, Program, known_bounds
 from sparclur_pyomo.program.columns import Columns
+from sparclur_pyomo.program.constraints import LOSS_TOLERANCE
 from sparclur_pyomo.program.linear_program import Imprecise, LinearProgram
 from sparclur_pyomo.rules.relaxation import rounded
 from sparclur_pyomo.runtime.clock import check_deadline
@@ -28,7 +29,7 @@ from sparclur_pyomo.search.result import Status
 from sparclur_pyomo.search.rounding import RELAXATION_GAP, Relaxation
 
 _MAX_ROUNDS = 300
-_FEASIBILITY = 1e-8
+_FEASIBILITY = 10 * LOSS_TOLERANCE
 """A point counts as feasible if it breaks no constraint by more than this share of its terms."""
 
 
@@ -105,12 +106,12 @@ class CuttingPlanes:
         for selection in self.program.selections:
             centre[selection.span][selection.free] = np.clip(selection.q / len(selection.free), 1e-3, 1.0)
         self._cut_at(centre)
-        previous = None
+        previous = np.zeros(0)
         for _ in range(_MAX_ROUNDS):
             vertex = self._solve_with_cuts()
             if vertex is None or self.solved or np.array_equal(vertex, previous):
                 return
-            centre = self._polished(self._cut_at(vertex) if previous is None else centre, vertex)
+            centre = self._polished(centre if len(previous) else self._cut_at(vertex), vertex)
             previous, centre = vertex, self._cut_at(centre)
             # The centre's tangent is almost level towards the vertex. One from just beside it rises.
             for share in (1e-3, 1.0):
@@ -138,6 +139,8 @@ class CuttingPlanes:
             # A slope too small for a solver is dropped, and the cut is lowered by the most that it could add.
             row, small = np.zeros(len(x)), cut.delta < 1e-12 * abs(cut.a)
             row[span], row[column] = -cut.delta * ~small, 0.0 if isinstance(cut, FeasibilityCut) else -1.0
+            # A solve lets a loss pass its limits by this tolerance, so the relaxation must too.
+            row[column] *= 1 + LOSS_TOLERANCE
             self._cuts.append((sparse.csr_array(row[None]), cut.delta[small].sum() - cut.a))
         sizes = abs(self.matrix) @ np.maximum(np.abs(x), np.arange(len(x)) < program.features.stop)
         feasible = finite and (self.matrix @ x - self.sides <= _FEASIBILITY * sizes).all()

@@ -19,7 +19,8 @@ class Run:
     """It works on a copy of any model or master, so that it sees no other run's cuts and leaves none."""
 
     def __init__(self, target: Any, entry: Entry) -> None:
-        self.entry, self._asked_to_stop, options = entry, False, entry.options
+        self.entry, options = entry, entry.options
+        self._reply: Any = None
         if is_model(target) or is_model(options.master):
             from sparclur_pyomo.modelling.copies import ModelCopy  # Pyomo is slow to import.
 
@@ -74,14 +75,17 @@ class Run:
         }
 
     def pass_on_ctrl_c(self) -> None:
-        """A solve answers Ctrl-C by returning early, but the user means to stop the whole study."""
-        if self.progress.stopped == Status.INTERRUPTED and not self._asked_to_stop:
+        """A solve answers Ctrl-C by returning early, but the user means to stop the whole study.
+
+        A callback that asks to stop ends only its own run.
+        """
+        if self.progress.stopped == Status.INTERRUPTED and not self._reply:
             raise KeyboardInterrupt
 
     def _call_back(self, step: Step) -> Any:
         callback = self.entry.options.callback
-        self._asked_to_stop = callback and callback(step)
-        return self._asked_to_stop
+        self._reply = callback and callback(step)
+        return self._reply
 
     def _support(self, answer: Any) -> list[int] | dict[str, list[int]]:
         if not isinstance(answer, Solution):

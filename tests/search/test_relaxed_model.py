@@ -71,6 +71,15 @@ def test_a_limit_on_the_loss_in_a_maximised_model():
     assert (relaxed.status, relaxed.bound, relaxed.support) == ("infeasible", -math.inf, [])
 
 
+def test_a_limit_that_only_one_support_just_meets():
+    case = CASE.but(q=7)
+    m = model(case)
+    m.size = pyo.Objective(expr=sum(m.fit.s.values()))
+    m.good = pyo.Constraint(expr=m.fit.loss <= case.optimum * (1 - 1e-9))
+    assert sp.solve_model(m, solver="highs").objective == 7
+    assert 6.9 < sp.solve_relaxation(m).bound <= 7
+
+
 def test_the_worse_of_two_losses_that_share_a_budget():
     m, other = model(), plain_case(1, p=5, q=3, gamma=0.05)
     m.other, m.worst = sp.loss_block(other.problem()), pyo.Var()
