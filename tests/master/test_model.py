@@ -12,7 +12,7 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.master.layout import Layout
 
 CASE = plain_case(gamma=0.05, n=16)
-WITNESS = "loss_definition.witness"
+WITNESSES = {"loss_definition.witness", "loss_definition.w_witness"}
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def names(master, active):
 
 
 def assert_left_clean(master, problem):
-    assert names(master, True) == {"cardinality", "cuts", WITNESS} < names(master, None)
+    assert names(master, True) == {"cardinality", "cuts", *WITNESSES} < names(master, None)
     assert master.logic_rules.active
     assert all(not s.fixed and s.bounds == (0, 1) for s in master.s.values())
     master.pprint(ostream=io.StringIO())
@@ -89,7 +89,7 @@ def test_the_users_deactivations_are_kept(problem, master):
     master.cuts.deactivate()
     result = sp.solve(problem, master=master)
     CASE.check_optimal(result)
-    assert names(master, True) == {"cardinality", WITNESS} and not master.logic_rules.active
+    assert names(master, True) == {"cardinality", *WITNESSES} and not master.logic_rules.active
     assert result.presolve.cliques == 0
 
 

@@ -147,6 +147,6 @@ def test_the_loop_points_to_the_tree_once(unaided, tune):
 
 @pytest.mark.parametrize("method", ["oa", "lazy"])
 def test_the_bound_climbs_before_the_search_ends(method):
-    result = sp.solve(ENDLESS.but(q=10, gamma=0.1).problem(), method=method, iteration_limit=4)
+    result = sp.solve(ENDLESS.but(gamma=0.3).problem(), method=method, iteration_limit=4)
     assert result.status == "feasible"
     assert result.bound - result.presolve.root_bound > 0.03 * (result.objective - result.presolve.root_bound)

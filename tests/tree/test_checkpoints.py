@@ -208,6 +208,7 @@ def test_another_problems_file_is_refused_and_left_alone(path):
     others = [("data", change) for change in (*data, {"feature_groups": np.arange(16) // 2})]
     others += [("loss", {"loss": "logistic"}), ("loss", {"fit_intercept": True}), ("gamma", {"gamma": 2})]
     others += [("q", {"q": 4}), ("objective", {"mu": 0.1}), ("coef_bounds", {"coef_bounds": (0, None)})]
+    others += [("loss", {"common": True}), ("loss", {"coupling": {(0, 1): 1.0}})]
     others += [("forced features", {name: [9]}) for name in ("force_in", "force_out")]
     for part, change in [*others, ("constraints", {"most": 1}), ("rel_gap", {"rel_gap": 1e-3})]:
         refused(path, f"another problem, which differs in its {part}", solver(**change))

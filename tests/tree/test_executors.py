@@ -14,6 +14,7 @@ from reference import plain_case
 from tree.searches import KINDS, search
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.runtime.clock import TimeUp
 from sparclur_pyomo.runtime.threads import available_cores
 from sparclur_pyomo.tree import parallel as schedule
 from sparclur_pyomo.tree.parallel import pools, remote
@@ -114,7 +115,7 @@ def test_a_stop_leaves_no_task_on_dask(cause, client, monkeypatch):
     def stop_once_running(one):
         run_round(one)
         if "_explore_on_dask" in str(client.call_stack()):
-            raise KeyboardInterrupt if cause == "interrupted" else sp.core.clock.TimeUp
+            raise KeyboardInterrupt if cause == "interrupted" else TimeUp
 
     monkeypatch.setattr(schedule.Schedule, "run_round", stop_once_running)
     result = sp.solve(endless(), method="bnb", executor=client)

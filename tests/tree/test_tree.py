@@ -207,7 +207,8 @@ def test_a_time_limit_that_is_not_reached_changes_nothing():
 
 
 @pytest.mark.parametrize("method", ["bnb", "lazy"])
-def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, verdicts, monkeypatch):
+def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, tune, monkeypatch):
+    tune(few_supports=0, python_nodes=1)
     case, step = plain_case(1, n=24, p=9, q=4, gamma=5.0), worker.Worker.step
     expected = sp.solve(case.problem(), method=method)
     limit = 0.5 + 3 * expected.time
@@ -219,7 +220,7 @@ def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, verdicts, m
 
     monkeypatch.setattr(worker.Worker, "step", slow_at_first)
     result = sp.solve(case.problem(), method=method, time_limit=limit)
-    assert not delays and (result.status, result.nodes) == ("optimal", expected.nodes)
+    assert not delays and (result.status, result.oracle_nodes) == ("optimal", expected.oracle_nodes)
 
 
 def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):

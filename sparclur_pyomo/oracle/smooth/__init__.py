@@ -77,7 +77,7 @@ class SmoothOracle(Oracle):
         return self._solve_support(support).point.value
 
     def rounding(self, value: float) -> float:
-        return 32 * EPS * self._fitter.null_total
+        return 2 * EPS * self._fitter.null_total
 
     def tangent_cut(self, s: Floats) -> Cut:
         return self._expand(s, EXACT).cut
