@@ -25,7 +25,7 @@ from sparclur_pyomo.tree.tasks import Frontier, OpenNode, pack
 if TYPE_CHECKING:
     from sparclur_pyomo.tree.compiled import CompiledTree
 
-_LOWEST_EVERY = 8
+_LOWEST_EVERY = 3
 """So that the bound climbs, one step in this many is at the lowest bound, and not at the master's answer."""
 _MAX_OPEN_ENTRIES = 20_000_000
 """Those steps leave nodes open, so they stop when the nodes hold this many features in all."""

@@ -177,7 +177,7 @@ def test_other_refusals(m):
     m.row = pyo.Constraint(expr=sum(m.fit.s.values()) == 2 * m.n)
     with pytest.raises(ValueError, match="variable n, which is not binary"):
         sp.solve_model(m, method="bnb")
-    assert sp.solve_model(m).method == "lazy"
+    assert sp.solve_model(m).method == "oa"
 
 
 def test_solve_sends_a_master_with_a_parents_rows_to_solve_model():

@@ -55,6 +55,7 @@ def test_mutable_parameters_are_read_at_each_solve(method, unaided):
         "fit.cardinality",
         "fit.cuts",
         "fit.loss_definition.witness",
+        "fit.loss_definition.w_witness",
         "good",
     }
 

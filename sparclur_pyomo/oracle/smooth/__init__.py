@@ -79,6 +79,11 @@ class SmoothOracle(Oracle):
     def rounding(self, value: float) -> float:
         return 2 * EPS * self._fitter.null_total
 
+    def fits_perfectly(self, support: Support) -> bool:
+        """A log-likelihood has units of its own, in which every observation is then certain."""
+        weight = 1.0 if self.rows.weights is None else float(np.median(self.rows.weights))
+        return self.terms.trusted and self.value(support) <= 1e-12 * weight * len(self.rows.order)
+
     def tangent_cut(self, s: Floats) -> Cut:
         return self._expand(s, EXACT).cut
 
