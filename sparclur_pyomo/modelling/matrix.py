@@ -85,7 +85,7 @@ class MatrixReader:
         ):
             raise ValueError(f"{describe(rows[int(k)])} holds a number that is not finite")
         sides = (ends - constants) * [1, -1]
-        # What is left of two constants that should cancel is rounding, and no unit for the row.
+        # What is left of two constants that should cancel is rounding, and no unit for the constraint.
         sides[np.abs(sides) <= 1e-14 * np.abs(constants)] = 0.0
         # A side is measured in its constraint's own units.
         sizes = abs(matrix).max(axis=1).toarray().reshape(-1, 1)

@@ -20,7 +20,7 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
         subject to  residual_j = y_j − X_j w_j,   Σ_j w_ji² ≤ s_i t_i,   Σ s ≤ q
 
     ``w`` is indexed by cluster and column, each a position or a name, and obeys ``coef_bounds``, ``common``
-    and ``coupling``. Rows are centred, weighted and rotated, to at most p + 1 a cluster.
+    and ``coupling``. Constraints are centred, weighted and rotated, to at most p + 1 a cluster.
     """
     require_problem(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
@@ -67,6 +67,6 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
             for i in range(p)
         )
     )
-    # A cone holds at any support, so a feasibility check may pass over these rows.
+    # A cone holds at any support, so a feasibility check may pass over these constraints.
     model._cones = list(model.perspective.values())
     return model

@@ -126,7 +126,7 @@ def read_model(model: Any, *, lazy: bool = False) -> UserModel:
 
 
 def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserModel:
-    """With no objective given, the first block's problem has it, and rows may hold a loss on either side.
+    """With no objective given, the first block's problem has it, and a loss may stand on either side.
 
     ``lazy`` says that more constraints will come, which may hold any of the model's variables.
     """
@@ -177,7 +177,7 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
 def _constrained(
     program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: list[Any], lazy: bool
 ) -> Program:
-    """The program with these rows. It has no constraints if q says all that they do."""
+    """The program with these constraints. It has no constraints if q says all that they do."""
     features, losses = program.features, program.losses
     columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop)
     links = _links(reader.variables[features], matrix.shape[1])

@@ -1,4 +1,4 @@
-"""Rows that forbid a pair of binaries, as a graph, and as cliques, which are fewer and tighter rows."""
+"""Constraints that forbid a pair of binaries, as a graph, and as cliques, which are fewer and tighter."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,12 +13,12 @@ from sparclur_pyomo.runtime.clock import check_deadline
 def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]:
     """Which rows of ``matrix · x ≤ sides`` only forbid two binaries together, and their symmetric graph.
 
-    The graph is None if there are no such rows.
+    The graph is None if there are no such constraints.
     """
     rows = np.flatnonzero(np.diff(matrix.indptr) == 2)
     entries = matrix.indptr[rows] + np.arange(2)[:, None]
     values, ends, side = matrix.data[entries], matrix.indices[entries], sides[rows]
-    # The last test leaves alone a row that the pair breaks by no more than a tolerance.
+    # The last test leaves alone a constraint that the pair breaks by no more than a tolerance.
     found = (binary[ends] & (values > 0) & (values <= side)).all(axis=0) & (values.sum(axis=0) > 1.001 * side)
     is_conflict = np.zeros(len(sides), dtype=bool)
     is_conflict[rows[found]] = True
@@ -30,7 +30,7 @@ def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]
 
 
 def merge_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, list[list[int]]]:
-    """Some rows, and fewer cliques that allow the same points: at most one of each clique is 1."""
+    """Some constraints, and fewer cliques that allow the same points: at most one of each clique is 1."""
     is_conflict, graph = find_conflicts(matrix, sides, binary)
     cliques = [] if graph is None else list(_covering_cliques(graph))
     return (is_conflict, cliques) if len(cliques) < is_conflict.sum() else (is_conflict & False, [])

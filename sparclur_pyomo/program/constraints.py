@@ -36,7 +36,7 @@ class Constraints:
     A point is tested against the constraints as they were `given`.
 
     Args:
-        name_of: The name of the user's constraint that a row came from.
+        name_of: The name of the user's constraint that a constraint came from.
         losses: The columns of the losses. The features come before them, and the extras after.
     """
 
@@ -139,9 +139,9 @@ class Constraints:
 def absorb_cardinality(
     matrix: Any, sides: Floats, columns: Columns, selections: Sequence[Selection]
 ) -> tuple[Mask, list[Selection]]:
-    """Turn the rows that only limit the number of a selection's features into its q.
+    """Turn the constraints that only limit the number of a selection's features into its q.
 
-    Returns the rows that still say something, and the selections. If some row can never hold, they are empty.
+    Returns those that still say something, and the selections, which are empty if one can never hold.
     """
     fixed = np.where(columns.lower == columns.upper, np.abs(columns.lower), 0.0)
     # This allows for rounding, and is small enough to hide nothing beside a big M.

@@ -1,4 +1,4 @@
-"""Logic rules as rows of a Pyomo Block."""
+"""Logic rules as constraints of a Pyomo Block."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _MAX_WRITTEN_OUT = 5_000
 
 
 def add_cliques(block: Any, cliques: Cliques, s: Any) -> None:
-    """Fill ``block.cliques`` with one row a clique. ``s`` maps a feature to its binary."""
+    """Fill ``block.cliques`` with one constraint a clique. ``s`` maps a feature to its binary."""
     block.cliques = pyo.ConstraintList()
     if not len(cliques):
         return

@@ -17,7 +17,7 @@ from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 T = TypeVar("T")
 _IMPROVEMENT = 1e-10
 _CHOICES = 3
-"""The ledger may refuse a move that the rows seem to allow, so this many are tried a feature dropped."""
+"""The ledger may refuse a move that seems feasible, so this many are tried for each feature dropped."""
 
 
 class _Base(NamedTuple):
@@ -33,7 +33,7 @@ class _Base(NamedTuple):
 
 
 class Violations:
-    """A violation is the sum of the rows' excesses, each in units of its largest coefficient.
+    """A violation is the sum of the constraints' excesses, each in units of its largest coefficient.
 
     The loss and the user's variables count at their best, so the ledger may still refuse a support with none.
     """
@@ -86,8 +86,8 @@ def heuristic(function: Callable[..., T]) -> Callable[..., T | None]:
 def forward(sub: Subproblem, start: Support = (), banned: Support = ()) -> Support:
     """Add the most useful feature while one pays for itself, or until the value is within its limit.
 
-    Under a limit, usefulness is for each unit of cost. It breaks no row, and while one is broken it adds only
-    features that help.
+    Under a limit, usefulness is for each unit of cost. It breaks no constraint, and while one is broken it
+    adds only features that help.
     """
     node, violations, costs = sub.node, Violations(sub), _costs(sub)
     costs = np.maximum(costs, 1e-3 * costs.max()) if (costs > 0).any() else np.ones(len(costs))
@@ -191,7 +191,7 @@ def round_off(sub: Subproblem, s: Floats, node: Node) -> None:
 
 
 def _better_moves(sub: Subproblem, bases: list[_Base], support: Support, beat: float) -> list[Support]:
-    """The neighbours within the rows whose estimated value is below ``beat``, best first."""
+    """The neighbours within the constraints whose estimated value is below ``beat``, best first."""
     choices, moves = 1 if sub.ledger.program.constraints is None else _CHOICES, []
     for base in bases:
         moves += [(base.value, base.support)] if base.support != support and not base.violation else []

@@ -1,4 +1,4 @@
-"""A program's objective and rows as a subproblem sees them: over its features, binary extras and loss."""
+"""A program's objective and constraints, over a subproblem's features, binary extras and loss."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 _SLACK = 4e-12
 """The share of its terms that covers a constraint's tolerance, and the drift in a kernel's running sums."""
 _known: "WeakKeyDictionary[Subproblem, list[Inequalities]]" = WeakKeyDictionary()
-"""For each subproblem, its rows over all the features, and over those that were last asked for."""
+"""For each subproblem, its constraints over all the features, and over those that were last asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Inequalities:
     conflicts: Any
     """The graph of the pairs of features that are forbidden, which are not rows of A; or None."""
     objective: Linear
-    """What row 0 was read from."""
+    """What constraint 0 was read from."""
 
     @property
     def size(self) -> int:
@@ -60,13 +60,13 @@ class Inequalities:
 
     @cached_property
     def scales(self) -> Floats:
-        """Each row's largest coefficient in A, or 1."""
+        """Each constraint's largest coefficient in A, or 1."""
         largest = np.zeros(len(self.sides))
         np.maximum.at(largest, self.row, np.abs(self.values))
         return np.where(largest > 0, largest, 1.0)
 
     def slack(self, ones: Mask, allowed: Mask, lower: Floats, upper: Floats) -> Floats:
-        """What each row leaves at no loss, with the binaries at their best within these bounds."""
+        """What each constraint leaves at no loss, with the binaries at their best within these bounds."""
         low, high = np.concatenate([ones, lower]), np.concatenate([allowed, upper])
         best = np.where(self.values > 0, low[self.column], high[self.column])
         return self.sides - self.by_row(self.values * best)
@@ -87,7 +87,7 @@ class Inequalities:
         return matrix
 
     def with_rows(self, members: list[Any], value: float, side: float) -> "Inequalities":
-        """Add the row ``value · Σ s ≤ side`` for each of some sets of features."""
+        """Add the constraint ``value · Σ s ≤ side`` for each of some sets of features."""
         if not members:
             return self
         row = np.repeat(np.arange(len(members)), [len(each) for each in members]) + len(self.sides)
@@ -101,7 +101,7 @@ class Inequalities:
         )
 
     def restrict(self, features: Ints) -> "Inequalities":
-        """The rows over some of these features, with the others at zero."""
+        """The constraints over some of these features, with the others at zero."""
         number = np.full(self.size + len(self.extras), -1)
         number[features] = np.arange(len(features))
         number[self.size :] = len(features) + np.arange(len(self.extras))
@@ -117,7 +117,7 @@ class Inequalities:
 
 
 def inequalities_of(sub: Subproblem) -> Inequalities:
-    """The rows over a subproblem's features. The program is read once, however few of them are left."""
+    """Those over a subproblem's features. The program is read once, however few of them are left."""
     if sub.whole not in _known:
         _known[sub.whole] = [_read(sub.whole)] * 2
     whole, last = known = _known[sub.whole]
@@ -156,7 +156,7 @@ def _read(sub: Subproblem) -> Inequalities:
         kept, np.minimum(values, 0.0), values * np.where(values > 0, lower[column], upper[column])
     )
     least[on_loss] = 0.0
-    # At a point that nearly meets a row, its terms are no larger than this.
+    # At a point that nearly meets a constraint, its terms are no larger than this.
     sizes = np.abs(sides) + np.bincount(row, np.abs(least), len(sides))
     sides = sides + shares * sizes - np.bincount(row[~kept], least[~kept], len(sides))
     loss_weights = np.bincount(row[on_loss], values[on_loss], len(sides)).astype(float)
@@ -179,7 +179,7 @@ def _read(sub: Subproblem) -> Inequalities:
 
 
 def _strengthened(rows: Inequalities, size: int | None) -> Inequalities:
-    """Round the sides of rows of whole numbers, and add rows for cliques and for a required size."""
+    """Round the sides of sums of whole numbers, and add constraints for cliques and a required size."""
     whole = (rows.by_row(rows.values % 1 != 0) == 0) & (rows.loss_weights == 0) & np.isfinite(rows.sides)
     whole[0] = False
     sides = rows.sides.copy()

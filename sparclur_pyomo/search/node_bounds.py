@@ -86,7 +86,7 @@ class NodeBounder:
         return Verdict(bound, node, start, int(np.where(node.free, scores, -1.0).argmax()))
 
     def _keep_needed(self, propagator: Propagator, node: Node, full_fit: FullFit) -> Node:
-        """The features that cannot be dropped must fit the rows, and so must the least loss."""
+        """The features that cannot be dropped must fit the constraints, and so must the least loss."""
         node = self._screen(node, full_fit, None) if self.screening else node
         return propagator.tighten(node, full_fit.value)
 

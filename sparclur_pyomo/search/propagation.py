@@ -24,7 +24,7 @@ class Propagator:
         self._costs = sub.source.coefficients[self.rows.extras] / sub.weight
 
     def tighten(self, node: Node, least_loss: float = 0.0) -> Node:
-        """The node less the supports that some row rules out by itself. It may come back empty."""
+        """The node less the supports that some constraint rules out by itself. It may come back empty."""
         rows, size = self.rows, self.rows.size
         lower = np.concatenate([node.ones, rows.lower], dtype=float)
         upper = np.concatenate([node.allowed, rows.upper], dtype=float)
@@ -42,7 +42,7 @@ class Propagator:
             lower[rows.column[forced & (rows.values < 0)]] = 1.0
         node = node.within(lower[:size] > 0, upper[:size] > 0)
         fixed_cost = self._least_cost(lower[size:], upper[size:]) - self._least_cost(rows.lower, rows.upper)
-        # No more features fit in a row than its lightest ones do.
+        # No more features fit in a constraint than its lightest ones do.
         knapsacks, weights = self._knapsacks
         totals = np.sort(weights[:, node.free], axis=1).cumsum(axis=1)
         slots = (totals <= slack[knapsacks, None]).sum(axis=1).min(initial=node.slots)
@@ -70,7 +70,7 @@ class Propagator:
 
     @cached_property
     def _knapsacks(self) -> tuple[Ints, Floats]:
-        """The rows that charge for the most features, and what they charge."""
+        """The constraints that charge for the most features, and what they charge."""
         rows = self.rows
         counts = rows.by_row((rows.values > 0) & (rows.column < rows.size))
         longest = np.argsort(-counts, kind="stable")[: min(_MAX_KNAPSACKS, np.count_nonzero(counts > 2))]

@@ -47,7 +47,7 @@ class Worker:
                 support = support_of(stack.found)
                 self.found.append((support, self.engine.sub.value(support)))
                 spent += _EVALUATION_WORK
-                # Only the ledger can tell what a support is worth under rows.
+                # Only the ledger can tell what a support is worth under constraints.
                 if self.constraints.present or self.found[-1][1] < cutoff:
                     break
         return spent
