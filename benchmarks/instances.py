@@ -47,12 +47,11 @@ class Instance:
 
 @cache
 def _warm_up(loss: str, **options: Any) -> None:
-    smalls = [medical(120, 14, 2).but(q=4)]
-    if options.get("method") in ("bnb", "auto"):
-        # Wide clusters have their own kernel, which only a problem too large to enumerate reaches.
-        smalls.append(wide(0.2, 1, n=15, p=300, q=2))
-    for small in smalls:
-        sp.solve(small.under(loss).problem(), **options)
+    tall = medical(120, 14, 2).but(q=4)
+    sp.solve(tall.under(loss).problem(), **options)
+    # Subtree cuts use the kernels too. Wide clusters have their own, for problems too large to enumerate.
+    for small in (tall, wide(0.2, 1, n=15, p=300, q=2)):
+        sp.solve(small.under(loss).problem(), method="bnb")
 
 
 def read(name: str) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 Three arms get no help, screening, and screening with the cliques of logic rules. All start from the optimal
 incumbent, and must prove the same cutoff, 1e-4 below it. On the *cut master* they share every cut: HiGHS
 solves the last master of an unaided outer approximation. On the *MIQP*, SCIP solves `build_miqp`. The *lazy*
-rows are `solve(method="lazy")` with its two switches; its node bounds leave the rules less to do, and each
+rows are `solve(method="lazy")` with its two switches; its subtree cuts leave the rules less to do, and each
 arm makes its own cuts. Times include deriving the rules. Sizes other than n = 100, p = 1,000, q = 10 and
 riboflavin's 4,088 genes are in the names. Cells are geometric means over the first three seeds, with one
 added to nodes.
