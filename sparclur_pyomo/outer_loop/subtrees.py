@@ -125,10 +125,15 @@ class Subtrees:
     def _search_compiled(self, branch: _Branch, kernel: "CompiledTree") -> None:
         """Go on with a leaf's search for one task's work, from its node of lowest bound."""
         units, settings, spent = kernel.units, self.sub.settings, kernel.spent
-        if branch.frontier is None:
-            states = pack(branch.ones, branch.allowed & ~branch.ones)
-            branch.frontier = Frontier([OpenNode(units.value_at(branch.bound), 0, states)])
         end = spent + max(settings.shortest_task, settings.loads_a_task * kernel.engine.load_work)
+        if branch.frontier is None:
+            # The first visit only bounds the leaf. That is too quick to count as a step.
+            states, end, self._steps = (
+                pack(branch.ones, branch.allowed & ~branch.ones),
+                spent + 1,
+                self._steps - 1,
+            )
+            branch.frontier = Frontier([OpenNode(units.value_at(branch.bound), 0, states)])
         while branch.frontier and kernel.spent < end:
             nodes: list[OpenNode] = []
             branch.frontier.move(1, nodes)
@@ -148,6 +153,6 @@ class Subtrees:
             restart_heuristics(sub, self._restarts)
             self._restarts += 1
         # A kernel knows one subproblem, and would propose every support that the others rule out.
-        if self._steps == settings.python_nodes and len(self._bounders) == 1:
+        if self._steps == settings.python_nodes and self._kernel is None and len(self._bounders) == 1:
             self._kernel = compiled_tree(sub, with_diagonal=True)
         self.progress.report()
