@@ -180,8 +180,8 @@ class Progress:
                 print()
         if ledger.best and ledger.done and ledger.incumbent - ledger.bound > ledger.tolerance(ledger.best[0]):
             warnings.warn(
-                f"Rounding prevents a proof: it may move this objective of {ledger.incumbent:.6g} by "
-                f"{ledger.best[0].rounding:.1g}, as some observations are huge beside the residuals. "
+                f"Rounding prevents a proof: it may move a bound on this objective of {ledger.incumbent:.6g} "
+                f"by {ledger.best[0].rounding:.1g}, as some observations are huge beside the residuals. "
                 "Rescale them, or raise rel_gap.",
                 stacklevel=2,
             )

@@ -33,7 +33,7 @@ from sparclur_pyomo.tree.kernels.constraints import ConstraintTable
 
 _MAX_WORKER_BYTES = 1e9
 _MAX_MARGIN = 1e-3
-"""The share of the incumbent's value beyond which rounding leaves Gram matrices too little to prune with."""
+"""The share of the incumbent's value beyond which rounding leaves a kernel too little to prune with."""
 _FOR_STARTING = Tolerance(1e-4, 1)
 
 
@@ -84,19 +84,20 @@ def _gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_dia
     supports = math.comb(int(np.count_nonzero(node.free)), node.slots) * oracle.rows.n_clusters
     enumerable = not node.priced and supports < sub.settings.enumerable
     if not (oracle.tall or enumerable) or 16 * depth_of(sub) * oracle.gram.size >= _MAX_WORKER_BYTES:
-        return _wide_engine(sub, oracle)
+        return _wide_engine(sub, oracle, incumbent)
     engine = TallEngine(sub, oracle, with_diagonal)
     # The margin is compared with c(∅) too, since one near that means that the updates can break down.
     return engine if engine.data.margin <= _MAX_MARGIN * min(incumbent, oracle.value(())) else None
 
 
-def _wide_engine(sub: Subproblem, oracle: CapacitanceOracle, *_: Any) -> Engine | None:
+def _wide_engine(sub: Subproblem, oracle: CapacitanceOracle, incumbent: float, *_: Any) -> Engine | None:
     if oracle.bounds is not None:
         return None
     if math.isinf(oracle.gamma) or not _has_room(sub, oracle.rows.n_clusters * oracle.design.n_columns):
         return None
     columns = cast(Panel, oracle.design).matrix.T
-    return WideEngine(sub, columns, oracle.y, oracle.rows, oracle.grouping, oracle.gamma)
+    engine = WideEngine(sub, columns, oracle.y, oracle.rows, oracle.grouping, oracle.gamma)
+    return engine if engine.data.margin <= _MAX_MARGIN * incumbent else None
 
 
 def _likelihood_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:

@@ -57,6 +57,15 @@ def test_where_rounding_prevents_a_proof_the_solve_says_so(method, weight):
     assert result.bound <= min(constrained_loss(X, y, support) for support in combinations(range(8), 3))
 
 
+def test_a_huge_observation_in_wide_data_ends_the_solve_with_its_gap(method):
+    X, y = summing_to_one(1e8, n=30, p=200)
+    with pytest.warns(UserWarning, match="Rounding prevents a proof"):
+        result = sp.solve(sp.Problem(X, y, gamma=1, q=5), method=method)
+    assert result.status == "feasible"
+    assert result.bound <= constrained_loss(X, y, range(195, 200))
+    assert result.objective == pytest.approx(constrained_loss(X, y, result.support), rel=1e-4)
+
+
 @pytest.mark.parametrize("mean", [0.0, 1e6])
 def test_a_perfect_fit_needs_no_bound(method, mean):
     X = np.random.default_rng(1).normal(size=(60, 30))

@@ -18,6 +18,9 @@ _ACCURATE_INFLATION = 100
 _PERFECT = 1e-12
 """A residual that is this small beside its own terms is rounding."""
 
+_FEW_FEATURES = 25
+"""A search among no more than these ends without the help of cuts."""
+
 _QUICK_ENTRIES, _QUICK_WORK = 5e6, 1e9
 """Up to here, holding and compressing all of X costs less than choosing a working set."""
 
@@ -53,7 +56,12 @@ class SquaredOracle(HoldingOracle):
 
     def rounding(self, value: float) -> float:
         noise = 32 * EPS * self._y_norm
-        return noise * (math.sqrt(2 * value) + noise)
+        rounding = noise * (math.sqrt(2 * value) + noise)
+        wide = self.size > max(len(self.y), _FEW_FEATURES) and math.isfinite(self.gamma)
+        if wide and value < 1e-12 * self._y_norm**2 and self._held is not None:
+            # Only cuts bound wide data, and a huge observation's rounding enters each of their slopes.
+            rounding += self.gamma * (8 * EPS * self._y_norm) ** 2 * float(self._held._squared_norms.max())
+        return rounding
 
     def fits_perfectly(self, support: Support) -> bool:
         return is_perfect(self.data, support, self.fit(support), self.gamma)
