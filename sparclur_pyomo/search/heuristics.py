@@ -106,7 +106,12 @@ def forward(sub: Subproblem, start: Support = (), banned: Support = ()) -> Suppo
         if len(support) >= node.q or not choices.any() or (value < enough and not violation):
             return support
         best = int(np.where(choices, profits / costs, -np.inf).argmax())
-        if profits[best] <= 1e-14 * sub.loss_size and sub.ledger.size is None and not violation:
+        perfect = any(point.noise for point in sub.ledger.best) and loss <= 1e-12 * sub.loss_size
+        if (
+            (perfect or profits[best] <= 1e-14 * min(loss, sub.loss_size))
+            and sub.ledger.size is None
+            and not violation
+        ):
             return support
         chosen[best], open_[best] = True, False
 

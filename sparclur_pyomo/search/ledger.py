@@ -101,6 +101,11 @@ class Ledger:
     def done(self) -> bool:
         return self.proven >= self.cutoff
 
+    @property
+    def beyond_proof(self) -> bool:
+        """Whether rounding has ended the solve with a gap."""
+        return self.done and bool(self.best) and self.incumbent - self.bound > self.tolerance(self.best[0])
+
     @cached_property
     def monotone(self) -> bool:
         """Whether a support is never wanted while it has room for another feature."""

@@ -66,7 +66,9 @@ def prepared(
     # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
     start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
     heuristics.forward(sub, tuple(start[: sub.node.slots]))
-    if sub.limit is not None and sub.ledger.best:
+    if sub.ledger.beyond_proof:
+        heuristics.descend(sub, sub.support)
+    elif sub.limit is not None and sub.ledger.best:
         # The incumbent's cost is a budget, which may be all that limits the number of features.
         heuristics.descend(sub, sub.support)
         sub = _propagated(sub)

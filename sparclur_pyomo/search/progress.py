@@ -178,7 +178,7 @@ class Progress:
                 self.record()
             if self.options.verbose and sys.stdout.isatty():
                 print()
-        if ledger.best and ledger.done and ledger.incumbent - ledger.bound > ledger.tolerance(ledger.best[0]):
+        if ledger.beyond_proof:
             warnings.warn(
                 f"Rounding prevents a proof: it may move a bound on this objective of {ledger.incumbent:.6g} "
                 f"by {ledger.best[0].rounding:.1g}, as some observations are huge beside the residuals. "

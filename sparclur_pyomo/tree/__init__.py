@@ -62,6 +62,8 @@ class _Stages:
             # With prices, the smallest support is as good an answer to fall back on, if it is feasible.
             if self._dives(sub) and not (sub.node.priced and sub.ledger.best):
                 heuristics.at_once(sub)
+                if sub.ledger.beyond_proof:
+                    heuristics.descend(sub, heuristics.forward(sub))
         progress.report(force=True)
         compiled = None if progress.over else self._before_relaxing(sub)
         if compiled is None and not progress.over:
