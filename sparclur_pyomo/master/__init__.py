@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -12,6 +12,7 @@ from sparclur_pyomo.master.layout import SOLVER_TOLERANCE, Layout, cut_row, no_g
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
+from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Program, Selection
 from sparclur_pyomo.program.conflicts import merge_conflicts
@@ -20,12 +21,10 @@ from sparclur_pyomo.rules.block import add_cliques, fresh_block
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
 from sparclur_pyomo.runtime.expressions import linear
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.modelling.user_model import UserModel  # That module imports this package.
 from sparclur_pyomo.search.ledger import Ledger
 
 _WIDE = 1000
+"""A constraint whose coefficients differ by more than this can mislead a solver."""
 
 
 class Master:
@@ -39,7 +38,7 @@ class Master:
         user: A model in which to show the rows too.
     """
 
-    def __init__(self, ledger: Ledger, features: Ints, solver: Solver, user: "UserModel | None") -> None:
+    def __init__(self, ledger: Ledger, features: Ints, solver: Solver, user: UserModel | None) -> None:
         program = ledger.program
         self.layout, self.solver = Layout(program, features, next(iter(ledger.best), None)), solver
         self.excluded: set[Support] = set()
@@ -113,10 +112,6 @@ class Master:
             return bound
         return (bound - 1e-9 * abs(bound) - SOLVER_TOLERANCE) * self.scale + self._offset
 
-    def solver_bound(self, bound: float) -> float:
-        """A bound on the program's objective, in the solver's units."""
-        return (bound - self._offset) / self.scale if self.scale else -math.inf
-
     def cut_row(self, loss: int, cut: Cut, least_loss: float | None = None) -> Row:
         """The row for a cut over the held features of one loss."""
         layout = self.layout
@@ -131,7 +126,8 @@ class Master:
     def cutoff_row(self, cutoff: float) -> Row:
         """The objective is at most the cutoff."""
         index = np.flatnonzero(self._costs * self.scale)
-        return Row(index, -self._costs[index], -self.solver_bound(cutoff) - SOLVER_TOLERANCE)
+        most = (cutoff - self._offset) / self.scale if self.scale else -math.inf
+        return Row(index, -self._costs[index], -most - SOLVER_TOLERANCE)
 
     def add(self, kind: str, row: Row) -> None:
         """Add a row of one of the `KINDS`. Only cuts outlive the solve in the user's model."""
@@ -163,7 +159,7 @@ class Master:
         if self._mirror is not None:
             self._mirror.set_cliques(selection, number, cliques)
 
-    def _add_variables(self, user: "UserModel | None") -> list[Any]:
+    def _add_variables(self, user: UserModel | None) -> list[Any]:
         model, layout, n_losses = self.model, self.layout, len(self.layout.program.problems)
         columns = layout.scaled.columns
         model.s = pyo.Var(layout.features.tolist(), domain=pyo.Binary)

@@ -9,13 +9,12 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.program.columns import ROUNDING, Columns, broken, implied_bounds
 from sparclur_pyomo.program.linear_program import HighsStatus, LinearProgram, run_highs
 from sparclur_pyomo.program.scaling import NEGLIGIBLE, scaled
-from sparclur_pyomo.runtime.clock import Clock, check_deadline, seconds_left
+from sparclur_pyomo.runtime.clock import GRACE_SECONDS, Clock, check_deadline, seconds_left
 
 _CONTINUOUS_TOLERANCE = 1e-9
 """Where no exact values exist, continuous variables may miss what they have to make up by this share."""
 _GAP = 1e-9
 """The cost is the least to within this share of the objective's terms."""
-_GRACE_SECONDS = 1.0
 
 
 class Extras:
@@ -99,7 +98,7 @@ class Completion:
         finally:
             if highs.getSolution().value_valid:
                 z = np.array(highs.getSolution().col_value[: len(self.costs)]) * program.units
-                with Clock(_GRACE_SECONDS + seconds_left()).running():
+                with Clock(GRACE_SECONDS + seconds_left()).running():
                     self._offer(np.rint(z).clip(columns.lower, columns.upper))
         if highs.getModelStatus() != HighsStatus.kOptimal:
             return -math.inf

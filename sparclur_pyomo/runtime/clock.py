@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+GRACE_SECONDS = 1.0
+"""How long past its limit a solve may work to have an answer at all."""
 _running: ContextVar["Clock | None"] = ContextVar("running", default=None)
 _paused_seconds: dict[int, float] = {}
 """For each thread, how long its clocks have been paused in all."""

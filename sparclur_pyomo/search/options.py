@@ -152,7 +152,7 @@ class Options:
     def cut_functions(self) -> list[CutFunction]:
         return list(filter(callable, self._cuts))
 
-    @property
+    @cached_property
     def settings(self) -> SearchSettings:
         return replace(
             DEFAULTS,

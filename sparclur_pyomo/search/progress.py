@@ -14,7 +14,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.oracle.base import Cut, Fit
-from sparclur_pyomo.runtime.clock import Clock, TimeUp, deferring_ctrl_c
+from sparclur_pyomo.runtime.clock import GRACE_SECONDS, Clock, TimeUp, deferring_ctrl_c
 from sparclur_pyomo.search.ledger import Ledger, Point
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.result import HistoryEntry, Result, Solution, Status, Step
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 
 _MAX_HISTORY = 2000
-_GRACE_SECONDS = 1.0
 _LONGEST_SILENCE = 2.0
 
 
@@ -132,7 +131,6 @@ class Progress:
         self.history: list[HistoryEntry] = []
         self.stopped: Status | None = None
         self.reason = ""
-        self._report_seconds = options.settings.report_seconds
         self._reported = self._printed = -math.inf
 
     @property
@@ -166,7 +164,7 @@ class Progress:
         """
         ledger = self.ledger
         try:
-            with self.limited(), Clock(self.clock.limit + _GRACE_SECONDS).running():
+            with self.limited(), Clock(self.clock.limit + GRACE_SECONDS).running():
                 for support in dict.fromkeys([ledger.program.smallest, self.options.warm_start]):
                     if support is not None:
                         ledger.offer(support)
@@ -217,7 +215,7 @@ class Progress:
 
     def report(self, *, force: bool = False) -> None:
         """Say how a tree is doing, a few times a second. The callback may stop the solve."""
-        if force or self.clock.elapsed - self._reported >= self._report_seconds:
+        if force or self.clock.elapsed - self._reported >= self.options.settings.report_seconds:
             self._reported = self.clock.elapsed
             # Under "oa" a step is a master solve, and nothing else.
             if self.options.callback is None or self.options.method == "oa":
