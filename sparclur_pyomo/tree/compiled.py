@@ -15,7 +15,7 @@ from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.tree.constraints import kernel_units, new_constraints
-from sparclur_pyomo.tree.engines import Engine
+from sparclur_pyomo.tree.engines.base import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.tree.tasks import OpenNode, SearchTask, TaskResult, pack
 from sparclur_pyomo.tree.worker import LOAD_WORK, Worker

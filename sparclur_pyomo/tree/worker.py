@@ -5,7 +5,7 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Support, support_of
 from sparclur_pyomo.runtime.clock import paused
 from sparclur_pyomo.tree.constraints import new_constraints
-from sparclur_pyomo.tree.engines import Engine
+from sparclur_pyomo.tree.engines.base import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, KernelSettings, new_stack
 from sparclur_pyomo.tree.tasks import OpenNode, unpack
 

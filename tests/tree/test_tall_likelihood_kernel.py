@@ -14,7 +14,7 @@ from tree.searches import subproblem
 import sparclur_pyomo as sp
 from sparclur_pyomo.program import Node
 from sparclur_pyomo.tree import engines, worker
-from sparclur_pyomo.tree.engines import NewtonEngine
+from sparclur_pyomo.tree.engines.tall import NewtonEngine
 from sparclur_pyomo.tree.kernels import families as elementary
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.tree.tasks import OpenNode, pack

@@ -19,6 +19,7 @@ from sparclur_pyomo.search import node_bounds
 from sparclur_pyomo.tree import engines, worker
 from sparclur_pyomo.tree import parallel as schedule
 from sparclur_pyomo.tree import tasks as frontier
+from sparclur_pyomo.tree.engines.tall import NewtonEngine, TallEngine
 from sparclur_pyomo.tree.kernels.stack import IN, OUT
 from sparclur_pyomo.tree.parallel import pools
 
@@ -225,8 +226,8 @@ def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, tune, monke
 
 def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):
     assert main(["compile"]) == 0
-    kernels = [engines.TallEngine.kernel, engines.WideEngine.kernel, engines.LikelihoodEngine.kernel]
-    kernels.append(engines.NewtonEngine.kernel)
+    kernels = [TallEngine.kernel, engines.WideEngine.kernel, engines.LikelihoodEngine.kernel]
+    kernels.append(NewtonEngine.kernel)
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [k.__name__ for k in kernels]
     for seed in range(24):
         case = random_case(seed, p=8)
