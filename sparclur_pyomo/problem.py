@@ -52,7 +52,7 @@ class Problem:
         coupling: A mapping from pairs of clusters' labels to weights λ, each of which adds
             ``½ λ ‖w_j − w_k‖²``. For squared, logistic and Poisson loss.
 
-    Members that docs/api.md does not list, such as ``data`` and ``oracle``, are for the package itself.
+    Members that the reference does not list, such as ``data`` and ``oracle``, are for the package itself.
     """
 
     def __init__(

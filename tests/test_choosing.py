@@ -1,4 +1,4 @@
-"""The claims of docs/choosing.md, tried on the code that the page shows."""
+"""The claims of docs/guides/choosing.md, tried on the code that the page shows."""
 
 from itertools import product
 
@@ -24,7 +24,7 @@ def criterion_by_enumeration(table, y, clusters):
 
 
 def test_the_recipe_for_bic_drops_a_column_of_noise_with_many_levels():
-    blocks = FENCE.findall((ROOT / "docs" / "choosing.md").read_text(encoding="utf-8"))
+    blocks = FENCE.findall((ROOT / "docs/guides/choosing.md").read_text(encoding="utf-8"))
     page = {"sp": sp}
     exec(next(code for _, code in blocks if "def best_by_bic" in code), page)
     for seed in range(20):

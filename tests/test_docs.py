@@ -10,8 +10,8 @@ import pytest
 import sparclur_pyomo as sp
 
 ROOT = Path(__file__).parent.parent
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+API = (ROOT / "docs" / "reference" / "api.md").read_text(encoding="utf-8")
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""Reading a saved model of any format in docs/model-format.md, and refusing a damaged one."""
+"""Reading a saved model of any format in docs/reference/model-format.md, and refusing a damaged one."""
 
 import datetime
 import json

@@ -1,4 +1,4 @@
-"""Fitted models as versioned JSON. docs/model-format.md describes the file."""
+"""Fitted models as versioned JSON. docs/reference/model-format.md describes the file."""
 
 import datetime
 import json

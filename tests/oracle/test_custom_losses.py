@@ -15,7 +15,7 @@ import sparclur_pyomo as sp
 @pytest.fixture(scope="module")
 def manual():
     """The names that the page's code defines."""
-    page, names = (Path(__file__).parents[2] / "docs" / "custom-losses.md").read_text(encoding="utf-8"), {}
+    page, names = (Path(__file__).parents[2] / "docs/guides/custom-losses.md").read_text(encoding="utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL):
         exec(block, names)
     return names

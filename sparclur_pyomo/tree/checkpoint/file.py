@@ -1,4 +1,4 @@
-"""The checkpoint's file. docs/parallel.md describes the format, which every later release must read."""
+"""The checkpoint's file, which every later release must read. See docs/reference/checkpoint-format.md."""
 
 import base64
 import hashlib
