@@ -82,7 +82,21 @@ class PlainForm(Estimator):
     def fit(
         self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> Self:
-        """Choose the features and fit every cluster. A weight counts as repeated rows."""
+        """Choose the features and fit every cluster.
+
+        Parameters
+        ----------
+        X : DataFrame, array or sparse matrix
+            A DataFrame's text and categories become indicators, one group for each column.
+        y : array-like
+            Responses, counts, class labels, or times and events.
+        clusters : array-like, optional
+            A label for each row, unless ``cluster_column`` gives it. With neither, all rows are one cluster.
+        sample_weight : array-like, optional
+            A weight counts as repeated rows.
+        offset : float or array-like, optional
+            For Poisson loss, a known part of the log mean, such as the logarithm of each row's exposure.
+        """
         return train(self, X, y, clusters, sample_weight, offset=offset)
 
 

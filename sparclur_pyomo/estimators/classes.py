@@ -75,62 +75,133 @@ class Regressor(RegressorMixin):
 class SparClurRegressor(Regressor, PlainForm):
     """A linear model for each cluster, all on the same few features, chosen with a proof of optimality.
 
-    Args:
-        q: The most features that may be chosen. A categorical column counts once, the intercept not at all.
-        gamma: The ridge's γ: smaller shrinks more. ``"auto"`` is 1/√(n/J).
-        mu: The price of a feature: one number for all, one for each column of X, or a mapping from columns
-            in which the rest are free. ``"auto"`` charges a categorical column for its levels, if γ is
-            ``"auto"`` too.
-        coef_bounds: ``(lower, upper)`` for the coefficients of every cluster, in the user's units, or a
-            mapping from columns to such pairs. Each pair includes zero, and None leaves a side open.
-        loss: ``"squared"``, ``"poisson"`` for counts, or an instance of `Loss`. With Poisson loss, ``fit``,
-            ``predict`` and ``score`` take ``offset``, such as the logarithm of each row's exposure.
-        cluster_column: The column of X, or a list of columns, that holds each row's cluster.
-        coordinated: False gives each cluster a support of its own.
-        force_in, force_out: Columns of X, by name or position.
-        feature_groups: A label for each column of X. Columns with one label enter together and count once.
-        constraints: A function that adds constraints to the Pyomo master that it is given.
-        fit_intercept: Give each cluster an unpenalised intercept.
-        standardize: Penalise features as if divided by their pooled within-cluster deviation.
-        refit: ``"shared"`` shrinks the clusters toward a common model, and None keeps the certified
-            coefficients. ``"auto"`` is the first if γ is ``"auto"``, and otherwise the second. ``"ols"``, or
-            ``"mle"`` for other losses, has no penalty.
-        unseen: ``"error"``, or ``"pooled"`` to predict a new cluster with one model for all clusters.
-        missing: ``"error"``, or ``"median"`` to fill a feature's gaps with its median or commonest level.
-        clip: Hold each feature, at prediction, within its cluster's training range.
-        interactions: True for the products of all pairs of columns, or a list of pairs. Each counts once.
-        hierarchy: ``"strong"`` lets an interaction in only with both its columns, ``"weak"`` with one, and
-            None alone.
-        method, solver, rel_gap, time_limit, threads, solver_options, verbose: As for `solve`.
+    A fit that ends with an open gap keeps the best features found, and gives a ``ConvergenceWarning``.
 
-    Attributes:
-        selected_features_: The names of the chosen columns of X.
-        feature_names_: The p features: numeric columns, and ``column=level`` for categorical ones.
-        support_: The chosen positions in ``feature_names_``.
-        clusters_, coef_, intercept_: J labels, J × p coefficients and J intercepts, in the user's units.
-        feature_importances_: A share for each column of X, which is zero unless the column is chosen.
-        certificate_: The ``status``, ``objective``, ``bound``, ``gap``, ``method`` and ``solver``.
-        problem_, result_: The certified problem, on scaled features. Uncoordinated, lists with one a cluster.
+    Parameters
+    ----------
+    q : int or None, default=10
+        The most features. A categorical column counts once, and the intercept not at all.
+    gamma : float or "auto", default="auto"
+        The ridge's γ: smaller shrinks more. ``"auto"`` is 1/√(n/J) for n rows in J clusters.
+    mu : float, sequence, mapping or "auto", default="auto"
+        The price of a feature: one for all, one for each column of X, or a mapping from columns in which the
+        rest are free. ``"auto"`` charges a categorical column for its levels, if γ is ``"auto"`` too.
+    coef_bounds : pair or mapping, optional
+        ``(lower, upper)`` for every cluster's coefficients, in your units, or a mapping from columns to such
+        pairs. A pair must include zero, and None leaves a side open.
+    loss : "squared", "poisson" or Loss, default="squared"
+        With ``"poisson"``, for counts, ``fit``, ``predict`` and ``score`` take ``offset``.
+    cluster_column : str, int or list, optional
+        The column, or columns, of X with each row's cluster. Or pass ``clusters`` to each method.
+    coordinated : bool, default=True
+        False gives each cluster a support of its own, at one pass over X for each cluster.
+    common : bool, default=False
+        Give all clusters the same slopes, and each its own intercept.
+    coupling : mapping, optional
+        Weights on pairs of clusters, which tie their standardised slopes together.
+    force_in, force_out : sequence, default=()
+        Columns of X, by name or position.
+    feature_groups : sequence, optional
+        A label for each column of X. Columns with one label enter together and count once.
+    constraints : callable, optional
+        Gets the Pyomo master, and adds constraints on its binaries ``s``. They cannot hold ``w``, since the
+        problem is on scaled columns.
+    fit_intercept : bool, default=True
+        Give each cluster an unpenalised intercept.
+    standardize : bool, default=True
+        Penalise each feature as if divided by its pooled within-cluster standard deviation.
+    refit : "auto", "shared", "ols", "mle" or None, default="auto"
+        The coefficients for the certified features. ``"shared"`` shrinks the clusters toward a common model,
+        and None keeps the certified problem's. ``"auto"`` is the first if γ is ``"auto"``, and otherwise the
+        second. ``"ols"``, or ``"mle"`` for other losses, has no penalty.
+    unseen : "error" or "pooled", default="error"
+        With ``"pooled"``, a new cluster takes the model of all rows, and a new level has no effect.
+    missing : "error" or "median", default="error"
+        ``"median"`` fills a feature's gaps with its training median, or its commonest level.
+    clip : bool, default=False
+        Hold each feature, at prediction, within the range of its cluster's training rows.
+    interactions : bool or list of pairs, default=False
+        Add the products of all pairs of columns, or of these. Each is named ``a:b``, and counts once in q.
+    hierarchy : "strong", "weak" or None, default="strong"
+        An interaction may be chosen only with both its columns, with at least one, or alone.
+    method : str, default="auto"
+        As for :func:`solve`.
+    solver, rel_gap, solver_options, verbose
+        As for :func:`solve`, with its defaults.
+    time_limit : float or None, default=60
+        Seconds for the search of one fit. Each fit of a cross-validation has its own.
+    threads : int, optional
+        For each search. None is the cores available, and one inside a parallel cross-validation.
+
+    Attributes
+    ----------
+    selected_features_ : list of str
+        The names of the chosen columns of X.
+    feature_names_ : ndarray of shape (p,)
+        The features: numeric columns, and ``column=level`` for each level of a categorical one.
+    support_ : ndarray
+        The chosen positions in ``feature_names_``.
+    clusters_ : list
+        The J labels.
+    coef_ : ndarray of shape (J, p)
+        In your units, and a matrix even when J is 1. ``to_frame()`` shows the support's part.
+    intercept_ : ndarray of shape (J,)
+        In your units.
+    feature_importances_ : ndarray
+        A share for each column of X, adding up to 1: the effect of one within-cluster standard deviation, as
+        a root mean square over the rows. An interaction's share is split between its columns, and a column
+        that is not in use has none.
+    certificate_
+        The ``status``, ``objective``, ``bound``, ``gap``, ``method`` and ``solver``.
+    problem_ : Problem
+        The certified problem, on the scaled features. Uncoordinated, a list with one for each cluster.
+    result_ : Result
+        Its result, or a list of them, which refuses to predict. This and ``problem_`` hold the training data,
+        so a pickle does too, and a saved model does not.
+    q_ : int or None
+        The q in effect.
+    gamma_ : float
+        The γ in effect.
+    refit_ : str or None
+        The refit in effect.
+    categories_ : dict
+        The levels of each categorical column.
+    required_columns_ : list of str
+        The columns that ``predict`` reads.
     """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurRegressorCV(Regressor, CVForm):
-    """`SparClurRegressor`, with q and γ chosen by held-out loss.
+    """:class:`SparClurRegressor`, with q and γ chosen by held-out loss. It takes that class's other options.
 
-    Args:
-        qs: The values of q to try.
-        gammas: The values of γ to try. ``"auto"`` is 0.1, 1 and 10 times 1/√(n/J).
-        cv: A number of folds, stratified by cluster; or a scikit-learn splitter; or pairs of row positions.
-        scoring: A scikit-learn scorer, or its name, to choose by instead.
-        one_standard_error: Choose the simplest model within one standard error of the best.
-        n_jobs: How many folds joblib runs at once.
-        progress: Show a progress bar.
-        random_state: Shuffles the rows into a number of folds.
+    Parameters
+    ----------
+    qs : sequence of int, default=1 to 10
+        A q is skipped if it cannot hold the forced features, or if a smaller one holds every feature.
+    gammas : sequence or "auto", default="auto"
+        Numbers, which may include ``"auto"``. Alone, ``"auto"`` is 0.1, 1 and 10 times 1/√(n/J).
+    cv : int, splitter or iterable, default=5
+        A number of folds, stratified by cluster; a scikit-learn splitter; or pairs of row positions.
+    scoring : str or callable, optional
+        A scikit-learn scorer, or its name, to choose by instead.
+    one_standard_error : bool, default=False
+        Take the smallest depth, then q, within one standard error of the best.
+    n_jobs : int, optional
+        Folds at a time, through joblib. Its Dask backend works.
+    progress : bool, default=False
+        Show a progress bar on standard error.
+    random_state : int, RandomState or None, default=0
+        Shuffles the rows into a number of folds.
 
-    Attributes:
-        q_, gamma_: The chosen values.
-        cv_results_: As in ``GridSearchCV``, with minus the mean loss as the score.
+    Attributes
+    ----------
+    cv_results_ : dict
+        ``GridSearchCV``'s keys for parameters and test scores, and ``certified``: whether every fold's fit
+        was. Without ``scoring``, the score is minus the mean squared error, Poisson deviance or other loss. A
+        q at which the constraints cannot be met scores −∞.
+    best_params_ : dict
+        The chosen settings. They are the row ``best_index_``, whose mean score is ``best_score_``.
     """
 
 
@@ -138,24 +209,29 @@ class SparClurRegressorCV(Regressor, CVForm):
 class SparClurTreeRegressor(Regressor, TreeForm):
     """A tree whose leaves hold linear models, all on the same few features.
 
-    The tree is grown greedily. The certificate covers the choice of features, given its leaves.
+    The tree is grown greedily. The certificate covers the choice of features, given its leaves. The other
+    options are :class:`SparClurRegressor`'s, without ``cluster_column``, and ``coupling`` is refused.
 
-    Args:
-        max_depth: 0 gives one leaf.
-        tree: ``"linear"`` splits where ridge models in the two children fit best, and ``"cart"`` where
-            constants do. Any estimator with ``apply`` is cloned and fitted with its own settings.
-        min_samples_leaf: The least total weight in a leaf.
-
-    The other arguments are `SparClurRegressor`'s.
+    Parameters
+    ----------
+    max_depth : int, default=3
+        0 gives one leaf.
+    tree : "linear", "cart" or estimator, default="linear"
+        ``"linear"`` splits where ridge models in the two children fit best, and ``"cart"`` where constants
+        do. Any estimator with ``apply`` is cloned and fitted with its own settings.
+    min_samples_leaf : float, default=30
+        The least total weight in a leaf.
     """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurTreeRegressorCV(Regressor, TreeCVForm):
-    """`SparClurTreeRegressor`, with the depth, q and γ chosen together as in `SparClurRegressorCV`.
+    """:class:`SparClurTreeRegressor`, with the depth, q and γ chosen as in :class:`SparClurRegressorCV`.
 
-    Args:
-        max_depths: The depths to try. The chosen one is ``max_depth_``.
+    Parameters
+    ----------
+    max_depths : sequence of int, default=(0, 1, 2, 3, 4)
+        The depths to try. The chosen one is ``max_depth_``.
     """
 
 
@@ -181,7 +257,7 @@ class Classifier(ClassifierMixin):
         return np.exp(self.predict_log_proba(X, clusters))
 
     def predict_log_proba(self, X: Any, clusters: Any = None) -> Floats:
-        """The logarithms of `predict_proba`, which stay finite where that rounds to zero."""
+        """The logarithms of ``predict_proba``, which stay finite where that rounds to zero."""
         return log_softmax(per_class(scores_of(self, X, clusters)), axis=1)
 
     def score(self, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
@@ -196,25 +272,30 @@ class Classifier(ClassifierMixin):
 class SparClurClassifier(Classifier, PlainForm):
     """A logistic model for each cluster, all on the same few features, chosen with a proof of optimality.
 
-    With more than two classes the model is multinomial, and the classes share the features too.
+    With more than two classes the model is multinomial, and the classes share the features too. The other
+    options and attributes are :class:`SparClurRegressor`'s, without ``loss``.
 
-    Args:
-        class_weight: A factor on each class's rows: a dict by label, or ``"balanced"`` for equal totals.
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        A factor on each class's rows, by label. ``"balanced"`` gives the classes equal totals.
 
-    The other arguments are `SparClurRegressor`'s.
-
-    Attributes:
-        classes_: The labels: sorted if they can be, else in order of appearance.
-        coef_, intercept_: J × p and J, for the log odds of ``classes_[1]``. With more than two classes,
-            J × classes × p and J × classes.
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels: sorted if they can be, or else in order of appearance.
+    coef_ : ndarray of shape (J, p) or (J, classes, p)
+        For the log odds of ``classes_[1]``, or with more than two classes for each one's score.
+    intercept_ : ndarray of shape (J,) or (J, classes)
+        Likewise.
     """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurClassifierCV(Classifier, CVForm):
-    """`SparClurClassifier`, with q and γ chosen by held-out log loss.
+    """:class:`SparClurClassifier`, with q and γ chosen by held-out log loss.
 
-    It takes `SparClurRegressorCV`'s arguments. A number of folds is stratified by cluster and class.
+    It takes :class:`SparClurRegressorCV`'s options. A number of folds is stratified by cluster and class.
     """
 
 
@@ -222,13 +303,13 @@ class SparClurClassifierCV(Classifier, CVForm):
 class SparClurTreeClassifier(Classifier, TreeForm):
     """A tree whose leaves hold logistic models, all on the same few features.
 
-    It takes `SparClurTreeRegressor`'s arguments, and splits as that does, on the classes' indicators.
+    It takes :class:`SparClurTreeRegressor`'s options, and splits as that does, on the classes' indicators.
     """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurTreeClassifierCV(Classifier, TreeCVForm):
-    """`SparClurTreeClassifier`, with the depth, q and γ chosen together by held-out log loss."""
+    """:class:`SparClurTreeClassifier`, with the depth, q and γ chosen together by held-out log loss."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -273,15 +354,19 @@ class SparClurCox(CoxModel, PlainForm):
     """A Cox model for each stratum, all on the same few features, chosen with a proof of optimality.
 
     y has two columns: the time, and 1 for an event or 0 for a censored row. Each cluster is a stratum, with
-    a baseline hazard and coefficients of its own. Tied times are treated by Breslow's method.
+    a baseline hazard and coefficients of its own. Tied times are treated by Breslow's method. The options
+    and other attributes are :class:`SparClurRegressor`'s, without ``loss`` and ``fit_intercept``.
 
-    The arguments are `SparClurRegressor`'s, without ``loss`` and ``fit_intercept``.
+    Attributes
+    ----------
+    event_times_ : ndarray
+        The times of the training events.
     """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurCoxCV(CoxModel, CVForm):
-    """`SparClurCox`, with q and γ chosen by the partial likelihood of the held-out rows.
+    """:class:`SparClurCox`, with q and γ chosen by the partial likelihood of the held-out rows.
 
-    It takes `SparClurRegressorCV`'s arguments. A number of folds is stratified by cluster and event.
+    It takes :class:`SparClurRegressorCV`'s options. A number of folds is stratified by cluster and event.
     """

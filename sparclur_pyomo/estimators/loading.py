@@ -34,7 +34,18 @@ _OPTIONS_THAT_PREDICT = ("loss", "clip", "unseen")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote, in this release or an earlier one. Nothing in the file is run."""
+    """Read a model that :func:`save` wrote, in this release or an earlier one. Nothing in the file is run.
+
+    Returns
+    -------
+    estimator
+        With every fitted attribute but ``problem_`` and ``result_``.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or in a newer format.
+    """
     try:
         saved = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:

@@ -30,9 +30,16 @@ KINDS: dict[str, Any] = {name: kind for name, kind in vars(classes).items() if n
 
 
 def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
-    """Write what ``predict`` and ``summary`` need. An existing file is replaced whole, or not at all.
+    """Write a fitted estimator as JSON, which every later release opens. No training rows are written.
 
-    ``metadata`` is the caller's own, and comes back as the loaded model's ``metadata_``.
+    Parameters
+    ----------
+    model : estimator
+        A fitted one. Your own ``loss`` and ``constraints`` are code, and are not written.
+    path : str or path-like
+        An existing file is replaced whole, or not at all.
+    metadata : dict, optional
+        Your own entries, which come back as the loaded model's ``metadata_``.
     """
     if not isinstance(model, Estimator):
         raise TypeError(f"save takes a fitted SparClur estimator, not {type(model).__name__}")

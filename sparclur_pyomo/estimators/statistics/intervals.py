@@ -55,14 +55,26 @@ def inference(
 
     The intervals are honest on rows that took no part in choosing the features. On the training rows they
     are too narrow, and a warning says so. Each cluster is fitted on its own, by statsmodels, and without
-    ``coef_bounds``. The errors of counts allow for overdispersion. Rows that share a label in ``groups``,
-    such as one person's, may depend on each other in any way.
+    ``coef_bounds``. The errors of counts allow for overdispersion.
 
-    Returns:
-        A table indexed by cluster and term, with ``estimate``, ``std_error``, ``low``, ``high`` and
-        ``p_value``, and for a loss other than squared the odds, rate or hazard ``ratio``. With more than
-        two classes the index is cluster, class and term, and each class stands against the first. A model
-        with ``common=True`` has only its slopes, under the cluster ``"all"``.
+    Parameters
+    ----------
+    model : estimator
+        A fitted one, whose loss is not your own.
+    X, y, clusters, sample_weight, offset
+        As for ``fit``, but of other rows.
+    level : float, default=0.95
+        The intervals' coverage.
+    groups : array-like, optional
+        Rows that share a label, such as one person's, may depend on each other in any way.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by cluster and term, with ``estimate``, ``std_error``, ``low``, ``high`` and ``p_value``, and
+        for a loss other than squared the odds, rate or hazard ``ratio``. With more than two classes the index
+        is cluster, class and term, and each class stands against the first. A model with ``common=True`` has
+        only its slopes, under the cluster ``"all"``.
     """
     require_estimator(model)
     fitted = model_of(model)

@@ -36,12 +36,29 @@ def stability(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> pd.Series:
-    """The share of bootstrap resamples in which each column of X is chosen, largest first.
+    """Count how often each column of X is chosen over bootstrap resamples.
 
-    Rows that share a label in ``groups``, such as one person's, are drawn together. A tree is grown again
-    for each resample. A cross-validated model keeps the settings that it chose on all rows. An uncoordinated
-    model counts a column that any cluster chooses. A resample with no events, or one class, is drawn again.
-    ``model`` itself is left as it is.
+    A tree is grown again for each resample. A cross-validated model keeps the settings that it chose on all
+    rows. An uncoordinated model counts a column that any cluster chooses. A resample with no events, or one
+    class, is drawn again.
+
+    Parameters
+    ----------
+    model : estimator
+        Fitted or not. It is left as it is.
+    X, y, clusters, sample_weight, offset
+        As for ``fit``.
+    groups : array-like, optional
+        Rows that share a label, such as one person's, are drawn together.
+    n_resamples : int, default=100
+        Each is a fit, with the model's own ``time_limit``.
+    random_state, n_jobs, progress
+        As for :class:`SparClurRegressorCV`.
+
+    Returns
+    -------
+    pandas.Series
+        Each column's share of the resamples, largest first.
     """
     require_estimator(model)
     count = checks.count(n_resamples, "n_resamples", least=1)

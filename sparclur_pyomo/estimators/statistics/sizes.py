@@ -35,15 +35,23 @@ _MOST_FEATURES_FOR_CP = 2000
 def best_by_size(
     model: Estimator, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
 ) -> pd.DataFrame:
-    """The best features of each size up to the model's q, and how well they fit without a penalty.
+    """Tabulate the best features of each size up to the model's q, and how well they fit without a penalty.
 
     Each size is solved with the model's own settings but without its prices, so ``gamma=math.inf`` gives
     plain best subsets. A size that cannot hold the forced features, or meet the constraints, has no row.
-    ``model`` may be fitted or not, and is left as it is.
 
-    Returns:
-        A table indexed by size, with ``features``, ``deviance``, ``df``, ``aic``, ``bic`` and ``certified``,
-        and for squared loss ``r2``, ``adj_r2`` and ``cp``.
+    Parameters
+    ----------
+    model : estimator
+        Fitted or not. It is left as it is.
+    X, y, clusters, sample_weight, offset
+        As for ``fit``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by size, with ``features``, ``deviance``, ``df``, ``aic``, ``bic`` and ``certified``, and for
+        squared loss ``r2``, ``adj_r2`` and ``cp``.
     """
     sample, settings = _read(model, X, y, clusters, sample_weight, offset)
     with blas_threads_for(*sample.matrix.shape):
