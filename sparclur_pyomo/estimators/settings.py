@@ -1,4 +1,4 @@
-"""Everything but the data that a fit depends on. docs/guides/estimators.md gives each option's meaning."""
+"""Everything but the data that a fit depends on. `SparClurRegressor` gives each option's meaning."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
