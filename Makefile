@@ -3,7 +3,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/sparclur-pyomo demo
@@ -17,6 +17,10 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+docs: .venv/installed
+	.venv/bin/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/docs/index.html"
 
 .venv-demo/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)

@@ -4,7 +4,7 @@ import lazy_loader
 
 from sparclur_pyomo.runtime.registration import register_with_pyomo
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in __init__.pyi load on first use: Pyomo, scikit-learn, numba and matplotlib take seconds.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -41,32 +41,54 @@ def solve(
 ) -> Result:
     """Find the best support, and prove how close to optimal it is.
 
-    Args:
-        method: ``"oa"`` re-solves the Pyomo master with new cuts; ``"lazy"`` searches it in one tree;
-            ``"bnb"`` is the built-in branch and bound; ``"relaxation"`` rounds the convex relaxation;
-            ``"auto"`` takes the fastest that the other options allow.
-        solver: A solver's name, or a Pyomo solver object. By default HiGHS, and SCIP for ``"lazy"``.
-        master: A model from `build_master`, with side constraints if you like.
-        rel_gap: Stop once the bound is within this fraction of the objective.
-        time_limit: Seconds. At the limit, as on Ctrl-C, the result has the incumbent and a valid bound.
-        iteration_limit: The most masters that ``"oa"`` solves, or integer points that ``"lazy"`` cuts off.
-        cuts: A list of the families ``"tangent"``, ``"diagonal"``, ``"cover"`` and ``"subtree"``, and of
-            functions ``(problem, s)`` that return valid cuts; or one of these. ``"strong"`` is all four.
-        lazy_constraints: Gets the master with a candidate in its variables, and returns a list of the
-            linear constraints that it breaks.
-        heuristics: Look for good supports by forward selection, swaps and rounding.
-        screening: Fix the features that reduced costs decide.
-        logic_rules: Use the conflicts between pairs of features.
-        warm_start: A support or a `Result`. It becomes the first incumbent if it is feasible.
-        solver_options: Under the solver's own names. They override ours.
-        callback: Gets each step. Returning True stops the solve. So that there is a step to see, ``"oa"``
-            then solves one master even if presolve has finished the proof.
-        write_masters: A path such as ``"m{iteration}.mps"``, to save each master.
-        verbose: Print the incumbent, the bound and the gap as they move.
-        threads: For ``"bnb"``. None is the cores available, or one inside a parallel cross-validation.
-            With an executor it is for each worker, and None is one.
-        executor: A Dask ``Client`` or a ``concurrent.futures.Executor``, to which ``"bnb"`` hands subtrees.
-        checkpoint: A file in which ``"bnb"`` keeps its search. The same call again goes on from there.
+    ``"bnb"`` and ``"relaxation"`` refuse the options of a MIP solver's loop: ``solver``, ``solver_options``,
+    ``cuts``, ``lazy_constraints``, ``iteration_limit`` and ``write_masters``. ``threads``, ``executor`` and
+    ``checkpoint`` need ``"bnb"`` or ``"auto"``.
+
+    Parameters
+    ----------
+    method
+        ``"oa"`` re-solves the Pyomo master with new cuts; ``"lazy"`` searches it in one tree; ``"bnb"`` is
+        our own branch and bound; ``"relaxation"`` rounds the convex relaxation; ``"auto"`` takes the fastest
+        that the other options allow.
+    solver, solver_options
+        A name, a Pyomo solver object or a `Solver`: by default HiGHS, and SCIP for ``"lazy"``. The options go
+        by the solver's own names, and override ours.
+    master
+        A model from `build_master`, with side constraints if you like. ``"relaxation"`` refuses it.
+    rel_gap
+        Stop once the bound is within this fraction of the objective.
+    time_limit
+        Seconds, including set-up but not loading or compiling a kernel. At the limit, as on Ctrl-C, the
+        result has the incumbent and a valid bound.
+    iteration_limit
+        The most masters that ``"oa"`` solves, or integer points that ``"lazy"`` cuts off. The status is then
+        ``"feasible"``.
+    cuts
+        A list of the families ``"tangent"``, ``"diagonal"``, ``"cover"`` and ``"subtree"``, and of functions
+        ``(problem, s)`` that return valid cuts; or one of these. ``"strong"`` is all four families.
+    lazy_constraints
+        Gets the model with a candidate in its variables, and returns the linear constraints that it breaks.
+    heuristics
+        Look for good supports by forward selection, swaps and rounding.
+    screening, logic_rules
+        Fix the features that reduced costs decide, and use the conflicts between pairs of features.
+    warm_start
+        A `Result`, or a support: features, not a 0/1 vector. If feasible, it is the first incumbent.
+    callback
+        Gets each `.Step`. Returning True stops the solve. So that there is a step to see, ``"oa"`` then
+        solves one master even if presolve has finished the proof.
+    write_masters
+        A path such as ``"m{iteration}.mps"``, to save each master.
+    verbose
+        Print the incumbent, the bound and the gap as they move.
+    threads
+        None is the cores available, or one inside a parallel cross-validation. With an executor it is for
+        each worker, and None is one.
+    executor
+        A Dask ``Client`` or a ``concurrent.futures.Executor``, to which ``"bnb"`` hands subtrees.
+    checkpoint
+        A file in which ``"bnb"`` keeps its search. The same call again goes on from there.
     """
     options = {name: value for name, value in locals().items() if name != "problem"}
     require_problem(problem)
@@ -77,11 +99,8 @@ def solve_model(model: Any, *, abs_gap: float | None = None, **options: Unpack[S
     """Solve a Pyomo model that holds blocks from `loss_block`, and load the answer into its variables.
 
     The model has one linear objective and linear constraints. The options are `solve`'s, but ``method`` is
-    ``"auto"`` by default.
-
-    Args:
-        abs_gap: Stop once the bound is this close to the objective, or within ``rel_gap`` of it. By default
-            it is 1e-9 of the objective's largest term.
+    ``"auto"`` by default. It stops once the bound is within ``rel_gap`` of the objective, or within
+    ``abs_gap``, which by default is 1e-9 of the objective's largest term.
     """
     if not is_model(model):
         raise TypeError(f"model must be a concrete Pyomo model, not {type(model).__name__}")
@@ -90,14 +109,21 @@ def solve_model(model: Any, *, abs_gap: float | None = None, **options: Unpack[S
 
 
 def outer_approximation(problem: Problem | Any, **options: Unpack[SolveOptions]) -> Iterator[Step]:
-    """Run the outer loop on a problem or a model, a master at a time. The last step has the answer."""
+    """Yield a `.Step` for each master of a problem or a model. The last has the answer.
+
+    The options are `solve`'s.
+    """
     from sparclur_pyomo.outer_loop import iterative
 
     return _step_by_step(iterative.outer_approximation, problem, Options.from_keywords(options))
 
 
 def algorithm1(problem: Problem, **options: Unpack[SolveOptions]) -> Iterator[Step]:
-    """The paper's Algorithm 1 as printed: a tangent cut at ``warm_start``, one a step, and nothing else."""
+    """The paper's Algorithm 1 as printed: a tangent cut at ``warm_start``, one a step, and nothing else.
+
+    It yields steps as `outer_approximation` does, but takes no ``cuts``, ``lazy_constraints``,
+    ``heuristics``, ``screening`` or ``logic_rules``.
+    """
     from sparclur_pyomo.outer_loop import iterative
 
     require_problem(problem)
@@ -122,10 +148,10 @@ def best_supports(problem: Problem, k: int, **options: Unpack[SolveOptions]) -> 
 @overload
 def best_supports(problem: Any, k: int, **options: Unpack[SolveOptions]) -> list[Solution]: ...
 def best_supports(problem: Any, k: int, **options: Unpack[SolveOptions]) -> list[Any]:
-    """The k best supports of a problem or a model, best first, or fewer if fewer exist.
+    """A `Result` for each of the k best supports, best first, or fewer if fewer exist.
 
     For a problem with ``mu=0`` they all have size q. Each one's bound covers the supports that are not listed
-    before it. The options are `solve`'s, or for a model `solve_model`'s.
+    before it. The options are `solve`'s. A model takes `solve_model`'s, and gives a `Solution` for each.
     """
     checked = Options.from_keywords({"method": "auto" if is_model(problem) else "oa", **options})
     if checked.method == "relaxation":
@@ -142,7 +168,7 @@ def solve_path(
     gamma: Iterable[float] | None = None,
     **options: Unpack[SolveOptions],
 ) -> list[Result]:
-    """Solve for each value of one of q, mu and gamma, in the order given.
+    """A `Result` for each value of one of q, mu and gamma, in the order given.
 
     The solves share the compressed data, and each starts from the last one's support. A ``master`` is
     copied, with the cuts that still hold. The options are `solve`'s, and ``time_limit`` is for each solve.
@@ -176,7 +202,7 @@ def solve_path(
 def solve_relaxation(
     problem: Problem | Any, *, master: Any = None, time_limit: float | None = None
 ) -> "Relaxation":
-    """Solve the convex relaxation of a problem or a model, in which no variable need be an integer.
+    """The convex `.Relaxation` of a problem or a model, in which no variable need be an integer.
 
     The bound holds at the time limit and on Ctrl-C too. No value is loaded into a model or a master.
     """

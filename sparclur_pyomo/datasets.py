@@ -18,7 +18,7 @@ _CHUNK = 2**20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClusteredData:
-    """A sample, and the truth behind it."""
+    """A sample, ``X`` and ``y``, and the truth behind it."""
 
     X: NDArray[np.floating]
     y: Floats

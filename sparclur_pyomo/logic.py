@@ -21,10 +21,14 @@ from sparclur_pyomo.search.subproblem import subproblems_of
 class LogicRules:
     """Statements that hold for every support whose objective is at most ``upper_bound``.
 
-    Attributes:
-        fixed_in, fixed_out: Positions in s, the problem's forced features among them.
-        cliques: Each iterates as ``(feature, value)`` pairs, of which at most one holds.
-        bound: The relaxation's lower bound, before any fixing.
+    Attributes
+    ----------
+    fixed_in, fixed_out
+        Positions in s, the problem's forced features among them.
+    cliques
+        Each iterates as ``(feature, value)`` pairs, of which at most one holds.
+    bound
+        The relaxation's lower bound, before any fixing.
     """
 
     fixed_in: list[int]
@@ -39,7 +43,7 @@ class LogicRules:
         """Fill ``model.logic_rules``. The model must have the problem's objective.
 
         ``variables`` holds a binary for each feature, by position or by name; the default is ``model.s``.
-        Unless an ``upper_bound`` was given, the model's rows must allow the rules' own incumbent.
+        Unless an ``upper_bound`` was given, the model's constraints must allow the rules' own incumbent.
         """
         from sparclur_pyomo.modelling.foreign import binaries_of, require_feasible  # Pyomo is slow to import.
         from sparclur_pyomo.rules.block import write_rules
@@ -70,12 +74,16 @@ class _KeepingTies(Ledger):
 def logic_rules(
     problem: Problem, upper_bound: float | None = None, *, screening: bool = True, probing: bool = False
 ) -> LogicRules:
-    """Derive the fixings and the conflict graph's maximal cliques.
+    """Derive `.LogicRules`: the fixings, and the conflict graph's maximal cliques.
 
-    Args:
-        upper_bound: The objective of a solution of your model. By default a heuristic finds one.
-        screening: False leaves out the fixings, so that the cliques span every feature.
-        probing: True also tries each feature both ways in its own relaxation, which fixes more of them.
+    Parameters
+    ----------
+    upper_bound
+        The objective of a solution of your model. By default a heuristic finds one.
+    screening
+        False leaves out the fixings, so that the cliques span every feature.
+    probing
+        True also tries each feature both ways in its own relaxation, which fixes more of them.
     """
     require_problem(problem)
     if checks.flag(probing, "probing") and not screening:

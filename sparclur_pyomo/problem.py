@@ -29,30 +29,50 @@ class Problem:
 
     X is read where it lies, not copied, so leave it unchanged while the problem is in use.
 
-    Args:
-        X: n × p numbers.
-        y: n responses, counts or class labels. For Cox loss, n × 2: the time, and 1 for an event or else 0.
-        clusters: A hashable label for each row. None means one cluster.
-        gamma: The ridge's γ; ``math.inf`` for plain best-subset regression.
-        q: The most features, or groups, that may be chosen. Forced ones count.
-        mu: The price of a feature, or group: one number for all, a sequence with one for each, or a mapping
-            from names in which the rest are free.
-        loss: ``"squared"`` is ½(y − ŷ)². ``"logistic"`` (two classes) and ``"multinomial"`` are the
-            negative log-likelihood, ``"poisson"`` is half the deviance, and ``"cox"`` is minus Breslow's log
-            partial likelihood, with clusters as strata. An instance of `Loss` or `Oracle` is your own.
-        fit_intercept: Give each cluster an unpenalised b_j that does not count in q. Cox loss has none.
-        sample_weight: ω. A weight counts as repeated rows, so a row of weight zero is absent.
-        feature_groups: A label for each column. Columns with one label enter together and count once.
-        force_in, force_out: Column positions or names. Naming a column names its group.
-        feature_names: Taken from a DataFrame's columns, else ``x0``, ``x1``, ….
-        offset: For Poisson loss, a known part of each row's log mean, such as the log of its exposure.
-        coef_bounds: ``(lower, upper)`` for every cluster's coefficients, with lower ≤ 0 ≤ upper. Each is one
-            number, one a column, or None for no bound. A mapping from names to pairs leaves the rest free.
-        common: Give all clusters one w, which is penalised once. Each keeps its intercept or baseline hazard.
-        coupling: A mapping from pairs of clusters' labels to weights λ, each of which adds
-            ``½ λ ‖w_j − w_k‖²``. For squared, logistic and Poisson loss.
+    Parameters
+    ----------
+    X
+        n × p numbers: an array, lists, a DataFrame, or a sparse, memory-mapped or Dask array.
+    y
+        n responses, counts or class labels. For Cox loss, n × 2: the time, and 1 for an event or else 0.
+    clusters
+        A hashable label for each row. None means one cluster.
+    gamma
+        The ridge's γ; ``math.inf`` for plain best-subset regression.
+    q
+        The most features, or groups, that may be chosen. Forced ones count.
+    mu
+        The price of a feature, or group: one number for all, a sequence with one for each, or a mapping
+        from names in which the rest are free.
+    loss
+        ``"squared"`` is ½(y − ŷ)². ``"logistic"`` (two classes) and ``"multinomial"`` are the negative
+        log-likelihood, ``"poisson"`` is half the deviance, and ``"cox"`` is minus Breslow's log partial
+        likelihood, with clusters as strata. An instance of `Loss` or `Oracle` is your own.
+    fit_intercept
+        Give each cluster an unpenalised b_j that does not count in q. Cox loss has none.
+    sample_weight
+        ω. A weight counts as repeated rows, so a row of weight zero is absent.
+    feature_groups
+        A label for each column. Columns with one label enter together and count once.
+    force_in, force_out
+        Column positions or names. Naming a column names its group. More forced in than q is an error.
+    feature_names
+        By default a DataFrame's columns, or else ``x0``, ``x1``, ….
+    offset
+        For Poisson loss, a known part of the log mean, such as a log exposure: one number, or one a row.
+    coef_bounds
+        ``(lower, upper)`` for every cluster's coefficients, with lower ≤ 0 ≤ upper. Each is one number, one
+        a column, or None for no bound. A mapping from columns to pairs leaves the rest free.
+    common
+        Give all clusters one w, which is penalised once. Each keeps its intercept or baseline hazard.
+    coupling
+        A mapping from pairs of clusters' labels to weights λ, each of which adds ``½ λ ‖w_j − w_k‖²``. For
+        squared, logistic and Poisson loss.
 
-    Members that the reference does not list, such as ``data`` and ``oracle``, are for the package itself.
+    Attributes
+    ----------
+    gamma, q, loss, feature_names
+        As given. For other values, make another problem or use `solve_path`.
     """
 
     def __init__(
@@ -336,12 +356,12 @@ def read_prices(mu: Any, features: Features) -> float | Floats:
 
 
 def tangent_cut(problem: Problem, s: Any) -> Cut:
-    """The tangent to c at s in [0, 1]^p: ``cut.value`` is c(s), and ``cut.gradient`` is ∇c(s)."""
+    """The `Cut` that is tangent to c at s in [0, 1]^p: ``cut.value`` is c(s), and ``cut.gradient`` is ∇c(s)."""
     return problem.oracle.tangent_cut(_point(problem, s))
 
 
 def diagonal_cut(problem: Problem, s: Any) -> Cut:
-    """A cut that equals c at a binary s, and is far stronger than the tangent where the ridge is weak."""
+    """For squared loss, a `Cut` that equals c at a binary s, and beats the tangent under a weak ridge."""
     if problem.loss != "squared":
         raise ValueError("diagonal_cut needs loss='squared': use tangent_cut")
     if not isinstance(problem.oracle, CapacitanceOracle):

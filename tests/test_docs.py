@@ -1,4 +1,4 @@
-"""The manual's examples run and print what they say, its links lead somewhere, and it names every export."""
+"""The manual's examples run and print what they say, its links lead somewhere, and it has every export."""
 
 import inspect
 import re
@@ -11,7 +11,6 @@ import sparclur_pyomo as sp
 
 ROOT = Path(__file__).parent.parent
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-API = (ROOT / "docs" / "reference" / "api.md").read_text(encoding="utf-8")
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -55,7 +54,9 @@ def test_examples_run_and_print_the_lists_in_their_comments(page, tmp_path, monk
             assert printed[number] == promised[1], f"{name(page)}:{number}"
 
 
-@pytest.mark.parametrize("page", MANUAL + sorted(ROOT.glob("[!.]*/README.md")), ids=name)
+@pytest.mark.parametrize(
+    "page", sorted({*MANUAL, *ROOT.glob("*.md"), *ROOT.glob("[!.]*/README.md")}), ids=name
+)
 def test_relative_links_lead_somewhere(page):
     broken = []
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
@@ -66,24 +67,13 @@ def test_relative_links_lead_somewhere(page):
     assert not broken
 
 
-def test_the_readme_links_to_every_page():
-    readme = prose(MANUAL[0])
-    assert not [name(page) for page in MANUAL[1:] if f"]({name(page)})" not in readme]
+def test_the_reference_has_every_export():
+    reference = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/reference/api/*.rst"))
+    named = re.findall(r"^\.\. auto\w+:: (?:sparclur_pyomo\.)?(\w+)(?:\(\))?$", reference, re.MULTILINE)
+    assert sorted(named) == sorted(sp.__all__)
 
 
-def test_the_api_page_names_the_exports_and_nothing_else():
-    exports = set(sp.__all__)
-    for module in filter(inspect.ismodule, (getattr(sp, export) for export in sp.__all__)):
-        short = module.__name__.rpartition(".")[2]
-        exports = exports - {short} | {f"{short}.{member}" for member in module.__all__}
-    named = set(re.findall(r"\bsp\.((?:[a-z]+\.)?\w+)", API))
-    assert named == exports
-
-
-@pytest.mark.parametrize("function", [sp.Problem, sp.solve, sp.datasets.make_clustered])
-def test_the_api_page_has_the_full_signatures(function):
-    written = re.search(rf"^    sp\.[a-z.]*{function.__name__}\((.*?)\)$", API, re.MULTILINE | re.DOTALL)[1]
-    arguments = [argument.strip().partition("=")[0] for argument in written.split(",")]
-    assert [argument for argument in arguments if argument != "*"] == [
-        *inspect.signature(function).parameters
-    ]
+@pytest.mark.parametrize("function", [sp.Problem, sp.solve, sp.compare, sp.logic_rules])
+def test_a_docstring_explains_every_argument(function):
+    entries = re.findall(r"^[\w, ]+(?=\n    )", inspect.getdoc(function), re.MULTILINE)
+    assert {*inspect.signature(function).parameters} <= {"problem", *", ".join(entries).split(", ")}

@@ -22,8 +22,7 @@ def loss_block(problem: Problem, *, s: Any = None) -> pyo.Block:
     the problem's units. It may stand only where less is better. Linear constraints on the coefficients,
     ``block.w[cluster, column]``, make ``loss`` the least among those that meet them.
 
-    Args:
-        s: Binaries to use in place of new ones, such as another block's ``s``.
+    ``s`` holds binaries to use in place of new ones, such as another block's ``s``.
     """
     require_problem(problem)
     if problem.prices.any():

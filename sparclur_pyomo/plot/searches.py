@@ -115,10 +115,8 @@ def profile(
     """For each solver in `compare`'s table, the share of problems solved within a factor of the best.
 
     A run with no certificate is unsolved at every factor, so a curve ends at the share that was solved.
-
-    Args:
-        measure: The column ``"time"``, ``"cpu_time"``, ``"master_time"``, ``"nodes"`` or ``"iterations"``.
-        per_master: Count each master of a replay as a problem.
+    ``measure`` is the column ``"time"``, ``"cpu_time"``, ``"master_time"``, ``"nodes"`` or ``"iterations"``.
+    ``per_master`` counts each master of a replay as a problem.
     """
     checks.choice(measure, "measure", _LEAST)
     runs = _runs(table, measure, checks.flag(per_master, "per_master"))

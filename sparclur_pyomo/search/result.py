@@ -19,6 +19,8 @@ _HINT = "cause      find_conflict(model) lists constraints that cannot all hold"
 
 
 class Status(StrEnum):
+    """How a solve ended. Each member equals its string."""
+
     OPTIMAL = "optimal"
     TIME_LIMIT = "time_limit"
     INTERRUPTED = "interrupted"
@@ -39,11 +41,22 @@ class HistoryEntry(NamedTuple):
 
 @dataclass(kw_only=True)
 class Presolve:
-    """What happened before the search, and what screening and logic rules did. Positions are those of s."""
+    """What happened before the search, and what screening and logic rules did.
+
+    Attributes
+    ----------
+    root_bound, root_gap
+        The relaxation's bound, and its gap from the first incumbent. The gap is NaN if no presolve ran.
+    fixed_in, fixed_out
+        Positions in s.
+    cliques, largest_clique
+        The number of cliques, and the size of the largest.
+    time, screening_time, rules_time
+        Seconds.
+    """
 
     root_bound: float = 0.0
     root_gap: float = float("nan")
-    """The gap between the first incumbent and the relaxation; NaN if no presolve ran."""
     fixed_in: list[int] = field(default_factory=list)
     fixed_out: list[int] = field(default_factory=list)
     cliques: int = 0
@@ -55,15 +68,35 @@ class Presolve:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Result:
-    """A model, and the proof of how good it is: no allowed support has an objective below ``bound``."""
+    """A model, and the proof of how good it is: no allowed support has an objective below ``bound``.
+
+    Attributes
+    ----------
+    support, feature_names, groups
+        The chosen columns' sorted positions, their names, and their groups.
+    coef, intercept
+        J × p and J. For multinomial loss, J × classes × p and J × classes.
+    clusters, classes
+        The labels along the axes of ``coef``. ``classes`` is None for regression.
+    objective, bound, gap, status
+        The certificate. ``gap`` is ``(objective − bound) / objective``, and ``status`` is a `Status`.
+    method, solver
+        What ran. ``solver`` is None for ``"bnb"`` and ``"relaxation"``.
+    iterations, time
+        Master solves (for ``"lazy"``, integer points cut off), and seconds.
+    nodes, oracle_nodes
+        The nodes of the MIP solver or ``"bnb"``, and those of our own search, for subtree cuts or ``"bnb"``.
+    history
+        Named tuples ``(time, iteration, nodes, incumbent, bound)``.
+    presolve
+        A `.Presolve`.
+    """
 
     support: list[int]
-    """Sorted column positions."""
     feature_names: list[str]
     groups: list[Hashable]
     clusters: list[Hashable]
     coef: Floats
-    """J × p; for multinomial loss J × classes × p."""
     intercept: Floats
     classes: list[Hashable] | None
     objective: float
@@ -143,20 +176,32 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Step:
-    """One master solve; in a single tree, one report of progress."""
+    """One master solve; in a single tree, one report of progress.
+
+    Attributes
+    ----------
+    iteration, support, objective
+        The master's answer and its true value. Where the master gave none, the incumbent's.
+    incumbent, bound
+        The best objective and bound so far.
+    cuts
+        The cuts that this step added.
+    result
+        A `.Result` as of now. For a model it is a `.Solution`, and ``support`` is the first block's.
+    master
+        The live Pyomo model, not a copy. None where there is none.
+    master_time, oracle_time
+        This step's seconds in the solver, and outside it.
+    """
 
     iteration: int
     support: list[int]
-    """The master's answer, as column positions; the incumbent's where the master gave none."""
     objective: float
-    """The true objective of ``support``."""
     incumbent: float
     bound: float
     cuts: list[Cut]
-    """The cuts that this step added."""
     result: Result
     master: Any = field(repr=False)
-    """The live Pyomo model, not a copy; None where there is none."""
     master_time: float
     oracle_time: float
 
@@ -165,7 +210,12 @@ class Step:
 class Solution:
     """The best solution of a model, and the proof of how good it is: none is better than ``bound``.
 
-    ``solution[block]`` is the fitted model of one loss block, as a `Result` whose objective is c(s).
+    ``objective``, ``bound``, ``gap`` and ``status`` are about the model's own objective, and in its sense.
+    ``method``, ``solver``, ``iterations``, ``nodes``, ``oracle_nodes``, ``time``, ``history`` and
+    ``presolve`` are as in a `Result`.
+
+    ``solution[block]`` is the fitted model of one loss block, as a `Result` whose objective is c(s). Its
+    bound and gap are NaN, since the proof is about the model's objective.
     """
 
     status: Status

@@ -17,7 +17,7 @@ RELAXATION_GAP = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Relaxation:
-    """The optimum with s anywhere from 0 to 1. For a model, ``[block]`` has that block's s and support."""
+    """A relaxation's ``s``, ``bound`` and ``status``. For a model, ``[block]`` has that block's own."""
 
     s: Floats
     bound: float

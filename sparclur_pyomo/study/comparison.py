@@ -28,16 +28,22 @@ def compare(
     A solver that fails gets the status ``"failed"`` and an ``error``. Ctrl-C ends the study with the rows so
     far.
 
-    Args:
-        problem: A problem or a model, or a dict or list of them, which adds the column ``problem``.
-        solvers: Whatever `solve` takes as a solver, ``"bnb"``, or a name with a method, as in
-            ``"scip:lazy"``. One, a list, or a dict that labels them. By default, all that are installed.
-            An entry of the list or the dict may be a dict of `solve`'s options, for that entry alone.
-        replay: Let the first solver's loop make one sequence of masters, and give every solver a fresh load
-            of each. A row then shows what that solver proved, and any ``disagreements`` with the others.
-        progress: Show a progress bar. By default, for several problems or on a terminal.
-        options: Those of `solve`. ``solver_options`` may hold a dict for each solver, under its name.
-            By default ``cuts`` leaves out ``"subtree"``, so that the solver does all the searching.
+    Parameters
+    ----------
+    problem
+        A problem or a model, or a dict or list of them, which adds the column ``problem``.
+    solvers
+        Whatever `solve` takes as a solver, ``"bnb"``, or a name with a method, as in ``"scip:lazy"``. One, a
+        list, or a dict that labels them. By default, all that are installed. An entry of the list or the
+        dict may be a dict of `solve`'s options, for that entry alone.
+    replay
+        Let the first solver's loop make one sequence of masters, and give every solver a fresh load of each.
+        A row then shows what that solver proved, and any ``disagreements`` with the others.
+    progress
+        Show a progress bar. By default, for several problems or on a terminal.
+    options
+        Those of `solve`. ``solver_options`` may hold a dict for each solver, under its name. By default
+        ``cuts`` leaves out ``"subtree"``, so that the solver does all the searching.
     """
     several = isinstance(problem, Iterable) and not is_model(problem)
     problems = _named(problem if several else [problem])

@@ -20,10 +20,8 @@ def find_conflict(model: Any, *, solver: Any = None, time_limit: float | None = 
     """Constraints of a model or a master that are infeasible together, and feasible without any one.
 
     The list is empty if the model is feasible. q, bounds and fixings count as given, and it is a `ValueError`
-    if they alone are infeasible. The model is left as it was.
-
-    Args:
-        time_limit: Seconds for all the solves together. Then it raises `TimeoutError`.
+    if they alone are infeasible. The model is left as it was. ``time_limit`` is for all the solves together,
+    and raises `TimeoutError`.
     """
     from sparclur_pyomo.modelling.copies import ModelCopy  # Pyomo is slow to import.
 
