@@ -22,7 +22,7 @@ nb_merge_streams = True
 
 add_module_names = False
 default_role = "py:obj"
-autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_default_options = {"member-order": "bysource"}
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"
 napoleon_custom_sections = [("Attributes", "params_style")]

@@ -356,7 +356,7 @@ def read_prices(mu: Any, features: Features) -> float | Floats:
 
 
 def tangent_cut(problem: Problem, s: Any) -> Cut:
-    """The `Cut` that is tangent to c at s in [0, 1]^p: ``cut.value`` is c(s), and ``cut.gradient`` is ∇c(s)."""
+    """The `Cut` that touches c at s in [0, 1]^p. Its ``value`` is c(s), and its ``gradient`` is ∇c(s)."""
     return problem.oracle.tangent_cut(_point(problem, s))
 
 

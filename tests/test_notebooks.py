@@ -37,6 +37,10 @@ def supports_in(text):
     return re.findall(r"\[[^\[\]]*, [^\[\]]*\]", text)
 
 
+def stored_supports(cell):
+    return supports_in("".join("".join(output.get("text", "")) for output in cell["outputs"]))
+
+
 def complaints(code_cells):
     outputs = [output for cell in code_cells for output in cell["outputs"]]
     return [output for output in outputs if "traceback" in output or output.get("name") == "stderr"]
@@ -52,8 +56,7 @@ def test_it_runs_and_gives_the_stored_figures_and_supports(path, tmp_path, monke
             plt.close("all")
             exec(compile("".join(cell["source"]), f"{path.name}, cell {number}", "exec"), namespace)
             assert len(plt.get_fignums()) == count_figures(cell)
-            stored = "".join("".join(output.get("text", "")) for output in cell["outputs"])
-            assert supports_in(capsys.readouterr().out) == supports_in(stored)
+            assert supports_in(capsys.readouterr().out) == stored_supports(cell)
     plt.close("all")
 
 
@@ -64,6 +67,7 @@ def test_a_lesson_runs_in_jupyter(tmp_path, monkeypatch):
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     run = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert list(map(count_figures, run)) == list(map(count_figures, cells(IN_JUPYTER, "code")))
+    assert list(map(stored_supports, run)) == list(map(stored_supports, cells(IN_JUPYTER, "code")))
     assert not complaints(run)
 
 
