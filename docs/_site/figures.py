@@ -2,7 +2,7 @@
 
 import io
 import re
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,7 +35,12 @@ def draw(app: Sphinx, page: str, source: list[str]) -> None:
         return text
 
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory() as scratch, chdir(scratch), redirect_stdout(io.StringIO()):
+    with (
+        TemporaryDirectory() as scratch,
+        chdir(scratch),
+        redirect_stdout(io.StringIO()) as sink,
+        redirect_stderr(sink),
+    ):
         source[0] = BLOCK.sub(run, source[0])
 
 
