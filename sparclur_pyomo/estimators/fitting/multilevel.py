@@ -100,7 +100,7 @@ class Prior:
     dispersions: tuple[float, float]
     """The least and greatest φ."""
     caution: Floats | float = 1.0
-    """A factor on each kind's precision, once that is learned."""
+    """A factor on each kind's precision, once that is learned, within its limit."""
 
     def deviations(self, z: Floats) -> Floats:
         """Each ``u_j − P_j g``, and then g."""
@@ -189,11 +189,11 @@ def _cluster_hessian(curvature: Curvature, rows: slice, A: Floats) -> Floats:
     return curvature.hessian(rows, A)
 
 
-def minimise(model: Multilevel, prior: Prior, bounds: Bounds | None) -> Floats:
-    """The best z within the bounds. The precisions are learned without the bounds."""
+def minimise(model: Multilevel, prior: Prior, bounds: Bounds | None) -> tuple[Floats, Floats]:
+    """The best z within the bounds, and each kind's precision, which is learned without them."""
     z = np.zeros(len(prior.kinds))
     if not len(z):
-        return z
+        return z, z
     local = model.local(z)
     # At first, each kind's coefficients are shrunk as if by all the rows, shared out among them.
     precisions = model.noise(local)[0] * model.rows.totals.sum() / np.bincount(prior.kinds).clip(1)
@@ -213,14 +213,15 @@ def minimise(model: Multilevel, prior: Prior, bounds: Bounds | None) -> Floats:
         if not (converged and settled):
             continue
         if learning and np.any(prior.caution != 1):
-            precisions, inverse = precisions * prior.caution, None
+            most = prior.limits(model.noise(local)[0])[1][: len(precisions)]
+            precisions, inverse = np.minimum(precisions * prior.caution, most), None
         elif bounds is not None and within is None and (bounds.clip(z) != z).any():
             z, within = bounds.clip(z), bounds
             local = model.local(z)
         else:
             break
         learning = False
-    return z
+    return z, precisions
 
 
 def _learn(

@@ -19,6 +19,7 @@ from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
 from sparclur_pyomo.oracle import make_terms
 from sparclur_pyomo.oracle.bounds import bounds_on
 from sparclur_pyomo.oracle.losses.likelihood import Multinomial
+from sparclur_pyomo.oracle.losses.profiled import Profiled
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result
 
@@ -52,7 +53,8 @@ def equations_of(
         if refit is None:
             found = result.coef[..., support] / problem.data.design.scale[support], result.intercept
         elif refit == "shared" and problem.coupling:
-            found = _ridge(problem.replace(gamma=_coupled_gamma(task, problem, support)), support)
+            gamma = shared.coupled_gamma(problem, support, task, _choice(problem, support))
+            found = _ridge(problem.replace(gamma=gamma), support)
         elif refit == "shared":
             found = shared.fit(problem, support, task, _choice(problem, support))
         else:
@@ -83,8 +85,6 @@ def pooled(
 
 def _intercept(task: Task, data: Data, scores: Floats) -> Floats:
     """The best intercept to add to the given scores of one cluster."""
-    from sparclur_pyomo.oracle.losses.profiled import Profiled
-
     scores = scores[data.rows.order]
     centre = np.average(scores, axis=0, weights=data.rows.weights)[None]
     if task.is_least_squares or not data.fit_intercept:
@@ -93,17 +93,6 @@ def _intercept(task: Task, data: Data, scores: Floats) -> Floats:
     own = (scores - centre).T.reshape(-1, len(scores))
     best = Profiled(terms, data).intercepts(terms.contrasts @ own if isinstance(terms, Multinomial) else own)
     return terms.model(np.zeros((1, terms.m, 0)), best)[1] - centre
-
-
-def _coupled_gamma(task: Task, problem: Problem, support: Ints) -> float:
-    """The γ that puts the shared refit's ridge on the mean slope of the smallest set of tied clusters."""
-    from scipy.sparse.csgraph import connected_components
-
-    rows, ties = problem.data.rows, np.zeros((problem.data.rows.n_clusters,) * 2)
-    ties[tuple(np.transpose(list(problem.coupling)))] = 1.0
-    fewest, counted = np.bincount(connected_components(ties)[1]).min(), rows.counted().totals
-    precision = shared.slope_precision(task, counted.mean() * fewest, _choice(problem, support), 1.0)
-    return float(fewest / precision * counted.sum() / rows.totals.sum())
 
 
 @quiet_about_strata()

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import logsumexp
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
@@ -28,8 +29,8 @@ _MOST_WORK = 1e8
 _MOST_COEFFICIENTS, _MOST_ENTRIES = 3000, 3e7
 """The limits on the common coefficients, and on their number times that of the clusters' own."""
 _CAUTION = 3.0
-"""The evidence overstates how much slopes differ: the features were chosen for their fit in each cluster, and
-uneven noise looks like uneven slopes. Held-out rows of real tables favour pooling 2 to 10 times as hard."""
+"""The evidence overstates slopes and their differences: the features were chosen for their fit, and uneven
+noise looks like uneven slopes. Held-out rows of real tables favour pooling 2 to 10 times as hard."""
 _FURTHEST = 1e3
 """A slope says nothing of the intercepts of clusters that lie more deviations apart than this."""
 _WEAKEST = 0.04
@@ -42,7 +43,7 @@ _COMMON_INTERCEPT, _COMMON_SLOPE, _OWN_INTERCEPT, _OWN_SLOPE, _OWN_LEVEL, _FIRST
 def is_affordable(problem: Problem, support: Ints, task: Task) -> bool:
     """Whether the Hessians are of a size to hold. With hundreds of classes they are not."""
     common = task.n_free_scores * (len(support) + 1)
-    own = task.n_free_scores * (_deviating(problem, support).sum() + 1)
+    own = task.n_free_scores * (_deviating(problem, support, problem.common).sum() + 1)
     return bool(common <= _MOST_COEFFICIENTS and problem.data.rows.n_clusters * own * common <= _MOST_ENTRIES)
 
 
@@ -51,12 +52,31 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
 
     ``choice`` is the number of candidates for each chosen feature.
     """
+    return _fit(problem, support, task, choice, problem.common)[:2]
+
+
+def coupled_gamma(problem: Problem, support: Ints, task: Task, choice: float) -> float:
+    """The γ that puts the ridge for common slopes on the mean slope of the smallest set of tied clusters."""
+    rows, ties = problem.data.rows, np.zeros((problem.data.rows.n_clusters,) * 2)
+    ties[tuple(np.transpose(list(problem.coupling)))] = 1.0
+    fewest, counted = np.bincount(connected_components(ties)[1]).min(), rows.counted().totals
+    precision = _slope_precision(task, counted.mean() * fewest, choice, 1.0)
+    if task.dispersions[0] == 0:
+        learned = _fit(problem, support, task, choice, True)[2]
+        precision = learned[_COMMON_SLOPE : _COMMON_SLOPE + 1].min(initial=precision)
+    return float(fewest / precision * counted.sum() / rows.totals.sum())
+
+
+def _fit(
+    problem: Problem, support: Ints, task: Task, choice: float, common: bool
+) -> tuple[Floats, Floats, Floats]:
+    """`fit`, and each kind's precision."""
     data, k = problem.data, len(support)
     rows, intercept = data.rows.counted(), data.fit_intercept
     X = gather(data.design.matrix, support)[rows.order]
     category = _categories(X, data.features.grouping.owner[support])
-    deviates = _deviating(problem, support)
-    scale, centre, means = _standardise(X, data, category, deviates | problem.common)
+    deviates = _deviating(problem, support, common)
+    scale, centre, means = _standardise(X, data, category, deviates | common)
 
     # The intercept is one more column, and those that deviate come first.
     is_own = np.append(deviates, [rows.n_clusters > 1] * intercept).astype(bool)
@@ -81,21 +101,21 @@ def fit(problem: Problem, support: Ints, task: Task, choice: float) -> tuple[Flo
         distances = ((means - centre) / scale)[:, own[:-1]]
         links[:, -1, :-1] = distances * (np.abs(distances).max(axis=0) <= _FURTHEST)
     links = np.pad(np.kron(np.eye(m), links), [(0, 0), (0, 0), (0, m * (len(order) - len(own)))])
-    limits = _limits(task, rows.totals.sum(), choice, kinds, common=problem.common)
+    limits = _limits(task, rows.totals.sum(), choice, kinds, common=common)
 
     bounds = bounds_on(problem.bounds, support, scale / data.design.scale[support])
     if bounds is not None:
         sides = [np.append(side, end) for side, end in zip(bounds, (-np.inf, np.inf), strict=True)]
         bounds = Bounds(*(laid_out(side, side, np.full(k + 1, side[-1])) for side in sides))
-    caution = np.where(np.arange(kinds.max(initial=0) + 1) == _OWN_SLOPE, _CAUTION, 1.0)
-    found = model.coefficients(
-        minimise(model, Prior(links, kinds, limits, task.dispersions, caution), bounds)
-    )
-    found = found[:, :, np.argsort(order)]
-    coef = found[:, :, :k] / scale
-    if not intercept:
-        return to_user(coef, np.zeros(coef.shape[:2]))
-    return to_user(coef, base + found[:, :, k] - np.einsum("jmk,jk->jm", coef, means))
+    caution = np.ones(_FIRST_CATEGORY + k)
+    caution[_OWN_SLOPE], caution[_COMMON_SLOPE] = _CAUTION, _CAUTION * (1 + math.log(choice))
+    caution = caution[: kinds.max(initial=0) + 1]
+    z, precisions = minimise(model, Prior(links, kinds, limits, task.dispersions, caution), bounds)
+    found = model.coefficients(z)[:, :, np.argsort(order)]
+    coef, intercepts = found[:, :, :k] / scale, np.zeros(found.shape[:2])
+    if intercept:
+        intercepts = base + found[:, :, k] - np.einsum("jmk,jk->jm", coef, means)
+    return *to_user(coef, intercepts), precisions
 
 
 def null_residuals(problem: Problem, task: Task) -> tuple[Floats, float]:
@@ -106,15 +126,15 @@ def null_residuals(problem: Problem, task: Task) -> tuple[Floats, float]:
     kinds = np.full(m * len(model.columns), _COMMON_INTERCEPT)
     limits = _limits(task, rows.totals.sum(), 1.0, kinds)
     prior = Prior(np.zeros((rows.n_clusters, 0, len(kinds))), kinds, limits, task.dispersions)
-    local = model.local(minimise(model, prior, None))
+    local = model.local(minimise(model, prior, None)[0])
     return (local.alpha / (1 if rows.weights is None else rows.weights)).T, model.noise(local)[0]
 
 
-def slope_precision(task: Task, n: float, choice: float, curvature: float) -> float:
+def _slope_precision(task: Task, n: float, choice: float, curvature: float) -> float:
     """The ridge on a slope that n rows have in common.
 
     Effects on a log scale are seldom over one for a standard deviation, and the best of many candidates looks
-    better than it is. A response in its own units has no such scale, and takes the automatic γ.
+    better than it is. A response in its own units has no such scale, and takes at most the automatic γ's.
     """
     return 1 + math.log(choice) if task.dispersions[0] > 0 else curvature * math.sqrt(n)
 
@@ -127,7 +147,11 @@ def _limits(
         least = np.full(size, _WEAKEST if has_units else 1e-10 * curvature)
         most = np.maximum(1e4 * curvature * n, least)
         least[_COMMON_INTERCEPT] = most[_COMMON_INTERCEPT] = 1e-12 * curvature * n
-        least[_COMMON_SLOPE] = most[_COMMON_SLOPE] = slope_precision(task, n, choice, curvature)
+        least[_COMMON_SLOPE] = most[_COMMON_SLOPE] = _slope_precision(task, n, choice, curvature)
+        if not has_units:
+            # Effects far above the noise would escape a fixed ridge as deviations, which nobody borrows.
+            # With no noise at all, a deviation must still cost more than a common slope.
+            least[_COMMON_SLOPE], least[_OWN_SLOPE] = 1e-11 * curvature * n, 1e-8 * curvature * n
         if common:
             # Intercepts that were shrunk would let differences between the clusters into the common slopes.
             most[_OWN_INTERCEPT] = least[_OWN_INTERCEPT]
@@ -136,10 +160,10 @@ def _limits(
     return limits
 
 
-def _deviating(problem: Problem, support: Ints) -> Mask:
+def _deviating(problem: Problem, support: Ints, common: bool) -> Mask:
     """The columns in which each cluster has a coefficient of its own."""
     groups, J = problem.data.features.grouping.owner[support], problem.data.rows.n_clusters
-    return (J > 1 and not problem.common) & (J * np.bincount(groups)[groups] ** 3.0 <= _MOST_WORK)
+    return (J > 1 and not common) & (J * np.bincount(groups)[groups] ** 3.0 <= _MOST_WORK)
 
 
 def _categories(X: Floats, groups: Ints) -> Ints:

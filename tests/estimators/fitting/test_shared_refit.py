@@ -40,23 +40,21 @@ def test_regression_is_the_mixed_model_of_greatest_evidence(bounded):
     scale = (X - means[clusters]).std(axis=0)
     slopes = (member[:, :, None] * ((X - means[clusters]) / scale)[:, None]).reshape(n, 24)
 
-    def minus_log_evidence(logs, common):
-        """From the covariance of y, given the variances of the noise, slopes and intercepts."""
-        V = np.tensordot(np.exp(logs), [np.eye(n), slopes @ slopes.T, member @ member.T], 1)
-        V += common * (X / scale) @ (X / scale).T + 1e4
+    def minus_log_evidence(logs):
+        """From y's covariance, given the variances of the noise, slopes, intercepts and common slopes."""
+        parts = [part @ part.T for part in (np.eye(n), slopes, member, X / scale)]
+        V = np.tensordot(np.exp(logs), parts, 1) + 1e4
         return y @ np.linalg.solve(V, y) + np.linalg.slogdet(V)[1]
 
-    logs = np.zeros(3)
-    for _ in range(3):
-        logs = minimize(minus_log_evidence, logs, np.exp(logs[0]) / np.sqrt(n), options={"eps": 1e-4}).x
-    of_slopes, of_intercepts = np.sqrt(np.exp(logs[0] - logs[1:]) * [3, 1])
+    logs = minimize(minus_log_evidence, np.zeros(4), options={"eps": 1e-4}).x
+    of_slopes, of_intercepts, of_common = np.sqrt(np.exp(logs[0] - logs[1:]) * [3, 1, 3])
     # The unknowns are the clusters' slopes and intercepts, and then the common slopes and intercept.
     A = np.vstack(
         [
             np.c_[slopes, member, np.zeros((n, 3))],
             of_slopes * np.c_[np.eye(24), np.zeros((24, 12)), -np.tile(np.eye(2), (12, 1)), np.zeros(24)],
             of_intercepts * np.c_[np.zeros((12, 24)), np.eye(12), -means / scale, -np.ones(12)],
-            block_diag(np.zeros((0, 36)), n**0.25 * np.eye(2), np.zeros((0, 1))),
+            block_diag(np.zeros((0, 36)), of_common * np.eye(2), np.zeros((0, 1))),
         ]
     )
     upper = np.array([2.0, np.inf]) if bounded else np.full(2, np.inf)
@@ -66,6 +64,17 @@ def test_regression_is_the_mixed_model_of_greatest_evidence(bounded):
     assert model.refit_ == "shared" and best.active_mask.any() == bounded
     # The refit learns its precisions only to within a few percent. The noise has a deviation of 1.
     assert_allclose(model.predict(X, clusters), A[:n] @ best.x, atol=0.03)
+
+
+@pytest.mark.parametrize("options", [{}, {"common": True}, {"coupling": {(0, 1): 1e3, (1, 3): 1e3}}])
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_effects_far_above_the_noise_are_kept_and_lent_to_a_cluster_of_one_row(noise, options):
+    rng = np.random.default_rng(0)
+    X, clusters = rng.normal(size=(121, 2)), np.arange(121) // 40
+    y = X @ [2, -1] + clusters + noise * rng.normal(size=121)
+    model = sp.SparClurRegressor(2, **options).fit(X, y, clusters)
+    assert_allclose(model.coef_, [[2, -1]] * 4, atol=0.03)
+    assert_allclose(sp.SparClurRegressor(2).fit(X[:40], y[:40]).coef_, [[2, -1]], atol=0.03)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "cox"])
