@@ -26,6 +26,7 @@ class _CtrlC(threading.local):
         self.waiting: list[float] = []
         """When the presses came that have yet to raise."""
         self.deferred = False
+        self.paused = False
 
 
 _ctrl_c = _CtrlC()
@@ -59,7 +60,10 @@ def cpu_seconds() -> float:
 
 @contextmanager
 def on_ctrl_c(action: Callable[[], None]) -> Iterator[None]:
-    """Call this in place of raising `KeyboardInterrupt`. A handler of the user's own still runs first."""
+    """Call this in place of raising `KeyboardInterrupt`, or before it while `paused`.
+
+    A handler of the user's own still runs first.
+    """
     previous = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
@@ -70,6 +74,8 @@ def on_ctrl_c(action: Callable[[], None]) -> Iterator[None]:
             previous(number, frame)
         except KeyboardInterrupt:
             action()
+            if _ctrl_c.paused:
+                raise
 
     try:
         signal.signal(signal.SIGINT, handle)
@@ -124,13 +130,18 @@ def _raise_if_pressed() -> None:
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Leave some work, such as compiling, out of the time of every `Clock` that this thread has made."""
-    thread = threading.get_ident()
+    """Leave some work, such as compiling, out of the time of every `Clock` that this thread has made.
+
+    Nothing limits such work, so Ctrl-C ends it at once, even inside a solver's callback.
+    """
+    thread, was_paused = threading.get_ident(), _ctrl_c.paused
     stopped_at = _now(thread)
     try:
+        _ctrl_c.paused = True
         with raising_ctrl_c():
             yield
     finally:
+        _ctrl_c.paused = was_paused
         _paused_seconds[thread] = time.perf_counter() - stopped_at
 
 

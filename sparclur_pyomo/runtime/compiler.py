@@ -1,29 +1,73 @@
-"""numba's decorators for the kernels, and their cache on disk.
+"""numba's decorators for the kernels, set up to compile each kernel once and as a whole.
 
-numba's own cache misses a change to a function in another file, and trusts a damaged file. Its compiler
-cannot be stopped safely either. So this cache takes its place, and on a miss waits for a child process to
-compile. ``_cache``, ``_reduce``, ``_rebuild`` and three of the options are private to numba.
+Left to itself, numba optimises every function, makes machine code for it, and then does both again inside
+each caller. It also passes a tuple of arrays as hundreds of separate arguments. Avoiding that takes classes
+and options that are private to numba.
 """
 
-import gzip
 import hashlib
-import inspect
-import pickle
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
-from importlib import import_module
-from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property, reduce
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.serialize import dumps
-from numba.misc.appdirs import user_cache_dir
+from numba.core import cgutils, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.datamodel.models import DataModel
+from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.typing.templates import AttributeTemplate
+from numba.core.untyped_passes import InlineClosureLikes
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    register_model,
+    typeof_impl,
+    unbox,
+)
+
+from sparclur_pyomo.runtime.kernel_cache import KernelCache
+
+T = TypeVar("T")
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """A helper's LLVM code, which waits to be optimised with its kernel, and never runs by itself."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def finalize(self) -> None:
+        for library in dict.fromkeys(self._linking_libraries):
+            self._final_module.link_in(library._get_module_for_linking(), preserve=True)
+        self._finalized = True
+
+
+class _KernelLibrary(JITCodeLibrary):
+    """A kernel's LLVM code. Its helpers are private to it, so LLVM may change how they are called."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _Compiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        library = _HelperLibrary if state.flags.no_cpython_wrapper else _KernelLibrary
+        state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        [pipeline] = super().define_pipelines()
+        # These serve closures and array expressions, which a kernel has none of.
+        needless = (InlineClosureLikes, NopythonRewrites)
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in needless]
+        pipeline.finalize()
+        return [pipeline]
+
 
 # The kernels allocate nothing, so they can do without reference counts, which threads would contend for.
 _OPTIONS: Any = {
@@ -32,120 +76,89 @@ _OPTIONS: Any = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "_nrt": False,
     "no_cfunc_wrapper": True,
+    "pipeline_class": _Compiler,
 }
-# Python calls only entry points. Wrappers for the other functions would take longer to compile than they do.
 compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
 inlined = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-
-_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as jit; jit._answer_parent()"
 
 
 def entry(function: Callable[..., Any]) -> Any:
     """Make a kernel that Python can call. All the compiled code that it uses must be in its own folder."""
     kernel = numba.njit(**_OPTIONS)(function)
-    kernel._cache = _Cache(function)
+    kernel._cache = KernelCache(kernel)
     return kernel
 
 
-class _Cache(NullCache):
-    """One file for each signature, named for all that its code depends on. gzip's checksum shows damage."""
+def by_reference(named_tuple: type[T]) -> type[T]:
+    """Have kernels pass a named tuple as one pointer. They can read its fields by name, and do no more."""
+    typeof_impl.register(named_tuple, lambda value, c: _Reference(value, [typeof_impl(v, c) for v in value]))
+    return named_tuple
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._module, self._name = function.__module__, function.__name__
-        package = Path(inspect.getfile(function)).parent
-        sources = [Path(__file__), *sorted(package.glob("*.py"))]
-        self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-        self._defaults = [package / "__pycache__", Path(user_cache_dir("sparclur_pyomo", appauthor=False))]
-        self._folder: Path | None = None
+
+class _Reference(types.Type):
+    """numba's type for a pointer to a ``layout``, in which nested references are laid out in place."""
+
+    def __init__(self, value: Any, members: list[Any]) -> None:
+        self.members = dict(zip(value._fields, members, strict=True))
+        self.layout: Any = types.Tuple([m.layout if isinstance(m, _Reference) else m for m in members])
+        super().__init__(f"{type(value).__name__}({', '.join(f'{k}: {m}' for k, m in self.members.items())})")
 
     @property
-    def cache_path(self) -> Path | None:
-        """The folder that holds the kernel, if any does. numba shows it as ``kernel.stats.cache_path``."""
-        return self._folder
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """The compiled kernel. None, where no child process can make it, leaves numba to compile it here."""
-        target_context.refresh()
-        paths = self._paths(sig, target_context)
-        for path in paths:
-            with suppress(Exception):  # A missing or damaged file is a miss, whatever it raises.
-                result = _unpack(path.read_bytes(), target_context)
-                self._folder = path.parent
-                return result
-        print(f"Compiling the kernel {self._name}, outside any time limit.", file=sys.stderr, flush=True)
-        with suppress(OSError, EOFError):
-            packed = _ask_child(self._module, self._name, self.digest, sig)
-            self._save(paths, packed)
-            return _unpack(packed, target_context)
-        return None
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        self._save(self._paths(sig, cres.target_context), _pack(cres))
-
-    def _paths(self, signature: Any, context: Any) -> list[Path]:
-        processor = context.codegen().magic_tuple()
-        key = (self.digest, str(signature), processor, numba.__version__, sys.implementation.cache_tag)
-        name = f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.nbc"
-        chosen = numba.config.CACHE_DIR
-        return [folder / name for folder in ([Path(chosen)] if chosen else self._defaults)]
-
-    def _save(self, paths: list[Path], packed: bytes) -> None:
-        for path in paths:
-            with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(packed)
-                self._folder = path.parent
-                return
+    def mangling_args(self) -> tuple[str, tuple[()]]:
+        return hashlib.sha256(self.name.encode()).hexdigest()[:16], ()
 
 
-def _pack(result: Any) -> bytes:
-    return gzip.compress(dumps(result._reduce()))
+@register_model(_Reference)
+class _ReferenceModel(DataModel):
+    def get_value_type(self) -> Any:
+        return self._dmm.lookup(self.fe_type.layout).get_value_type().as_pointer()
+
+    get_data_type = get_value_type
+
+    def as_argument(self, builder: Any, pointer: Any) -> Any:
+        return pointer
+
+    def from_argument(self, builder: Any, pointer: Any) -> Any:
+        # These promises let LLVM read a field once, before a loop that writes to arrays.
+        pointer.attributes.update(["noalias", "nocapture", "readonly"])
+        pointer.attributes.dereferenceable, pointer.attributes.align = self._size_and_alignment
+        return pointer
+
+    @cached_property
+    def _size_and_alignment(self) -> tuple[int, int]:
+        context, layout = cpu_target.target_context, self.get_value_type().pointee
+        return context.get_abi_sizeof(layout), context.get_abi_alignment(layout)
 
 
-def _unpack(packed: bytes, context: Any) -> Any:
-    return CompileResult._rebuild(context, *pickle.loads(gzip.decompress(packed)))
+@unbox(_Reference)
+def _unbox(reference: _Reference, value: Any, c: Any) -> Any:
+    """Copy the fields to the stack of the kernel's caller. Arrays and numbers need no cleaning up after."""
+    builder, errors = c.builder, []
+
+    def fill(pointer: Any, reference: _Reference, value: Any) -> None:
+        for k, member in enumerate(reference.members.values()):
+            field, item = cgutils.gep_inbounds(builder, pointer, 0, k), c.pyapi.tuple_getitem(value, k)
+            if isinstance(member, _Reference):
+                fill(field, member, item)
+            else:
+                native = c.unbox(member, item)
+                builder.store(native.value, field)
+                errors.append(native.is_error)
+
+    pointer = cgutils.alloca_once(builder, c.context.get_value_type(reference.layout))
+    fill(pointer, reference, value)
+    return NativeValue(pointer, reduce(builder.or_, errors))
 
 
-def _ask_child(*request: Any) -> bytes:
-    """Wait while a child process compiles. Ctrl-C kills it at once, even inside LLVM."""
-    command = [sys.executable or "", "-c", _CHILD, *map(str, sys.path)]
-    with _raising_interrupts(), Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
-        try:
-            packed = child.communicate(dumps(request))[0]
-        finally:
-            child.kill()
-            child.wait()
-    if child.returncode == -signal.SIGINT:
-        raise KeyboardInterrupt
-    if child.returncode:
-        raise ChildProcessError
-    return packed
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = _Reference
+
+    def generic_resolve(self, reference: _Reference, name: str) -> Any:
+        return reference.members.get(name)
 
 
-def _answer_parent() -> None:
-    with redirect_stdout(sys.stderr):
-        module, name, digest, signature = pickle.load(sys.stdin.buffer)
-        kernel = getattr(import_module(module), name)
-        if kernel._cache.digest != digest:
-            sys.exit("the kernel's sources have changed since the parent imported them")
-        result = numba.njit(signature, **_OPTIONS)(kernel.py_func).overloads[signature]
-    sys.stdout.buffer.write(_pack(result))
-
-
-@contextmanager
-def _raising_interrupts() -> Iterator[None]:
-    """Make Ctrl-C raise, even in a solver's callback, where it is otherwise noted and acted on later."""
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield
-        return
-
-    def interrupt(number: int, frame: Any) -> None:
-        previous(number, frame)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
+@lower_getattr_generic(_Reference)
+def _read_field(context: Any, builder: Any, reference: _Reference, pointer: Any, name: str) -> Any:
+    field = cgutils.gep_inbounds(builder, pointer, 0, list(reference.members).index(name))
+    return field if isinstance(reference.members[name], _Reference) else builder.load(field)

@@ -10,6 +10,8 @@ import time
 import numba
 import pytest
 
+from sparclur_pyomo.runtime.clock import on_ctrl_c, paused
+
 ENTRY = """
 from sparclur_pyomo.runtime.compiler import entry
 from tiny_callee import shift
@@ -68,7 +70,7 @@ def test_a_change_to_a_callee_in_another_file_is_noticed(load, no_child):
 )
 def test_a_damaged_file_costs_one_compile(damage, load, no_child, tmp_path, capsys):
     load()(1)
-    (file,) = (tmp_path / "cache").iterdir()
+    (file,) = (tmp_path / "cache").glob("*.nbc")
     file.write_bytes(damage(file.read_bytes()))
     assert (load()(1), load()(1)) == (2, 2) and capsys.readouterr().err.count("Compiling") == 2
 
@@ -90,13 +92,9 @@ def test_ctrl_c_kills_the_compiler_even_where_a_solver_defers_it(load, tmp_path)
             time.sleep(0.01)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, lambda *_: noted.append(True))
     threading.Thread(target=press, daemon=True).start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            kernel(1)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with on_ctrl_c(lambda: noted.append(True)), pytest.raises(KeyboardInterrupt), paused():
+        kernel(1)
     assert noted and not kernel.signatures
     with pytest.raises(ProcessLookupError):
         os.kill(int(os.readlink(marker)), 0)

@@ -12,7 +12,7 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import EPS, Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.stack import (
     FREE,
     IN,
@@ -31,6 +31,7 @@ _MAX_RANKED = 64
 """With more slots than this, ranking a constraint's coefficients costs more than it tells."""
 
 
+@by_reference
 class ImplicationGraph(NamedTuple):
     """For each feature, some of those that must be chosen if it is."""
 
@@ -38,6 +39,7 @@ class ImplicationGraph(NamedTuple):
     features: Any
 
 
+@by_reference
 class ConstraintTable(NamedTuple):
     """The constraints, with A stored by column and scaled so that no entry is larger than 1."""
 
@@ -71,6 +73,7 @@ class ConstraintTable(NamedTuple):
     """Whether some feature or binary raises the objective."""
 
 
+@by_reference
 class NodeConstraints(NamedTuple):
     """The table, and one worker's account of it at the top node."""
 

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints
 from sparclur_pyomo.tree.kernels.multipliers import (
     RESPONSE,
@@ -16,6 +16,7 @@ from sparclur_pyomo.tree.kernels.multipliers import (
 from sparclur_pyomo.tree.kernels.stack import FREE, Stack
 
 
+@by_reference
 class Wide(NamedTuple):
     """An *atom* is one column in one cluster. A feature's atoms are orthogonal to each other."""
 
@@ -32,6 +33,7 @@ class Wide(NamedTuple):
     margin: float
 
 
+@by_reference
 class DescentLevels(NamedTuple):
     """The descent's state. ``w`` and ``s`` mean something only for a level's active features."""
 

@@ -8,12 +8,13 @@ residual, is minus the gradient. Each of a row's m scores counts as a row of its
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.descent import dot
 from sparclur_pyomo.tree.kernels.families import exp, log
 from sparclur_pyomo.tree.kernels.stack import copy
 
 
+@by_reference
 class Labels(NamedTuple):
     one_hot: Floats
     """Classes × n."""
@@ -31,6 +32,7 @@ class Labels(NamedTuple):
     has_intercept: bool
 
 
+@by_reference
 class QuadraticModel(NamedTuple):
     response: Floats
     """Levels × mn."""

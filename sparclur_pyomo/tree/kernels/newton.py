@@ -11,7 +11,7 @@ exactly, so their cut falls short of the fit only by terms of fourth order in th
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels import dense, families
 from sparclur_pyomo.tree.kernels.descent import dot
 from sparclur_pyomo.tree.kernels.stack import copy
@@ -19,6 +19,7 @@ from sparclur_pyomo.tree.kernels.stack import copy
 _MAX_BACKTRACKS = 20
 
 
+@by_reference
 class Observations(NamedTuple):
     """The clusters that have a loss. An intercept is the coefficient of a last column of ones."""
 
@@ -45,6 +46,7 @@ class Observations(NamedTuple):
     """More than rounding can add to any bound."""
 
 
+@by_reference
 class Expansions(NamedTuple):
     """At each level, each cluster's loss to second order around some coefficients: ``c − hᵀw + ½wᵀGw``.
 
@@ -62,6 +64,7 @@ class Expansions(NamedTuple):
     c: Floats
 
 
+@by_reference
 class Fits(NamedTuple):
     """Each cluster's fit at the top node. Vectors and matrices are over the node's list of columns."""
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 
 OUT, IN, FREE = 0, 1, 2
 
@@ -22,6 +22,7 @@ class KernelSettings(NamedTuple):
     """Whether a support is never wanted while it has room for another feature."""
 
 
+@by_reference
 class Stack(NamedTuple):
     """Each level holds an open node. Branching puts its exclude child there, and its include child above."""
 

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, entry
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, entry
 from sparclur_pyomo.tree.kernels.constraints import (
     NodeConstraints,
     enter,
@@ -32,6 +32,7 @@ _DROP_COST, _AT_ZERO, _CROSS, _AT_ONE, _PAIRS = 0, 1, 2, 3, 4
 """Positions in ``levels.scratch``. From the last on, it holds a square matrix over the free columns."""
 
 
+@by_reference
 class Tall(NamedTuple):
     owner: Any
     """Each column's feature."""

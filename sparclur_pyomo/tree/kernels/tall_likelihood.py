@@ -8,7 +8,7 @@ clusters where it is likely to decide whether the node is pruned.
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, entry, inlined
 from sparclur_pyomo.tree.kernels import dense, newton
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, fix_by_drop_costs, record_loss
 from sparclur_pyomo.tree.kernels.multipliers import cut_bound
@@ -34,6 +34,7 @@ _LARGEST_GAP = 0.05
 """A gap counts as at most this share of the bound, so that a search with no incumbent has bounds too."""
 
 
+@by_reference
 class NewtonLevels(NamedTuple):
     expansions: Expansions
     fits: Fits

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numba
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.stack import FREE, IN
 
 
+@by_reference
 class System(NamedTuple):
     """One least-squares system at each level: levels × clusters × a packed triangle, or × columns."""
 
@@ -21,6 +22,7 @@ class System(NamedTuple):
     value: Floats
 
 
+@by_reference
 class GramLevels(NamedTuple):
     chosen: System
     """Given the chosen features: the Schur complement S, the correlations g, and c(chosen)."""
