@@ -113,6 +113,7 @@ REAL = {
     "housing": lambda: housing(5, 1.0),
     "diabetes64": lambda: standardised("diabetes64", "y", q=10, gamma=1.0, optimum=593656.67),
     "ibk_temperature": lambda: standardised("ibk_temperature", "temp", q=12, gamma=1.0, optimum=7196.5945),
+    "prostate": lambda: standardised("prostate", "lpsa", drop=("train",), q=4, gamma=1.0),
     "parkinsons": lambda: standardised(
         "parkinsons", "total_UPDRS", cluster="subject", drop=("motor_UPDRS",), q=6, gamma=1, optimum=5368.4093
     ),

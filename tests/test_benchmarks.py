@@ -160,19 +160,25 @@ def test_a_peer_that_hangs_or_crashes_is_ended(script, error, message):
     worker.close()  # As the harness does before it starts another.
 
 
-def test_the_ratio_takes_the_fastest_peer_and_counts_a_time_out_as_its_limit():
+def test_the_ratio_is_against_one_peer_and_leaves_out_what_it_does_not_finish():
     runs = [
         ("a", "bnb", "optimal", 1),
-        ("a", "l0bnb", "optimal", 8),
+        ("a", "l0bnb", "optimal", 2),
         ("a", "el0ps", "optimal", 4),
         ("b", "bnb", "optimal", 2.4),
         ("b", "l0bnb", "time_limit", 64),
         ("b", "el0ps", "feasible", 1),
+        ("c", "bnb", "optimal", 2),
+        ("c", "el0ps", "optimal", 50),
+        ("d", "bnb", "optimal", 1),
+        ("d", "el0ps", "time_limit", 61),
+        ("e", "bnb", "optimal", 1),
     ]
     frame = pd.DataFrame(runs, columns=["instance", "solver", "status", "time"])
     frame = frame.assign(side=np.where(frame["solver"] == "bnb", "ours", "peer"), form="mu", limit=60)
-    mean, slowest, *_ = suites.load("peers").targets(frame.assign(mu=1, objective=1, bound=1))
-    assert mean.measured.startswith("10.0 times")  # √(4 · 25)
+    mean, slowest, unfinished, *_ = suites.load("peers").targets(frame.assign(mu=1, objective=1, bound=1))
+    assert mean.measured == "10.0 times, on the 2 that it finishes"  # √(4 · 25)
+    assert unfinished.measured == "2 of 4; 1 not run"
     assert (mean.met, slowest.met) == (False, True)
 
 

@@ -2,12 +2,14 @@
 
 import atexit
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Memory
+from threadpoolctl import threadpool_limits
 
 import sparclur_pyomo as sp
 from benchmarks.instances import Instance, wide
@@ -18,6 +20,7 @@ from benchmarks.suite import Row, timed
 REL_GAP = 1e-4
 GRACE = 5.0
 """Seconds past the limit in which a peer may still hand in its incumbent and bound."""
+_REPEATS, _REPEAT_SECONDS = 7, 1.0
 
 _warm: dict[tuple[str, str], Worker] = {}
 
@@ -42,7 +45,7 @@ def run_peer(peer: str, instance: Instance, time_limit: float) -> Row:
     job = _job(instance, time_limit, estimate)
     packages = {"peer_versions": " ".join((folder(peer) / "installed.txt").read_text().split())}
     try:
-        answer = worker.ask(job, time_limit + GRACE)
+        answer = _median(lambda: worker.ask(job, time_limit + GRACE))
     except (TimeoutError, PeerError) as error:
         status = "killed" if isinstance(error, TimeoutError) else "crashed"
         return _score(instance, None, math.nan, status, time_limit) | {"error": str(error)} | packages
@@ -52,12 +55,28 @@ def run_peer(peer: str, instance: Instance, time_limit: float) -> Row:
 
 
 def run_ours(instance: Instance, time_limit: float, method: str = "bnb") -> Row:
-    """Our run, warm, from arrays to certificate."""
+    """Our run, warm and on one thread, from arrays to certificate."""
     instance.warm_up(method=method)
-    options = {"method": method, "rel_gap": REL_GAP, "time_limit": time_limit}
-    result, seconds = timed(lambda: sp.solve(instance.problem(), **options))
+    options = {"rel_gap": REL_GAP, "time_limit": time_limit, "threads": 1 if method == "bnb" else None}
+
+    def solve() -> Row:
+        result, seconds = timed(lambda: sp.solve(instance.problem(), method=method, **options))
+        if result.status == "interrupted":
+            raise KeyboardInterrupt
+        return {"result": result, "time": seconds}
+
+    with threadpool_limits(1):
+        result, seconds = _median(solve).values()
     row = _score(instance, result.support, result.bound, result.status.value, seconds)
     return row | {"nodes": result.nodes}
+
+
+def _median(run: Callable[[], Row]) -> Row:
+    """One run of a few milliseconds is mostly noise, so a short one is repeated. Returns the middle one."""
+    runs = [run()]
+    while len(runs) < _REPEATS and sum(each["time"] for each in runs) < _REPEAT_SECONDS:
+        runs.append(run())
+    return sorted(runs, key=lambda each: each["time"])[(len(runs) - 1) // 2]
 
 
 def mu_form(instance: Instance) -> Instance:

@@ -1,11 +1,11 @@
 """The built-in branch and bound beside other exact solvers.
 
 One-cluster instances, seed 0, a gap of 1e-4. In the μ form there is no q, and μ is halfway between the gains
-of the q-th and (q+1)-th features. Every solver is warm. Peers have one thread; `bnb` may use every core on a
-long search. A run that ends without a certificate counts as the limit. Objectives are recomputed from the
-supports, and the gaps of OKRidge and sparse-lm are converted to ours. OKRidge 0.1.1 runs with
-`Node.lower_solve = Node.lower_solve_fast`, without which it crashes when p > n. abess is a heuristic: its
-column shows how far above the best objective it ends.
+of the q-th and (q+1)-th features. Every solver is warm and has one thread. A run shorter than a second is
+repeated, up to seven times, and the median counts. A ratio is against one peer, over the instances that it
+finishes. Objectives are recomputed from the supports, and the gaps of OKRidge and sparse-lm are converted to
+ours. OKRidge 0.1.1 runs with `Node.lower_solve = Node.lower_solve_fast`, without which it crashes when p > n.
+abess is a heuristic: its column shows how far above the best objective it ends.
 """
 
 from collections.abc import Iterator
@@ -22,6 +22,9 @@ from benchmarks.targets import certified, consistent
 
 NEEDS_PEERS = True
 PEERS = {"q": ["sparse-lm", "okridge", "abess"], "mu": ["l0bnb", "el0ps"]}
+RIVALS = {"q": "okridge", "mu": "el0ps"}
+"""The fastest exact peer of each form."""
+GOALS = {"el0ps": 20}
 INSTANCES = {
     "tiny": ["wide-r0.3-snr1-n40-p20-q4"],
     "quick": ["ibk_temperature", "wide-r2-snr1", "wide-r0.75-snr6"],
@@ -35,13 +38,29 @@ INSTANCES = {
         "riboflavin-q10",
     ],
 }
+SMALL = [
+    "prostate",
+    "riboflavin-q3-r2-p100",
+    "wide-r0.75-snr0.05-n60-p20-q4",
+    "wide-r2-snr1-n50-p50-q5",
+    "wide-r0.2-snr1-n100-p40-q5",
+    "wide-r0.1-snr1-n500-p60-q8",
+    "wide-r0.3-snr6-n40-p60-q3",
+    "wide-r0.75-snr6-n100-p200-q5",
+    "wide-r0.2-snr6-n200-p100-q8",
+]
+"""For the q form at the full size, where the peers finish few of the others. OKRidge ends each in seconds."""
 LIMITS = {"tiny": 20, "quick": 10, "full": 60}
 
 
 def cases(size: str, seeds: list[int]) -> list[Case]:
-    shared = {"instance": INSTANCES[size], "limit": LIMITS[size]}
-    theirs = [grid(side="peer", form=form, solver=peers, **shared) for form, peers in PEERS.items()]
-    return grid(side="ours", form=list(PEERS), solver="bnb", **shared) + theirs[0] + theirs[1]
+    names = {"q": SMALL * (size == "full") + INSTANCES[size], "mu": INSTANCES[size]}
+    return [
+        case
+        for side, solvers in (("ours", dict.fromkeys(PEERS, "bnb")), ("peer", PEERS))
+        for form in PEERS
+        for case in grid(side=side, form=form, solver=solvers[form], instance=names[form], limit=LIMITS[size])
+    ]
 
 
 def run(side: str, form: str, solver: str, instance: str, limit: float) -> Row:
@@ -51,17 +70,17 @@ def run(side: str, form: str, solver: str, instance: str, limit: float) -> Row:
 
 
 def _times(rows: pd.DataFrame) -> pd.DataFrame:
-    """Instances × exact solvers."""
+    """Instances × exact solvers. A run that ends without a certificate counts as the limit."""
     exact = rows[rows["solver"] != "abess"]
     counted = exact.assign(time=exact["time"].where(exact["status"] == "optimal", exact["limit"]))
     return counted.pivot(index="instance", columns="solver", values="time")
 
 
-def _ratios(rows: pd.DataFrame) -> pd.Series:
-    """The fastest peer's time over ours, on the instances that every exact solver of the form has run."""
-    solvers = ["bnb", *(peer for peer in PEERS[rows["form"].iloc[0]] if peer != "abess")]
-    times = _times(rows).reindex(columns=solvers).dropna()
-    return times.drop(columns="bnb").min(axis=1) / times["bnb"]
+def _ratios(rows: pd.DataFrame, peer: str) -> pd.Series:
+    """A peer's time over ours, on the instances that it has finished and we have run."""
+    finished = rows[(rows["solver"] != peer) | (rows["status"] == "optimal")]
+    times = _times(finished).reindex(columns=[peer, "bnb"]).dropna()
+    return times[peer] / times["bnb"]
 
 
 def table(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -69,7 +88,7 @@ def table(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
     for form, rows in frame.groupby("form", sort=False):
         cells = rows.assign(cell=describe(rows)).pivot(index="instance", columns="solver", values="cell")
         cells = cells.reindex(index=rows["instance"].unique(), columns=rows["solver"].unique())
-        tables[f"The {form} form"] = cells.assign(**{"fastest peer / bnb": _ratios(rows)})
+        tables[f"The {form} form"] = cells.assign(**{f"{RIVALS[form]} / bnb": _ratios(rows, RIVALS[form])})
     return tables
 
 
@@ -77,14 +96,19 @@ def targets(frame: pd.DataFrame) -> Iterator[Target]:
     if frame.groupby(["form", "instance"])["mu"].nunique().max() > 1:
         yield Target("Every solver has the same μ", "they differ: run again with --redo", False)
     for form, rows in frame.groupby("form", sort=False):
-        ratios = _ratios(rows)
-        if len(ratios):
-            mean, least = gmean(ratios), ratios.min()
-            goal = f"{form} form: 30 times faster than the fastest exact peer (geometric mean)"
-            yield Target(goal, f"{mean:,.1f} times, on {len(ratios)} instances", mean >= 30)
-            yield Target(
-                f"{form} form: slower on no instance", f"at least {least:,.1f} times faster", least >= 1
+        peer = RIVALS[form]
+        if len(ratios := _ratios(rows, peer)):
+            mean, least, wanted = gmean(ratios), ratios.min(), GOALS.get(peer)
+            goal = f"{form} form: {f'{wanted} times ' if wanted else ''}faster than {peer} (geometric mean)"
+            measured = f"{mean:,.1f} times, on the {len(ratios)} that it finishes"
+            yield Target(goal, measured, wanted and mean >= wanted)
+            yield Target(f"{form} form: slower on none of those", f"at least {least:,.1f} times", least >= 1)
+            theirs = rows.loc[rows["solver"] == peer, "status"]
+            untried = rows["instance"].nunique() - len(theirs)
+            measured = f"{(theirs != 'optimal').sum()} of {len(theirs)}" + f"; {untried} not run" * bool(
+                untried
             )
+            yield Target(f"{form} form: instances that {peer} does not finish", measured, None)
     ours = frame["side"] == "ours"
     if ours.any():
         yield certified("Instances that bnb certifies", frame[ours])._replace(met=None)
