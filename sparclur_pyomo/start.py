@@ -17,7 +17,6 @@ from sparclur_pyomo.search.ledger import NO_GAP, Ledger
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.progress import Answers, Progress
 from sparclur_pyomo.search.result import Result, Solution
-from sparclur_pyomo.search.subproblem import subproblems_of
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.solvers import Solver
@@ -57,10 +56,12 @@ def start(
     if no_ridge and (options.method == "relaxation" or not options.settings.diagonal):
         what = "the relaxation" if options.method == "relaxation" else "cuts='tangent', as in algorithm1,"
         raise ValueError(f"{what} needs a finite gamma: with gamma=inf there is no tangent cut")
-    method, warm_start = _method(options, ledger, user), _read_warm_start(options.warm_start, program, user)
-    threads = options.threads if method == "bnb" else None
-    options = replace(options, method=method, threads=threads, warm_start=warm_start)
-    return Progress(Answers(ledger, model), options, clock, user)
+    progress = Progress(Answers(ledger, model), options, clock, user)
+    method, warm_start = _method(progress), _read_warm_start(options.warm_start, program, user)
+    if method != options.method or warm_start is not None:
+        threads = options.threads if method == "bnb" else None
+        progress.options = replace(options, method=method, threads=threads, warm_start=warm_start)
+    return progress
 
 
 def run(progress: Progress, solver: "Solver | None" = None) -> Progress:
@@ -82,7 +83,7 @@ def run(progress: Progress, solver: "Solver | None" = None) -> Progress:
         elif options.method == "bnb":
             from sparclur_pyomo.tree import branch_and_bound
 
-            branch_and_bound(subproblems_of(ledger, options.settings)[0], progress)
+            branch_and_bound(progress.subproblems[0], progress)
         else:
             from sparclur_pyomo.search.rounding import round_relaxation
 
@@ -110,7 +111,8 @@ def _read(target: Any, options: Options) -> "UserModel | None":
     return read_master(build_master(target) if options.master is None else options.master, target, lazy=lazy)
 
 
-def _method(options: Options, ledger: Ledger, user: "UserModel | None") -> str:
+def _method(progress: Progress) -> str:
+    options, ledger, user = progress.options, progress.ledger, progress.user
     obstacle = "" if user is None else _obstacle_to_the_tree(user)
     if options.method == "bnb" and obstacle:
         raise ValueError(f"method='bnb' cannot use {obstacle}: choose method='lazy' or 'oa'")
@@ -121,7 +123,7 @@ def _method(options: Options, ledger: Ledger, user: "UserModel | None") -> str:
     if options.method != "auto":
         return options.method
     # Where nothing limits the loss, the tree has no bound to prune with.
-    if not (options.needs_pyomo or obstacle or subproblems_of(ledger, options.settings)[0].limit == math.inf):
+    if not (options.needs_pyomo or obstacle or progress.subproblems[0].limit == math.inf):
         return "bnb"
     on_scip = isinstance(options.solver, str) and options.solver.lower() == "scip"
     # With several selections there are no subtree cuts, and one tree is faster than many masters.

@@ -23,4 +23,4 @@ def indicator(support: Support | Ints, size: int) -> Floats:
 
 def support_of(chosen: Mask) -> Support:
     """The positions at which a mask holds."""
-    return tuple(np.flatnonzero(chosen).tolist())
+    return tuple(chosen.nonzero()[0].tolist())

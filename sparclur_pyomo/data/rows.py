@@ -34,7 +34,7 @@ class Rows:
 
     @cached_property
     def sizes(self) -> Ints:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @cached_property
     def slices(self) -> list[slice]:
@@ -135,6 +135,8 @@ def encode(labels: Any, argument: str, *, sort: bool = True) -> tuple[Ints, list
 def arrange(clusters: Any, weights: Floats | None, n_rows: int) -> tuple[Rows, list[Hashable]]:
     """The working order of the rows, and the labels of the clusters that carry weight."""
     only: list[Hashable] = [0]
+    if clusters is None and weights is None:
+        return Rows(np.arange(n_rows), np.array([0, n_rows], np.intp)), only
     codes, labels = (np.zeros(n_rows, np.intp), only) if clusters is None else encode(clusters, "clusters")
     if len(codes) != n_rows:
         raise ValueError(f"clusters has {len(codes)} labels, but X has {n_rows} rows")

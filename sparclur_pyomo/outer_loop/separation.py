@@ -15,7 +15,7 @@ from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover
 from sparclur_pyomo.search import heuristics, presolve
 from sparclur_pyomo.search.progress import Progress
-from sparclur_pyomo.search.subproblem import Subproblem, subproblems_of
+from sparclur_pyomo.search.subproblem import Subproblem
 
 if TYPE_CHECKING:
     from sparclur_pyomo.outer_loop.subtrees import Subtrees
@@ -36,8 +36,7 @@ def presolved(progress: Progress) -> list[Subproblem]:
     """Subtree cuts restart the heuristics and solve probing's relaxations, and only where that is needed."""
     options, alone = progress.options, "subtree" not in progress.options.families
     with progress.presolving():
-        subs = subproblems_of(progress.ledger, options.settings)
-        subs = presolve.presolve(subs, options.warm_start, restart=alone)
+        subs = presolve.presolve(progress.subproblems, options.warm_start, restart=alone)
         if alone and options.method == "oa" and options.screening and "diagonal" in options.families:
             subs = presolve.each(subs, _probed)
     return subs

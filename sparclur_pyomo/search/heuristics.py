@@ -229,13 +229,17 @@ def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) ->
     node = sub.node
     outside = node.free.copy()
     outside[list(support)] = False
-    for dropped in [None, *(feature for feature in support if node.free[feature])]:
-        rest = tuple(feature for feature in support if feature != dropped)
-        if len(rest) < node.q:
-            check_deadline()
-            loss, gains = sub.oracle.gains(rest)
-            value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
-            yield _Base(rest, value, violation, outside, value + node.prices - gains, with_each)
+
+    def base(rest: Support, loss: float, gains: Floats) -> _Base:
+        value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
+        return _Base(rest, value, violation, outside, value + node.prices - gains, with_each)
+
+    check_deadline()
+    if len(support) < node.q:
+        yield base(support, *sub.oracle.gains(support))
+    movable = tuple(feature for feature in support if node.free[feature] and len(support) <= node.q)
+    for dropped, found in zip(movable, sub.oracle.gains_without(support, movable), strict=True):
+        yield base(tuple(feature for feature in support if feature != dropped), *found)
 
 
 def _with(support: Support, feature: int) -> Support:

@@ -27,10 +27,17 @@ class Point(NamedTuple):
     support: Support
     losses: Floats
     extras: Floats
+    size: float
+    """The objective's largest term."""
     rounding: float = 0.0
     """How far rounding may have moved the objective. No bound can come closer to it than that."""
     noise: float = 0.0
     """The part of the objective that perfect fits leave. It needs no bound."""
+
+
+def priced(program: Program, support: Support, losses: Floats, extras: Floats) -> Point:
+    terms = program.terms(support, losses, extras)
+    return Point(float(terms.sum()), support, losses, extras, max(map(abs, terms.tolist())))
 
 
 class Ledger:
@@ -114,9 +121,8 @@ class Ledger:
         return self.size is not None or (unpriced and program.constraints is None)
 
     def abs_gap(self, point: Point) -> float:
-        size = float(np.abs(self.program.terms(*point[1:4])).max())
-        asked = self._least_gap * size if self._abs_gap is None else self._abs_gap
-        return max(asked, min(point.rounding, NO_GAP * size)) + 2 * point.noise
+        asked = self._least_gap * point.size if self._abs_gap is None else self._abs_gap
+        return max(asked, min(point.rounding, NO_GAP * point.size)) + 2 * point.noise
 
     def tolerance(self, point: Point) -> float:
         return max(self.rel_gap * abs(point.objective), self.abs_gap(point))
@@ -201,22 +207,19 @@ class Ledger:
             losses = np.array([c(part) for c, part in zip(self._losses, program.parts(support), strict=True)])
         else:
             losses = np.array([loss])
-        if not (losses >= 0).all():
+        if not all(each >= 0 for each in losses.tolist()):
             raise ValueError(f"the loss must be a number and never negative, but one is {losses.min()}")
-        if np.isinf(losses).any():
+        if math.inf in losses.tolist():
             return None
         costs = program.objective.coefficients[program.extras]
         if rows is None:
-            return self._priced(support, losses, costs)
+            return priced(program, support, losses, costs)
         size = float(np.abs(program.terms(support, losses, 0 * costs)[:-1]).max())
         found: list[Floats] = []
         try:
             rows.complete(indicator(support, program.features.stop), losses, costs, size, found.append)
         except (TimeUp, KeyboardInterrupt):
             for extras in found:
-                self._keep(self._priced(support, losses, extras))
+                self._keep(priced(program, support, losses, extras))
             raise
-        return self._priced(support, losses, found[0]) if found else None
-
-    def _priced(self, support: Support, losses: Floats, extras: Floats) -> Point:
-        return Point(float(self.program.terms(support, losses, extras).sum()), support, losses, extras)
+        return priced(program, support, losses, found[0]) if found else None

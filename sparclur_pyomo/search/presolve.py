@@ -43,16 +43,19 @@ def each(subs: list[Subproblem], step: Callable[[Subproblem], Subproblem]) -> li
         subs[k] = source = step(subs[k])
         for j, other in enumerate(subs):
             if j != k and other.selection is source.selection and not source.ledger.done:
-                subs[j] = _within(other, source.widened().node)
+                subs[j] = _within(other, other.widened().node, source.widened().node)
                 if subs[j] is not other:
                     _settle(subs[j])
     return subs
 
 
 def prepared(
-    sub: Subproblem, warm_start: Support | None, *, select: Callable[[Subproblem], bool] = lambda _: True
+    sub: Subproblem, warm_start: Support | None, *, instead: Callable[[Subproblem], bool] = lambda _: False
 ) -> Subproblem:
-    """The cheap half: screen large data, find the fastest oracle, and if ``select`` agrees, an incumbent."""
+    """The cheap half: screen large data, and find the fastest oracle and an incumbent.
+
+    That comes from forward selection, unless ``instead`` says that it has found one in its own way.
+    """
     sub = _propagated(sub)
     if sub.ledger.done or _settle(sub):
         return sub
@@ -61,12 +64,13 @@ def prepared(
         if sub.ledger.done:
             return sub
     sub = _narrowed(sub)
-    if sub.oracle.large or not select(sub):
+    if sub.oracle.large:
         return sub
-    # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
-    start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
-    heuristics.forward(sub, tuple(start[: sub.node.slots]))
-    if sub.ledger.beyond_proof:
+    if not instead(sub):
+        # On a path the warm start comes from a neighbouring problem, so it may need trimming or growing.
+        start = [feature for feature in sub.inner(warm_start or ()) if sub.node.free[feature]]
+        heuristics.forward(sub, tuple(start[: sub.node.slots]))
+    if sub.ledger.beyond_proof:  # No search will follow, so swaps are the last chance of a better answer.
         heuristics.descend(sub, sub.support)
     elif sub.limit is not None and sub.ledger.best:
         # The incumbent's cost is a budget, which may be all that limits the number of features.
@@ -206,12 +210,12 @@ def _screened_once(sub: Subproblem) -> Subproblem:
 def _propagated(sub: Subproblem) -> Subproblem:
     if sub.ledger.program.constraints is None:
         return sub
-    return _within(sub, Propagator(sub.whole).tighten(sub.widened().node))
-
-
-def _within(sub: Subproblem, node: Node) -> Subproblem:
-    """Keep only the supports of a node that is over all of the selection's features."""
     before = sub.widened().node
+    return _within(sub, before, Propagator(sub.whole).tighten(before))
+
+
+def _within(sub: Subproblem, before: Node, node: Node) -> Subproblem:
+    """Keep only a node's supports. It and ``before``, the subproblem's own, are over the whole selection."""
     after = before.within(node.ones, node.allowed)
     after = replace(after, q=min(after.q, node.q))
     if after.slots == before.slots and np.array_equal(after.free, before.free):
@@ -227,4 +231,4 @@ def _fixed(sub: Subproblem, to_one: Ints, to_zero: Ints) -> Subproblem:
 
 
 def _narrowed(sub: Subproblem) -> Subproblem:
-    return sub.restrict(np.flatnonzero(sub.node.allowed))
+    return sub.restrict(sub.node.allowed.nonzero()[0])

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Support
 from sparclur_pyomo.oracle.base import Cut, Fit
 from sparclur_pyomo.runtime.clock import GRACE_SECONDS, Clock, TimeUp, deferring_ctrl_c
-from sparclur_pyomo.search.ledger import Ledger, Point
+from sparclur_pyomo.search.ledger import Ledger, Point, priced
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.result import HistoryEntry, Result, Solution, Status, Step
+from sparclur_pyomo.search.subproblem import Subproblem, subproblems_of
 
 if TYPE_CHECKING:
     from sparclur_pyomo.modelling.user_model import UserModel
@@ -60,8 +62,8 @@ class Answers:
     def recomputed(self, point: Point) -> Point:
         program = self.ledger.program
         losses = np.array([self._fit(*part).value for part in enumerate(program.parts(point.support))])
-        objective = float(program.terms(point.support, losses, point.extras).sum())
-        return point._replace(objective=objective, losses=losses)
+        again = priced(program, point.support, losses, point.extras)
+        return again._replace(rounding=point.rounding, noise=point.noise)
 
     def _certified(self, rank: int, unproved: Status) -> tuple[Point | None, dict[str, Any]]:
         ledger = self.ledger
@@ -132,6 +134,11 @@ class Progress:
         self.stopped: Status | None = None
         self.reason = ""
         self._reported = self._printed = -math.inf
+
+    @cached_property
+    def subproblems(self) -> list[Subproblem]:
+        """As they are read from the program, before presolve."""
+        return subproblems_of(self.ledger, self.options.settings)
 
     @property
     def over(self) -> bool:

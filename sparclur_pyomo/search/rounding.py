@@ -9,7 +9,6 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.rules.relaxation import relax, rounded
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.search.subproblem import subproblems_of
 
 RELAXATION_GAP = 1e-6
 """A relaxation is solved once its bound is within this share of the objective's largest term at s."""
@@ -34,7 +33,7 @@ class Relaxation:
 
 def round_relaxation(progress: Progress) -> Relaxation:
     """Offer the rounded relaxation of a plain problem, and prove its bound."""
-    [whole] = subproblems_of(progress.ledger, progress.options.settings)
+    [whole] = progress.subproblems
     allowed = np.flatnonzero(whole.node.allowed)
     sub = whole if whole.oracle.large or not len(allowed) else whole.restrict(allowed)
     bound, solved = 0.0, False

@@ -59,6 +59,8 @@ class Subproblem:
 
     def restrict(self, keep: Ints) -> "Subproblem":
         """Over some of these features, which must include the chosen ones."""
+        if len(keep) == len(self.features):
+            return self.but(oracle=self.oracle.restrict(keep))
         return self.but(
             features=self.features[keep],
             oracle=self.oracle.restrict(keep),
@@ -194,7 +196,7 @@ def subproblems_of(ledger: Ledger, settings: SearchSettings) -> list[Subproblem]
             oracle=program.problems[first].oracle,
             node=Node(selection.ones, selection.free, selection.q, np.zeros(size)),
             losses={first: 1.0},
-            source=program.without_objective().objective,
+            source=Linear(np.zeros(len(lower))),
             limit=math.inf,
             s=selection.ones.astype(float),
         )

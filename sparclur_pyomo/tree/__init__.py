@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, cast
 
 from sparclur_pyomo.oracle.squared.gram import GramOracle
-from sparclur_pyomo.runtime.clock import check_deadline, paused
+from sparclur_pyomo.runtime.clock import Clock, check_deadline, paused
 from sparclur_pyomo.search import heuristics, presolve
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.subproblem import Subproblem
@@ -52,20 +52,16 @@ class _Stages:
 
     def __init__(self, progress: Progress, checkpoints: Checkpoints) -> None:
         self.progress, self.checkpoints, self.resumed = progress, checkpoints, checkpoints.work > 0
+        self._dived: CompiledTree | None = None
 
     def run(self, sub: Subproblem) -> None:
         progress, checkpoints = self.progress, self.checkpoints
         with progress.presolving():
             sub = presolve.prepared(
-                sub, progress.options.warm_start, select=lambda sub: not (self.resumed or self._dives(sub))
+                sub, progress.options.warm_start, instead=lambda sub: self.resumed or self._dive(sub)
             )
-            # With prices, the smallest support is as good an answer to fall back on, if it is feasible.
-            if self._dives(sub) and not (sub.node.priced and sub.ledger.best):
-                heuristics.at_once(sub)
-                if sub.ledger.beyond_proof:
-                    heuristics.descend(sub, heuristics.forward(sub))
         progress.report(force=True)
-        compiled = None if progress.over else self._before_relaxing(sub)
+        compiled = None if progress.over else self._dived or self._before_relaxing(sub)
         if compiled is None and not progress.over:
             with progress.presolving():
                 # Restarting the heuristics seldom improves on the incumbent of an earlier search.
@@ -86,11 +82,26 @@ class _Stages:
         if not progress.over:
             self._share_out(compiled or tree)
 
-    def _dives(self, sub: Subproblem) -> bool:
-        """In the wide kernel, a dive finds what forward selection would, and sooner."""
-        wide = sub.oracle.tree_kernel is not None and not sub.oracle.tall and not sub.oracle.large
-        cold = self.progress.options.warm_start is None and not self.resumed
-        return wide and cold and sub.limit is None and sub.settings.heuristics and not sub.ledger.done
+    def _dive(self, sub: Subproblem) -> bool:
+        """In the wide kernel, a dive finds what forward selection would, and sooner. False without one."""
+        options, before = self.progress.options, sub.ledger.incumbent
+        cold = options.warm_start is None and sub.limit is None and sub.settings.heuristics
+        if not cold or sub.oracle.tall or sub.oracle.tree_kernel is None:
+            return False
+        try:
+            if (tree := compiled_tree(sub, with_diagonal=False)) is None:
+                return False
+            tree.dive()
+        finally:
+            if sub.ledger.incumbent == before:
+                with Clock().running():  # An answer is owed even if the dive was cut short.
+                    heuristics.at_once(sub)
+        self.progress.oracle_nodes += tree.take_node_count()
+        # Under a loose gap the search would pass over the better supports that swaps can find.
+        if options.rel_gap > _LOOSE_GAP and sub.ledger.best:
+            heuristics.descend(sub, sub.support)
+        self._dived = tree if tree.precise else None
+        return True
 
     def _before_relaxing(self, sub: Subproblem) -> "CompiledTree | None":
         """The compiled tree, if it does without the root relaxation. Tall data gets only a trial search."""
@@ -101,14 +112,7 @@ class _Stages:
             if worth_trying and (trial := compiled_tree(sub, with_diagonal=False)):
                 self._search_from_root(trial, _TRIAL_WORK + 3 * gram.size * gram.shape[1])
             return None
-        tree = compiled_tree(sub, with_diagonal=False)
-        if tree is not None and self._dives(sub):
-            tree.dive()
-            self.progress.oracle_nodes += tree.take_node_count()
-            # Under a loose gap the search would pass over the better supports that swaps can find.
-            if self.progress.options.rel_gap > _LOOSE_GAP and sub.ledger.best:
-                heuristics.descend(sub, sub.support)
-        return tree
+        return compiled_tree(sub, with_diagonal=False)
 
     def _search_from_root(self, tree: "CompiledTree", budget: float) -> None:
         self._search(tree, 1)

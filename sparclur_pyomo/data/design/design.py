@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.matrix import TILE, Dense, Matrix, Request, spans, unusable
+from sparclur_pyomo.data.design.matrix import LARGEST, TILE, Dense, Matrix, Request, spans, unusable
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.runtime.clock import check_deadline
@@ -168,6 +168,11 @@ class Design:
             values /= self.scale[index]
         return values
 
+    def panel(self) -> Panel | None:
+        """All the columns, if X is small. They are copied only to be scaled, so leave them unchanged."""
+        values = self._cache.held.values
+        return Panel(values / self.scale if self._scaled else values, self.rows) if self._small else None
+
     def means(self, index: Ints) -> Floats:
         """What centring took from some columns, J × k, after scaling; zeros if there is no centring."""
         return self._cache.get(index).means / self.scale[index]
@@ -294,8 +299,9 @@ class Design:
 
 
 def _refuse_unusable(values: Floats, columns: Ints, features: Features) -> None:
-    if not (bad := unusable(values)).any():
+    if values.min() >= -LARGEST and values.max() <= LARGEST:  # A NaN fails both.
         return
+    bad = unusable(values)
     row, k = np.unravel_index(bad.argmax(), bad.shape)
     value, where = values[row, k], f"at row {row}, column {features.name(columns[k])!r}"
     if math.isfinite(value):

@@ -7,6 +7,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Support
 from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.design import Design
 from sparclur_pyomo.oracle.base import Cut, Fit, Oracle
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle, gram_pays
@@ -34,19 +35,16 @@ class SquaredOracle(HoldingOracle):
         p, sizes = float(data.design.n_columns), data.rows.sizes
         self.large = p * len(self.y) > _QUICK_ENTRIES or p * p * sizes[sizes > p].sum() > _QUICK_WORK
 
-    def value(self, support: Support) -> float:
-        return self._solve_support(support).value
-
     def fit(self, support: Support) -> Fit:
-        solution = self._solve_support(support)
-        coef, columns = solution.w, solution.columns
-        if (
-            math.isinf(self.gamma)
-            and solution.inflation > _ACCURATE_INFLATION
-            and not bounds_on(self.bounds, columns)
-        ):
-            coef = least_squares(self.design.columns(columns), self.y, self.rows)
-        return self.as_fit(solution.value, columns, coef)
+        columns = self.grouping.columns(support)
+        if math.isfinite(self.gamma) or bounds_on(self.bounds, columns):
+            value, coef = self._ridge(support)
+        else:
+            solution = self._solve_support(support)
+            value, coef = solution.value, solution.w
+            if solution.inflation > _ACCURATE_INFLATION:
+                coef = least_squares(self.design.columns(columns), self.y, self.rows)
+        return self.as_fit(value, columns, coef)
 
     def as_fit(self, value: float, columns: Ints, w: Floats) -> Fit:
         """J × k coefficients, with their intercepts."""
@@ -81,6 +79,8 @@ class SquaredOracle(HoldingOracle):
     def _held(self) -> HoldingOracle | None:
         if gram_pays(self.rows, self.design.n_columns):
             return GramOracle(*self.data.compressed, self.grouping, self.gamma, self.bounds)
+        if isinstance(self.design, Design) and (panel := self.design.panel()):
+            return HoldingOracle(panel, self.y, self.grouping, self.gamma, self.bounds)
         return self._hold(np.arange(self.size))
 
 

@@ -4,6 +4,7 @@ The largest matrix that it forms is the *capacitance* matrix of the k chosen col
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +14,12 @@ from sparclur_pyomo.data.design import Design, Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.bounds import Bounds, best_response, bounds_on
-from sparclur_pyomo.oracle.squared.regressions import Regressions, RidgeFit
+from sparclur_pyomo.oracle.squared.regressions import Regressions, RidgeFit, fitted
 
 _MAX_FULL_FIT_WORK = 2e9
+_FEW_COLUMNS = 64
+_STRONG_RIDGE = 1e6
+"""While every γ‖x‖² is below this, the normal equations of k columns have a condition under k times it."""
 _TINY = 1e-100
 """Entries of s below this count as zero, so that 1 / s stays finite."""
 
@@ -44,8 +48,10 @@ class CapacitanceOracle(Oracle):
         return "wide" if isinstance(self.design, Panel) and self.bounds is None else None
 
     def fit(self, support: Support) -> Fit:
-        solution = self._solve_support(support)
-        return Fit(solution.value, solution.w, np.zeros(self.rows.n_clusters))
+        return Fit(*self._ridge(support), np.zeros(self.rows.n_clusters))
+
+    def value(self, support: Support) -> float:
+        return self._ridge(support)[0]
 
     def tangent_cut(self, s: Floats) -> Cut:
         if math.isinf(self.gamma):
@@ -105,12 +111,32 @@ class CapacitanceOracle(Oracle):
         if not isinstance(self.design, Panel):
             gains = best_response(correlations, 0.5, self.bounds)[1]
             return solution.value, self.grouping.total(gains.sum(axis=0))
-        spread = self._squared_norms
+        gains = best_response(correlations, self._curvatures(solution)[0], self.bounds)[1]
+        return solution.value, self.grouping.total(gains.sum(axis=0))
+
+    def gains_without(self, support: Support, dropped: Support) -> Iterator[tuple[float, Floats]]:
+        """Dropping a column changes the inverse by rank one, so one fit serves for all of them."""
+        plain = isinstance(self.design, Panel) and self.grouping.trivial and self.bounds is None
+        if not (plain and dropped) or (solution := self._solve_support(support)).inverse is None:
+            yield from super().gains_without(support, dropped)
+            return
+        correlations, (curvatures, shares) = (
+            self.design.correlate(solution.residual),
+            self._curvatures(solution),
+        )
+        for k in map(support.index, dropped):
+            w, pivot, share = solution.w[:, k, None], solution.inverse[:, k, k, None], shares[:, k]
+            gains = (correlations + share * (w / pivot)) ** 2 / (curvatures + share * share / pivot)
+            yield solution.value + float((w * w / pivot).sum()) / 2, gains.sum(axis=0) / 2
+
+    def _curvatures(self, solution: RidgeFit) -> tuple[Floats, Floats]:
+        """c's curvature in each column once the fit's have adjusted, and their shares of it, J × k × p."""
+        spread, shares = self._squared_norms, np.empty(0)
         if solution.inverse is not None and len(solution.columns):
             cross = self._gram(solution.columns, None)
-            spread = np.maximum(spread - (cross * (solution.inverse @ cross)).sum(axis=1), 1e-12 * spread)
-        gains = best_response(correlations, spread + max(1 / self.gamma, 1e-300), self.bounds)[1]
-        return solution.value, self.grouping.total(gains.sum(axis=0))
+            shares = solution.inverse @ cross
+            spread = np.maximum(spread - np.einsum("jkp,jkp->jp", cross, shares), 1e-12 * spread)
+        return spread + max(1 / self.gamma, 1e-300), shares
 
     @cached_property
     def _squared_norms(self) -> Floats:
@@ -125,6 +151,19 @@ class CapacitanceOracle(Oracle):
 
     def _normal_equations(self, columns: Ints, X: Floats) -> tuple[Floats, Floats]:
         return self.rows.products(X, X), self.rows.products(X, self.y)
+
+    def _ridge(self, support: Support) -> tuple[float, Floats]:
+        """c and the coefficients. A strong ridge needs no safeguard, which is most of a small fit's cost."""
+        columns = self.grouping.columns(support)
+        if self.bounds is None and 0 < len(columns) <= _FEW_COLUMNS and math.isfinite(self.gamma):
+            X = self.design.columns(columns)
+            gram, moments = self._normal_equations(columns, X)
+            if self.gamma * float(gram.max()) < _STRONG_RIDGE:
+                w = np.linalg.solve(gram + np.eye(len(columns)) / self.gamma, moments[..., None])[..., 0]
+                residual = self.y - fitted(X, w, self.rows)
+                return float(residual @ residual + np.vdot(w, w) / self.gamma) / 2, w
+        solution = self._solve_support(support)
+        return solution.value, solution.w
 
     def _solve_support(self, support: Support) -> RidgeFit:
         columns = self.grouping.columns(support)
@@ -143,7 +182,7 @@ class CapacitanceOracle(Oracle):
 
     def _too_wide(self, columns: Ints) -> bool:
         """Whether these columns are too many for the normal equations."""
-        return len(columns) > max(self.rows.sizes.max(), 64)
+        return len(columns) > _FEW_COLUMNS and len(columns) > self.rows.sizes.max()
 
     @staticmethod
     def _margin(solution: RidgeFit) -> float:

@@ -49,6 +49,11 @@ def solve_orthogonal(X: Floats, y: Floats, penalty: Floats) -> Floats:
     return np.linalg.lstsq(stacked / norms, padded, rcond=RANK_TOLERANCE)[0] / norms
 
 
+def fitted(X: Floats, w: Floats, rows: Rows) -> Floats:
+    """Each row's product with its cluster's coefficients."""
+    return X @ w[0] if len(w) == 1 else np.einsum("nk,nk->n", X, rows.repeat(w))
+
+
 def least_squares(X: Floats, y: Floats, rows: Rows) -> Floats:
     """Each cluster's unpenalised coefficients; the shortest, where they are not unique."""
     return np.array([solve_orthogonal(X[part], y[part], np.zeros(X.shape[1])) for part in rows.slices])
@@ -125,10 +130,11 @@ class Regressions:
         else:
             w, inverse, inflation = solve_normal(self.normal[0], penalty, self.normal[1])
         stable_solve = solve_wide if self.normal is None else solve_orthogonal
-        for j in np.flatnonzero(~(inflation < MAX_INFLATION)):
+        worst = float(inflation.max())
+        for j in [] if worst < MAX_INFLATION else np.flatnonzero(~(inflation < MAX_INFLATION)):
             rows, inverse = self.rows.slices[j], None
             w[j] = stable_solve(self.X[rows], self.y[rows], penalty[j % len(penalty)])
-        return w, inverse, float(inflation.max())
+        return w, inverse, worst
 
     def _face(self, held: Mask, w: Floats) -> Face:
         """A held column moves to y's side, and leaves a column of zeros."""
@@ -146,4 +152,4 @@ class Regressions:
         return Face(w, held, pull - self.rows.products(self.X, residual), values)
 
     def _residual(self, w: Floats) -> Floats:
-        return self.y - (self.X @ w[0] if len(w) == 1 else np.einsum("nk,nk->n", self.X, self.rows.repeat(w)))
+        return self.y - fitted(self.X, w, self.rows)

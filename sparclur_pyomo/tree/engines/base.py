@@ -29,6 +29,11 @@ class Engine(ABC):
     def __init__(self, sub: Subproblem) -> None:
         self.sub, self.depth = sub, depth_of(sub)
 
+    @property
+    def margin(self) -> float:
+        """What the kernel takes off each bound, for rounding."""
+        return float(self.data.margin)
+
     @abstractmethod
     def new_levels(self) -> Any:
         """One worker's working memory."""

@@ -109,6 +109,10 @@ class LikelihoodEngine(Engine):
         labels = majoriser.Labels(one_hot, barred, contrasts, weights, root, starts, counts, has_intercept)
         self.data, self.load_work = (self._wide.data, labels), self._wide.load_work
 
+    @property
+    def margin(self) -> float:
+        return self._wide.margin
+
     def new_levels(self) -> tuple[descent.DescentLevels, majoriser.QuadraticModel]:
         classes, n = self.data[1].one_hot.shape
         response = np.empty((self.depth, len(self._scores)))
