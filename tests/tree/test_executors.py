@@ -17,7 +17,7 @@ import sparclur_pyomo as sp
 from sparclur_pyomo.runtime.clock import TimeUp
 from sparclur_pyomo.runtime.threads import available_cores
 from sparclur_pyomo.tree import parallel as schedule
-from sparclur_pyomo.tree.parallel import pools, remote
+from sparclur_pyomo.tree.parallel import pools
 
 
 def cluster_of(n_workers, **more):
@@ -98,15 +98,15 @@ def test_dask_gets_the_data_once(client, on_outcome, monkeypatch):
     submit, sent = client.submit, []
     monkeypatch.setattr(client, "submit", lambda call, *a, **k: sent.append(call) or submit(call, *a, **k))
     search("wide").check(search("wide").solve(executor=client))
-    assert sent.count(remote.Parcel) == 1 and len(sent) > 10
+    assert sent.count(pools.Parcel) == 1 and len(sent) > 10
 
 
 @pytest.mark.parametrize("cause", ["time_limit", "interrupted"])
 def test_a_stop_leaves_no_task_on_dask(cause, client, monkeypatch):
     """These tasks would never end by themselves."""
-    submit = remote.DaskPool.submit
+    submit = pools.DaskPool.submit
     monkeypatch.setattr(
-        remote.DaskPool,
+        pools.DaskPool,
         "submit",
         lambda pool, task: submit(pool, task._replace(budget=1e18, max_found=10**9)),
     )

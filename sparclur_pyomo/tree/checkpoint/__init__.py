@@ -14,7 +14,6 @@ from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.checkpoint import file
 from sparclur_pyomo.tree.checkpoint.file import Snapshot
-from sparclur_pyomo.tree.checkpoint.fingerprint import fingerprint, probes
 from sparclur_pyomo.tree.tasks import OpenNode, Searcher, pack
 
 _SAVE_SECONDS = 30.0
@@ -69,8 +68,8 @@ class Checkpoints:
     def _at_root(self) -> Snapshot:
         ledger, root = self._whole.ledger, self._whole
         return Snapshot(
-            fingerprint=fingerprint(ledger),
-            probes=probes(ledger.program),
+            fingerprint=file.fingerprint(ledger),
+            probes=file.probes(ledger.program),
             incumbents=[],
             cutoff=math.inf,
             bound=-math.inf,

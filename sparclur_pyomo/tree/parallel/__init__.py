@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparclur_pyomo.runtime.clock import Clock, seconds_left
-from sparclur_pyomo.tree.parallel.pools import Pool, PoolLost, local_pool
-from sparclur_pyomo.tree.parallel.remote import remote_pool
+from sparclur_pyomo.tree.parallel.pools import Pool, PoolLost, local_pool, remote_pool
 from sparclur_pyomo.tree.tasks import Explorer, Frontier, OpenNode, Searcher, SearchTask, TaskResult
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 6, 384
