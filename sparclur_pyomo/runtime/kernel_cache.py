@@ -57,7 +57,7 @@ class KernelCache(NullCache):
         paths = self._paths(sig, target_context)
         if result := self._read(paths, target_context):
             return result
-        with _taking_turns(paths):
+        with _taking_turns(self._kernel.__name__, paths):
             return self._read(paths, target_context) or self._compile(sig, paths, target_context)
 
     def _paths(self, signature: Any, context: Any) -> list[Path]:
@@ -77,7 +77,7 @@ class KernelCache(NullCache):
 
     def _compile(self, signature: Any, paths: list[Path], context: Any) -> Any:
         kernel = self._kernel
-        print(f"Compiling the kernel {kernel.__name__}, outside any time limit.", file=sys.stderr, flush=True)
+        _announce(f"Compiling the kernel {kernel.__name__}")
         try:
             packed = _ask_child(kernel.__module__, kernel.__name__, self.digest, signature)
             result = _unpack(packed, context)
@@ -104,17 +104,26 @@ def _with_imports(source: Path) -> set[Path]:
 
 
 @contextmanager
-def _taking_turns(paths: list[Path]) -> Iterator[None]:
+def _taking_turns(name: str, paths: list[Path]) -> Iterator[None]:
     """Lock the first of these files whose folder can be written. The system unlocks it if we are killed."""
-    from filelock import FileLock  # It is slow to import, and only a miss needs it.
+    from filelock import FileLock, Timeout  # It is slow to import, and only a miss needs it.
 
     with ExitStack() as stack:
         for path in paths:
-            with suppress(OSError):
+            with suppress(OSError, NotImplementedError):  # The second is from a file system without locks.
                 path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(path.with_suffix(".lock"), timeout=_PATIENCE_SECONDS))
+                lock = FileLock(path.with_suffix(".lock"))
+                try:
+                    stack.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    _announce(f"Waiting for another process to compile the kernel {name}")
+                    stack.enter_context(lock.acquire(timeout=_PATIENCE_SECONDS))
                 break
         yield
+
+
+def _announce(delay: str) -> None:
+    print(f"{delay}, outside any time limit.\n", end="", file=sys.stderr, flush=True)
 
 
 def _pack(result: Any) -> bytes:

@@ -1,13 +1,17 @@
 """The cache of kernels, tried on one that compiles in a moment."""
 
 import importlib
+import io
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
+from contextlib import redirect_stderr
 
 import numba
+import numpy as np
 import pytest
 
 from sparclur_pyomo.runtime.clock import on_ctrl_c, paused
@@ -19,6 +23,23 @@ from tiny_callee import shift
 @entry
 def tiny(x):
     return shift(x)
+"""
+BY_REFERENCE = """
+from typing import NamedTuple
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, entry
+
+Inner = by_reference(NamedTuple("Inner", [("values", object), ("scale", float)]))
+Outer = by_reference(NamedTuple("Outer", [("flag", bool), ("inner", Inner), ("total", object)]))
+
+@compiled
+def add(inner, total):
+    for value in inner.values:
+        total[1, 0] += inner.scale * value
+
+@entry
+def tiny(outer):
+    add(outer.inner, outer.total)
+    return len(outer.inner.values) + outer.flag
 """
 CALLEE = """
 from sparclur_pyomo.runtime.compiler import compiled
@@ -34,10 +55,11 @@ def load(tmp_path, monkeypatch):
     """Returns a function that writes the kernel's sources to a new folder, and imports them afresh."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
 
-    def fresh(step=1, prefix=""):
+    def fresh(step=1, entry=ENTRY, unrelated=""):
         folder = tmp_path / f"copy{len(list(tmp_path.iterdir()))}"
         folder.mkdir()
-        (folder / "tiny_entry.py").write_text(prefix + ENTRY)
+        (folder / "tiny_entry.py").write_text(entry)
+        (folder / "tiny_other.py").write_text(unrelated)
         (folder / "tiny_callee.py").write_text(CALLEE.format(step))
         monkeypatch.syspath_prepend(folder)
         for name in ("tiny_entry", "tiny_callee"):
@@ -64,6 +86,20 @@ def test_a_change_to_a_callee_in_another_file_is_noticed(load, no_child):
     assert (load(1)(1), load(5)(1)) == (2, 6)
 
 
+def test_a_change_to_a_file_that_the_kernel_does_not_import_costs_nothing(load, no_child, capsys):
+    assert (load(unrelated="a = 1")(1), load(unrelated="a = 2")(1)) == (2, 2)
+    assert capsys.readouterr().err.count("Compiling") == 1
+
+
+def test_a_tuple_that_is_passed_by_reference_keeps_its_fields(load, no_child):
+    kernel = load(entry=BY_REFERENCE)
+    module, values = sys.modules["tiny_entry"], np.arange(3, dtype=np.int8)
+    for scale in (2, 0.5):  # Each type of field makes another kernel.
+        total = np.zeros((2, 1))
+        assert kernel(module.Outer(True, module.Inner(values, scale), total)) == 4
+        assert total.tolist() == [[0], [3 * scale]]
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b"text", lambda b: b[:900] + bytes(8) + b[908:]],
@@ -81,20 +117,57 @@ def test_a_cache_that_cannot_be_written_costs_a_compile(load, tmp_path):
     assert kernel(1) == 2 and kernel.stats.cache_path is None
 
 
+def stalling(tmp_path):
+    """A kernel whose compiler names its process in the link `child`, and then waits for the file `go`."""
+    return f"""
+import os, sys, time
+if "_answer_parent" in " ".join(sys.orig_argv):
+    os.symlink(str(os.getpid()), {str(tmp_path / "child")!r})
+    while not os.path.exists({str(tmp_path / "go")!r}):
+        time.sleep(0.01)
+{ENTRY}"""
+
+
+def wait_for(condition):
+    while not condition():
+        time.sleep(0.01)
+
+
+def press_ctrl_c():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def once(condition, action):
+    threading.Thread(target=lambda: (wait_for(condition), action()), daemon=True).start()
+
+
 def test_ctrl_c_kills_the_compiler_even_where_a_solver_defers_it(load, tmp_path):
-    marker = tmp_path / "child"
-    stall = f"import os, time\nif os.getpid() != {os.getpid()}:\n"
-    stall += f"    os.symlink(str(os.getpid()), {str(marker)!r})\n    time.sleep(60)\n"
-    kernel, noted = load(prefix=stall), []
-
-    def press():
-        while not marker.is_symlink():
-            time.sleep(0.01)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    threading.Thread(target=press, daemon=True).start()
+    kernel, noted = load(entry=stalling(tmp_path)), []
+    once((tmp_path / "child").is_symlink, press_ctrl_c)
     with on_ctrl_c(lambda: noted.append(True)), pytest.raises(KeyboardInterrupt), paused():
         kernel(1)
     assert noted and not kernel.signatures
     with pytest.raises(ProcessLookupError):
-        os.kill(int(os.readlink(marker)), 0)
+        os.kill(int(os.readlink(tmp_path / "child")), 0)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_process_waits_for_another_that_compiles_the_same_kernel(killed, load, tmp_path, monkeypatch):
+    kernel, said = load(entry=stalling(tmp_path)), io.StringIO()
+    variables = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", "import tiny_entry; tiny_entry.tiny(1)"]
+    monkeypatch.setattr(sys, "executable", None)
+    with subprocess.Popen(command, env=os.environ | variables) as other, redirect_stderr(said):
+        try:
+            wait_for((tmp_path / "child").is_symlink)
+            once(lambda: "Waiting" in said.getvalue(), press_ctrl_c)
+            with pytest.raises(KeyboardInterrupt):
+                kernel(1)
+            once(
+                lambda: said.getvalue().count("Waiting") == 2,
+                other.kill if killed else (tmp_path / "go").touch,
+            )
+            assert kernel(1) == 2
+        finally:
+            (tmp_path / "go").touch()
+    assert said.getvalue().count("Compiling") == killed

@@ -5,6 +5,7 @@ import threading
 import time
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pytest
 from reference import FLAWS, SHAPES, plain_case, random_case, root_node
@@ -226,9 +227,12 @@ def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, tune, monke
 
 def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):
     assert main(["compile"]) == 0
+    listed = capsys.readouterr().out
+    with joblib.parallel_config("sequential"):  # This loads the command's kernels here, to be counted below.
+        assert main(["compile"]) == 0 and capsys.readouterr().out == listed
     kernels = [TallEngine.kernel, engines.WideEngine.kernel, engines.LikelihoodEngine.kernel]
     kernels.append(NewtonEngine.kernel)
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [k.__name__ for k in kernels]
+    assert [line.split()[0] for line in listed.splitlines()] == sorted(k.__name__ for k in kernels)
     for seed in range(24):
         case = random_case(seed, p=8)
         X = np.asfortranarray(case.X) if seed % 2 else case.X.copy()

@@ -17,8 +17,8 @@ _ENDING = """
 No choice of 4 features has an objective below the bound. For a table of your own:
   sparclur-pyomo fit FILE --target COL --cluster COL -q 4"""
 _COLUMNS = 6
-_EXAMPLES = [("squared", 12), ("squared", 4), ("logistic", 4), ("logistic", 24)]
-"""For each kernel, the loss and the number of rows of a problem that uses it."""
+_EXAMPLES = [("logistic", 4), ("logistic", 24), ("squared", 4), ("squared", 12)]
+"""For each kernel, the loss and the number of rows of a problem that uses it. The largest kernel is first."""
 
 
 def demo(args: Namespace) -> str:
@@ -40,6 +40,14 @@ def solvers(args: Namespace) -> str:
 
 
 def compile_kernels(args: Namespace) -> str:
+    from joblib import Parallel, cpu_count, delayed
+
+    # numba lets one thread of a process compile at a time, so the kernels get processes.
+    run = Parallel(n_jobs=min(cpu_count(), len(_EXAMPLES)), batch_size=1)
+    return "\n".join(sorted(run(delayed(_compile_kernel)(loss, n) for loss, n in _EXAMPLES)))
+
+
+def _compile_kernel(loss: str, n: int) -> str:
     from sparclur_pyomo.problem import Problem
     from sparclur_pyomo.program import Program
     from sparclur_pyomo.search.ledger import Ledger
@@ -47,16 +55,12 @@ def compile_kernels(args: Namespace) -> str:
     from sparclur_pyomo.search.subproblem import subproblems_of
     from sparclur_pyomo.tree import compiled_tree
 
-    lines = []
-    for loss, n in _EXAMPLES:
-        X = np.random.default_rng(0).normal(size=(n, _COLUMNS))
-        program = Program.of(Problem(X, np.arange(n) % 2, gamma=1.0, mu=1.0, loss=loss))
-        [whole] = subproblems_of(Ledger(program, rel_gap=0.0), SearchSettings())
-        tree = compiled_tree(whole.restrict(whole.features), with_diagonal=False)  # This compiles its kernel.
-        assert tree is not None
-        engine = tree.engine
-        folder = engine.kernel.stats.cache_path
-        if folder is None:
-            raise OSError("the cache of kernels cannot be written: set NUMBA_CACHE_DIR to a writable folder")
-        lines.append(f"{engine.kernel.__name__} is cached in {folder}")
-    return "\n".join(lines)
+    X = np.random.default_rng(0).normal(size=(n, _COLUMNS))
+    program = Program.of(Problem(X, np.arange(n) % 2, gamma=1.0, mu=1.0, loss=loss))
+    [whole] = subproblems_of(Ledger(program, rel_gap=0.0), SearchSettings())
+    tree = compiled_tree(whole.restrict(whole.features), with_diagonal=False)  # This compiles its kernel.
+    assert tree is not None
+    kernel = tree.engine.kernel
+    if kernel.stats.cache_path is None:
+        raise OSError("the cache of kernels cannot be written: set NUMBA_CACHE_DIR to a writable folder")
+    return f"{kernel.__name__} is cached in {kernel.stats.cache_path}"
