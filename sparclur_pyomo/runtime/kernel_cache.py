@@ -176,7 +176,7 @@ def _remember_call_types() -> None:
             known[key] = resolve(function, context, arguments, keywords)
         return known[key]
 
-    BaseFunction.get_call_type = get_call_type  # type: ignore[method-assign]
+    BaseFunction.get_call_type = get_call_type
 
 
 def _import_alone(module: str) -> Any:
