@@ -102,6 +102,7 @@ class Answers:
             classes=data.classes,
             _features=data.features,
             _log_link=data.log_link,
+            _has_offset=bool(data.offset.any()),
             **facts,
         )
 

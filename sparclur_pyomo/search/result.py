@@ -113,6 +113,7 @@ class Result:
     presolve: Presolve
     _features: Features
     _log_link: bool = False
+    _has_offset: bool = False
 
     def decision_function(self, X: Any, clusters: Any = None, *, offset: Any = None) -> Floats:
         """``xᵀw_j + b_j`` for each row, plus any offset; for multinomial loss, for each row and class."""
@@ -120,6 +121,10 @@ class Result:
             raise ValueError(f"this result holds no model: its status is {self.status.value!r}")
         if self._features.scaled:
             raise ValueError("this result is on an estimator's scaled features: predict with that estimator")
+        if self._has_offset and offset is None:
+            raise ValueError(
+                "the problem had an offset: pass these rows' offset too, or offset=0 for an exposure of one"
+            )
         values, equations = require_finite(self._chosen_columns(X), self.feature_names), self._equations()
         scores = equations.scores(values, equations.owners(clusters, len(values)))
         return (
@@ -129,7 +134,7 @@ class Result:
     def predict(self, X: Any, clusters: Any = None, *, offset: Any = None) -> np.ndarray:
         """The mean response, the most likely class, or for Cox loss the log relative hazard.
 
-        A table's columns are matched by name. Without ``offset``, a Poisson mean is for an exposure of one.
+        A table's columns are matched by name. A problem that had an ``offset`` needs one; zero gives rates.
         """
         scores = self.decision_function(X, clusters, offset=offset)
         if self.classes is None:

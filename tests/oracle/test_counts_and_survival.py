@@ -28,7 +28,9 @@ def test_poisson_matches_statsmodels():
     assert result.objective == pytest.approx(peer.deviance / 2, rel=1e-8)
     np.testing.assert_allclose(result.to_frame().iloc[0], peer.params, atol=1e-7)
     np.testing.assert_allclose(result.predict(data.X, offset=data.offset), peer.mu, rtol=1e-6)
-    np.testing.assert_allclose(result.predict(data.X), peer.predict(X, offset=0.0), rtol=1e-6)
+    np.testing.assert_allclose(result.predict(data.X, offset=0), peer.predict(X, offset=0.0), rtol=1e-6)
+    with pytest.raises(ValueError, match="had an offset"):
+        result.predict(data.X)
 
 
 def test_cox_matches_statsmodels_with_whole_weights_as_repeated_rows():

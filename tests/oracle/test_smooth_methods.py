@@ -80,7 +80,8 @@ def test_side_constraints(kind, method):
 def test_the_reported_coefficients_have_the_reported_objective(kind, shape):
     data = case(kind, shape)
     result = sp.solve(data.problem(q=3), method="bnb")
-    scores = result.decision_function(data.X, data.clusters).reshape(len(data.y), -1)
+    offset = None if data.offset is None else 0  # The reference adds it.
+    scores = result.decision_function(data.X, data.clusters, offset=offset).reshape(len(data.y), -1)
     loss = sum(data.loss(data.clusters == j, scores[data.clusters == j])[0] for j in result.clusters)
     assert loss + (result.coef**2).sum() / (2 * data.gamma) == pytest.approx(result.objective, rel=1e-9)
 
