@@ -1,5 +1,6 @@
 """The scikit-learn face of a fit. An estimator holds its arguments, and then their `FittedModel`."""
 
+import sys
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
@@ -26,6 +27,7 @@ class Estimator(CommonOptions, BaseEstimator):
     _task: Any
     """The subclass of `Task` that reads y."""
     _model: FittedModel
+    _coef: Floats
 
     def summary(self) -> str:
         """The certificate, and each cluster's size, fit and equation in the user's units."""
@@ -55,9 +57,25 @@ class Estimator(CommonOptions, BaseEstimator):
         return [model.schema.column_names[column] for column in model.required_columns()]
 
     @property
+    def coef_(self) -> Floats:
+        """The coefficients, with a column for each of ``feature_names_``."""
+        schema, coef = model_of(self).schema, self._coef
+        # scikit-learn's selectors take any ``coef_`` for a matrix over the columns of X, and no tag turns
+        # that off. They read ``feature_importances_`` only if there is none.
+        for_selector = sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection")
+        if for_selector and (coef.ndim > 2 or not np.array_equal(schema.source, range(schema.n_columns))):
+            raise AttributeError("coef_ is not a matrix over the columns of X: use feature_importances_")
+        return coef
+
+    @property
     def feature_importances_(self) -> Floats:
         """A share for each column of X, which is zero unless the column is chosen."""
         return model_of(self).importances()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the problems, which hold the training data."""
+        state = {name: value for name, value in super().__getstate__().items() if name != "problem_"}
+        return state | ({"_model": replace(self._model, problems=())} if "_model" in state else {})
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -163,7 +181,7 @@ def train(
         return adopt(estimator, fit_model(sample, replace(settings, checkpoint=checkpoint), groups))
     except BaseException:
         # A fit that fails must not leave the certificate of the one before.
-        for name in [name for name in vars(estimator) if name == "_model" or name.endswith("_")]:
+        for name in [name for name in vars(estimator) if name in ("_model", "_coef") or name.endswith("_")]:
             delattr(estimator, name)
         raise
 
@@ -236,8 +254,8 @@ def adopt(estimator: Any, model: FittedModel) -> Any:
     estimator.categories_ = {schema.column_names[column]: found for column, found in levels.items()}
     estimator.support_, estimator.selected_features_ = equations.support, schema.names_of(equations.support)
     estimator.clusters_, estimator.intercept_ = equations.clusters, equations.intercept
-    estimator.coef_ = np.zeros((*equations.intercept.shape, len(schema.source)))
-    estimator.coef_[..., equations.support] = equations.coef
+    estimator._coef = np.zeros((*equations.intercept.shape, len(schema.source)))
+    estimator._coef[..., equations.support] = equations.coef
     estimator.q_, estimator.gamma_, estimator.refit_ = report.q, report.gamma, report.refit
     estimator.certificate_ = model.certificate
     if model.problems:

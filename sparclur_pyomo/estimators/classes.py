@@ -154,10 +154,10 @@ class SparClurRegressor(Regressor, PlainForm):
     certificate_
         The ``status``, ``objective``, ``bound``, ``gap``, ``method`` and ``solver``.
     problem_ : Problem
-        The certified problem, on the scaled features. Uncoordinated, a list with one for each cluster.
+        The certified problem, on the scaled features. Uncoordinated, a list with one for each cluster. It
+        holds the training data, so a pickle, a copy and a saved model leave it out.
     result_ : Result
-        Its result, or a list of them, which refuses to predict. This and ``problem_`` hold the training data,
-        so a pickle does too, and a saved model does not.
+        Its result, or a list of them, which refuses to predict.
     q_ : int or None
         The q in effect.
     gamma_ : float

@@ -39,8 +39,13 @@ def test_clusters_are_routed_through_a_pipeline(arrays):
 
 
 @pytest.mark.parametrize("options", [{}, {"solver": "highs"}, {"coordinated": False}])
-def test_a_fitted_model_pickles(table, options):
+def test_a_fitted_model_pickles_without_its_training_data(table, options):
     model = sp.SparClurRegressor(q=2, cluster_column="town", **options).fit(*table)
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(model)).predict(table[0]), model.predict(table[0])
     )
+    pickled = pickle.dumps(model)
+    for column in (table[0]["area"], table[1]):
+        # The model keeps the two ends of each cluster's range.
+        assert sum(value.tobytes() in pickled for value in column.to_numpy()) <= 6
+    assert model.problem_

@@ -147,9 +147,13 @@ def test_a_level_without_training_rows_is_unseen(table, dtype, by_weight):
 def test_importances_select_the_chosen_columns_of_the_table(table):
     X, y = table
     chooser = sp.SparClurRegressor(q=2, cluster_column="town")
-    selector = SelectFromModel(chooser, importance_getter="feature_importances_", threshold=1e-12).fit(X, y)
+    selector = SelectFromModel(chooser, threshold=1e-12).fit(X, y)
     assert selector.get_feature_names_out().tolist() == ["area", "roof"]
     shares = selector.estimator_.feature_importances_
+    # The cluster column gives no feature and two levels give two, so coef_ is as wide as X by chance.
+    two = X.assign(roof=X["roof"].replace("tile", "flat"))[["town", "area", "age", "roof"]]
+    assert selector.fit(two, y).get_feature_names_out().tolist() == ["area", "roof"]
+    assert selector.estimator_.coef_.shape == (3, 4)
     assert shares.sum() == pytest.approx(1) and shares[0] > shares[2]
     assert_allclose(fit(X.assign(area=X["area"] * 1e6), y).feature_importances_, shares)
 
