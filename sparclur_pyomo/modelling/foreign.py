@@ -7,7 +7,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
-from sparclur_pyomo.modelling.coefficients import entries_of
+from sparclur_pyomo.modelling.coefficients import CoefficientVar, entries_of
 from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.modelling.variables import find_binaries
@@ -31,22 +31,28 @@ def binaries_of(model: Any, variables: Any, labels: Sequence[Hashable]) -> list[
 
 def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
     """Rules are safe only in a model that allows the support whose objective they were derived from."""
-    skipped = {id(row) for row in getattr(model, "_cones", ())}
+    skipped: set[int] = set()
+    # The constraints of `build_miqp` itself hold at any support.
+    formulation = model.component("formulation") if type(model.component("w")) is CoefficientVar else None
     block = model.component("logic_rules")
     for name in RULE_COMPONENTS if block is not None else ():
         if (earlier := block.component(name)) is not None:
             skipped.update(map(id, earlier.values()))
     reader, size = MatrixReader(binaries), len(binaries)
     try:
-        rows = [row for row in active_rows(model) if id(row) not in skipped]
+        rows = [row for row in active_rows(model, formulation) if id(row) not in skipped]
         matrix, sides, sources = reader.inequalities(rows)
     except ValueError as error:
         raise ValueError(f"{error}. {_REMEDY}") from None
-    for block in filter(is_loss_block, model.block_data_objects(active=True)):
-        if entries_of(block):
-            raise ValueError(
-                f"the model uses {block.w.name}, whose constraints can raise the loss. {_REMEDY}"
-            )
+    blocks = filter(is_loss_block, model.block_data_objects(active=True))
+    used = [entry for block in blocks for entry in entries_of(block).values()]
+    if formulation is not None:
+        used += [w for w in model.w.values() if w.fixed or w.bounds != (None, None) or not w.is_continuous()]
+        owners = {id(model.w), *map(id, formulation.component_objects(pyo.Var))}
+        used += [each for each in reader.variables if id(each.parent_component()) in owners]
+    for variable in used:
+        name = variable.parent_component().name
+        raise ValueError(f"the model uses {name}, whose constraints can raise the loss. {_REMEDY}")
     columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
     within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))

@@ -19,18 +19,19 @@ INFINITE = 1e20
 _PLAIN = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.Param, pyo.Expression, pyo.Suffix)
 
 
-def active_rows(model: Any) -> list[Any]:
-    """Every active constraint. Components that restrict the variables in other ways are refused."""
+def active_rows(model: Any, outside: Any = None) -> list[Any]:
+    """Every active constraint outside some block. Components that restrict in other ways are refused."""
     for kind in model.collect_ctypes(active=True):
         if kind not in _PLAIN and hasattr(kind, "deactivate"):
             for component in model.component_objects(kind, active=True):
-                if isinstance(component, SolverGuard):
+                if isinstance(component, SolverGuard) or component.parent_block() is outside:
                     continue
                 raise ValueError(
                     f"{component.name} is a {kind.__name__}: only linear constraints can be checked. Write "
                     "it as linear rows, or apply a transformation such as gdp.bigm"
                 )
-    return list(model.component_data_objects(pyo.Constraint, active=True))
+    constraints = model.component_data_objects(pyo.Constraint, active=True)
+    return [each for each in constraints if outside is None or each.parent_block() is not outside]
 
 
 class MatrixReader:

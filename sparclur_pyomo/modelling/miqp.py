@@ -1,10 +1,14 @@
 """The compact perspective formulation, for solvers that handle cones."""
 
 import math
+from functools import partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.modelling.block import add_indicators
 from sparclur_pyomo.modelling.coefficients import CoefficientVar
 from sparclur_pyomo.problem import Problem, require_problem
@@ -17,10 +21,11 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     """The whole problem as one model, for SCIP, Gurobi or CPLEX. Its objective is the problem's::
 
         minimise    ½ Σ residual²  +  Σ t_i / (2γ)  +  Σ μ_i s_i
-        subject to  residual_j = y_j − X_j w_j,   Σ_j w_ji² ≤ s_i t_i,   Σ s ≤ q
+        subject to  residual_j = y_j − X_j w_j,   Σ_j w_ji² ≤ s_i t_i,   w_ji = 0 or s_i = 1,   Σ s ≤ q
 
     ``w`` is indexed by cluster and column, each a position or a name, and obeys ``coef_bounds``, ``common``
-    and ``coupling``. Constraints are centred, weighted and rotated, to at most p + 1 a cluster.
+    and ``coupling``. Nothing else bounds it, so any constraint may be added. The observations are centred,
+    weighted and rotated, to at most p + 1 a cluster.
     """
     require_problem(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
@@ -30,43 +35,63 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
         raise ValueError(f"build_miqp would need over {_MAX_COEFFICIENTS:,.0f} coefficients: use solve")
     panel, y = data.compressed
     clusters, grouping = range(panel.rows.n_clusters), data.features.grouping
+    penalised, owner = clusters[:1] if problem.common else clusters, grouping.owner.tolist()
+    y_unit, units = _units(problem)
 
     model = pyo.ConcreteModel(name="perspective")
     add_indicators(model, problem, np.arange(grouping.size))
-    # On any support, the best w has a ridge term of at most c(∅).
-    squares = np.full(len(clusters), y @ y) if problem.common or problem.coupling else panel.rows.sums(y * y)
-    limits = np.sqrt(problem.gamma * squares)[:, None, None] * np.tile([[-1.0], [1.0]], p)
-    limits = (limits if problem.bounds is None else problem.bounds.clip(limits)).transpose(0, 2, 1).tolist()
-    model.w = CoefficientVar(problem, bounds=lambda _, j, column: tuple(limits[j][column]))
-    model.t = pyo.Var(range(grouping.size), bounds=(0, problem.gamma * float(y @ y)))
-    model.residual = pyo.Var(range(len(y)))
+    model.w = CoefficientVar(problem)
+    own = model.formulation = pyo.Block()
+    own.v = pyo.Var(clusters, range(p))  # It is w, in the units of its feature.
+    own.t = pyo.Var(range(grouping.size), domain=pyo.NonNegativeReals)
+    own.unused = pyo.Var(range(grouping.size), domain=pyo.Binary)
+    own.residual = pyo.Var(range(len(y) + len(problem.coupling) * p))
 
-    model.fit, model.perspective, model.switches = (pyo.ConstraintList() for _ in range(3))
+    own.fit, own.perspective, own.links = (pyo.ConstraintList() for _ in range(3))
     for j, rows in enumerate(panel.rows.slices):
         for row in range(rows.start, rows.stop):
-            columns = np.flatnonzero(panel.matrix[row]).tolist()
-            variables = [model.residual[row], *(model.w[j, column] for column in columns)]
-            model.fit.add(linear([1.0, *panel.matrix[row, columns]], variables) == float(y[row]))
-    penalised = clusters[:1] if problem.common else clusters
-    if problem.common:
-        model.common = pyo.Constraint(clusters[1:], range(p), rule=lambda m, j, i: m.w[j, i] == m.w[0, i])
+            x = panel.matrix[row] * units[grouping.owner] / y_unit
+            variables = [own.residual[row], *(own.v[j, column] for column in np.flatnonzero(x).tolist())]
+            own.fit.add(linear([1.0, *x[x != 0]], variables) == float(y[row] / y_unit))
+    # Each difference between coupled coefficients is one more residual.
+    for row, (((j, k), weight), i) in enumerate(product(problem.coupling.items(), range(p)), len(y)):
+        own.fit.add(own.residual[row] == math.sqrt(weight) / y_unit * (model.w[j, i] - model.w[k, i]))
     for i, s in model.s.items():
-        weights = [model.w[j, column] for j in penalised for column in grouping.columns([i]).tolist()]
-        model.perspective.add(sum(w**2 for w in weights) <= s * model.t[i])
-        # The cone alone lets a weight as large as the square root of the solver's tolerance through.
-        for w in weights:
-            model.switches.add(w <= w.ub * s)
-            model.switches.add(-w <= -w.lb * s)
+        entries = product(penalised, grouping.columns([i]).tolist())
+        own.perspective.add(sum(own.v[entry] ** 2 for entry in entries) <= s * own.t[i])
+        own.links.add(s + own.unused[i] == 1)
+    ends = np.abs([*(problem.bounds or np.full((2, p), np.inf))]).T.tolist()
+    for (j, column), v in own.v.items():
+        unit = float(units[owner[column]])
+        own.links.add(model.w[j, column] / unit == v)
+        if j not in penalised:
+            own.links.add(v == own.v[0, column])
+        for sign, end in zip((-1, 1), ends[column], strict=True):
+            if end < math.inf:
+                own.links.add(sign * v <= end / unit * model.s[owner[column]])
+    # The cone alone lets a coefficient through where s is zero only to within a tolerance. A big M would be
+    # a guess, which the user's constraints could prove wrong. A special ordered set needs none.
+    own.switches = pyo.SOSConstraint(penalised, range(p), rule=partial(_switch, owner), sos=1)
     model.objective = pyo.Objective(
-        expr=0.5 * sum(residual**2 for residual in model.residual.values())
-        + linear(0.5 / problem.gamma, list(model.t.values()))
+        expr=y_unit**2 / 2 * sum(residual**2 for residual in own.residual.values())
+        + linear(units**2 / (2 * problem.gamma), list(own.t.values()))
         + linear(problem.prices, list(model.s.values()))
-        + sum(
-            weight / 2 * (model.w[j, i] - model.w[k, i]) ** 2
-            for (j, k), weight in problem.coupling.items()
-            for i in range(p)
-        )
     )
-    # A cone holds at any support, so a feasibility check may pass over these constraints.
-    model._cones = list(model.perspective.values())
     return model
+
+
+def _units(problem: Problem) -> tuple[float, Floats]:
+    """The unit of the residuals, and of each feature's coefficients. A solver's tolerances are absolute.
+
+    A small y makes neither of them smaller, since a constraint such as Σw = 1 takes no heed of y.
+    A large y's size is shared between the residuals and their cost: solvers fail where either is huge.
+    """
+    (panel, y), n, grouping = problem.data.compressed, len(problem.data.y), problem.data.features.grouping
+    y_size = math.sqrt(y @ y / n)
+    x_sizes = np.sqrt(grouping.total((panel.matrix**2).sum(axis=0)) / n + 1 / problem.gamma)
+    return math.sqrt(max(y_size, 1.0)), np.maximum(y_size, np.minimum(x_sizes, 1.0)) / x_sizes
+
+
+def _switch(owner: list[int], block: Any, cluster: int, column: int) -> list[Any]:
+    """At most one of these is nonzero. Neither is w or s, since some interfaces refuse one that is fixed."""
+    return [block.unused[owner[column]], block.v[cluster, column]]

@@ -1,8 +1,9 @@
 """The perspective model, and logic rules in a model that the user brings."""
 
 import math
-from itertools import product
+from itertools import combinations, product
 
+import numpy as np
 import pyomo.environ as pyo
 import pytest
 from reference import plain_case, random_case
@@ -27,6 +28,51 @@ def test_the_perspective_model_has_the_problems_optimum_with_or_without_rules(se
     support = tuple(i for i in model.s if model.s[i].value > 0.5)
     assert case.objectives[support] == pytest.approx(case.optimum, rel=1e-4)
     assert pyo.value(model.objective) == pytest.approx(case.optimum, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["scip", "gurobi", "cplex"])
+@pytest.mark.parametrize(
+    ("x_unit", "y_unit", "gamma", "total"),
+    [(0.01, 0.01, 1.0, 1.0), (1.0, 1.0, 1.0, 30.0), (1.0, 1.0, 1e6, 1.0)],
+    ids=["small returns", "a large total", "a ridge so weak that a cone leaks"],
+)
+def test_the_perspective_model_under_constraints_on_w(name, x_unit, y_unit, gamma, total, need):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(20, 5)) + rng.normal(size=(20, 1))
+    X, y = x_unit * X, y_unit * (X @ rng.dirichlet(np.ones(5)) + 0.1 * rng.normal(size=20))
+
+    def objective(support):
+        A = X[:, support]
+        free, pull = np.linalg.solve(A.T @ A + np.eye(len(support)) / gamma, np.c_[A.T @ y, A[0] * 0 + 1]).T
+        w = free + pull * (total - free.sum()) / pull.sum()
+        return ((y - A @ w) ** 2).sum() / 2 + w @ w / (2 * gamma)
+
+    best = min([*combinations(range(5), 1), *combinations(range(5), 2)], key=objective)
+    model = sp.build_miqp(sp.Problem(X, y, gamma=gamma, q=2))
+    model.w[0, min(set(range(5)) - set(best))].fix(0)
+    model.invested = pyo.Constraint(expr=sum(model.w.values()) == total)
+    options = {"display/verblevel": 0, "limits/gap": 1e-4, "limits/time": 30} if name == "scip" else {}
+    pyo.assert_optimal_termination(pyo.SolverFactory(f"{need(name)}_direct").solve(model, options=options))
+    assert tuple(i for i in model.s if model.s[i].value > 0.5) == best
+    assert pyo.value(model.objective) == pytest.approx(objective(best), rel=1e-3)
+    assert all(abs(model.w[0, i].value) < 1e-6 * total for i in model.s if i not in best)
+
+
+@pytest.mark.parametrize(
+    "restrict",
+    [
+        lambda m: m.add_component("mine", pyo.Constraint(expr=sum(m.w.values()) == 1)),
+        lambda m: m.add_component("mine", pyo.Constraint(expr=m.w[0, 0] >= 0.1 * m.s[0])),
+        lambda m: m.w.setlb(0),
+        lambda m: m.w[0, 0].fix(0),
+    ],
+)
+def test_rules_are_refused_where_constraints_on_w_could_raise_the_optimum(restrict, rules):
+    model = sp.build_miqp(rules.problem).clone()
+    rules.add_to(model)
+    restrict(model)
+    with pytest.raises(ValueError, match=r"uses w.*upper_bound"):
+        rules.add_to(model)
 
 
 def test_the_perspective_model_needs_a_ridge():
