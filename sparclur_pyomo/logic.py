@@ -48,6 +48,7 @@ class LogicRules:
         from sparclur_pyomo.modelling.foreign import binaries_of, require_feasible  # Pyomo is slow to import.
         from sparclur_pyomo.rules.block import write_rules
 
+        self.problem.data.features.require_plain_positions()
         binaries = binaries_of(model, variables, self.problem.groups)
         if self._incumbent is not None:
             require_feasible(model, binaries, self._incumbent)

@@ -340,6 +340,7 @@ def read_prices(mu: Any, features: Features) -> float | Floats:
         prices = np.full(features.grouping.size, np.nan)
         for name, price in mu.items():
             [feature] = features.resolve(name, "mu")
+            features.require_own_group(name, feature)
             if checks.number(price, f"mu[{name!r}]") != prices[feature] and not np.isnan(prices[feature]):
                 raise ValueError(f"mu gives the group {features.label(feature)!r} two prices")
             prices[feature] = price

@@ -151,7 +151,9 @@ def _read_warm_start(warm_start: Any, program: Program, user: "UserModel | None"
         loss, given = selection.losses[0], warm_start
         if isinstance(given, Solution | Mapping) and user is not None:
             given = given[user.blocks[loss]]
-        columns = given.support if isinstance(given, Result) else given
-        part = program.problems[loss].data.features.resolve(columns, "warm_start", unique=True)
+        features = program.problems[loss].data.features
+        if isinstance(given, Result):
+            given = [features.name(k) if k < features.n_columns else k for k in given.support]
+        part = features.resolve(given, "warm_start", unique=True)
         support = selection.replace_part(support, part)
     return support

@@ -93,6 +93,22 @@ def test_integers_are_positions_and_strings_are_names():
     assert problem.objective([0]) == problem.objective(["3"]) == pytest.approx(CASE.objectives[(0,)])
 
 
+def test_a_number_that_could_be_a_position_or_a_label_is_refused():
+    X, y = pd.DataFrame(CASE.X, columns=[1, 2, 3, 4]), CASE.y
+    for option in ({"force_in": [1]}, {"force_out": 1}, {"mu": {1: 2.0}}, {"coef_bounds": {1: (0, 1)}}):
+        with pytest.raises(ValueError, match="1 is the label of the column named '1'"):
+            sp.Problem(X, y, gamma=1, **option)
+    with pytest.raises(ValueError, match="1 is a group's label"):
+        sp.Problem(CASE.X, y, gamma=1, feature_groups=[0, 0, 1, 1], mu={1: 2.0})
+    problem = sp.Problem(X, y, gamma=1, q=2, force_in=["1"])
+    result = sp.solve(problem)
+    assert result.feature_names[0] == "1" and sp.solve(problem, warm_start=result).support == result.support
+    for build in (sp.build_master, sp.loss_block, sp.build_miqp):
+        for each in (problem, sp.Problem(CASE.X, y, gamma=1, feature_groups=[1, 1, 2, 2])):
+            with pytest.raises(ValueError, match="at position 0 is labelled 1"):
+                build(each)
+
+
 def test_naming_a_column_names_its_group():
     case = CASE.but(feature_groups=["z", "a", "z", "m"], force_in=[2], q=1, mu=0.25)
     problem = case.problem()

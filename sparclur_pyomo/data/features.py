@@ -1,9 +1,9 @@
 """Names and groups of columns, and how users refer to them."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ class Features:
         """Whether an estimator has put the columns in other units than the user's."""
         if isinstance(names, str):
             raise TypeError("feature_names must be a sequence of names, not one string")
+        names = None if names is None else list(names)
+        self._numbered = numbered(names or ())
         if names is not None:
             self.names = [str(name) for name in names]
             self._check_names()
@@ -54,6 +56,7 @@ class Features:
             if len(owner) != n_columns:
                 raise ValueError(f"feature_groups has {len(owner)} labels, but X has {n_columns} columns")
         self.grouping = Grouping(owner)
+        self._numbered_groups = numbered(self.group_labels or ())
 
     @cached_property
     def names(self) -> list[str]:
@@ -95,17 +98,32 @@ class Features:
     def column(self, item: Any, argument: str) -> int:
         """The position of one column, given by position or name."""
         if not isinstance(item, str):
+            if isinstance(item, Real) and self._numbered.get(item, item) != item:
+                raise label_for_position(item, self.names[self._numbered[item]], argument)
             return column_position(item, self.n_columns, argument)
         if item not in self.positions:
             raise ValueError(f"{argument}: there is no column named {item!r}")
         return self.positions[item]
+
+    def require_own_group(self, key: Any, feature: int) -> None:
+        """Refuse a key of ``mu`` that is the label of one group, and the position of another's column."""
+        if self._numbered_groups.get(key, feature) != feature:
+            raise ValueError(
+                f"mu: {key} is a group's label, but as a position it is a column of the group "
+                f"{self.label(feature)!r}. Name a column instead, or label the groups with text"
+            )
+
+    def require_plain_positions(self) -> None:
+        """`require_positions` for the columns and for the groups."""
+        require_positions(self._numbered, self.n_columns, "column")
+        require_positions(self._numbered_groups, self.grouping.size, "group")
 
     def _column_key(self, item: Any) -> Hashable:
         return item if isinstance(item, str) else self.names[item]
 
     def _resolve_one(self, item: Any, argument: str) -> int:
         if not isinstance(item, str):
-            return int(self.grouping.owner[column_position(item, self.n_columns, argument)])
+            return int(self.grouping.owner[self.column(item, argument)])
         if item not in self.by_name:
             raise ValueError(f"{argument}: there is no feature named {item!r}")
         return self.by_name[item]
@@ -116,6 +134,28 @@ class Features:
         for name, count in Counter(self.names).most_common(1):
             if count > 1:
                 raise ValueError(f"feature_names must be distinct, but {count} columns are named {name!r}")
+
+
+def numbered(labels: Sequence[Any]) -> dict[Any, int]:
+    """The position of each label that is a number, and so could be taken for a position itself."""
+    return {label: k for k, label in enumerate(labels) if isinstance(label, Real)}
+
+
+def label_for_position(label: Any, name: str, argument: str) -> ValueError:
+    return ValueError(
+        f"{argument}: a number stands for a column's position, but {label} is the label of the column "
+        f"named {name!r}, which has another position. Give the column's name"
+    )
+
+
+def require_positions(positions: Mapping[Any, int], size: int, kind: str) -> None:
+    """A Pyomo variable that iterates over positions cannot refuse one, so no label may pass for another's."""
+    for label, position in positions.items():
+        if label != position and 0 <= label < size and label % 1 == 0:
+            raise ValueError(
+                f"a model's variables are indexed by position, but the {kind} at position {position} is "
+                f"labelled {label}, so that index would be ambiguous. Label the {kind}s with text"
+            )
 
 
 def as_items(items: Any, argument: str) -> list[Any]:

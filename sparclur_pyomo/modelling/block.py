@@ -24,7 +24,7 @@ def loss_block(problem: Problem, *, s: Any = None) -> pyo.Block:
 
     ``s`` holds binaries to use in place of new ones, such as another block's ``s``.
     """
-    require_problem(problem)
+    require_indexable(problem)
     if problem.prices.any():
         raise ValueError("loss_block needs a problem with mu=0: put the features' prices in your objective")
     block = pyo.Block(concrete=True)
@@ -44,8 +44,13 @@ def build_master(problem: Problem) -> pyo.ConcreteModel:
     It has the members of a `loss_block`, and the problem's objective. Add linear constraints on ``master.s``,
     with variables of your own if you like, and pass it to `solve`.
     """
-    require_problem(problem)
+    require_indexable(problem)
     return master_over(problem, np.arange(problem.oracle.size))
+
+
+def require_indexable(problem: Problem) -> None:
+    require_problem(problem)
+    problem.data.features.require_plain_positions()
 
 
 def master_over(problem: Problem, features: Ints) -> Any:

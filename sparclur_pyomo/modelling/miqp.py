@@ -9,9 +9,9 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.modelling.block import add_indicators
+from sparclur_pyomo.modelling.block import add_indicators, require_indexable
 from sparclur_pyomo.modelling.coefficients import CoefficientVar
-from sparclur_pyomo.problem import Problem, require_problem
+from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.expressions import linear
 
 _MAX_COEFFICIENTS = 2e7
@@ -27,7 +27,7 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     and ``coupling``. Nothing else bounds it, so any constraint may be added. The observations are centred,
     weighted and rotated, to at most p + 1 a cluster.
     """
-    require_problem(problem)
+    require_indexable(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
         raise ValueError("build_miqp needs loss='squared' and a finite gamma")
     data, p = problem.data, problem.n_features

@@ -42,7 +42,7 @@ def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
     force_in = schema.features_for(settings.force_in, "force_in")
     force_out = schema.features_for(settings.force_out, "force_out")
     force_out += [] if schema.from_table else schema.cluster_columns
-    mu = by_column.prices(schema, settings)
+    mu = by_column.prices(schema, settings, fitting=True)
     shared = {"gamma": gamma, "q": settings.q, "mu": mu, "loss": sample.task.loss}
     shared["coef_bounds"] = bounds_on(by_column.bounds(schema, settings), slice(None), whole.design.scale)
     shared |= {"common": settings.common, "coupling": _coupling(sample, settings, whole)}
@@ -124,13 +124,14 @@ def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
     families = interactions.families(schema, settings)
     if settings.constraints is None and not len(families):
         return None
-    from sparclur_pyomo.modelling.block import build_master  # Pyomo is slow to load.
+    from sparclur_pyomo.modelling.block import master_over  # Pyomo is slow to load.
     from sparclur_pyomo.modelling.coefficients import entries_of
 
-    master = build_master(problem)
+    master = master_over(problem, np.arange(problem.oracle.size))
     if len(families):
         interactions.add_hierarchy(master, problem.data.features.grouping.owner[families], settings.hierarchy)
     if settings.constraints is not None:
+        by_column.require_plain_positions(schema, settings)
         settings.constraints(master)
         if entries_of(master):
             raise ValueError(

@@ -10,7 +10,7 @@ import pandas as pd
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
-from sparclur_pyomo.data.features import Features
+from sparclur_pyomo.data.features import Features, require_positions
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on, read_bounds
@@ -22,7 +22,17 @@ def features_of(schema: Schema, settings: FitSettings) -> Features:
     return Features(len(schema.source), schema.feature_names, schema.groups(settings.feature_groups))
 
 
-def prices(schema: Schema, settings: FitSettings) -> float | Floats:
+def require_plain_positions(schema: Schema, settings: FitSettings) -> None:
+    """Refuse labels that a function in ``constraints`` could take for the positions of s."""
+    features = features_of(schema, settings)
+    features.require_plain_positions()
+    if settings.feature_groups is None:
+        owner, columns = features.grouping.owner, schema.numbered.items()
+        entries = {label: owner[schema.first_feature(k)] for label, k in columns if schema.widths[k]}
+        require_positions(entries, features.grouping.size, "column")
+
+
+def prices(schema: Schema, settings: FitSettings, *, fitting: bool = False) -> float | Floats:
     """``mu`` as one number, or as a price for each entry of s. ``"auto"`` needs the data, and is zero."""
     mu: Any = 0.0 if isinstance(settings.mu, str) else settings.mu
     if not isinstance(mu, Mapping) and np.ndim(mu) == 0:
@@ -31,7 +41,9 @@ def prices(schema: Schema, settings: FitSettings) -> float | Floats:
     if isinstance(mu, Mapping) or (isinstance(mu, pd.Series) and not isinstance(mu.index, pd.RangeIndex)):
         named = dict(mu)
     elif len(mu) == schema.n_columns:
-        named = {column: price for column, price in enumerate(mu) if column not in schema.cluster_columns}
+        named = {
+            schema.column_names[k]: price for k, price in enumerate(mu) if k not in schema.cluster_columns
+        }
     elif len(mu) == features.grouping.size:
         return read_prices(list(mu), features)
     else:
@@ -39,7 +51,12 @@ def prices(schema: Schema, settings: FitSettings) -> float | Floats:
     by_feature: dict[Any, float] = {}
     for item, price in named.items():
         is_group = item in (features.group_labels or ()) and item not in schema.column_names
-        key = item if is_group and isinstance(item, str) else schema.features_for([item], "mu")[0]
+        key = item
+        if not (is_group and isinstance(item, str)):
+            [feature] = schema.features_for([item], "mu")
+            key = features.name(feature)
+            if fitting:  # A saved model keeps the prices that it was fitted with.
+                features.require_own_group(item, int(features.grouping.owner[feature]))
         by_feature[key] = checks.number(price, f"mu[{item!r}]")
     return read_prices(by_feature, features)
 
@@ -65,7 +82,10 @@ def column_bounds(schema: Schema, settings: FitSettings) -> Bounds | None:
 
 def _side(side: Any, schema: Schema) -> Any:
     """A sequence of bounds covers the columns of X, and leaves the interactions free."""
-    if isinstance(side, Mapping | pd.Series) or np.ndim(side) == 0:
+    if isinstance(side, Mapping | pd.Series):
+        schema.positions(side.keys(), "coef_bounds")
+        return side
+    if np.ndim(side) == 0:
         return side
     if len(side) != schema.n_columns:
         raise ValueError(

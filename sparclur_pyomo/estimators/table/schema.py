@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,13 @@ from pandas.api import types
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.design import as_matrix, gather
 from sparclur_pyomo.data.equations import require_finite
-from sparclur_pyomo.data.features import as_items, column_position, columns_labelled
+from sparclur_pyomo.data.features import (
+    as_items,
+    column_position,
+    columns_labelled,
+    label_for_position,
+    numbered,
+)
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.table.columns import (
     MISSING_ADVICE,
@@ -48,11 +55,13 @@ class Schema:
     interactions: list[tuple[int, int]] = field(default_factory=list)
     fills: Fills = field(default_factory=dict)
     """What stands for a missing value in each column; empty if missing values are errors."""
+    numbered: dict[Any, int] = field(default_factory=dict)
+    """The column of each label that is a number. It serves to check a fit's options, and is not saved."""
 
     @classmethod
     def of(cls, X: Any, header: list[str] | None, cluster_column: Any, present: Mask) -> "Schema":
         """``present`` marks the rows that carry weight. A level that none of them has is left unseen."""
-        schema = cls(X.shape[1], header)
+        schema = cls(X.shape[1], header, numbered=numbered(getattr(X, "columns", ())))
         if cluster_column is not None:
             schema = replace(schema, cluster_columns=schema.positions(cluster_column, "cluster_column"))
         if not isinstance(X, pd.DataFrame):
@@ -140,6 +149,8 @@ class Schema:
         """The positions in X of one column or several, given by name or position."""
         found = []
         for item in as_items(items, argument):
+            if isinstance(item, Real) and self.numbered.get(item, item) != item:
+                raise label_for_position(item, self.column_names[self.numbered[item]], argument)
             if not isinstance(item, str):
                 found.append(column_position(item, self.n_columns, argument))
             elif item in self.column_names:

@@ -120,7 +120,7 @@ def test_a_doubtful_column_is_refused_by_name(table, column, values, message):
 def test_labels_that_are_not_text_are_matched_too(table, labels, tmp_path):
     X, y = table
     expected, X = fit(X, y).predict(X), X.set_axis(labels, axis=1)
-    model = fit(X, y, cluster_column=1)
+    model = fit(X, y, cluster_column="x1")
     sp.save(model, tmp_path / "model.json")
     for each in (model, sp.load(tmp_path / "model.json")):
         assert each.selected_features_ == ["x0", "x2"]
@@ -142,6 +142,34 @@ def test_a_level_without_training_rows_is_unseen(table, dtype, by_weight):
     assert model.categories_ == {"roof": ["flat", "tile"]}
     with pytest.raises(ValueError, match="'roof' holds 'slate', which was not seen"):
         model.predict(X)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"force_in": [1]},
+        {"force_out": 1},
+        {"cluster_column": 1},
+        {"mu": {1: 2.0}},
+        {"coef_bounds": {1: (0, 1)}},
+        {"coef_bounds": ({1: 0}, None)},
+        {"interactions": [(0, 1)]},
+        {"constraints": lambda master: None},
+    ],
+    ids=lambda option: min(option),
+)
+def test_a_position_that_is_another_columns_label_is_refused(arrays, option):
+    with pytest.raises(ValueError, match=r"1 is the label of the column named 'x0'|0 is labelled 1"):
+        sp.SparClurRegressor(q=2, **option).fit(pd.DataFrame(arrays[0], columns=range(1, 7)), arrays[1])
+
+
+def test_numbered_columns_and_groups_are_priced_by_name_or_in_order(arrays):
+    X, y = pd.DataFrame(arrays[0], columns=range(1, 7)), arrays[1]
+    model = sp.SparClurRegressor(q=1, feature_groups=[0, 0, 1, 1, 2, 2])
+    for mu in ([0, 0, 0, 0, 1e9, 1e9], {"x4": 1e9}):
+        assert model.set_params(mu=mu).fit(X, y).problem_.mu.tolist() == [0, 0, 1e9]
+    with pytest.raises(ValueError, match="2 is a group's label"):
+        model.set_params(mu={2: 1e9}).fit(X.to_numpy(), y)
 
 
 def test_importances_select_the_chosen_columns_of_the_table(table):
