@@ -27,12 +27,12 @@ from .estimators import (
     stability as stability,
 )
 from .logic import logic_rules as logic_rules
-from .master.solvers import (
+from .master.solvers import available_solvers as available_solvers
+from .master.solvers.base import (
     Answer as Answer,
     Outcome as Outcome,
     Solver as Solver,
     SolverUnavailableError as SolverUnavailableError,
-    available_solvers as available_solvers,
 )
 from .modelling.block import build_master as build_master, loss_block as loss_block
 from .modelling.miqp import build_miqp as build_miqp

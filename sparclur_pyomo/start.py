@@ -19,7 +19,7 @@ from sparclur_pyomo.search.progress import Answers, Progress
 from sparclur_pyomo.search.result import Result, Solution
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.master.solvers import Solver
+    from sparclur_pyomo.master.solvers.base import Solver
     from sparclur_pyomo.modelling.user_model import UserModel
 
 

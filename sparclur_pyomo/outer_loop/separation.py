@@ -8,8 +8,8 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support, indicator
 from sparclur_pyomo.master import Master
-from sparclur_pyomo.master.files import write_model
 from sparclur_pyomo.master.layout import count_row, cover_row, fixing_row, subtree_row
+from sparclur_pyomo.master.recorder import write_model
 from sparclur_pyomo.master.solvers.base import Row, Solver
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover

@@ -14,7 +14,7 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.program.columns import ROUNDING, Columns, broken, row_max, row_numbers, with_entries
 from sparclur_pyomo.program.scaling import choose_units, power_of_two
 from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
-from sparclur_pyomo.runtime.threads import in_new_thread
+from sparclur_pyomo.runtime.threads import run_to_end
 
 HighsStatus = highspy.HighsModelStatus
 _OPTIONS = {
@@ -156,11 +156,5 @@ def run_highs(
     highs.addRows(len(lower), lower, upper, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data)
     for callback in (highs.cbMipInterrupt, highs.cbSimplexInterrupt):
         callback.subscribe(lambda event: event.interrupt(not seconds_left()))
-
-    def run() -> None:
-        highs.run()
-        highs.clearCallbacks()
-        highspy.Highs.resetGlobalScheduler(True)
-
-    in_new_thread(run)
+    run_to_end(highs)
     return highs

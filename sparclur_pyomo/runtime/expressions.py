@@ -1,5 +1,6 @@
 """Pyomo's linear expressions, to and from numbers, faster than its general tools."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,21 @@ def linear_terms(expression: Any) -> tuple[Sequence[Any], Sequence[float], float
         return plain
     terms = generate_standard_repn(expression, quadratic=False)
     return (terms.linear_vars, terms.linear_coefs, terms.constant) if terms.nonlinear_expr is None else None
+
+
+def read_constraint(constraint: Any) -> tuple[Sequence[Any], Sequence[float], float, float, float] | None:
+    """`linear_terms` of a constraint's body, and then its lower and upper limits, which may be infinite."""
+    lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
+    terms = linear_terms(body)
+    return terms and (*terms, -math.inf if lower is None else lower, math.inf if upper is None else upper)
+
+
+def interval(variable: Any) -> tuple[float, float]:
+    """A variable's bounds, whether or not it is fixed. An integer's are whole, as GLPK needs them."""
+    lower, upper = variable.bounds
+    if variable.is_integer():
+        lower, upper = lower and math.ceil(lower - 1e-9), upper and math.floor(upper + 1e-9)
+    return -math.inf if lower is None else lower, math.inf if upper is None else upper
 
 
 def _plain_terms(expression: Any) -> tuple[list[Any], list[float], float] | None:

@@ -74,6 +74,20 @@ def in_new_thread(run_highs: Callable[..., T], *arguments: Any, **keywords: Any)
     return cast(T, result)
 
 
+def run_to_end(highs: Any) -> None:
+    """Run a `highspy.Highs` in a new thread, and then drop its callbacks."""
+
+    def run() -> None:
+        try:
+            highs.run()
+        finally:
+            highs.clearCallbacks()
+            # This ends the thread's pool of workers now. Left until the thread ends, it can hang on Windows.
+            highs.resetGlobalScheduler(True)
+
+    in_new_thread(run)
+
+
 @cache
 def _libraries() -> list[LibController]:
     """Finding the libraries takes milliseconds, which is longer than a small solve."""

@@ -9,7 +9,7 @@ from sparclur_pyomo import __version__
 from sparclur_pyomo.search.options import FAMILIES, Options
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.master.solvers import Solver
+    from sparclur_pyomo.master.solvers.base import Solver
 
 _FOR_THE_TREE = ("threads", "executor", "checkpoint")
 _FOR_A_SOLVER = ("cuts", "write_masters", "iteration_limit")

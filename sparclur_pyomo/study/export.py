@@ -32,7 +32,7 @@ def export_masters(
     export in the folder is replaced. ``problem`` may be a model, which is left as it was. The options are
     `solve`'s, but by default ``cuts`` leaves out ``"subtree"``.
     """
-    from sparclur_pyomo.master.files import write_model  # Pyomo is slow to import.
+    from sparclur_pyomo.master.recorder import write_model  # Pyomo is slow to import.
 
     checks.choice(format, "format", FORMATS)
     entry, folder = loop_entry(options), Path(folder)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sparclur_pyomo.master.layout import SOLVER_TOLERANCE
 from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
-from sparclur_pyomo.master.solvers import Answer, Outcome
+from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
 from sparclur_pyomo.study.entries import Entry

@@ -39,7 +39,7 @@ class Run:
 
     def solve(self) -> Row:
         """Solve as `solve` would. A solver's failure is a row like any other."""
-        from sparclur_pyomo.master.solvers import SolverUnavailableError
+        from sparclur_pyomo.master.solvers.base import SolverUnavailableError
 
         progress, timing = self.progress, {}
         try:

@@ -18,32 +18,9 @@ from pyomo.contrib.appsi.base import Solver as AppsiSolver
 from pyomo.opt.solver import SystemCallSolver
 
 from sparclur_pyomo.master.solvers.adapter import Deadline, exclusive
-from sparclur_pyomo.master.solvers.base import (
-    Answer,
-    Outcome,
-    Row,
-    Solver,
-    SolverUnavailableError,
-    TreeHandler,
-    TreeSolver,
-)
+from sparclur_pyomo.master.solvers.base import Solver, SolverUnavailableError, TreeSolver
 from sparclur_pyomo.master.solvers.generic import CustomSolver, GenericSolver, own_options
 from sparclur_pyomo.master.solvers.options import without_unsafe
-
-__all__ = [
-    "INSTALL_HINTS",
-    "Answer",
-    "Outcome",
-    "Row",
-    "Solver",
-    "SolverUnavailableError",
-    "TreeHandler",
-    "TreeSolver",
-    "available_solvers",
-    "make_solver",
-    "make_tree_solver",
-]
-
 
 INSTALL_HINTS = {
     "highs": "pip install highspy",

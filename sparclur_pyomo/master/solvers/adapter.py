@@ -4,9 +4,9 @@ import math
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
-from sparclur_pyomo.runtime.clock import Clock, TimeUp, check_deadline, on_ctrl_c, raising_ctrl_c
-from sparclur_pyomo.runtime.expressions import linear_terms
+from sparclur_pyomo.runtime.clock import Clock, TimeUp, check_deadline, deferring_ctrl_c
+from sparclur_pyomo.runtime.expressions import interval, read_constraint
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""
@@ -26,42 +26,16 @@ INTEGRALITY = 1e-4
 """Looser than any solver's own tolerance, so that only a relaxation's answer fails it."""
 
 
-@dataclass(frozen=True)
-class LinearRow:
-    """``lower ≤ Σ coefficients[k] · variables[k] ≤ upper``, with fixed variables as constants."""
-
-    variables: Sequence[Any]
-    coefficients: Floats
-    lower: float
-    upper: float
-
-    def relaxed(self, tiny: float, slack: float = 0.0) -> "LinearRow":
-        """Without the binaries' coefficients up to `tiny` in size, and with `slack` more on each side.
-
-        The sides widen by what the dropped terms could add, so no solution is lost.
-        """
-        variables, coefficients = self.variables, self.coefficients
-        small = [k for k in np.flatnonzero(np.abs(coefficients) <= tiny).tolist() if variables[k].is_binary()]
-        dropped = coefficients[small]
-        if small:
-            kept = np.delete(np.arange(len(variables)), small).tolist()
-            variables, coefficients = [variables[k] for k in kept], coefficients[kept]
-        lower = self.lower - float(dropped[dropped > 0].sum()) - slack
-        return LinearRow(
-            variables, coefficients, lower, self.upper - float(dropped[dropped < 0].sum()) + slack
-        )
+SafeTerms = tuple[Sequence[Any], Floats, float, float]
+"""The variables, coefficients and limits of ``lower ≤ Σ coefficient · variable ≤ upper``."""
 
 
-def read_row(constraint: Any) -> LinearRow | None:
+def safe_terms(constraint: Any) -> SafeTerms | None:
     """A constraint in the form that is safe to give a solver, or None if it is not linear."""
     check_deadline()
-    lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
-    terms = linear_terms(body)
-    if terms is None:
+    if (read := read_constraint(constraint)) is None:
         return None
-    variables, coefficients = terms[0], np.array(terms[1], dtype=float)
-    sides = np.array([-math.inf if lower is None else lower, math.inf if upper is None else upper], float)
-    sides -= terms[2]
+    variables, coefficients, sides = read[0], np.array(read[1], float), np.array(read[3:], float) - read[2]
     largest = np.abs(coefficients).max(initial=0.0)
     if not largest < HUGE:
         raise ValueError(
@@ -71,36 +45,47 @@ def read_row(constraint: Any) -> LinearRow | None:
     if 0 < largest < 1e-2:
         # Feasibility tolerances are absolute: a row in tiny units would hold at any point.
         coefficients, sides = coefficients / largest, sides / largest
-    return LinearRow(variables, coefficients, *sides.tolist()).relaxed(TINY)
+    return relaxed((variables, coefficients, *sides.tolist()), TINY)
 
 
-def read_linear_row(constraint: Any, solver: str) -> LinearRow:
-    """As `read_row`, for a solver that takes nothing but linear rows."""
-    row = read_row(constraint)
-    if row is None:
+def linear_only(constraint: Any, solver: str) -> SafeTerms:
+    """As `safe_terms`, for a solver that takes nothing but linear constraints."""
+    if (terms := safe_terms(constraint)) is None:
         raise ValueError(f"{constraint.name} is not linear, which {solver} requires")
-    return row
+    return terms
 
 
-def active(model: Any, kind: Any = pyo.Constraint) -> Iterable[Any]:
-    return model.component_data_objects(kind, active=True, descend_into=True)
+def relaxed(terms: SafeTerms, tiny: float, slack: float = 0.0) -> SafeTerms:
+    """Without the binaries' coefficients up to `tiny` in size, and with `slack` more on each side.
+
+    The sides widen by what the dropped terms could add, so no solution is lost.
+    """
+    variables, coefficients, lower, upper = terms
+    if small := [
+        k for k in np.flatnonzero(np.abs(coefficients) <= tiny).tolist() if variables[k].is_binary()
+    ]:
+        dropped, kept = coefficients[small], np.delete(np.arange(len(variables)), small).tolist()
+        variables, coefficients = [variables[k] for k in kept], coefficients[kept]
+        lower, upper = lower - float(dropped[dropped > 0].sum()), upper - float(dropped[dropped < 0].sum())
+    return variables, coefficients, lower - slack, upper + slack
 
 
 def objective_of(model: Any) -> Any:
-    [objective] = active(model, pyo.Objective)
+    [objective] = model.component_data_objects(pyo.Objective, active=True)
     return objective
 
 
 class SentRows:
     """The rows that a solver has been sent, so that each is read once."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Any) -> None:
+        self.model = model
         self._expressions: dict[Any, Any] = {}
 
-    def changes(self, model: Any) -> tuple[list[Any], list[Any]]:
+    def changes(self) -> tuple[list[Any], list[Any]]:
         """The constraints removed and those added since the last call. A rewritten one is in both lists."""
-        before, now = self._expressions, {row: row.expr for row in active(model)}
-        self._expressions = now
+        now = {row: row.expr for row in self.model.component_data_objects(pyo.Constraint, active=True)}
+        before, self._expressions = self._expressions, now
         removed = [row for row, expression in before.items() if now.get(row) is not expression]
         added = [row for row, expression in now.items() if before.get(row) is not expression]
         return removed, added
@@ -108,18 +93,7 @@ class SentRows:
 
 def limits(variable: Any) -> tuple[float, float]:
     """The interval in which a variable lies."""
-    if variable.fixed:
-        return float(variable.value), float(variable.value)
-    lower, upper = variable.bounds
-    return -math.inf if lower is None else float(lower), math.inf if upper is None else float(upper)
-
-
-def infeasible_or_unbounded(model: Any) -> Outcome:
-    """That verdict proves infeasibility only if the objective is bounded: by design, or by its variables."""
-    if getattr(model, "bounded", False):
-        return Outcome.INFEASIBLE
-    lower, _ = compute_bounds_on_expr(objective_of(model).expr)
-    return Outcome.INFEASIBLE if lower is not None and lower > -math.inf else Outcome.FAILED
+    return (variable.value, variable.value) if variable.fixed else interval(variable)
 
 
 class SolutionPool(NamedTuple):
@@ -166,7 +140,14 @@ if hasattr(os, "register_at_fork"):
 class Deadline(Clock):
     """When one solve must end: at its time limit, or as soon as Ctrl-C has been pressed."""
 
-    interrupted = False
+    pressed = False
+    """Once a press has been seen, it counts even after it has been raised and caught."""
+
+    @property
+    def interrupted(self) -> bool:
+        if self.presses:
+            self.pressed = True
+        return self.pressed
 
     @property
     def passed(self) -> bool:
@@ -175,10 +156,6 @@ class Deadline(Clock):
     def seconds(self, most: float) -> float:
         """The time left, as a value for a solver's option whose largest is `most`."""
         return min(max(self.limit - self.elapsed, 0.0), most)
-
-    def deferring_interrupts(self) -> AbstractContextManager[None]:
-        """Note Ctrl-C instead of raising, since an exception inside a solver's callback loses its bound."""
-        return on_ctrl_c(lambda: setattr(self, "interrupted", True))
 
 
 @contextmanager
@@ -207,18 +184,14 @@ _LICENCE_REFUSALS = ("size-limited license", "Problem size limits exceeded")
 class Adapter(Solver):
     """A solver that is brought up to date with the model, run, and then asked for its solutions."""
 
-    _defers_interrupts = True
     _objective: Any = None
     """The objective of the model that the solver holds. None makes the next solve start afresh."""
 
-    def _load(self, model: Any) -> None:
-        """Forget any earlier model, and take this one."""
-
-    def _update(self, model: Any) -> None:
-        """Take the changes to the model's rows and bounds. The numbers in a row are read only once."""
+    def _load(self, model: Any) -> Any:
+        """The solver's copy of a model, if it keeps one. Its ``update`` takes new constraints and bounds."""
 
     @abstractmethod
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
         """Solve the model, and give the solver's own account of that, without its solutions."""
 
     @abstractmethod
@@ -230,7 +203,7 @@ class Adapter(Solver):
     ) -> Answer:
         def run(deadline: Deadline) -> Answer:
             try:
-                answer = self._run(model, deadline, rel_gap)
+                answer = self._run(deadline, rel_gap)
             except Exception as error:
                 answer = self._answer_to(error)
             return replace(answer, points=integer_points(self._solutions(), watched))
@@ -247,24 +220,21 @@ class Adapter(Solver):
     def _attempt(
         self, model: Any, watched: Sequence[Any], time_limit: float | None, run: Callable[[Deadline], Answer]
     ) -> Answer:
-        deadline = Deadline(time_limit)
+        # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
+        if any(lower > upper for lower, upper in map(limits, watched)):
+            return Answer(Outcome.INFEASIBLE, math.inf)
+        deadline, answer = Deadline(time_limit), Answer(Outcome.LIMIT)
         try:
-            # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
-            if any(lower > upper for lower, upper in map(limits, watched)):
-                return Answer(Outcome.INFEASIBLE, math.inf)
-            # Sending a large master takes seconds, so it too stops at the limit. Pyomo's persistent
-            # interfaces share one expression walker, so threads take turns at it.
-            with deadline.running(), exclusive("expression walker", deadline):
-                self._send(model)
-            if deadline.passed:
-                return Answer(Outcome.LIMIT)
-            with (
-                raising_ctrl_c(),
-                deadline.deferring_interrupts() if self._defers_interrupts else nullcontext(),
-            ):
-                answer = run(deadline)
+            # Ctrl-C raises only once the answer is back: an exception in a solver's callback loses the bound.
+            with deferring_ctrl_c():
+                # Sending a large master takes seconds, so it too stops at the limit. Pyomo's persistent
+                # interfaces share one expression walker, so threads take turns at it.
+                with deadline.running(), exclusive("expression walker", deadline):
+                    self._send(model)
+                if not deadline.passed:
+                    answer = run(deadline)
         except KeyboardInterrupt:
-            return Answer(Outcome.INTERRUPTED)
+            deadline.pressed, self._objective = True, None
         except Exception as error:
             answer = self._answer_to(error)
         return _believable(answer, deadline)
@@ -272,12 +242,23 @@ class Adapter(Solver):
     def _send(self, model: Any) -> None:
         objective = objective_of(model).expr
         # This stays None if sending stops halfway.
-        held, self._objective = self._objective, None
-        if held is objective:
-            self._update(model)
-        else:
-            self._load(model)
+        held, self._objective, self._model = self._objective, None, model
+        if held is not objective:
+            self._interface: Any = self._load(model)
+        elif self._interface is not None:
+            self._interface.update()
         self._objective = objective
+
+    def _outcome(self, status: Any, outcomes: Mapping[Any, Outcome | None]) -> Outcome:
+        """What a solver's status means. In ``outcomes``, None stands for "infeasible or unbounded".
+
+        That proves infeasibility only if the objective is bounded: by design, or by its variables.
+        """
+        outcome = outcomes.get(status, Outcome.LIMIT if "limit" in str(status).lower() else Outcome.FAILED)
+        if outcome is None and not getattr(self._model, "bounded", False):
+            lower, _ = compute_bounds_on_expr(objective_of(self._model).expr)
+            return Outcome.FAILED if lower in (None, -math.inf) else Outcome.INFEASIBLE
+        return outcome or Outcome.INFEASIBLE
 
     def _answer_to(self, error: Exception) -> Answer:
         """The answer of a solve that an exception ended, unless that is one to raise."""

@@ -94,8 +94,8 @@ def _violation(row: Row, values: Floats) -> float:
 
 class TreeAdapter(Adapter, TreeSolver):
     @abstractmethod
-    def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
-        """Search the model that was taken."""
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
+        """Search the model that was taken. ``columns`` are the solver's own for the watched variables."""
 
     def search(
         self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
@@ -104,7 +104,7 @@ class TreeAdapter(Adapter, TreeSolver):
 
         def run(deadline: Deadline) -> Answer:
             callbacks.deadline = deadline
-            return callbacks.amend(self._search(model, watched, callbacks))
+            return callbacks.amend(self._search(list(map(self._interface.column, watched)), callbacks))
 
         # A search leaves its callbacks, settings and lazy rows in the solver, so it shares it with nothing.
         self._objective = None

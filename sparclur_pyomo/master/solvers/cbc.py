@@ -30,7 +30,7 @@ class CbcSolver(ShellSolver):
     def version(self) -> str | None:
         return self._printed_version("-quit")
 
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
         log, cut_short = self._timed_call(self.options, deadline, rel_gap)
         if _PREPROCESSOR_GAVE_UP in log and not deadline.passed:
             # The preprocessor also says that when a limit stops it, so the search has to confirm it.

@@ -12,7 +12,7 @@ import numpy as np
 from cplex.callbacks import Context, UserCutCallback
 from cplex.exceptions import CplexSolverError
 
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
@@ -25,6 +25,7 @@ _OUTCOMES = {
     "MIP_optimal": Outcome.SOLVED,
     "optimal_tolerance": Outcome.SOLVED,
     "MIP_infeasible": Outcome.INFEASIBLE,
+    "MIP_infeasible_or_unbounded": None,
     "MIP_abort_feasible": Outcome.INTERRUPTED,
     "MIP_abort_infeasible": Outcome.INTERRUPTED,
 }
@@ -36,15 +37,12 @@ class CplexSolver(TreeAdapter):
     def version(self) -> str | None:
         return cplex.__version__
 
-    def _load(self, model: Any) -> None:
-        self._interface = CplexInterface(model)
+    def _load(self, model: Any) -> Any:
+        return CplexInterface(model)
 
-    def _update(self, model: Any) -> None:
-        self._interface.update(model)
-
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
         # Otherwise CPLEX spends time repairing the last solutions, which the new rows were made to cut off.
-        return self._optimise(model, deadline, {"advance": 0, "mip_tolerances_mipgap": min(rel_gap, 1.0)})
+        return self._optimise(deadline, {"advance": 0, "mip_tolerances_mipgap": min(rel_gap, 1.0)})
 
     def _solutions(self) -> SolutionPool:
         solution, found = self._interface.native.solution, []
@@ -53,19 +51,17 @@ class CplexSolver(TreeAdapter):
             found = [solution.get_values(), *map(solution.pool.get_values, ranked[:MOST_POINTS])]
         return SolutionPool(list(self._interface.columns), found)
 
-    def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
-        columns = np.array([self._interface.column(variable) for variable in watched])
-
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
         def written(rows: Sequence[Row]) -> tuple[list[Any], str, list[float]]:
-            terms = [[columns[row.index].tolist(), row.coefficients.tolist()] for row in rows]
+            terms = [[[columns[k] for k in row.index], row.coefficients.tolist()] for row in rows]
             return terms, "G" * len(rows), [float(row.lower) for row in rows]
 
         def visit(context: Any) -> None:
             if context.in_candidate():
-                if rows := callbacks.cut_off(np.array(context.get_candidate_point(columns.tolist()))):
+                if rows := callbacks.cut_off(np.array(context.get_candidate_point(columns))):
                     context.reject_candidate(*written(rows))
             elif context.in_relaxation():
-                point = np.array(context.get_relaxation_point(columns.tolist()))
+                point = np.array(context.get_relaxation_point(columns))
                 if cuts := callbacks.handler.separate_fraction(point):
                     purge = [UserCutCallback.use_cut.purge] * len(cuts)
                     context.add_user_cuts(*written(cuts), purge, [False] * len(cuts))
@@ -84,9 +80,9 @@ class CplexSolver(TreeAdapter):
         one_at_a_time = threading.Lock()
         events = Context.id.candidate | Context.id.relaxation | Context.id.global_progress
         self._interface.native.set_callback(SimpleNamespace(invoke=invoke), events)
-        return self._optimise(model, callbacks.deadline, SEARCH)
+        return self._optimise(callbacks.deadline, SEARCH)
 
-    def _optimise(self, model: Any, deadline: Deadline, settings: Mapping[str, Any]) -> Answer:
+    def _optimise(self, deadline: Deadline, settings: Mapping[str, Any]) -> Answer:
         native, solution = self._interface.native, self._interface.native.solution
         self._set_options(
             self._set_option, {**SAFE["cplex"], **settings, "timelimit": deadline.seconds(1e75)}
@@ -97,9 +93,7 @@ class CplexSolver(TreeAdapter):
             native.set_problem_type(native.problem_type.MIQP)
         native.solve()
         status = solution.status[solution.get_status()]
-        outcome = _OUTCOMES.get(status, Outcome.LIMIT if "limit" in status else Outcome.FAILED)
-        if status == "MIP_infeasible_or_unbounded":
-            outcome = infeasible_or_unbounded(model)
+        outcome = self._outcome(status, _OUTCOMES)
         # CPLEX has one status for Ctrl-C and for reaching the user's target for the objective.
         target = native.parameters.mip.limits.lowerobjstop.get()
         if status == "MIP_abort_feasible" and solution.get_objective_value() <= target:

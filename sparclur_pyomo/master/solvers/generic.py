@@ -17,16 +17,10 @@ from pyomo.contrib.solver.common.results import SolutionStatus
 from pyomo.core.expr import identify_variables
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
-from sparclur_pyomo.master.solvers.adapter import (
-    Adapter,
-    Deadline,
-    SolutionPool,
-    exclusive,
-    infeasible_or_unbounded,
-    objective_of,
-)
+from sparclur_pyomo.master.solvers.adapter import Adapter, Deadline, SolutionPool, exclusive, objective_of
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
 from sparclur_pyomo.master.solvers.options import SAFE
+from sparclur_pyomo.runtime.clock import raising_ctrl_c
 from sparclur_pyomo.runtime.threads import in_new_thread
 
 _GAP_OPTION = {
@@ -40,13 +34,12 @@ _OUTCOMES = {
     "convergenceCriteriaSatisfied": Outcome.SOLVED,
     "provenInfeasible": Outcome.INFEASIBLE,
     "interrupted": Outcome.INTERRUPTED,
-    "maxTimeLimit": Outcome.LIMIT,
-    "iterationLimit": Outcome.LIMIT,
-    "objectiveLimit": Outcome.LIMIT,
+    "infeasibleOrUnbounded": None,
     "optimal": Outcome.SOLVED,
     "globallyOptimal": Outcome.SOLVED,
     "infeasible": Outcome.INFEASIBLE,
     "userInterrupt": Outcome.INTERRUPTED,
+    "maxTimeLimit": Outcome.LIMIT,
     "feasible": Outcome.LIMIT,
     "maxIterations": Outcome.LIMIT,
     "maxEvaluations": Outcome.LIMIT,
@@ -64,8 +57,8 @@ class GenericSolver(Adapter):
     def version(self) -> str | None:
         return _version_of(self._solver)
 
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
-        solver = self._solver
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
+        solver, model = self._solver, self._model
         self._variables = [v for v in model.component_data_objects(pyo.Var) if not v.fixed]
         # They are cleared, to tell the values that the solver gives from those left by an earlier solve.
         for variable in self._variables:
@@ -79,9 +72,7 @@ class GenericSolver(Adapter):
             solve = partial(_solve_modern, rel_gap=rel_gap) if modern else _solve_legacy
             call = partial(solve, solver, model, options, seconds)
             condition, bound = in_new_thread(call) if self.name == "highs" else call()
-        outcome = _OUTCOMES.get(condition, Outcome.FAILED)
-        if condition == "infeasibleOrUnbounded":
-            outcome = infeasible_or_unbounded(model)
+        outcome = self._outcome(condition, _OUTCOMES)
         return Answer(outcome, -math.inf if bound is None else bound, message=f"termination by {condition}")
 
     def _solutions(self) -> SolutionPool:
@@ -151,9 +142,6 @@ def _solve_legacy(
 class CustomSolver(Adapter):
     """A `Solver` of the user's own."""
 
-    # The user's code does not look at our deadline, so only an exception can stop it.
-    _defers_interrupts = False
-
     def __init__(self, solver: Solver, options: Mapping[str, Any]) -> None:
         super().__init__({**getattr(solver, "options", {}), **options})
         self.name = getattr(solver, "name", type(solver).__name__)
@@ -183,9 +171,10 @@ class CustomSolver(Adapter):
             return replace(answer, bound=-math.inf)
         return answer
 
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
-        watched = self._found.variables
-        with exclusive("solver object", deadline):
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
+        model, watched = self._model, self._found.variables
+        # The user's code does not look at our deadline, so only an exception can stop it.
+        with exclusive("solver object", deadline), raising_ctrl_c():
             answer = self._solver.solve(model, list(watched), time_limit=deadline.remaining, rel_gap=rel_gap)
         if not isinstance(answer, Answer) or not isinstance(answer.outcome, Outcome):
             raise TypeError(f"{self.name}.solve must return an Answer with an Outcome, not {answer!r}")

@@ -23,7 +23,7 @@ class GlpkSolver(ShellSolver):
     def version(self) -> str | None:
         return self._printed_version("--version")
 
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
         seconds = deadline.seconds(math.inf)
         limit = {"tmlim": max(round(seconds), 1)} if seconds < 1e6 else {}  # Whole seconds only.
         log = self._call({"mipgap": rel_gap, **STABLE, **limit, **self.options}, deadline)

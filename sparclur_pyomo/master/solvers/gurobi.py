@@ -1,14 +1,14 @@
 """Gurobi, through Pyomo's persistent interface."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gurobipy
 import numpy as np
 from gurobipy import GRB
 
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, SolverUnavailableError
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
@@ -21,6 +21,7 @@ _LIMITS = ("TIME", "NODE", "ITERATION", "SOLUTION", "USER_OBJ", "WORK", "MEM")
 _OUTCOMES = {
     GRB.OPTIMAL: Outcome.SOLVED,
     GRB.INFEASIBLE: Outcome.INFEASIBLE,
+    GRB.INF_OR_UNBD: None,
     GRB.INTERRUPTED: Outcome.INTERRUPTED,
     **{getattr(GRB, f"{kind}_LIMIT"): Outcome.LIMIT for kind in _LIMITS},
 }
@@ -33,18 +34,15 @@ class GurobiSolver(TreeAdapter):
     def version(self) -> str | None:
         return ".".join(map(str, gurobipy.gurobi.version()))
 
-    def _load(self, model: Any) -> None:
+    def _load(self, model: Any) -> Any:
         if self._environment is None:
             try:
                 self._environment = gurobipy.Env(params={"OutputFlag": 0})
             except gurobipy.GurobiError as error:
                 raise SolverUnavailableError(f"gurobi has no working licence ({error})") from None
-        self._interface = GurobiInterface(model, self._environment)
+        return GurobiInterface(model, self._environment)
 
-    def _update(self, model: Any) -> None:
-        self._interface.update()
-
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
         gurobi, columns = self._interface.native, list(self._interface.columns.values())
 
         def callback(_: Any, where: int) -> None:
@@ -55,7 +53,7 @@ class GurobiSolver(TreeAdapter):
                 gurobi.terminate()
 
         self._found: list[list[float]] = []
-        answer = self._optimise(model, deadline, {"MIPGap": rel_gap}, callback)
+        answer = self._optimise(deadline, {"MIPGap": rel_gap}, callback)
         self._found.clear()
         for number in range(min(gurobi.SolCount, MOST_POINTS)):
             gurobi.Params.SolutionNumber = number
@@ -65,9 +63,8 @@ class GurobiSolver(TreeAdapter):
     def _solutions(self) -> SolutionPool:
         return SolutionPool(list(self._interface.columns), self._found[:MOST_POINTS])
 
-    def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
         gurobi = self._interface.native
-        columns = [self._interface.column(variable) for variable in watched]
 
         def add(rows: Sequence[Row]) -> None:
             for row in rows:
@@ -89,21 +86,13 @@ class GurobiSolver(TreeAdapter):
             if callbacks.stopping:
                 gurobi.terminate()
 
-        return self._optimise(model, callbacks.deadline, SEARCH, callback)
+        return self._optimise(callbacks.deadline, SEARCH, callback)
 
-    def _optimise(
-        self,
-        model: Any,
-        deadline: Deadline,
-        settings: Mapping[str, Any],
-        callback: Callable[[Any, int], None],
-    ) -> Answer:
+    def _optimise(self, deadline: Deadline, settings: Mapping[str, Any], callback: Any) -> Answer:
         gurobi, limit = self._interface.native, deadline.seconds(GRB.INFINITY)
         self._set_options(gurobi.setParam, {**SAFE["gurobi"], **settings, "TimeLimit": limit})
         gurobi.optimize(callback)
-        outcome = _OUTCOMES.get(gurobi.Status, Outcome.FAILED)
-        if gurobi.Status == GRB.INF_OR_UNBD:
-            outcome = infeasible_or_unbounded(model)
+        outcome = self._outcome(gurobi.Status, _OUTCOMES)
         # The attribute is absent when Gurobi stopped before it had a bound.
         bound = getattr(gurobi, "ObjBound", -math.inf)
         return Answer(outcome, bound, (), int(gurobi.NodeCount), f"status {gurobi.Status}")

@@ -6,17 +6,11 @@ import highspy
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import (
-    MOST_POINTS,
-    Adapter,
-    Deadline,
-    SolutionPool,
-    infeasible_or_unbounded,
-)
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Adapter, Deadline, SolutionPool
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.options import SAFE
 from sparclur_pyomo.master.solvers.persistent import HighsInterface
-from sparclur_pyomo.runtime.threads import in_new_thread
+from sparclur_pyomo.runtime.threads import run_to_end
 
 FAST = {
     # A master is dense, has no structure to find, and is solved again and again under a cutoff.
@@ -35,11 +29,8 @@ _Status = highspy.HighsModelStatus
 _OUTCOMES = {
     _Status.kOptimal: Outcome.SOLVED,
     _Status.kInfeasible: Outcome.INFEASIBLE,
-    _Status.kTimeLimit: Outcome.LIMIT,
-    _Status.kIterationLimit: Outcome.LIMIT,
-    _Status.kSolutionLimit: Outcome.LIMIT,
+    _Status.kUnboundedOrInfeasible: None,
     _Status.kObjectiveTarget: Outcome.LIMIT,
-    _Status.kMemoryLimit: Outcome.LIMIT,
     _Status.kInterrupt: Outcome.INTERRUPTED,
 }
 
@@ -50,23 +41,25 @@ class HighsSolver(Adapter):
     def version(self) -> str | None:
         return highspy.Highs().version()
 
-    def _load(self, model: Any) -> None:
-        self._interface = HighsInterface(model)
+    def _load(self, model: Any) -> Any:
+        return HighsInterface(model)
 
-    def _update(self, model: Any) -> None:
-        self._interface.update()
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
+        def collect(event: Any) -> None:
+            found = event.data_out
+            self._found.append((found.objective_function_value, np.array(found.mip_solution)))
 
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
         highs = self._interface.native
         self._found: list[tuple[float, Floats]] = []
         limits = {"time_limit": deadline.seconds(highspy.kHighsInf), "mip_rel_gap": rel_gap}
         self._set_options(self._set_option, {**FAST, **SAFE["highs"], **limits})
-        in_new_thread(self._optimise, deadline)
+        # Otherwise HiGHS spends time repairing the last solution, which the new rows were made to cut off.
+        highs.clearSolver()
+        highs.cbMipSolution.subscribe(collect)
+        highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(deadline.interrupted))
+        run_to_end(highs)
         status, info = highs.getModelStatus(), highs.getInfo()
-        outcome = _OUTCOMES.get(status, Outcome.FAILED)
-        if status == _Status.kUnboundedOrInfeasible:
-            outcome = infeasible_or_unbounded(model)
-        bound = info.mip_dual_bound
+        outcome, bound = self._outcome(status, _OUTCOMES), info.mip_dual_bound
         if info.mip_node_count < 0:  # No integer variable is left, so HiGHS solved an LP.
             bound = info.objective_function_value if outcome is Outcome.SOLVED else -np.inf
         return Answer(outcome, bound, (), max(info.mip_node_count, 0), highs.modelStatusToString(status))
@@ -81,20 +74,3 @@ class HighsSolver(Adapter):
     def _set_option(self, name: str, value: Any) -> None:
         if self._interface.native.setOptionValue(name, value) == highspy.HighsStatus.kError:
             raise ValueError("no such option, or no such value")
-
-    def _optimise(self, deadline: Deadline) -> None:
-        def collect(event: Any) -> None:
-            found = event.data_out
-            self._found.append((found.objective_function_value, np.array(found.mip_solution)))
-
-        highs = self._interface.native
-        # Otherwise HiGHS spends time repairing the last solution, which the new rows were made to cut off.
-        highs.clearSolver()
-        highs.cbMipSolution.subscribe(collect)
-        highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(deadline.interrupted))
-        try:
-            highs.run()
-        finally:
-            highs.clearCallbacks()
-            # This ends the thread's pool of workers now. Left until the thread ends, it can hang on Windows.
-            highspy.Highs.resetGlobalScheduler(True)

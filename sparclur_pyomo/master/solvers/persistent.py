@@ -15,10 +15,10 @@ from pyomo.common.dependencies import attempt_import
 from pyomo.contrib.solver.solvers.gurobi.gurobi_persistent import GurobiPersistent
 from pyomo.contrib.solver.solvers.highs import Highs
 from pyomo.contrib.solver.solvers.scip.scip_persistent import ScipPersistent
-from pyomo.repn import generate_standard_repn
 from pyomo.solvers.plugins.solvers.cplex_persistent import CPLEXPersistent
 
-from sparclur_pyomo.master.solvers.adapter import SentRows, limits, read_linear_row, read_row
+from sparclur_pyomo.master.solvers.adapter import SentRows, limits, linear_only, safe_terms
+from sparclur_pyomo.runtime.expressions import linear_terms
 
 # Each is imported when it is first used.
 gurobipy, highspy, pyscipopt = (attempt_import(name)[0] for name in ("gurobipy", "highspy", "pyscipopt"))
@@ -40,10 +40,10 @@ class HighsInterface(Highs):
     def _add_constraints(self, cons: list[Any]) -> None:
         # Pyomo's own ignores HiGHS's complaints about a row, and then solves without it.
         for constraint in cons:
-            row = read_linear_row(constraint, "highs")
-            index = np.array([self._pyomo_var_to_solver_var_map[id(v)] for v in row.variables], np.int32)
-            status = self.native.addRow(row.lower, row.upper, len(index), index, row.coefficients)
-            if status != highspy.HighsStatus.kOk and row.lower <= row.upper:
+            variables, coefficients, lower, upper = linear_only(constraint, "highs")
+            index = np.array([self._pyomo_var_to_solver_var_map[id(v)] for v in variables], np.int32)
+            status = self.native.addRow(lower, upper, len(index), index, coefficients)
+            if status != highspy.HighsStatus.kOk and lower <= upper:
                 raise ValueError(f"highs cannot take the coefficients of {constraint.name}: rescale it")
             position = len(self._pyomo_con_to_solver_con_map)
             self._pyomo_con_to_solver_con_map[constraint] = position
@@ -63,30 +63,31 @@ class ScipInterface(ScipPersistent):
         self.set_instance(model)
         self.native, self.columns = self._solver_model, self._pyomo_var_to_solver_var_map
 
+    def update(self, **options: Any) -> None:
+        self._solver_model.freeTransform()
+        super().update(**options)
+
     def column(self, variable: Any) -> Any:
         known = self._pyomo_var_to_solver_var_map.get(variable)
         return self._add_var(variable) if known is None else known
 
     def _add_constraint(self, con: Any) -> None:
-        row = read_row(con)
-        if row is None:
+        if (terms := safe_terms(con)) is None:
             self.linear = False
             super()._add_constraint(con)
         else:
-            terms = scip_sum(map(self.column, row.variables), row.coefficients.tolist())
-            lower = row.lower if row.lower > -math.inf else -self._solver_model.infinity()
-            upper = row.upper if row.upper < math.inf else None
-            sent = self._solver_model.addCons(pyscipopt.ExprCons(terms, lower, upper))
-            self._pyomo_con_to_solver_con_map[con] = sent
+            variables, coefficients, lower, upper = terms
+            body, scip = scip_sum(map(self.column, variables), coefficients.tolist()), self._solver_model
+            sides = max(lower, -scip.infinity()), upper if upper < math.inf else None
+            self._pyomo_con_to_solver_con_map[con] = scip.addCons(pyscipopt.ExprCons(body, *sides))
 
     def _set_objective(self, obj: Any) -> None:
-        terms = generate_standard_repn(obj.expr, quadratic=False)
-        if terms.nonlinear_expr is not None:
+        if (terms := linear_terms(obj.expr)) is None:
             self.linear = False
             super()._set_objective(obj)
         else:
-            costs = scip_sum(map(self.column, terms.linear_vars), terms.linear_coefs)
-            self._solver_model.setObjective(costs + float(terms.constant))
+            costs = scip_sum(map(self.column, terms[0]), terms[1])
+            self._solver_model.setObjective(costs + float(terms[2]))
             self._objective = obj
 
     def _remove_variables(self, variables: list[Any]) -> None:
@@ -120,14 +121,14 @@ class GurobiInterface(GurobiPersistent):
     def _add_constraints(self, cons: list[Any]) -> None:
         # Pyomo's own keeps coefficients that are too small to solve with, and ignores the time limit.
         for constraint in cons:
-            row = read_row(constraint)
-            if row is None or -math.inf < row.lower < row.upper < math.inf:
+            terms = safe_terms(constraint)
+            if terms is None or -math.inf < terms[2] < terms[3] < math.inf:
                 super()._add_constraints([constraint])
                 continue
-            terms = gurobipy.LinExpr(row.coefficients.tolist(), list(map(self.column, row.variables)))
-            sense = "=" if row.lower == row.upper else ">" if row.lower > -math.inf else "<"
-            side = row.upper if sense == "<" else row.lower
-            self._pyomo_con_to_solver_con_map[constraint] = self._solver_model.addLConstr(terms, sense, side)
+            variables, coefficients, lower, upper = terms
+            body = gurobipy.LinExpr(coefficients.tolist(), list(map(self.column, variables)))
+            side = ("=", lower) if lower == upper else (">", lower) if lower > -math.inf else ("<", upper)
+            self._pyomo_con_to_solver_con_map[constraint] = self._solver_model.addLConstr(body, *side)
             self._constraints_added_since_update.add(constraint)
             self._needs_updated = True
 
@@ -137,7 +138,7 @@ class CplexInterface(CPLEXPersistent):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.sent_rows = SentRows()
+        self.sent_rows = SentRows(model)
         self.sent_limits: dict[int, tuple[float, float]] = {}
         self.set_instance(model, output_fixed_variable_bounds=True)
 
@@ -145,22 +146,22 @@ class CplexInterface(CPLEXPersistent):
         self.native, self.columns = self._solver_model, self._pyomo_var_to_ndx_map
         for stream in ("log", "results", "warning", "error"):
             getattr(self.native, f"set_{stream}_stream")(None)
-        self.sent_rows.changes(block)
+        self.sent_rows.changes()
         super()._add_block(block)
-        self.update(block)
+        self.update()
 
-    def update(self, model: Any) -> None:
-        removed, added = self.sent_rows.changes(model)
+    def update(self) -> None:
+        removed, added = self.sent_rows.changes()
         for constraint in removed:
             if constraint in self._pyomo_con_to_solver_con_map:
                 self.remove_constraint(constraint)
-        for variable in model.component_data_objects(pyo.Var, active=True):
+        for variable in self.sent_rows.model.component_data_objects(pyo.Var, active=True):
             position, (lower, upper) = self.column(variable), limits(variable)
             if self.sent_limits.setdefault(position, (lower, upper)) != (lower, upper):
                 self.sent_limits[position] = lower, upper
                 # Pyomo's update_var also sets the type, and setting "binary" resets the bounds.
-                self.native.variables.set_lower_bounds(position, lower)
-                self.native.variables.set_upper_bounds(position, upper)
+                self.native.variables.set_lower_bounds(position, float(lower))
+                self.native.variables.set_upper_bounds(position, float(upper))
         for constraint in added:
             self.add_constraint(constraint)
 
@@ -171,17 +172,17 @@ class CplexInterface(CPLEXPersistent):
 
     def _add_constraint(self, con: Any, lin_con_data: Any = None) -> None:
         # Pyomo's own keeps coefficients that are too small to solve with, and ignores the time limit.
-        row = read_row(con)
-        if row is None:
+        if (terms := safe_terms(con)) is None:
             super()._add_constraint(con, lin_con_data)
-        elif row.lower > -math.inf or row.upper < math.inf:
-            sense = "L" if row.lower == -math.inf else "G" if row.upper == math.inf else "R"
+        elif terms[2:] != (-math.inf, math.inf):
+            variables, coefficients, lower, upper = terms
+            sense = "L" if lower == -math.inf else "G" if upper == math.inf else "R"
             name = self._symbol_map.getSymbol(con, self._labeler)
             self.native.linear_constraints.add(
-                lin_expr=[[list(map(self.column, row.variables)), row.coefficients.tolist()]],
-                senses="E" if row.lower == row.upper else sense,
-                rhs=[row.upper if sense == "L" else row.lower],
-                range_values=[row.upper - row.lower if sense == "R" else 0.0],
+                lin_expr=[[list(map(self.column, variables)), coefficients.tolist()]],
+                senses="E" if lower == upper else sense,
+                rhs=[upper if sense == "L" else lower],
+                range_values=[upper - lower if sense == "R" else 0.0],
                 names=[name],
             )
             self._vars_referenced_by_con[con] = ()

@@ -8,7 +8,7 @@ import pyscipopt
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, SCIP_RESULT
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool, infeasible_or_unbounded
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row
 from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
@@ -20,11 +20,13 @@ ALWAYS = {
     "misc/catchctrlc": False,
     "misc/usesymmetry": 0,
 }
+SEARCH = {**SAFE_SEARCH["scip"], "conflict/enable": False}
 
 _OUTCOMES = {
     "optimal": Outcome.SOLVED,
     "gaplimit": Outcome.SOLVED,
     "infeasible": Outcome.INFEASIBLE,
+    "inforunbd": None,
     "userinterrupt": Outcome.INTERRUPTED,
 }
 
@@ -50,32 +52,27 @@ class ScipSolver(TreeAdapter):
         scip = pyscipopt.Model()
         return f"{scip.getMajorVersion()}.{scip.getMinorVersion()}.{scip.getTechVersion()}"
 
-    def _load(self, model: Any) -> None:
-        self._interface = ScipInterface(model)
-        scip = self._interface.native
+    def _load(self, model: Any) -> Any:
+        interface, self._poll = ScipInterface(model), _Poll()
+        scip = interface.native
         scip.hideOutput()
-        self._poll = _Poll()
         scip.includeEventhdlr(self._poll, "poll", "looks for Ctrl-C")
-        if self._interface.linear:
+        if interface.linear:
             # A master is dense, has no structure to find, and is solved again and again under a cutoff.
             scip.setPresolve(SCIP_PARAMSETTING.OFF)
             scip.setHeuristics(SCIP_PARAMSETTING.OFF)
             scip.setSeparating(SCIP_PARAMSETTING.OFF)
             scip.setParams({"conflict/enable": False, "branching/pscost/priority": 100_000})
+        return interface
 
-    def _update(self, model: Any) -> None:
-        self._interface.native.freeTransform()
-        self._interface.update()
-
-    def _run(self, model: Any, deadline: Deadline, rel_gap: float) -> Answer:
-        return self._optimise(model, deadline, {"limits/gap": rel_gap})
+    def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
+        return self._optimise(deadline, {"limits/gap": rel_gap})
 
     def _solutions(self) -> SolutionPool:
         columns, found = self._interface.columns, self._interface.native.getSols()[:MOST_POINTS]
         return SolutionPool(list(columns), [[solution[x] for x in columns.values()] for solution in found])
 
-    def _search(self, model: Any, watched: Sequence[Any], callbacks: Callbacks) -> Answer:
-        columns = [self._interface.column(variable) for variable in watched]
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
         scip = self._interface.native
         scip.setPresolve(SCIP_PARAMSETTING.OFF)
         scip.setHeuristics(SCIP_PARAMSETTING.OFF)
@@ -84,22 +81,17 @@ class ScipSolver(TreeAdapter):
         scip.includeConshdlr(
             _LazyRows(columns, callbacks), "lazy", "lazy", sepafreq=1, needscons=False, **last
         )
-        return self._optimise(model, callbacks.deadline, SETTINGS)
+        return self._optimise(callbacks.deadline, SEARCH)
 
-    def _optimise(self, model: Any, deadline: Deadline, settings: Mapping[str, Any]) -> Answer:
+    def _optimise(self, deadline: Deadline, settings: Mapping[str, Any]) -> Answer:
         scip = self._interface.native
         self._set_options(scip.setParam, {**ALWAYS, **settings, "limits/time": deadline.seconds(1e20)})
         scip.hideOutput(scip.getParam("display/verblevel") == 0)
         self._poll.deadline = deadline
         scip.optimizeNogil()
         status = scip.getStatus()
-        outcome = _OUTCOMES.get(status, Outcome.LIMIT if status.endswith("limit") else Outcome.FAILED)
-        if status == "inforunbd":
-            outcome = infeasible_or_unbounded(model)
+        outcome = self._outcome(status, _OUTCOMES)
         return Answer(outcome, scip.getDualbound(), (), scip.getNTotalNodes(), status)
-
-
-SETTINGS = {**SAFE_SEARCH["scip"], "conflict/enable": False}
 
 
 class _LazyRows(pyscipopt.Conshdlr):

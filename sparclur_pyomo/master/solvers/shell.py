@@ -21,8 +21,9 @@ from sparclur_pyomo.master.solvers.adapter import (
     SentRows,
     SolutionPool,
     limits,
+    linear_only,
     objective_of,
-    read_linear_row,
+    relaxed,
 )
 
 # Asked for more precision than they have, GLPK and CBC call feasible masters infeasible and prune
@@ -44,26 +45,27 @@ class LpFile:
         self.variables: list[Any] = []
         self._solver = solver
         self._names: dict[int, str] = {}
-        self._sent = SentRows()
+        self._sent = SentRows(model)
         self._rows: dict[Any, list[str]] = {}
         terms = generate_standard_repn(objective_of(model).expr, quadratic=False)
         self._costs = dict(zip(map(self._name, terms.linear_vars), terms.linear_coefs, strict=True))
         self._continuous_costs = {id(v) for v in terms.linear_vars if v.is_continuous()}
         self._constant = float(terms.constant)
-        self.update(model)
+        self.update()
 
-    def update(self, model: Any) -> None:
-        removed, added = self._sent.changes(model)
+    def update(self) -> None:
+        removed, added = self._sent.changes()
         for constraint in removed:
             del self._rows[constraint]
         for constraint in added:
-            row = read_linear_row(constraint, self._solver)
-            if not self._continuous_costs.isdisjoint(map(id, row.variables)):
-                row = row.relaxed(RESOLUTION * float(np.abs(row.coefficients).max()), SLACK)
-            body = _sum(row.coefficients.tolist(), map(self._name, row.variables)) or "+0 one\n"
-            sides = [("=", row.lower)] if row.lower == row.upper else [(">=", row.lower), ("<=", row.upper)]
+            variables, coefficients, lower, upper = terms = linear_only(constraint, self._solver)
+            if not self._continuous_costs.isdisjoint(map(id, variables)):
+                tiny = RESOLUTION * float(np.abs(coefficients).max())
+                variables, coefficients, lower, upper = relaxed(terms, tiny, SLACK)
+            body = _sum(coefficients.tolist(), map(self._name, variables)) or "+0 one\n"
+            sides = {"=": lower} if lower == upper else {">=": lower, "<=": upper}
             self._rows[constraint] = [
-                f"{body}{sense} {side!r}\n" for sense, side in sides if _binds(sense, side)
+                f"{body}{sense} {side!r}\n" for sense, side in sides.items() if math.isfinite(side)
             ]
 
     def text(self) -> Iterator[str]:
@@ -73,17 +75,11 @@ class LpFile:
         yield "min\nobjective:\n" + _sum([*costs, self._constant], [*names, "one"])
         yield "s.t.\nunit:\n+1 one = 1\n"
         for number, row in enumerate(row for rows in self._rows.values() for row in rows):
-            yield f"r{number}:\n"
-            yield row
+            yield f"r{number}:\n{row}"
         yield "bounds\n0 <= one <= 1\n"
-        integers = []
-        for name, variable in zip(names, self.variables, strict=True):
-            lower, upper = limits(variable)
-            if variable.is_integer():
-                integers.append(name)
-                # GLPK refuses an integer variable with a fractional bound.
-                lower, upper = float(np.ceil(lower)), float(np.floor(upper))
+        for name, (lower, upper) in zip(names, map(limits, self.variables), strict=True):
             yield f"{lower:+} <= {name} <= {upper:+}\n"
+        integers = [self._name(variable) for variable in self.variables if variable.is_integer()]
         # With `one` as an integer the model is always a MIP, and the log always has a MIP's form.
         yield "\n".join(["general", *integers, "one", "end\n"])
 
@@ -97,10 +93,6 @@ class LpFile:
 
 def _sum(coefficients: Iterable[float], names: Iterable[str]) -> str:
     return "".join([f"{value:+} {name}\n" for value, name in zip(coefficients, names, strict=True)])
-
-
-def _binds(sense: str, side: float) -> bool:
-    return side != (-math.inf if sense == ">=" else math.inf)
 
 
 GRACE = 0.6
@@ -126,14 +118,11 @@ class ShellSolver(Adapter):
     def _ask_to_stop(self, process: subprocess.Popen[str]) -> None:
         process.kill()
 
-    def _load(self, model: Any) -> None:
-        self._file = LpFile(model, self.name)
-
-    def _update(self, model: Any) -> None:
-        self._file.update(model)
+    def _load(self, model: Any) -> Any:
+        return LpFile(model, self.name)
 
     def _solutions(self) -> SolutionPool:
-        variables, values = self._file.variables, self._values
+        variables, values = self._interface.variables, self._values
         found = [] if values is None else [[values.get(k, 0.0) for k in range(len(variables))]]
         return SolutionPool(variables, found)
 
@@ -142,7 +131,7 @@ class ShellSolver(Adapter):
         self._values = None
         with TemporaryDirectory() as folder:
             model, solution = Path(folder, "master.lp"), Path(folder, "solution.txt")
-            model.write_text("".join(self._file.text()))
+            model.write_text("".join(self._interface.text()))
             command = [self._program, *self._arguments(options, str(model), str(solution))]
             code, log = self._execute(command, deadline)
             if code == 0 and solution.exists():
@@ -157,14 +146,15 @@ class ShellSolver(Adapter):
         pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(command, text=True, errors="replace", **pipes) as process:
             try:
+                asked, limit = False, deadline.limit
                 while True:
                     with suppress(subprocess.TimeoutExpired):
                         log, _ = process.communicate(timeout=POLL)
                         return process.returncode, log
-                    if deadline.interrupted:
+                    if deadline.interrupted and not asked:
                         self._ask_to_stop(process)
-                        deadline = Deadline(0.0)  # The grace period starts now.
-                    if deadline.elapsed > deadline.limit + GRACE:
+                        asked, limit = True, deadline.elapsed  # The grace period starts now.
+                    if deadline.elapsed > limit + GRACE:
                         process.kill()
             finally:
                 process.kill()

@@ -7,14 +7,8 @@ import pytest
 from master.solvers.masters import Master, hard_master
 from pyomo.contrib.solver.common.factory import SolverFactory as NewFactory
 
-from sparclur_pyomo.master.solvers import (
-    INSTALL_HINTS,
-    Outcome,
-    SolverUnavailableError,
-    available_solvers,
-    make_solver,
-    make_tree_solver,
-)
+from sparclur_pyomo.master.solvers import INSTALL_HINTS, available_solvers, make_solver, make_tree_solver
+from sparclur_pyomo.master.solvers.base import Outcome, SolverUnavailableError
 
 GAP_OPTIONS = {
     "highs": "mip_rel_gap",

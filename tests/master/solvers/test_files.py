@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 import pytest
 from master.solvers.masters import Master
 
-from sparclur_pyomo.master.files import write_model
+from sparclur_pyomo.master.recorder import write_model
 
 
 def by_glpk(path):

@@ -10,7 +10,8 @@ from pyomo.contrib.solver.common.factory import SolverFactory as NewFactory
 from reference import plain_case
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.master.solvers import Outcome, make_solver, make_tree_solver
+from sparclur_pyomo.master.solvers import make_solver, make_tree_solver
+from sparclur_pyomo.master.solvers.base import Outcome
 
 MASTER = {"seed": 1, "p": 14, "cuts": 25}
 UNSAFE = {

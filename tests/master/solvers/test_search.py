@@ -8,7 +8,8 @@ import pyomo.environ as pyo
 import pytest
 from master.solvers.masters import Master, hard_master
 
-from sparclur_pyomo.master.solvers import Outcome, Row, make_tree_solver
+from sparclur_pyomo.master.solvers import make_tree_solver
+from sparclur_pyomo.master.solvers.base import Outcome, Row
 
 NONE = np.empty(0, dtype=np.intp)
 

@@ -10,7 +10,8 @@ import pyomo.environ as pyo
 import pytest
 from master.solvers.masters import Master, regression_master
 
-from sparclur_pyomo.master.solvers import Outcome, SolverUnavailableError, make_solver
+from sparclur_pyomo.master.solvers import make_solver
+from sparclur_pyomo.master.solvers.base import Outcome, SolverUnavailableError
 
 
 def assert_solves(master, adapter, allowed=lambda s: True):

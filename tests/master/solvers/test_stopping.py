@@ -11,8 +11,9 @@ import pytest
 from master.solvers.masters import Master, hard_master
 from scipy.optimize import linprog
 
-from sparclur_pyomo.master.solvers import Outcome, make_solver
+from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.adapter import Deadline
+from sparclur_pyomo.master.solvers.base import Outcome
 from sparclur_pyomo.runtime.clock import TimeUp
 
 
