@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -25,12 +25,21 @@ USE_MIQP = "A loss block's w may stand only in linear constraints, alone: for an
 
 
 class CoefficientVar(IndexedVar):
-    """Coefficients that iterate over (cluster, column) positions, and can also be indexed by names."""
+    """Coefficients by cluster and column, each a position or a name.
+
+    Attributes:
+        cluster_keys: Each cluster's index. It is the position, unless some label could be taken for one.
+            A number then always stands for a label.
+    """
 
     def __init__(self, problem: Problem, **options: Any) -> None:
-        sizes = len(problem.data.clusters), problem.n_features
-        super().__init__(*(pyo.RangeSet(0, size - 1) for size in sizes), **options)
-        self._shared = SharedProblem(problem)
+        labels = problem.data.clusters
+        keys: list[Any] = list(range(len(labels)))
+        if labels != keys and not set(keys).isdisjoint(labels):
+            keys = [label if isinstance(label, Real) else repr(label) for label in labels]
+        super().__init__(pyo.Set(initialize=keys), pyo.RangeSet(0, problem.n_features - 1), **options)
+        self.cluster_keys, self._shared = keys, SharedProblem(problem)
+        self._key_of = dict(zip(keys + labels, keys + keys, strict=True))
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple) and len(index) == 2:
@@ -38,18 +47,12 @@ class CoefficientVar(IndexedVar):
         return super().__getitem__(index)
 
     def _cluster(self, item: Any) -> Any:
-        """An integer is a position, unless the labels are integers that cannot be taken for positions."""
-        labels = self._shared.problem.data.clusters
-        if not _is_key(item) or (isinstance(item, Integral) and 0 <= int(item) < len(labels)):
+        if not _is_key(item):
             return item
-        if item not in labels:
-            raise KeyError(f"there is no cluster named {item!r}")
-        if isinstance(item, Integral) and any(label in range(len(labels)) for label in labels):
-            raise KeyError(
-                f"w takes an integer as a cluster's position, from 0 to {len(labels) - 1}, so write "
-                f"problem.clusters.index({item}) for the cluster labelled {item}"
-            )
-        return labels.index(item)
+        if item not in self._key_of:
+            labels = self._shared.problem.data.clusters
+            raise KeyError(f"there is no cluster named {item!r} among {labels!r:.200}")
+        return self._key_of[item]
 
     def _column(self, item: Any) -> Any:
         if not isinstance(item, str):
@@ -108,9 +111,12 @@ def _is_key(item: Any) -> bool:
 
 
 def entries_of(block: Any) -> dict[tuple[int, int], Any]:
-    """The entries of a loss block's ``w`` that exist. A user's own ``w`` may have taken its place."""
+    """The existing entries of a block's ``w``, by position. A user's own ``w`` may have replaced it."""
     w = block.component("w")
-    return dict(w.items()) if isinstance(w, BlockCoefficients) else {}
+    if not isinstance(w, BlockCoefficients):
+        return {}
+    position = {key: j for j, key in enumerate(w.cluster_keys)}
+    return {(position[key], column): entry for (key, column), entry in w.items()}
 
 
 def is_coefficient(variable: Any) -> bool:

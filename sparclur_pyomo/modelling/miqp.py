@@ -23,9 +23,9 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
         minimise    ½ Σ residual²  +  Σ t_i / (2γ)  +  Σ μ_i s_i
         subject to  residual_j = y_j − X_j w_j,   Σ_j w_ji² ≤ s_i t_i,   w_ji = 0 or s_i = 1,   Σ s ≤ q
 
-    ``w`` is indexed by cluster and column, each a position or a name, and obeys ``coef_bounds``, ``common``
-    and ``coupling``. Nothing else bounds it, so any constraint may be added. The observations are centred,
-    weighted and rotated, to at most p + 1 a cluster.
+    ``w`` is indexed as in a `loss_block`, and obeys ``coef_bounds``, ``common`` and ``coupling``. Nothing
+    else bounds it, so any constraint may be added. The observations are centred, weighted and rotated, to at
+    most p + 1 a cluster.
     """
     require_indexable(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
@@ -41,6 +41,7 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     model = pyo.ConcreteModel(name="perspective")
     add_indicators(model, problem, np.arange(grouping.size))
     model.w = CoefficientVar(problem)
+    w = [[model.w[key, column] for column in range(p)] for key in model.w.cluster_keys]
     own = model.formulation = pyo.Block()
     own.v = pyo.Var(clusters, range(p))  # It is w, in the units of its feature.
     own.t = pyo.Var(range(grouping.size), domain=pyo.NonNegativeReals)
@@ -55,7 +56,7 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
             own.fit.add(linear([1.0, *x[x != 0]], variables) == float(y[row] / y_unit))
     # Each difference between coupled coefficients is one more residual.
     for row, (((j, k), weight), i) in enumerate(product(problem.coupling.items(), range(p)), len(y)):
-        own.fit.add(own.residual[row] == math.sqrt(weight) / y_unit * (model.w[j, i] - model.w[k, i]))
+        own.fit.add(own.residual[row] == math.sqrt(weight) / y_unit * (w[j][i] - w[k][i]))
     for i, s in model.s.items():
         entries = product(penalised, grouping.columns([i]).tolist())
         own.perspective.add(sum(own.v[entry] ** 2 for entry in entries) <= s * own.t[i])
@@ -63,7 +64,7 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     ends = np.abs([*(problem.bounds or np.full((2, p), np.inf))]).T.tolist()
     for (j, column), v in own.v.items():
         unit = float(units[owner[column]])
-        own.links.add(model.w[j, column] / unit == v)
+        own.links.add(w[j][column] / unit == v)
         if j not in penalised:
             own.links.add(v == own.v[0, column])
         for sign, end in zip((-1, 1), ends[column], strict=True):

@@ -221,10 +221,23 @@ def test_a_master_and_a_block_from_a_rule_take_constraints_on_w():
 
 
 def test_clusters_with_integer_labels():
-    years, ranks = small_model(clusters=[2021, 2020] * 20), small_model(clusters=[1, 2] * 20)
+    years = small_model(clusters=[2021, 2020] * 20)
     assert years.fit.w[2021, "b"] is years.fit.w[1, 1]
-    with pytest.raises(KeyError, match=r"problem.clusters.index\(2\)"):
-        ranks.fit.w[2, 0]
+
+
+@pytest.mark.parametrize("labels", [[1, 2], [2.0, 1.0], ["old", 0]], ids=str)
+def test_a_number_that_is_a_clusters_label_means_that_cluster(labels):
+    m, number = small_model(clusters=labels * 20).clone(), int(labels[0] == 1 or labels[1])
+    m.pinned = pyo.Constraint(expr=m.fit.w[number, "b"] == 7)
+    fitted = sp.solve_model(m, method="oa", cuts="tangent")[m.fit].to_frame()["b"]
+    assert fitted.loc[number] == pytest.approx(7) and fitted.min() < 6
+    with pytest.raises(KeyError, match="no cluster named"):
+        m.fit.w[1 - number, "b"]
+    perspective = sp.build_miqp(m.fit.loss_definition.problem)
+    perspective.pinned = pyo.Constraint(expr=perspective.w[number, "b"] == 7)
+    pyo.SolverFactory("scip_direct").solve(perspective)
+    for label, value in fitted.items():
+        assert perspective.w[label, "b"].value == pytest.approx(value, abs=0.02)
 
 
 @pytest.mark.parametrize(
