@@ -3,6 +3,7 @@
 import itertools
 import math
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from sparclur_pyomo.oracle.squared.gram import GramOracle
@@ -38,8 +39,17 @@ def compiled_tree(sub: Subproblem, *, with_diagonal: bool) -> "CompiledTree | No
         from sparclur_pyomo.tree.compiled import CompiledTree
         from sparclur_pyomo.tree.engines import choose_engine
 
-    engine = choose_engine(sub, with_diagonal=with_diagonal)
+    engine = choose_engine(_affordable(sub), with_diagonal=with_diagonal)
     return None if engine is None else CompiledTree(engine)
+
+
+def _affordable(sub: Subproblem) -> Subproblem:
+    """No loss is negative, so prices limit the size of a support below the cutoff, and so a kernel's depth."""
+    node = sub.node
+    least = float(node.prices.min(initial=math.inf))
+    if sub.ledger.program.constraints is not None or not 0 < sub.cutoff < least * node.q:
+        return sub
+    return sub.but(node=replace(node, q=max(math.ceil(sub.cutoff / least), node.n_ones)))
 
 
 def restart_heuristics(sub: Subproblem, stage: int) -> None:
