@@ -256,7 +256,7 @@ class Problem:
         """The positive weights, by pairs of the clusters' positions."""
         self.constraints: tuple[Any, Floats] | None = None
         if coupling is not None:
-            from sparclur_pyomo.data.links import read_coupling
+            from sparclur_pyomo.oracle.linked import read_coupling
 
             self._require_plain_loss("coupling")
             self.coupling = read_coupling(coupling, data.clusters)
@@ -276,7 +276,7 @@ class Problem:
         n_clusters = len(self.data.clusters)
         basis = np.ones((n_clusters, 1)) if self.common and n_clusters > 1 else None
         if self.coupling:
-            from sparclur_pyomo.data.links import coupled_basis
+            from sparclur_pyomo.oracle.linked import coupled_basis
 
             basis = coupled_basis(self.coupling, n_clusters, self.gamma)
         if self.constraints is None and not (self.coupling and self.bounds):

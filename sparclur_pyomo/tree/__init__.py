@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from sparclur_pyomo.oracle.squared.gram import GramOracle
-from sparclur_pyomo.runtime.clock import Clock, check_deadline, paused
+from sparclur_pyomo.runtime.clock import GRACE_SECONDS, Clock, check_deadline, paused, seconds_left
 from sparclur_pyomo.search import heuristics, presolve
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.subproblem import Subproblem
@@ -44,7 +44,7 @@ def compiled_tree(sub: Subproblem, *, with_diagonal: bool) -> "CompiledTree | No
 
 
 def _affordable(sub: Subproblem) -> Subproblem:
-    """No loss is negative, so prices limit the size of a support below the cutoff, and so a kernel's depth."""
+    """No loss is negative, so prices limit how many features can beat the cutoff, and a kernel's depth."""
     node = sub.node
     least = float(node.prices.min(initial=math.inf))
     if sub.ledger.program.constraints is not None or not 0 < sub.cutoff < least * node.q:
@@ -104,7 +104,8 @@ class _Stages:
             tree.dive()
         finally:
             if sub.ledger.incumbent == before:
-                with Clock().running():  # An answer is owed even if the dive was cut short.
+                # An answer is owed even if the dive was cut short.
+                with Clock(seconds_left() + GRACE_SECONDS).running():
                     heuristics.at_once(sub)
         self.progress.oracle_nodes += tree.take_node_count()
         # Under a loose gap the search would pass over the better supports that swaps can find.

@@ -1,12 +1,13 @@
 import pytest
 
-from sparclur_pyomo.data.design import composite, design, matrix, sparse
+from sparclur_pyomo.data import design as kinds
+from sparclur_pyomo.data.design import design, matrix, sparse
 
 
 @pytest.fixture
 def tiny_tiles(monkeypatch):
     """Send a small X down the routes of a large one."""
-    for module in composite, design, matrix, sparse:
+    for module in kinds, design, matrix, sparse:
         monkeypatch.setattr(module, "TILE", 512)
     monkeypatch.setattr(design, "SMALL", 0)
     monkeypatch.setattr(design, "_STEP_ENTRIES", 64)

@@ -66,6 +66,14 @@ def test_a_huge_observation_in_wide_data_ends_the_solve_with_its_gap(method):
     assert result.objective == pytest.approx(constrained_loss(X, y, result.support), rel=1e-4)
 
 
+def test_a_kernel_that_the_dive_shows_to_be_too_coarse_gives_way():
+    X, y = summing_to_one(1e5, n=30, p=140)
+    result = sp.solve(sp.Problem(X, y, gamma=1, q=2), method="bnb")
+    best = min(constrained_loss(X, y, support) for support in combinations(range(140), 2))
+    assert (result.status, result.objective) == ("optimal", pytest.approx(best, rel=1e-4))
+    assert result.nodes < math.comb(140, 2)
+
+
 @pytest.mark.parametrize("mean", [0.0, 1e6])
 def test_a_perfect_fit_needs_no_bound(method, mean):
     X = np.random.default_rng(1).normal(size=(60, 30))

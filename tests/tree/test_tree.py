@@ -141,6 +141,9 @@ def test_the_dive_stops_at_the_time_limit(monkeypatch):
     result = sp.solve(case.problem(), method="bnb", time_limit=30)
     case.check_valid(result)
     assert result.status == "time_limit" and len(rounds) == 1
+    unstarted = sp.solve(case.problem(), method="bnb", time_limit=0)
+    case.check_valid(unstarted)
+    assert len(unstarted.support) == 3
 
 
 def test_a_loose_gap_does_not_settle_for_what_the_dive_found():

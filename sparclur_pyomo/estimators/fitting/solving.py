@@ -63,7 +63,7 @@ def _coupling(sample: Sample, settings: FitSettings, data: Data) -> dict[Any, fl
     """The pairs of clusters that both have rows. A fold or a resample may lack some."""
     if settings.coupling is None:
         return None
-    from sparclur_pyomo.data.links import read_coupling
+    from sparclur_pyomo.oracle.linked import read_coupling
 
     labels, present = sample.labels, set(data.clusters)
     pairs = {
