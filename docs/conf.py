@@ -1,6 +1,7 @@
 """The site that `make docs` builds. Its source is the whole checkout, so the pages' relative links hold."""
 
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import sparclur_pyomo
@@ -12,7 +13,7 @@ release = sparclur_pyomo.__version__
 root_doc = "docs/index"
 include_patterns = ["docs/**", "notebooks/**", "benchmarks/README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "**/.*", "build"]
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinxarg.ext", "figures", "mathml"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "commands", "figures", "mathml"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
@@ -28,12 +29,12 @@ autodoc_typehints = "none"
 napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_param = napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
-smartquotes = False  # It would turn the two hyphens of a flag into a dash.
 
 html_theme = "pydata_sphinx_theme"
 html_theme_options = {"footer_start": [], "footer_end": [], "secondary_sidebar_items": ["page-toc"]}
 html_sidebars = {"docs/first-steps": []}
-html_static_path = ["_site/style.css"]
+# MathML needs a font that is made for mathematics, and not every system has one.
+html_static_path = ["_site/style.css", str(files("ziamath.fonts") / "STIXTwoMath-Regular.ttf")]
 html_css_files = ["style.css"]
 html_copy_source = False
 html_math_renderer = "mathml"

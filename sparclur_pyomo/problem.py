@@ -24,7 +24,8 @@ from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 class Problem:
     """Sparse regression in which every cluster has its own coefficients, on one shared support S::
 
-        minimise   Σ_j Σ_{i in cluster j} ω_i · loss(y_i, x_iᵀw_j + b_j) + Σ_j ‖w_j‖² / (2γ) + Σ_{k in S} μ_k
+        minimise   Σ_j Σ_{i in cluster j} ω_i · loss(y_i, x_iᵀw_j + b_j)
+                   + Σ_j ‖w_j‖² / (2γ) + Σ_{k in S} μ_k
         subject to |S| ≤ q,  w_j = 0 outside S
 
     X is read where it lies, not copied, so leave it unchanged while the problem is in use.

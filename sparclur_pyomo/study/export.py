@@ -11,8 +11,7 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.study.entries import Entry, loop_entry
-from sparclur_pyomo.study.runs import Row, Run
+from sparclur_pyomo.study.runs import Entry, Row, Run, loop_entry
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.recorder import MasterCopy

@@ -12,8 +12,7 @@ from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
 from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.study.entries import Entry
-from sparclur_pyomo.study.runs import Row, Run
+from sparclur_pyomo.study.runs import Entry, Row, Run
 
 _PRECISION = 2e-5
 """The share by which two solvers' figures may differ, through their tolerances and printed digits."""

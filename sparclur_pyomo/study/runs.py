@@ -1,18 +1,49 @@
-"""One entry's solve of one problem, and its row in a study's table."""
+"""An entry of a study, its solve of one problem, and the row that this gives."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from sparclur_pyomo import __version__
 from sparclur_pyomo.runtime.clock import cpu_seconds
+from sparclur_pyomo.search.options import FAMILIES, Options
 from sparclur_pyomo.search.result import Solution, Status, Step
 from sparclur_pyomo.start import is_model, run, start
-from sparclur_pyomo.study.entries import Entry
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.recorder import Recorder
+    from sparclur_pyomo.master.solvers.base import Solver
 
 Row = dict[str, Any]
+SOLVER_SEARCHES = {"cuts": tuple(family for family in FAMILIES if family != "subtree")}
+"""With subtree cuts our own search does most of a hard proof, and a study would measure that."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A solver or a method, with its own options. ``label`` names its rows in the table."""
+
+    options: Options
+    label: str = ""
+
+    def fresh_solver(self) -> "Solver":
+        from sparclur_pyomo.master.solvers import make_solver, make_tree_solver  # Pyomo is slow to import.
+
+        make = make_tree_solver if self.options.method == "lazy" else make_solver
+        return make(self.options.solver, self.options.solver_options)
+
+    @cached_property
+    def version(self) -> str | None:
+        return __version__ if self.options.method == "bnb" else self.fresh_solver().version()
+
+
+def loop_entry(keywords: Mapping[str, Any]) -> Entry:
+    """`solve`'s options as one entry, which must run outer approximation."""
+    if keywords.get("method", "oa") not in ("oa", "auto"):
+        raise ValueError(f"only method='oa' makes a sequence of masters, not {keywords['method']!r}")
+    options = Options.from_keywords({**SOLVER_SEARCHES, **keywords, "method": "oa"})
+    return Entry(options, Entry(options).fresh_solver().name)
 
 
 class Run:
