@@ -27,7 +27,7 @@ autodoc_default_options = {"member-order": "bysource"}
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"
 napoleon_custom_sections = [("Attributes", "params_style")]
-napoleon_use_param = napoleon_use_rtype = False
+napoleon_attr_annotations = napoleon_use_param = napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "pydata_sphinx_theme"

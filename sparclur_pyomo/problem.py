@@ -212,13 +212,13 @@ class Problem:
 
     @property
     def groups(self) -> list[Hashable]:
-        """A label for each entry of s: the groups in order of appearance, else the columns' names."""
+        """A label for each entry of s, from the groups in order of appearance or else the columns' names."""
         features = self.data.features
         return [features.label(feature) for feature in range(features.grouping.size)]
 
     @property
     def clusters(self) -> list[Hashable]:
-        """The clusters' labels: sorted if they can be, else in order of appearance."""
+        """The clusters' labels, sorted if they can be, else in order of appearance."""
         return list(self.data.clusters)
 
     def objective(self, support: Any) -> float:

@@ -15,7 +15,7 @@ from sparclur_pyomo.cli.arguments import build_parser
 def add_help(app: Sphinx, page: str, source: list[str]) -> None:
     if page != "docs/reference/api/command-line":
         return
-    os.environ["COLUMNS"] = "80"
+    os.environ["COLUMNS"] = "78"
     parser = build_parser()
     for command in re.findall(r"^    (\w+)", parser.format_help(), re.MULTILINE):
         with redirect_stdout(io.StringIO()) as text, suppress(SystemExit):

@@ -18,7 +18,7 @@ class Cut:
     a: float
     delta: Floats
     value: float = field(default=math.nan, kw_only=True)
-    """The cut's function at the point where it was made: c(s) for a tangent cut."""
+    """The cut's function at the point where it was made, which is c(s) for a tangent cut."""
 
     def __post_init__(self) -> None:
         delta = np.asarray(self.delta, dtype=float)
@@ -29,7 +29,7 @@ class Cut:
 
     @property
     def gradient(self) -> Floats:
-        """The slope in s: ∇c(s) for a tangent cut."""
+        """The slope in s, which is ∇c(s) for a tangent cut."""
         return -self.delta
 
 
@@ -42,7 +42,7 @@ class Fit:
     """The best coefficients on one support."""
 
     value: float
-    """c(s): loss plus ridge, at these coefficients."""
+    """c(s), the loss plus ridge at these coefficients."""
     coef: Floats
     """J × k over the support's columns in ascending order, or J × classes × k."""
     intercept: Floats
