@@ -51,7 +51,7 @@ class CapacitanceOracle(Oracle):
         return Fit(*self._ridge(support), np.zeros(self.rows.n_clusters))
 
     def value(self, support: Support) -> float:
-        return self._ridge(support)[0]
+        return self._ridge(support)[0] if len(support) else float(self.y @ self.y) / 2
 
     def tangent_cut(self, s: Floats) -> Cut:
         if math.isinf(self.gamma):
