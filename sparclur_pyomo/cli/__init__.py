@@ -4,12 +4,11 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from pkgutil import resolve_name
 
 from sparclur_pyomo.cli.arguments import build_parser
-from sparclur_pyomo.cli.messages import say
 
 __all__ = ["main"]
 
@@ -44,3 +43,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("error", str(error) or type(error).__name__)
         return 1
     return 0
+
+
+def say(kind: str, message: object) -> None:
+    """A note, a warning or an error, as one line on standard error."""
+    print(f"{kind}:", *str(message).splitlines(), file=sys.stderr)
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    """The first few items, and a count of the rest."""
+    items = list(items)
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sparclur_pyomo import __version__
-from sparclur_pyomo.cli.messages import say
 
 _CLIP = "hold each feature, at prediction, within its cluster's training range"
 
@@ -19,8 +18,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
-        say("error", f"{message} (see {self.prog} --help)")
-        self.exit(2)
+        self.exit(2, f"error: {' '.join(message.splitlines())} (see {self.prog} --help)\n")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -195,7 +193,6 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     search = _search(parser)
     search.add_argument(
         "--solvers",
-        "--solver",
         **_several("NAME"),
         help="such as highs, scip:lazy or bnb (default: all MIP solvers that are installed)",
     )
@@ -205,7 +202,6 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument(
         "--profile",
-        "--plot",
         type=Path,
         metavar="FILE",
         help="draw a performance profile of the files, or with --replay of their masters",

@@ -7,8 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils.metaestimators import available_if
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sparclur_pyomo.data import checks
@@ -17,8 +16,8 @@ from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.settings import SAVED_AS, CommonOptions, FitSettings, SearchOptions
+from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.table.inputs import prediction_input, training_input
-from sparclur_pyomo.estimators.table.sample import Sample
 
 
 class Estimator(CommonOptions, BaseEstimator):
@@ -38,17 +37,6 @@ class Estimator(CommonOptions, BaseEstimator):
         model = model_of(self)
         names = [model.schema.feature_names[feature] for feature in model.equations.support]
         return model.equations.to_frame(names, model.task.classes, with_intercept=model.task.has_intercept)
-
-    @available_if(lambda self: hasattr(self, "tree"))
-    def apply(self, X: Any) -> Any:
-        """The leaf of each row: one of ``clusters_``."""
-        model = model_of(self)
-        return model.leaves(prediction_input(self, X, model.schema), allow_unseen=self.unseen == "pooled")
-
-    @available_if(lambda self: hasattr(self, "tree"))
-    def export_text(self) -> str:
-        """The tree, with each leaf's rule and equation."""
-        return text.tree_text(model_of(self))
 
     @property
     def required_columns_(self) -> list[str]:
@@ -137,11 +125,24 @@ class CVForm(SearchOptions, Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TreeForm(Estimator):
-    q: int | None = field(default=10, kw_only=False)
-    gamma: float | str = "auto"
+class TreeEstimator(Estimator):
     tree: Any = "linear"
     min_samples_leaf: float = 30
+
+    def apply(self, X: Any) -> Any:
+        """The leaf of each row: one of ``clusters_``."""
+        model = model_of(self)
+        return model.leaves(prediction_input(self, X, model.schema), allow_unseen=self.unseen == "pooled")
+
+    def export_text(self) -> str:
+        """The tree, with each leaf's rule and equation."""
+        return text.tree_text(model_of(self))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TreeForm(TreeEstimator):
+    q: int | None = field(default=10, kw_only=False)
+    gamma: float | str = "auto"
     max_depth: int = 3
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
@@ -150,9 +151,7 @@ class TreeForm(Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TreeCVForm(SearchOptions, Estimator):
-    tree: Any = "linear"
-    min_samples_leaf: float = 30
+class TreeCVForm(SearchOptions, TreeEstimator):
     max_depths: Any = (0, 1, 2, 3, 4)
 
     def fit(
@@ -205,26 +204,6 @@ def read_inputs(
             )
     X, header = training_input(estimator, X, y)
     return Sample.read(X, header, y, clusters, sample_weight, offset, settings), settings
-
-
-def read_settled(
-    estimator: Any, X: Any, y: Any, clusters: Any, sample_weight: Any, offset: Any, groups: Any = None
-) -> tuple[Sample, FitSettings]:
-    """`read_inputs`, with what cross-validation chose or would choose. The estimator is left as it is."""
-    sample, settings = read_inputs(clone(estimator), X, y, clusters, sample_weight, offset)
-    if settings.has_tree and clusters is not None:
-        raise ValueError("a tree finds each row's cluster itself: leave clusters out")
-    if settings.cross_validated:
-        if not hasattr(estimator, "best_params_"):
-            estimator = train(clone(estimator), X, y, clusters, sample_weight, groups, offset)
-        automatic = isinstance(settings.gammas, str) or model_of(estimator).settings.gamma_from_auto
-        settings = replace(settings, cv=None, gamma_from_auto=automatic, **estimator.best_params_)
-    return sample, settings
-
-
-def require_estimator(model: Any) -> None:
-    if not isinstance(model, Estimator):
-        raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
 
 
 def model_of(estimator: Estimator) -> FittedModel:

@@ -17,8 +17,8 @@ from sparclur_pyomo.data.equations import per_class
 from sparclur_pyomo.data.rows import as_labels, encode
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.settings import SAVED_AS
+from sparclur_pyomo.estimators.table import read_outcome, read_weights
 from sparclur_pyomo.estimators.table.inputs import as_table, prediction_input
-from sparclur_pyomo.estimators.table.sample import read_outcome, read_weights
 from sparclur_pyomo.estimators.tasks import Classification, Counts, OwnLoss, Regression
 from sparclur_pyomo.estimators.tasks.survival import Survival, concordance
 from sparclur_pyomo.oracle import Loss

@@ -27,6 +27,8 @@ FORMAT = "sparclur-pyomo model"
 VERSION = 3
 KINDS: dict[str, Any] = {name: kind for name, kind in vars(classes).items() if name.startswith("SparClur")}
 """The estimators' classes, by the names that a file gives them."""
+_AS_FITTED = ("loss", "common", "coupling", "coordinated", "fit_intercept", "mu", "coef_bounds")
+"""These options say what the equations mean, so a change to one since the fit must not reach the file."""
 
 
 def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
@@ -63,8 +65,7 @@ def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, 
 def _options(model: Estimator, defaults: Estimator) -> dict[str, Any]:
     options = {}
     for name in defaults.get_params(deep=False):
-        # These say what the equations mean, so a change to one since the fit must not reach the file.
-        value = getattr(model_of(model).settings if name in ("loss", "common", "coupling") else model, name)
+        value = getattr(model_of(model).settings if name in _AS_FITTED else model, name)
         # Folds list training rows, solver options may hold licence keys, and threads suit one machine.
         if name in ("solver_options", "threads") or (name == "cv" and not np.isscalar(value)):
             continue

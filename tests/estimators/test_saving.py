@@ -118,6 +118,12 @@ def test_a_file_reveals_neither_a_lone_row_nor_a_barred_columns_names(table, tmp
         assert_array_equal(loaded.set_params(clip=clip).predict(X), model.predict(X))
 
 
+def test_a_file_describes_the_fit_and_not_the_options_set_since(arrays, tmp_path):
+    model = sp.SparClurRegressor(2).fit(*arrays)
+    model.set_params(mu={"no such column": 1}, coef_bounds=(0, 0), coordinated=False)
+    assert reloaded(model, tmp_path).summary() == model.summary()
+
+
 def test_a_read_only_file_or_a_pipe_is_not_replaced(arrays, tmp_path):
     model, locked, pipe = sp.SparClurRegressor(q=1).fit(*arrays), tmp_path / "locked", tmp_path / "pipe"
     locked.write_text("old")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands.models import make_model, search_options
-from sparclur_pyomo.cli.messages import counted, say
+from sparclur_pyomo.cli import counted, say
+from sparclur_pyomo.cli.commands import make_model, search_options
 from sparclur_pyomo.cli.tables.training import read_training
 from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, picture
 from sparclur_pyomo.study.comparison import read_entries

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands.models import make_model
-from sparclur_pyomo.cli.messages import counted, say
+from sparclur_pyomo.cli import counted, say
+from sparclur_pyomo.cli.commands import make_model
 from sparclur_pyomo.cli.tables.training import Training, read_training
 from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, picture
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.messages import say
+from sparclur_pyomo.cli import say
+from sparclur_pyomo.cli.tables import Table
 from sparclur_pyomo.cli.tables.cells import Cells, complete_rows, note_filled, offset_from, refuse_totals
 from sparclur_pyomo.cli.tables.reading import read_table
-from sparclur_pyomo.cli.tables.table import Table
 from sparclur_pyomo.cli.tables.writing import PICTURES, TABLES, as_csv, check_outputs, picture, write_table
 
 _NEEDS_OFFSET = (

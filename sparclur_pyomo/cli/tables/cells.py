@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, tidy
+from sparclur_pyomo.cli import counted, listed, say
+from sparclur_pyomo.cli.tables import TEXT, Table, as_text, decimal_mark, fold, tidy
 from sparclur_pyomo.data.arrays import Floats, Mask
 from sparclur_pyomo.data.checks import number_pattern, share_of_numbers
 

@@ -17,8 +17,8 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.cli.messages import counted, listed, say
-from sparclur_pyomo.cli.tables.table import TEXT, Table, as_text, decimal_mark, fold, no_such_column, tidy
+from sparclur_pyomo.cli import counted, listed, say
+from sparclur_pyomo.cli.tables import TEXT, Table, as_text, decimal_mark, fold, no_such_column, tidy
 
 Row = tuple[int, list[str]]
 

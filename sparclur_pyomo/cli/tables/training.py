@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparclur_pyomo.cli.messages import counted, listed, say
+from sparclur_pyomo.cli import counted, listed, say
+from sparclur_pyomo.cli.tables import Table, tidy
 from sparclur_pyomo.cli.tables.cells import Cells, complete_rows, note_filled, offset_from, refuse_totals
 from sparclur_pyomo.cli.tables.reading import read_table
-from sparclur_pyomo.cli.tables.table import Table, tidy
 from sparclur_pyomo.data.checks import check_classes, looks_like_identifier
 
 _SIDES = {"event": "cox", "offset": "poisson", "exposure": "poisson", "weights": None}

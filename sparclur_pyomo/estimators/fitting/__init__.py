@@ -13,19 +13,18 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.fitting import solving
 from sparclur_pyomo.estimators.fitting.cross_validation import cross_validate
+from sparclur_pyomo.estimators.fitting.level_prices import paid_for_levels
 from sparclur_pyomo.estimators.fitting.refit import diverging, equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table import by_column
+from sparclur_pyomo.estimators.table import Sample, by_column
 from sparclur_pyomo.estimators.table.ranges import FEWEST_ROWS, Ranges
-from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks.survival import Baseline, Survival
 from sparclur_pyomo.estimators.text import some_clusters
 from sparclur_pyomo.estimators.trees import partitions
-from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.threads import blas_threads_for
-from sparclur_pyomo.search.result import Result, Status
+from sparclur_pyomo.search.result import Status
 
 
 def fit_model(sample: Sample, settings: FitSettings, groups: Any = None) -> FittedModel:
@@ -57,7 +56,7 @@ def fit_model(sample: Sample, settings: FitSettings, groups: Any = None) -> Fitt
         quality=np.where(one_row, np.nan, sample.quality(scores)),
         constant=_constant_columns(schema, whole),
         deviations=whole.design.deviations()[equations.support],
-        level_prices=_level_prices(problems, results) if isinstance(settings.mu, str) else {},
+        level_prices=paid_for_levels(problems, results) if isinstance(settings.mu, str) else {},
     )
     model = FittedModel(
         settings=settings,
@@ -83,17 +82,6 @@ def fit_model(sample: Sample, settings: FitSettings, groups: Any = None) -> Fitt
     for doubt in _doubts(model):
         warnings.warn(doubt, stacklevel=4)
     return model
-
-
-def _level_prices(problems: list[Problem], results: list[Result]) -> dict[Any, float]:
-    """What each chosen column or group paid for its levels, over all the problems."""
-    paid: dict[Any, float] = {}
-    for problem, result in zip(problems, results, strict=True):
-        features = problem.data.features
-        for entry in np.unique(features.grouping.owner[result.support]).tolist():
-            if price := float(problem.prices[entry]):
-                paid[features.label(entry)] = paid.get(features.label(entry), 0.0) + price
-    return paid
 
 
 def _baselines(sample: Sample, scores: Floats, pooled_scores: Floats) -> list[Baseline | None] | None:

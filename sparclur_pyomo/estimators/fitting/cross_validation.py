@@ -20,15 +20,14 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.equations import Equations, per_class
-from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.fitting import solving
 from sparclur_pyomo.estimators.fitting.level_prices import pays_for_levels
 from sparclur_pyomo.estimators.fitting.refit import equations_of, pooled, refit_kind
 from sparclur_pyomo.estimators.model import Trials
 from sparclur_pyomo.estimators.settings import FitSettings
+from sparclur_pyomo.estimators.table import Sample, by_column
 from sparclur_pyomo.estimators.table.ranges import Ranges
-from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
@@ -81,7 +80,7 @@ def listed_qs(settings: FitSettings) -> list[int]:
 def _useful_qs(sample: Sample, settings: FitSettings) -> list[int]:
     """Leave out each q that cannot hold the forced features, and all but one that hold every feature."""
     qs, schema = listed_qs(settings), sample.schema
-    features = Features(len(schema.source), None, schema.groups(settings.feature_groups))
+    features = by_column.features_of(schema, settings)
     forced = len(features.resolve(schema.features_for(settings.force_in, "force_in"), "force_in"))
     if forced > qs[-1]:
         raise ValueError(f"force_in names {forced} features, but the largest of qs is only {qs[-1]}")

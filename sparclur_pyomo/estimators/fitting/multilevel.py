@@ -212,9 +212,10 @@ def minimise(model: Multilevel, prior: Prior, bounds: Bounds | None) -> tuple[Fl
         z, local, converged = _line_search(model, prior, precisions, z, local, step, -float(gradient @ step))
         if not (converged and settled):
             continue
-        if learning and np.any(prior.caution != 1):
-            most = prior.limits(model.noise(local)[0])[1][: len(precisions)]
-            precisions, inverse = np.minimum(precisions * prior.caution, most), None
+        most = prior.limits(model.noise(local)[0])[1][: len(precisions)] if learning else precisions
+        cautious = np.minimum(precisions * prior.caution, most)
+        if (cautious > precisions).any():
+            precisions, inverse = cautious, None
         elif bounds is not None and within is None and (bounds.clip(z) != z).any():
             z, within = bounds.clip(z), bounds
             local = model.local(z)

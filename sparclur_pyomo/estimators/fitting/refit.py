@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators.fitting import shared
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table import by_column
-from sparclur_pyomo.estimators.table.sample import Sample
-from sparclur_pyomo.estimators.table.schema import Schema
+from sparclur_pyomo.estimators.table import Sample, by_column
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
 from sparclur_pyomo.oracle import make_terms
@@ -69,8 +66,7 @@ def pooled(
     """The model of all rows as one cluster, from the support's n × k values. Common slopes are kept."""
     support = own.support
     k, groups = len(support), problem.data.features.grouping.owner[support]
-    # The core needs at least one column.
-    alone = replace(sample, schema=Schema(k), X=values if k else np.zeros((len(values), 1))).clustered(None)
+    alone = sample.on(values).clustered(None)
     data = alone.data(settings.fit_intercept, groups if k else None, standardize=settings.standardize)
     if problem.common:
         return Equations([0], support, own.coef[:1], _intercept(sample.task, data, values @ own.coef[0].T))

@@ -8,13 +8,14 @@ import numpy as np
 
 from sparclur_pyomo import api
 from sparclur_pyomo.data import checks
+from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.estimators.fitting.level_prices import level_prices, pays_for_levels
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table import by_column, interactions
-from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.table import Sample, by_column
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.oracle.bounds import bounds_on
+from sparclur_pyomo.oracle.linked import read_coupling
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.result import Result, Status
@@ -47,7 +48,7 @@ def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
     shared["coef_bounds"] = bounds_on(by_column.bounds(schema, settings), slice(None), whole.design.scale)
     shared |= {"common": settings.common, "coupling": _coupling(sample, settings, whole)}
     # A side constraint may need a feature that does nothing for the fit.
-    needed = force_in + interactions.families(schema, settings)[:, 1:].ravel().tolist()
+    needed = force_in + _families(schema, settings)[:, 1:].ravel().tolist()
     problems = []
     for part in parts:
         useless = _useless(part, needed) if settings.constraints is None else []
@@ -63,8 +64,6 @@ def _coupling(sample: Sample, settings: FitSettings, data: Data) -> dict[Any, fl
     """The pairs of clusters that both have rows. A fold or a resample may lack some."""
     if settings.coupling is None:
         return None
-    from sparclur_pyomo.oracle.linked import read_coupling
-
     labels, present = sample.labels, set(data.clusters)
     pairs = {
         (labels[j], labels[k]): weight for (j, k), weight in read_coupling(settings.coupling, labels).items()
@@ -120,16 +119,19 @@ def solve(
 
 
 def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
-    """A master with the hierarchy's rows and the user's; None if there are none."""
-    families = interactions.families(schema, settings)
+    """A master with the hierarchy's constraints and the user's; None if there are none."""
+    families = _families(schema, settings)
     if settings.constraints is None and not len(families):
         return None
-    from sparclur_pyomo.modelling.block import master_over  # Pyomo is slow to load.
+    from sparclur_pyomo.modelling.block import master_over, require_one_of  # Pyomo is slow to load.
     from sparclur_pyomo.modelling.coefficients import entries_of
 
     master = master_over(problem, np.arange(problem.oracle.size))
-    if len(families):
-        interactions.add_hierarchy(master, problem.data.features.grouping.owner[families], settings.hierarchy)
+    entries = problem.data.features.grouping.owner[families].tolist()
+    if entries and settings.hierarchy == "weak":
+        require_one_of(master, [(product, parents) for product, *parents in entries])
+    elif entries:
+        require_one_of(master, [(product, [one]) for product, *both in entries for one in both])
     if settings.constraints is not None:
         by_column.require_plain_positions(schema, settings)
         settings.constraints(master)
@@ -139,6 +141,12 @@ def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
                 "refitted: use coef_bounds, or a Problem with loss_block"
             )
     return master
+
+
+def _families(schema: Schema, settings: FitSettings) -> Ints:
+    """For each interaction under a hierarchy, one feature of it and one of each of its two columns."""
+    columns = [(schema.n_columns + k, *pair) for k, pair in enumerate(schema.interactions)]
+    return np.searchsorted(schema.source, columns if settings.hierarchy else []).reshape(-1, 3)
 
 
 def require_models(results: Sequence[Result]) -> None:

@@ -13,13 +13,12 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators.base import Estimator, model_of, require_estimator
+from sparclur_pyomo.estimators.base import Estimator, model_of
 from sparclur_pyomo.estimators.fitting.cross_validation import units_of
 from sparclur_pyomo.estimators.model import FittedModel
-from sparclur_pyomo.estimators.statistics import wald
+from sparclur_pyomo.estimators.statistics import require_estimator, wald
+from sparclur_pyomo.estimators.table import Sample, read_outcome, read_weights
 from sparclur_pyomo.estimators.table.inputs import prediction_input
-from sparclur_pyomo.estimators.table.sample import Sample, read_outcome, read_weights
-from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
 
 _NO_FIT = (
@@ -143,11 +142,7 @@ def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: A
     task, outcome, own = read_outcome(y, weights, len(values), replace(model.settings, class_weight=None))
     if task.classes is not None:
         outcome = _class_positions(task.classes, model.task.classes)[outcome]
-    # The core needs at least one column.
-    values = values if len(support) else np.zeros((len(values), 1))
-    sample = Sample(
-        model.task, Schema(values.shape[1]), values, outcome, own, owner.clip(0), model.equations.clusters
-    )
+    sample = Sample(model.task, schema, X, outcome, own, owner.clip(0), model.equations.clusters).on(values)
     if offset is not None:
         sample = replace(sample, offset=read_offset(offset, len(values), log_link=task.log_link))
     class_weighted = replace(sample, weights=read_outcome(y, weights, len(values), model.settings)[2])

@@ -11,11 +11,12 @@ from sklearn.utils import check_random_state
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Ints
-from sparclur_pyomo.estimators.base import Estimator, read_settled, require_estimator
+from sparclur_pyomo.estimators.base import Estimator
 from sparclur_pyomo.estimators.fitting import solving
 from sparclur_pyomo.estimators.fitting.cross_validation import run, units_of
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.statistics import read_settled, require_estimator
+from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.runtime.threads import blas_threads_for

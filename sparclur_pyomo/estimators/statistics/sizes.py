@@ -14,13 +14,14 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.features import columns_labelled
-from sparclur_pyomo.estimators.base import Estimator, model_of, read_settled, require_estimator
+from sparclur_pyomo.estimators.base import Estimator, model_of
 from sparclur_pyomo.estimators.fitting import solving
 from sparclur_pyomo.estimators.fitting.cross_validation import listed_qs
 from sparclur_pyomo.estimators.fitting.refit import equations_of
 from sparclur_pyomo.estimators.settings import FitSettings
+from sparclur_pyomo.estimators.statistics import read_settled, require_estimator
+from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.table.inputs import as_table
-from sparclur_pyomo.estimators.table.sample import Sample
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.trees import partitions
 from sparclur_pyomo.problem import Problem

@@ -1,7 +1,9 @@
-"""Options that users give for each column of X, as the core takes them for each feature."""
+"""Prices, bounds and interactions: users give them by column of X, and the core takes them by feature."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,16 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.features import Features, require_positions
 from sparclur_pyomo.estimators.settings import FitSettings
+from sparclur_pyomo.estimators.table.columns import most_levels
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on, read_bounds
 from sparclur_pyomo.problem import read_prices
+
+MAX_INTERACTIONS = 10_000
+MAX_ENTRIES = 100_000_000
+"""The most rows × features in a model with interactions, which are held as one dense matrix."""
+
+_FEWER = "list the pairs that you want, or leave out some columns"
 
 
 def features_of(schema: Schema, settings: FitSettings) -> Features:
@@ -118,3 +127,63 @@ def bounds(schema: Schema, settings: FitSettings) -> Bounds | None:
         if any(schema.is_reference(f) for f in factors) and bounded[schema.source[[feature, *factors]]].any():
             lower[feature] = upper[feature] = 0.0
     return Bounds(lower, upper)
+
+
+def with_interactions(schema: Schema, settings: FitSettings, n_rows: int) -> Schema:
+    """The schema with the products that the settings ask for."""
+    wanted = settings.interactions
+    if wanted is None or isinstance(wanted, bool | np.bool_):
+        pairs = _all_pairs(schema, settings.force_out) if wanted else []
+    elif isinstance(wanted, Iterable) and not isinstance(wanted, str):
+        pairs = list({frozenset(pair): pair for pair in (_pair(item, schema) for item in wanted)}.values())
+        _refuse_many(len(pairs))
+    else:
+        raise TypeError(f"interactions must be True, False or a list of pairs of columns, not {wanted!r}")
+    if not pairs:
+        return schema
+    schema = replace(schema, interactions=pairs)
+    _check_products(schema, n_rows)
+    return schema
+
+
+def _all_pairs(schema: Schema, force_out: list[Any]) -> list[tuple[int, int]]:
+    # Any other name in force_out is an interaction's, or a mistake that is reported later.
+    columns = [item for item in force_out if not isinstance(item, str) or item in schema.column_names]
+    barred = {*schema.positions(columns, "force_out"), *schema.cluster_columns}
+    _refuse_many(math.comb(schema.n_columns - len(barred), 2))
+    return list(combinations((column for column in range(schema.n_columns) if column not in barred), 2))
+
+
+def _pair(item: Any, schema: Schema) -> tuple[int, int]:
+    if isinstance(item, str) or not isinstance(item, Iterable) or len(item := list(item)) != 2:
+        raise ValueError(f"interactions must list pairs of columns, as in [('a', 'b')], but holds {item!r}")
+    first, second = (int(schema.source[feature]) for feature in schema.features_for(item, "interactions"))
+    if first == second:
+        raise ValueError(
+            f"interactions pairs {schema.column_names[first]!r} with itself: add its square to X instead"
+        )
+    return first, second
+
+
+def _refuse_many(count: int) -> None:
+    if count > MAX_INTERACTIONS:
+        raise ValueError(f"{count:,} interactions are too many: the limit is {MAX_INTERACTIONS:,}; {_FEWER}")
+
+
+def _check_products(schema: Schema, n_rows: int) -> None:
+    taken = set(schema.column_names[: schema.n_columns])
+    for column in range(schema.n_columns, len(schema.column_names)):
+        name, width = schema.column_names[column], schema.widths[column]
+        if name in taken:
+            raise ValueError(f"an interaction and another column would both be named {name!r}: rename one")
+        if width > most_levels(n_rows):
+            raise ValueError(
+                f"the interaction {name!r} has {width:,} pairs of levels, but the limit for {n_rows:,} rows "
+                f"is {most_levels(n_rows):,}: merge rare levels, or {_FEWER}"
+            )
+        taken.add(name)
+    if (entries := n_rows * int(schema.widths.sum())) > MAX_ENTRIES:
+        raise ValueError(
+            f"{len(schema.interactions):,} interactions are too many for {n_rows:,} rows: the features would "
+            f"hold {entries:,} numbers, and the limit is {MAX_ENTRIES:,}; {_FEWER}"
+        )

@@ -26,6 +26,7 @@ class Task(ABC):
     """As `Problem` takes it."""
     loss_name: str
     """What `held_out_loss` is called."""
+    loss_per_deviance = 0.5
     quality_name: str
     left_sides: tuple[str, ...]
     """What each of a cluster's printed equations gives."""
@@ -56,13 +57,9 @@ class Task(ABC):
     def read(cls, y: Any, weights: Floats | None, settings: FitSettings) -> tuple[Self, Any, Floats | None]:
         """Validate y. Returns the task, y as numbers, and the rows' final weights."""
 
-    @abstractmethod
-    def mean_loss(self, scores: Floats, y: Any, weights: Floats) -> float:
-        """The loss for each unit of weight."""
-
     def held_out_loss(self, scores: Floats, y: Any, weights: Floats, owner: Ints) -> float:
-        """What cross-validation minimises, given each held-out row's cluster."""
-        return self.mean_loss(scores, y, weights)
+        """What cross-validation minimises for a unit of weight, given each held-out row's cluster."""
+        return self.loss_per_deviance * self.deviance(scores, y, weights) / weights.sum()
 
     def predict(self, scores: Floats) -> Floats:
         """A regressor's predictions."""
@@ -110,7 +107,7 @@ class Task(ABC):
 
 class Regression(Task):
     loss, quality_name, left_sides = "squared", "R²", ("y",)
-    loss_name = "mean squared error"
+    loss_name, loss_per_deviance = "mean squared error", 1.0
     is_least_squares, unpenalised, dispersions = True, "ols", (0.0, math.inf)
 
     @classmethod
@@ -118,9 +115,6 @@ class Regression(Task):
         cls, y: Any, weights: Floats | None, settings: FitSettings
     ) -> tuple[Self, Floats, Floats | None]:
         return cls(), checks.vector(column_or_1d(y, warn=True), "y", len(y)), weights
-
-    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
-        return float(np.average((y - scores) ** 2, weights=weights))
 
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         if y.min() == y.max():
@@ -167,15 +161,11 @@ class Classification(Task):
                 raise ValueError("class_weight leaves every row with a weight of zero")
         return task, codes, weights
 
-    def mean_loss(self, scores: Floats, y: Ints, weights: Floats) -> float:
-        chances = log_softmax(per_class(scores), axis=1)
-        return float(np.average(-chances[np.arange(len(y)), y], weights=weights))
-
     def quality(self, scores: Floats, y: Ints, weights: Floats, offset: Any = 0.0) -> float:
         return float(np.average(per_class(scores).argmax(axis=1) == y, weights=weights))
 
     def deviance(self, scores: Floats, y: Ints, weights: Floats) -> float:
-        return 2 * weights.sum() * self.mean_loss(scores, y, weights)
+        return 2 * float(weights @ -log_softmax(per_class(scores), axis=1)[np.arange(len(y)), y])
 
     def measures(self, scores: Floats, y: Ints, weights: Floats) -> dict[str, float]:
         """The AUC of several classes is the mean, over those that have rows, of each against the rest."""
@@ -219,7 +209,7 @@ class Counts(Task):
     """A score is the logarithm of the mean, and includes any offset."""
 
     loss, quality_name, left_sides = "poisson", "D²", ("log(rate)",)
-    loss_name = "mean deviance"
+    loss_name, loss_per_deviance = "mean deviance", 1.0
     log_link, dispersions = True, (0.1, math.inf)
 
     @classmethod
@@ -242,9 +232,6 @@ class Counts(Task):
 
     def log_likelihood(self, deviance: float, y: Floats, weights: Floats) -> float:
         return float(weights @ (xlogy(y, y) - y - gammaln(y + 1))) - deviance / 2
-
-    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
-        return self.deviance(scores, y, weights) / weights.sum()
 
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         """D²: of the deviance about one rate for all rows, the share that the scores explain."""
@@ -287,11 +274,8 @@ class OwnLoss(Task):
     ) -> tuple[Self, Floats, Floats | None]:
         return cls(settings.loss), Regression.read(y, weights, settings)[1], weights
 
-    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
-        return float(np.average(self.loss.value(y, scores), weights=weights))
-
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
-        return self.mean_loss(scores, y, weights)
+        return float(np.average(self.loss.value(y, scores), weights=weights))
 
     def response_scores(self, y: Floats) -> Floats:
         """A score need not be in the units of y."""

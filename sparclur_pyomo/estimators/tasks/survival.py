@@ -58,9 +58,6 @@ class Survival(Task):
     def observations(self, y: Floats, weights: Floats) -> float:
         return float(weights @ y[:, 1])
 
-    def mean_loss(self, scores: Floats, y: Floats, weights: Floats) -> float:
-        return self.deviance(scores, y, weights) / (2 * weights.sum())
-
     def held_out_loss(self, scores: Floats, y: Floats, weights: Floats, owner: Ints) -> float:
         if math.isnan(concordance(scores, y, weights, owner)):
             raise ValueError(

@@ -14,7 +14,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.trees import linear
 from sparclur_pyomo.estimators.trees.splits import SplitTree, threshold_between

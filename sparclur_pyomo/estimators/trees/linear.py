@@ -8,7 +8,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import Design, gather
-from sparclur_pyomo.estimators.table.sample import Sample
+from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.tasks import Regression
 from sparclur_pyomo.estimators.trees.splits import Split, SplitTree, threshold_between
 

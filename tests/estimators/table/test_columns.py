@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from sklearn.feature_selection import SelectFromModel
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.estimators.table import schema
 
 
 def fit(X, y, **options):
@@ -200,11 +199,13 @@ def test_a_column_of_many_levels_is_refused_or_costs_little_memory():
 
 
 @pytest.mark.parametrize("tree", ["linear", "cart"])
-def test_sparse_indicators_give_the_dense_model(table, tree, monkeypatch):
-    X, y = table[0].assign(street=pd.Categorical(np.arange(240) % 30)), table[1]
+def test_sparse_indicators_give_the_dense_model(table, tree):
+    X, y = pd.concat([table[0]] * 14), np.tile(table[1], 14)
+    X["street"] = pd.Categorical(np.arange(len(X)) % 30)
     model = sp.SparClurTreeRegressor(q=2, max_depth=1, tree=tree)
     dense = model.fit(X, y).predict(X)
-    monkeypatch.setattr(schema, "_DENSE_ENTRIES", 0)
-    assert_allclose(model.fit(X, y).predict(X), dense)
+    # A level for each row makes too many indicators to hold densely.
+    X["code"] = pd.Categorical(np.arange(len(X)))
+    assert_allclose(model.set_params(force_out="code").fit(X, y).predict(X), dense)
     with pytest.raises(ValueError, match="NaN at row 0, column 'age'"):
         model.fit(X.assign(age=np.nan), y)
