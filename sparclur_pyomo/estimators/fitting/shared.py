@@ -115,7 +115,8 @@ def _fit(
     coef, intercepts = found[:, :, :k] / scale, np.zeros(found.shape[:2])
     if intercept:
         intercepts = base + found[:, :, k] - np.einsum("jmk,jk->jm", coef, means)
-    return *to_user(coef, intercepts), precisions
+    coef, intercepts = to_user(coef, intercepts)
+    return coef, intercepts, precisions
 
 
 def null_residuals(problem: Problem, task: Task) -> tuple[Floats, float]:
