@@ -38,21 +38,24 @@ class LogicRules:
     upper_bound: float
     problem: Problem = field(repr=False)
     _incumbent: Support | None = field(repr=False)
+    _bound_given: bool = field(repr=False)
 
     def add_to(self, model: Any, variables: Any = None) -> None:
-        """Fill ``model.logic_rules``. The model must have the problem's objective.
+        """Fill ``model.logic_rules``. The model must have the problem's objective and q.
 
         ``variables`` holds a binary for each feature, by position or by name; the default is ``model.s``.
         Unless an ``upper_bound`` was given, the model's constraints must allow the rules' own incumbent.
+        Other solvers then refuse the model after a change that could make the rules unsafe. Ours skip them.
         """
-        from sparclur_pyomo.modelling.foreign import binaries_of, require_feasible  # Pyomo is slow to import.
+        from sparclur_pyomo.modelling import foreign  # Pyomo is slow to import.
         from sparclur_pyomo.rules.block import write_rules
 
         self.problem.data.features.require_plain_positions()
-        binaries = binaries_of(model, variables, self.problem.groups)
-        if self._incumbent is not None:
-            require_feasible(model, binaries, self._incumbent)
-        write_rules(model, binaries, self.fixed_in, self.fixed_out, self.cliques)
+        binaries = foreign.binaries_of(model, variables, self.problem.groups)
+        if self._incumbent is not None and not self._bound_given:
+            foreign.require_feasible(model, binaries, self._incumbent)
+        guard = write_rules(model, binaries, self.fixed_in, self.fixed_out, self.cliques)
+        guard.check = foreign.StillSafe(model, binaries, self._incumbent)
 
 
 class _KeepingTies(Ledger):
@@ -105,5 +108,6 @@ def logic_rules(
         bound=ledger.presolve.root_bound,
         upper_bound=ledger.upper_bound,
         problem=problem,
-        _incumbent=ledger.support if upper_bound is None else None,
+        _incumbent=ledger.support if ledger.incumbent <= ledger.cutoff else None,
+        _bound_given=upper_bound is not None,
     )

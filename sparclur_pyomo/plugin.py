@@ -147,12 +147,14 @@ def _results(solution: Solution, model: Any, sense: Any) -> Any:
 
 def _attach_values(results: Any, model: Any, objective: Any) -> None:
     """Put the variables' values where ``model.solutions.load_from`` looks for them."""
+    from sparclur_pyomo.rules.block import without_rules
+
     found = results.solution.add()
     optimal = results.solver.termination_condition == TerminationCondition.optimal
     found.status = SolutionStatus.optimal if optimal else SolutionStatus.feasible
     results._smap = symbols = SymbolMap(NumericLabeler("x"))
     found.objective[symbols.getSymbol(objective)] = {"Value": pyo.value(objective)}
-    constraints = model.component_data_objects(pyo.Constraint, active=True)
+    constraints = without_rules(model, pyo.Constraint)
     symbols.createSymbols(each for each in constraints if each.has_lb() or each.has_ub())
     for variable in model.component_data_objects(pyo.Var):
         if variable.value is not None:

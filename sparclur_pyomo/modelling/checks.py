@@ -12,6 +12,7 @@ from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import describe
 from sparclur_pyomo.modelling.variables import variable_ids
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.rules.block import without_rules
 
 _USE_SOLVE_MODEL = (
     "To solve a model with an objective, a parent or other loss blocks of your own, use solve_model"
@@ -39,11 +40,11 @@ def check_master(master: Any, problem: Problem) -> None:
 
 def _check_parent(master: Any) -> None:
     kinds = (pyo.Constraint, pyo.Objective)
-    inside = list(master.component_data_objects(kinds, active=True))
+    inside = without_rules(master, kinds)
     variables = {id(variable) for variable in master.component_data_objects(pyo.Var)}
     variables.update(*map(variable_ids, inside))
     own = set(map(id, inside))
-    for component in master.model().component_data_objects(kinds, active=True):
+    for component in without_rules(master.model(), kinds):
         if id(component) not in own and variables.intersection(variable_ids(component)):
             raise ValueError(
                 f"{describe(component)} is outside the master, but uses its variables. {_USE_SOLVE_MODEL}"

@@ -10,9 +10,9 @@ from sparclur_pyomo.data.arrays import Floats, Support, indicator
 from sparclur_pyomo.modelling.coefficients import CoefficientVar, entries_of
 from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
-from sparclur_pyomo.modelling.variables import find_binaries
+from sparclur_pyomo.modelling.snapshot import ModelSnapshot
+from sparclur_pyomo.modelling.variables import find_binaries, variable_ids
 from sparclur_pyomo.program.constraints import Constraints
-from sparclur_pyomo.rules.block import RULE_COMPONENTS
 
 _REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
 
@@ -31,16 +31,11 @@ def binaries_of(model: Any, variables: Any, labels: Sequence[Hashable]) -> list[
 
 def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
     """Rules are safe only in a model that allows the support whose objective they were derived from."""
-    skipped: set[int] = set()
     # The constraints of `build_miqp` itself hold at any support.
     formulation = model.component("formulation") if type(model.component("w")) is CoefficientVar else None
-    block = model.component("logic_rules")
-    for name in RULE_COMPONENTS if block is not None else ():
-        if (earlier := block.component(name)) is not None:
-            skipped.update(map(id, earlier.values()))
     reader, size = MatrixReader(binaries), len(binaries)
     try:
-        rows = [row for row in active_rows(model, formulation) if id(row) not in skipped]
+        rows = active_rows(model, formulation)
         matrix, sides, sources = reader.inequalities(rows)
     except ValueError as error:
         raise ValueError(f"{error}. {_REMEDY}") from None
@@ -64,6 +59,45 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
             f"the model's constraints forbid the support {list(support)}, on which the rules rest, so they "
             f"could cut off its optimum. {_REMEDY}"
         )
+
+
+class StillSafe:
+    """Checks a model against what it was when it got its rules.
+
+    Args:
+        support: One whose objective is within the rules' upper bound, if any is known. The model may gain
+            constraints that allow it, and that leave alone whatever variables the loss may depend on.
+    """
+
+    def __init__(self, model: Any, binaries: list[Any], support: Support | None) -> None:
+        self._before, self._binaries, self._support = ModelSnapshot(model), binaries, support
+        etas = {id(block.eta) for block in model.block_data_objects() if is_loss_block(block)}
+        harmless = etas.union(map(id, binaries))
+        variables = model.component_data_objects(pyo.Var)
+        self._fitted = [each for each in variables if not each.is_binary() and id(each) not in harmless]
+
+    def __call__(self, model: Any) -> None:
+        changed, added = self._before.differences(model)
+        added = [each for each in added if each.ctype is pyo.Constraint]
+        fitted = set(map(id, self._fitted))
+        unsafe = [each for each in changed if each.ctype is not pyo.Var or id(each) in fitted]
+        unsafe += [each for each in added if not fitted.isdisjoint(variable_ids(each))]
+        if unsafe or ((changed or added) and not self._allows_support(model)):
+            names = ", ".join(each.name for each in (unsafe or changed + added)[-3:])
+            raise ValueError(
+                f"the model has changed since its logic rules were added, in {names}, so they could cut off "
+                "its optimum. Delete logic_rules, or add rules for the model as it is now. If the change "
+                "cannot affect the optimum, deactivate logic_rules.guard"
+            )
+
+    def _allows_support(self, model: Any) -> bool:
+        if self._support is None:
+            return False
+        try:
+            require_feasible(model, self._binaries, self._support)
+        except ValueError:
+            return False
+        return True
 
 
 def _allows(variable: Any, value: int) -> bool:

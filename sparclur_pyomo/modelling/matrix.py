@@ -12,6 +12,7 @@ from scipy import sparse
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.modelling.definition import SolverGuard
 from sparclur_pyomo.program.columns import Columns
+from sparclur_pyomo.rules.block import without_rules
 from sparclur_pyomo.runtime.expressions import linear_terms
 
 INFINITE = 1e20
@@ -30,7 +31,7 @@ def active_rows(model: Any, outside: Any = None) -> list[Any]:
                     f"{component.name} is a {kind.__name__}: only linear constraints can be checked. Write "
                     "it as linear rows, or apply a transformation such as gdp.bigm"
                 )
-    constraints = model.component_data_objects(pyo.Constraint, active=True)
+    constraints = without_rules(model, pyo.Constraint)
     return [each for each in constraints if outside is None or each.parent_block() is not outside]
 
 

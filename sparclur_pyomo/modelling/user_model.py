@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from sparclur_pyomo.modelling.coefficients import (
 )
 from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
+from sparclur_pyomo.modelling.snapshot import ModelSnapshot
 from sparclur_pyomo.modelling.variables import all_have_values, allowed_values, nearest_allowed, whole_fixings
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Linear, Program, Selection
@@ -74,27 +76,13 @@ class UserModel:
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """The model is read once, so a change in mid-solve would be ignored. This raises an error instead."""
-        before = _state(self.model)
+        before = ModelSnapshot(self.model)
         yield
-        after = _state(self.model)
-        for key in (key for key in after | before if before.get(key) != after.get(key)):
+        for component in chain(*before.differences(self.model)):
             raise ValueError(
-                f"{(after.get(key) or before[key])[0].name} was changed during the solve, which reads the "
-                "model only at its start. Return such constraints from lazy_constraints, or solve again"
+                f"{component.name} was changed during the solve, which reads the model only at its start. "
+                "Return such constraints from lazy_constraints, or solve again"
             )
-
-
-def _state(model: Any) -> dict[int, tuple[Any, ...]]:
-    """Each component, with what a solve reads of it."""
-    state: dict[int, tuple[Any, ...]] = {}
-    for each in model.component_data_objects((pyo.Constraint, pyo.Objective, pyo.Expression), active=True):
-        state[id(each)] = each, id(each.expr), each.expr, getattr(each, "sense", None)
-    for each in model.component_data_objects(pyo.Var, active=True):
-        state[id(each)] = each, each.bounds, each.is_integer(), each.fixed and (each.value,)
-    for parameter in model.component_objects(pyo.Param, active=True):
-        if parameter.mutable:
-            state[id(parameter)] = parameter, parameter.extract_values_sparse()
-    return state
 
 
 def model_to_show(program: Program, features: Ints) -> UserModel:

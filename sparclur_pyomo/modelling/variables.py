@@ -12,6 +12,7 @@ from pyomo.core.expr import identify_variables
 
 from sparclur_pyomo.data.arrays import Mask
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.rules.block import without_rules
 
 
 class FeatureVar(IndexedVar):
@@ -104,7 +105,7 @@ def all_have_values(model: Any, binaries: Iterable[Any]) -> bool:
     faulty = [each for each in variables if id(each) not in skipped and not _has_a_value(each)]
     if not faulty:
         return True
-    components = model.component_data_objects((pyo.Constraint, pyo.Objective), active=True)
+    components = without_rules(model, (pyo.Constraint, pyo.Objective))
     used = {key for component in components for key in variable_ids(component)}
     unset = {id(variable) for variable in faulty if variable.fixed and variable.value is None}
     for variable in faulty:

@@ -1,15 +1,18 @@
 """Logic rules as constraints of a Pyomo Block."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.base.constraint import ScalarConstraint
 
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.runtime.expressions import linear
 
 _MAX_WRITTEN_OUT = 5_000
 """Cliques with more entries than this in all are written with running sums."""
+_RULE_LISTS = ("fixings", "cliques", "running_sums")
 
 
 def add_cliques(block: Any, cliques: Cliques, s: Any) -> None:
@@ -45,18 +48,57 @@ def fresh_block(parent: Any, name: str) -> Any:
     return parent.component(name)
 
 
-def write_rules(model: Any, s: Any, fixed_in: list[int], fixed_out: list[int], cliques: Cliques) -> None:
-    """Put fixings and cliques in ``model.logic_rules``, in place of those of an earlier call."""
+class RulesGuard(ScalarConstraint):
+    """A constraint that always holds, and runs a check whenever a solver or a writer reads it.
+
+    Attributes:
+        rules: The constraints that it guards.
+        check: Raises an error unless they are still safe in the model that it is given.
+    """
+
+    rules: Sequence[Any] = ()
+    check: Callable[[Any], None] | None = None
+
+    def to_bounded_expression(self, evaluate_bounds: bool = False) -> Any:
+        self._run_check()
+        return super().to_bounded_expression(evaluate_bounds)
+
+    @property
+    def expr(self) -> Any:
+        """A persistent solver reads only this of a constraint that it already has."""
+        self._run_check()
+        return super().expr
+
+    def _run_check(self) -> None:
+        if self.check is not None:
+            self.check(self.parent_block().parent_block())
+
+    def _pprint(self) -> tuple[Any, ...]:
+        return [("Size", 1)], (), (), None
+
+
+def write_rules(model: Any, s: Any, fixed_in: list[int], fixed_out: list[int], cliques: Cliques) -> Any:
+    """Put fixings and cliques in ``model.logic_rules``, in place of earlier ones. Returns their guard."""
     if model.component("logic_rules") is None:
         model.logic_rules = pyo.Block()
     block = model.logic_rules
-    for name in RULE_COMPONENTS:
+    for name in (*_RULE_LISTS, "departures", "guard"):
         block.del_component(name)
     block.fixings = pyo.ConstraintList()
     for value, features in ((1, fixed_in), (0, fixed_out)):
         for feature in features:
             block.fixings.add(s[feature] == value)
     add_cliques(block, cliques, s)
+    block.guard = RulesGuard(expr=s[0] <= 1)
+    block.guard.rules = [rule for name in _RULE_LISTS for rule in getattr(block, name, {}).values()]
+    return block.guard
 
 
-RULE_COMPONENTS = ("fixings", "cliques", "running_sums", "departures")
+def without_rules(model: Any, kinds: Any) -> list[Any]:
+    """A model's active components of some kinds, less what `write_rules` wrote.
+
+    Our solves derive their own rules, for the model as it is then, so none can be out of date.
+    """
+    guards = [each for each in model.component_objects(pyo.Constraint) if isinstance(each, RulesGuard)]
+    written = {id(each) for guard in guards for each in (guard, *guard.rules)}
+    return [each for each in model.component_data_objects(kinds, active=True) if id(each) not in written]

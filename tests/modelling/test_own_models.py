@@ -1,6 +1,7 @@
 """The perspective model, and logic rules in a model that the user brings."""
 
 import math
+import pickle
 from itertools import combinations, product
 
 import numpy as np
@@ -88,7 +89,7 @@ def test_the_written_rows_say_what_the_rules_say(index, rules):
     for _ in range(2):
         rules.add_to(model, model.z)
     written = list(model.logic_rules.component_data_objects(pyo.Constraint))
-    assert len(written) == len(rules.fixed_in + rules.fixed_out) + len(rules.cliques)
+    assert len(written) == len(rules.fixed_in + rules.fixed_out) + len(rules.cliques) + 1  # The guard
     for s in product((0, 1), repeat=8):
         model.z.set_values(dict(zip(index, s, strict=True)))
         fixed = all(s[i] for i in rules.fixed_in) and not any(s[i] for i in rules.fixed_out)
@@ -117,6 +118,41 @@ def test_rules_are_refused_where_a_fixing_or_a_nonlinear_row_could_forbid_it(rul
     for model, message in [(fixed, "forbid"), (curved, "mine is not linear")]:
         with pytest.raises(ValueError, match=message):
             rules.add_to(model)
+
+
+BEST = min(CASE.objectives, key=CASE.objectives.get)
+CHANGES = {
+    "constraint": lambda m: m.add_component("mine", pyo.Constraint(expr=sum(m.s[i] for i in BEST) <= 0)),
+    "fixing": lambda m: m.s[BEST[0]].fix(0),
+    "q": lambda m: m.cardinality.set_value(sum(m.s.values()) <= 6),
+    "objective": lambda m: m.objective.set_value(m.objective.expr + 1e6 * sum(m.s[i] for i in BEST)),
+    "loss": lambda m: m.add_component("mine", pyo.Constraint(expr=sum(m.w[0, i] for i in BEST) == -9)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_rules_that_a_change_outdates_give_no_false_optimum(rules, change):
+    plain, master, perspective = (build(rules.problem) for build in [sp.build_master] * 2 + [sp.build_miqp])
+    rules.add_to(master), rules.add_to(perspective)
+    master, perspective = master.clone(), pickle.loads(pickle.dumps(perspective))
+    persistent = pyo.SolverFactory("highs")
+    persistent.solve(master)
+    for model in (plain, master, perspective):
+        CHANGES[change](model)
+    for solver, model in ((persistent, master), (pyo.SolverFactory("scip_direct"), perspective)):
+        with pytest.raises(ValueError, match="changed since its logic rules were added"):
+            solver.solve(model)
+    for model in (plain, master):
+        pyo.SolverFactory("sparclur").solve(model, method="oa", cuts=["tangent", "diagonal"])
+    assert pyo.value(master.objective) == pytest.approx(pyo.value(plain.objective), rel=1e-4)
+
+
+def test_rules_stay_through_a_constraint_that_allows_their_incumbent(rules):
+    model = sp.build_miqp(rules.problem)
+    rules.add_to(model)
+    model.mine = pyo.Constraint(expr=model.s[BEST[0]] >= 1)
+    pyo.SolverFactory("scip_direct").solve(model)
+    assert pyo.value(model.objective) == pytest.approx(CASE.optimum, rel=1e-3)
 
 
 def test_rules_need_one_binary_a_feature(rules):

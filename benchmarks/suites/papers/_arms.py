@@ -36,6 +36,7 @@ def prove(shared: Any, model: str, arm: str, rules: Any, limit: float) -> Row:
 def _with_help(model: Any, arm: str, rules: Any) -> Any:
     if arm != "no help":
         rules.add_to(model)
+        model.logic_rules.guard.deactivate()  # The arms add only what the same upper bound implies.
     if arm == "screening":
         for rows in model.logic_rules.component_objects(pyo.Constraint):
             if rows is not model.logic_rules.fixings:
