@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import main
+from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.losses import curvature
 from sparclur_pyomo.oracle.smooth import newton
 
@@ -26,21 +27,22 @@ def classes(n_classes, n, p):
 @pytest.mark.parametrize("m", [1, 4])
 def test_curvature_products_match_the_matrices_written_out(m, monkeypatch):
     monkeypatch.setattr(curvature, "_BATCH_ENTRIES", 100)
-    rng, rows = np.random.default_rng(1), slice(3, 30)
+    rng, rows = np.random.default_rng(1), Rows.of_sizes([3, 27])
     P, weights, C = rng.dirichlet(np.ones(m + 1), 30).T, rng.random(30), helmert(m + 1)
     H = np.array([w * C @ (np.diag(p) - np.outer(p, p)) @ C.T for w, p in zip(weights, P.T, strict=True)])
     found = curvature.Scalar(H[:, 0, 0]) if m == 1 else curvature.Softmax(P, weights, C)
-    A, X, slopes, step = (rng.normal(size=shape) for shape in [(3, 27), (6, 27), (6, m), (m, 30)])
-    between = np.einsum("ki,ka,iab,lb,li->kl", X, slopes, H[rows], slopes, X)
+    A, X, slopes, step = (rng.normal(size=shape) for shape in [(3, 30), (6, 30), (2, 6, m), (m, 30)])
+    H_by_cluster = np.einsum("ij,iab->jiab", rows.repeat(np.eye(2)), H)
+    between = np.einsum("ki,jka,jiab,jlb,li->jkl", X, slopes, H_by_cluster, slopes, X)
+    hessians = np.einsum("ki,jiab,li->jakbl", A, H_by_cluster, A).reshape(2, 3 * m, -1)
+    mixed = np.einsum("ki,jiab,jlb,li->jakl", A, H_by_cluster, slopes, X).reshape(2, -1, 6)
     for actual, expected in [
         (found.quadratic(step), np.einsum("ai,iab,bi->i", step, H, step)),
-        (found.hessian(rows, A), np.einsum("ki,iab,li->akbl", A, H[rows], A).reshape(3 * m, -1)),
-        (found.between(rows, X, slopes), between),
-        (found.along(rows, X**2, slopes), between.diagonal()),
-        (
-            found.mixed(rows, A, X, slopes),
-            np.einsum("ki,iab,lb,li->akl", A, H[rows], slopes, X).reshape(-1, 6),
-        ),
+        (found.hessians(rows, A), hessians),
+        (found.hessian(slice(3, 30), A[:, 3:]), hessians[1]),
+        (found.between(rows, X, slopes), between.sum(axis=0)),
+        (found.along(rows, X**2, slopes), between.diagonal(axis1=1, axis2=2)),
+        (found.mixed(rows, A, X, slopes), mixed),
     ]:
         np.testing.assert_allclose(actual, expected, atol=1e-12)
 

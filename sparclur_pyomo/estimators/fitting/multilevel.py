@@ -175,7 +175,7 @@ class Multilevel:
         Under squared loss these are one, and the residual sum of squares.
         """
         ones, axes, weights = np.ones(local.alpha.shape), np.eye(self.m), self.rows.weights
-        total = sum(local.curvature.along(rows, ones[:, rows], axes).sum() for rows in self.rows.slices)
+        total = local.curvature.along(self.rows, ones, np.tile(axes, (self.rows.n_clusters, 1, 1))).sum()
         curvature = max(total / (self.m * self.rows.totals.sum()), 1e-100)
         squares = np.square(local.alpha) / (1 if weights is None else weights)
         return curvature, float(squares.sum()) / curvature

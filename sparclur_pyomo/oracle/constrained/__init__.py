@@ -183,8 +183,7 @@ class ConstrainedOracle(Oracle):
             X, spare = self._columns(index), None if diagonal is None else diagonal - 1 / self.gamma
             absorbed, resisted = self._responses(inner, index, X, slopes[:, index], spare)
             matrix = resisted.T @ resisted - absorbed.T @ absorbed
-            for rows, own in zip(self._terms.rows.slices, slopes[:, index, None], strict=True):
-                matrix += curvature.between(rows, X[:, rows], own)
+            matrix += curvature.between(self._terms.rows, X, slopes[:, index, None])
             if spare is not None:
                 matrix -= np.diag((spare * slopes**2).sum(axis=0)[index])
             members = (self.grouping.owner[index, None] == features).astype(float)
@@ -226,8 +225,7 @@ class ConstrainedOracle(Oracle):
         X = self._columns(index)
         absorbed, resisted = self._responses(inner, index, X, slopes, None)
         spread = (resisted**2).sum(axis=0) - (absorbed**2).sum(axis=0)
-        for rows, own in zip(self._terms.rows.slices, slopes[:, :, None], strict=True):
-            spread += curvature.along(rows, X[:, rows] ** 2, own)
+        spread += curvature.along(self._terms.rows, X**2, slopes[:, :, None]).sum(axis=0)
         spread = np.maximum(spread, 0.0) + (slopes**2).sum(axis=0) / self.gamma + 1e-300
         return inner.fit.value, self.grouping.total((slopes * u).sum(axis=0) ** 2 / (2 * spread))
 
@@ -336,10 +334,7 @@ class ConstrainedOracle(Oracle):
         """Roots of the curvature that a refit takes from moves of some columns, and that constraints add."""
         columns, section, fit, _ = inner
         assert fit is not None
-        curvature, by_cluster = fit.local.curvature, zip(self._terms.rows.slices, slopes, strict=True)
-        cross = np.array(
-            [curvature.mixed(own, fit.A[:, own], X[:, own], v[:, None]) for own, v in by_cluster]
-        )
+        cross = fit.local.curvature.mixed(self._terms.rows, fit.A, X, slopes[:, :, None])
         if spare is not None:
             cross[:, : len(columns)] -= (spare[:, index] * slopes)[:, None] * (columns[:, None] == index)
         absorbed = (fit.roots @ cross).reshape(fit.theta.size, len(index))

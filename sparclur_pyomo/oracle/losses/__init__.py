@@ -13,6 +13,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data, read_numbers
+from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.losses.curvature import Curvature
 
 
@@ -80,29 +81,37 @@ class Terms(ABC):
         """
         yield from ()
 
-    def dual_step(
-        self, local: Local, rows: slice, step: Floats, moves: Floats
-    ) -> tuple[Floats, Floats] | None:
-        """Follow ``α − curvature · (step + t·move)`` in one cluster for each of k moves (k × m × rows).
+    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+        """Follow ``α − curvature · (step + t·move)`` for each of k moves (k × m × n).
 
-        Returns, for each, a t in [0, 1] at which that is still the slope of a plane below the losses, and
-        the plane's ``a``; or None if the loss cannot tell.
+        Returns, k × J, a t in [0, 1] at which that is still the slope of a plane below a cluster's losses,
+        and the plane's ``a``. Both are NaN where the loss cannot tell.
         """
-        return None
+        unknown = np.full((len(moves), rows.n_clusters), np.nan)
+        return unknown, unknown
 
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         """Turn J × m × k coefficients and J × m intercepts into those that the user sees."""
         return coef[:, 0], intercept[:, 0]
 
 
-def entropy(P: Floats, weights: Floats) -> Floats:
-    """``−Σ_i ω_i P_i log P_i`` along the last axis. Rounding may have left P just below zero."""
+def entropy(P: Floats) -> Floats:
+    """``−P log P``, entry by entry. Rounding may have left P just below zero."""
     terms = np.maximum(P, 1e-300)
     np.log(terms, out=terms)
     terms *= P
-    return -(terms @ weights)
+    return np.negative(terms, out=terms)
 
 
-def longest_step(base: Floats, changes: Floats) -> Floats:
-    """For each row of ``changes``, the largest t ≤ 1 at which ``base + t·change`` has no negative entry."""
-    return 1 / (changes / (-1e-150 - base)).max(axis=1, initial=1.0)
+def totals(values: Floats, rows: Rows) -> Floats:
+    """Each cluster's sum of … × n values."""
+    return np.add.reduceat(values, rows.starts[:-1], axis=-1)
+
+
+def longest_step(base: Floats, changes: Floats, rows: Rows) -> Floats:
+    """For each of k changes and each cluster, the largest t ≤ 1 at which ``base + t·change`` has no negative
+    entry; NaN if ``base`` has one. ``base`` is r × n, and ``changes`` k × r × n.
+    """
+    starts = rows.starts[:-1]
+    overshoot = np.maximum.reduceat(changes / (-1e-150 - base), starts, axis=2).max(axis=1, initial=1.0)
+    return np.where(np.minimum.reduceat(base, starts, axis=1).min(axis=0) >= 0, 1 / overshoot, np.nan)

@@ -1,8 +1,8 @@
 """The Cox loss: minus Breslow's log partial likelihood, with each cluster as a stratum.
 
 Take a stratum's rows from the latest time to the earliest. Each risk set is then the rows so far, and its
-total hazard ``S_i = S_{i−1} + ω_i·exp(z_i)`` gains one row at a time. Everything is computed from the row's
-share ``p_i = ω_i·exp(z_i) / S_i``, so no spread of the scores can overflow.
+total hazard ``S_i = S_{i−1} + ω_i·exp(z_i)`` gains one row at a time, whose share of it is p_i. So every
+quantity is a running sum, and one pass serves all the strata.
 
 The slope of the loss is each row's expected events m, less its observed ones. For any share p in [0, 1],
 ``log S_i ≥ (1 − p)·log S_{i−1} + p·(z_i + log ω_i) + entropy(p)``. Summed over the events, that gives a plane
@@ -11,6 +11,8 @@ for every m ≥ 0 that deals each event out among the rows at risk of it.
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -20,74 +22,78 @@ from scipy.linalg.lapack import dtbtrs
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
 from sparclur_pyomo.data.data import Data, Response
-from sparclur_pyomo.oracle.losses import Local, Terms, entropy, longest_step
-from sparclur_pyomo.oracle.losses.curvature import Curvature
+from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.losses import Local, Terms, entropy, longest_step, totals
+from sparclur_pyomo.oracle.losses.curvature import OneScore, by_row
 
 _ROUNDING = 1e-8
 """Times that differ by less than this share are tied."""
+_MAX_SPREAD, _MAX_DEPTH = 200.0, 400.0
+"""Log hazards that spread less than the first share one unit. None counts as below its unit by more than the
+second, except in its own loss."""
+_LONG_RUN = 200
+"""Running sums that are this long on average are worth a call each."""
 
 
 @dataclass(frozen=True)
-class RiskSets(Curvature):
+class RiskSets(OneScore):
     """The Hessian ``Σ_i m_i (1 − p_i) u_i u_iᵀ``, where u_i is row i less the mean of the rows before it.
 
-    That mean is weighted by hazard. Arrays here are in order of time, and arguments in working order.
+    That mean is weighted by hazard. ``values`` is m. It and the arguments are in working order, and the other
+    arrays in order of time. Each position has its own unit of hazard, so no spread of the scores overflows.
     """
 
     order: Ints
     """The working row at each position. Each stratum keeps its own span of positions."""
-    share: Floats
-    rest: Floats
-    """``1 − share``, which is zero at the start of a stratum."""
-    pending: Floats
-    """The weight of the events, up to this row's time, that are expected of it and the rows before it."""
+    position: Ints
+    carry: Floats
+    """The previous position's unit in this one's; zero at the start of a stratum."""
+    hazard: Floats
+    at_risk: Floats
+    """S."""
+    baseline: Floats
+    """The cumulative baseline hazard."""
 
     def quadratic(self, step: Floats) -> Floats:
-        rows, values = slice(0, len(self.order)), np.empty(len(self.order))
-        values[self.order] = self._roots(rows, step)[0] ** 2
-        return values
+        return (self.roots(step)[0] ** 2)[self.position]
 
-    def hessian(self, rows: slice, A: Floats) -> Floats:
-        roots = self._roots(rows, A)
-        return roots @ roots.T
+    def roots(self, A: Floats, span: slice = slice(None)) -> Floats:
+        deviations = self._deviations(A, span)
+        deviations *= np.sqrt(self._curvatures[span])
+        return deviations
 
-    def along(self, rows: slice, squares: Floats, slopes: Floats) -> Floats:
-        """An upper bound, as the squares do not tell the risk sets' means. Only heuristics read it."""
-        expected = self.share[rows] * self.pending[rows]
-        return squares[:, self.order[rows] - rows.start] @ expected * slopes[:, 0] ** 2
+    def times(self, moves: Floats) -> Floats:
+        return self.changes(moves)[0].take(self.position, axis=1)
 
-    def between(self, rows: slice, X: Floats, slopes: Floats) -> Floats:
-        return self.hessian(rows, slopes * X)
-
-    def mixed(self, rows: slice, A: Floats, X: Floats, slopes: Floats) -> Floats:
-        return self._roots(rows, A) @ self._roots(rows, X).T * slopes[:, 0]
-
-    def allocation(self, rows: slice) -> Floats:
-        """2 × rows: each row's expected events m, and what it and the rows before it take of earlier events.
+    def allocation(self) -> tuple[Floats, Floats]:
+        """Each row's expected events m, and what it and the rows before it take of earlier events, R.
 
         Events are dealt out only among the rows at risk of them if neither is ever negative.
         """
-        pending = self.pending[rows]
-        return np.array([self.share[rows] * pending, np.append((self.rest[rows] * pending)[1:], 0.0)])
+        return self.hazard * self.baseline, self.at_risk * np.append((self.carry * self.baseline)[1:], 0.0)
 
-    def changes(self, rows: slice, moves: Floats) -> Floats:
-        """How `allocation` changes, to first order, with each of k moves of the scores: k × 2 × rows."""
-        direct = self._deviations(rows, moves) * self._curvatures(rows)
+    def changes(self, moves: Floats) -> tuple[Floats, Floats]:
+        """How `allocation` changes, to first order, with each of k moves of the scores."""
+        direct = self._deviations(moves, slice(None))
+        direct *= self._curvatures
         earlier = np.zeros_like(direct)
-        earlier[:, :-1] = -direct[:, 1:]
-        earlier = _recur(self.rest[rows], earlier, backward=True)
-        return np.stack([direct + self.share[rows] * earlier, earlier], axis=1)
+        np.divide(direct[:, 1:], -self.at_risk[:-1], out=earlier[:, :-1])
+        earlier = _running_sums(self.carry, earlier, backward=True)
+        direct += self.hazard * earlier
+        earlier *= self.at_risk
+        return direct, earlier
 
-    def _curvatures(self, rows: slice) -> Floats:
-        return self.share[rows] * self.rest[rows] * self.pending[rows]
+    @cached_property
+    def _curvatures(self) -> Floats:
+        before = self.carry * np.append(0.0, self.at_risk[:-1])
+        return self.hazard * self.baseline * (before / self.at_risk)
 
-    def _deviations(self, rows: slice, A: Floats) -> Floats:
-        values = A.take(self.order[rows] - rows.start, axis=1)
-        values[:, 1:] -= _recur(self.rest[rows], self.share[rows] * values)[:, :-1]
+    def _deviations(self, A: Floats, span: slice) -> Floats:
+        values = A.take(self.order[span] - (span.start or 0), axis=1)
+        means = _running_sums(self.carry[span], self.hazard[span] * values)
+        means *= 1 / self.at_risk[span]
+        values[:, 1:] -= means[:, :-1]
         return values
-
-    def _roots(self, rows: slice, A: Floats) -> Floats:
-        return self._deviations(rows, A) * np.sqrt(self._curvatures(rows))
 
 
 class Cox(Terms):
@@ -113,66 +119,75 @@ class Cox(Terms):
         super().__init__(data)
         time, event = data.y.T
         self._strata = (strata or data).rows
-        stratum = np.repeat(np.arange(self._strata.n_clusters), self._strata.sizes)
+        self._stratum = np.repeat(np.arange(self._strata.n_clusters), self._strata.sizes)
         self._observed = self.weights * event
         self._check_events((strata or data).clusters)
-        self._order = np.lexsort((-time, stratum))
+        self._order = np.lexsort((-time, self._stratum))
         self._position = np.argsort(self._order)
         # The rest are in order of time. Tied rows share one risk set, which is complete at the last of them.
-        self._events, self._log_weights = self._observed[self._order], np.log(self.weights[self._order])
-        ends = np.flatnonzero(np.append((np.diff(time[self._order]) != 0) | (np.diff(stratum) != 0), True))
-        self._last_tied = np.repeat(ends, np.diff(ends, prepend=-1))
-        self._tied_events = np.bincount(self._last_tied, self._events, len(time)).astype(float)
+        events, self._log_weights = self._observed[self._order], np.log(self.weights[self._order])
+        is_last = np.append(np.diff(self._stratum) != 0, True)
+        self._continues = np.append(0.0, ~is_last[:-1])
+        ends = np.flatnonzero(np.append(np.diff(time[self._order]) != 0, True) | is_last)
+        last_tied = np.repeat(ends, np.diff(ends, prepend=-1))
+        self._tied_events = np.bincount(last_tied, events, len(time)).astype(float)
+        self._failing = np.flatnonzero(events)
+        self._events, self._risk_set = events[self._failing], last_tied[self._failing]
+        # Each stratum's end is listed with the times of events, so that none is without one.
+        self._times = np.flatnonzero((self._tied_events > 0) | is_last)
+        self._times_by_cluster = Rows.of_sizes(np.bincount(self.owner[self._times]))
+        self._constants = totals(events * np.minimum(self._log_weights, 0.0), self.rows)
 
     def at(self, scores: Floats) -> Local:
-        from scipy.special import expit  # It is slow to import.
-
-        log_hazards = scores[0, self._order] + self._log_weights
-        log_totals = np.concatenate(
-            [np.logaddexp.accumulate(log_hazards[rows]) for rows in self._strata.slices]
+        log_hazards = scores[0].take(self._order) + self._log_weights
+        log_units, carry = self._units(log_hazards)
+        depths = np.minimum(log_units - log_hazards, _MAX_DEPTH)
+        hazard = np.exp(-depths)
+        at_risk = _running_sums(carry, hazard[None].copy())[0]
+        baseline = _running_sums(carry, (self._tied_events / at_risk)[None], backward=True)[0]
+        # An event's loss is log S − z − log min(1, ω), here as three parts that are never negative.
+        own, risk_set, losses = self._failing, self._risk_set, np.zeros(len(hazard))
+        losses[self._order[own]] = self._events * (
+            np.log(at_risk[risk_set] / hazard[own])
+            + (log_units[risk_set] - log_hazards[own] - depths[own])
+            + np.maximum(self._log_weights[own], 0.0)
         )
-        against = np.roll(log_totals, 1) - log_hazards
-        against[self._strata.starts[:-1]] = -np.inf
-        share, rest = expit(-against), expit(against)
-        pending = _recur(rest, self._tied_events[None], backward=True)[0]
-        # This is log S − z − log min(1, ω), as three parts that are never negative.
-        losses = np.logaddexp(0.0, against) + (log_totals[self._last_tied] - log_totals)
-        losses = self._events * (losses + np.maximum(self._log_weights, 0.0))
-        alpha = self._observed - (share * pending)[self._position]
-        return Local(losses[self._position], alpha[None], RiskSets(self._order, share, rest, pending), scores)
+        expected = (hazard * baseline).take(self._position)
+        risk_sets = RiskSets(expected, self._order, self._position, carry, hazard, at_risk, baseline)
+        return Local(losses, (self._observed - expected)[None], risk_sets, scores)
 
     def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
-        risk_sets, a, expected = cast(RiskSets, local.curvature), 0.0, np.empty(len(self._order))
-        for rows in self.rows.slices:
-            _, moved = _follow(risk_sets.allocation(rows), risk_sets.changes(rows, step[:, rows]))
-            a, expected[rows] = a + self._height(rows, moved)[0], moved[0, 0]
-        # Each step of the recurrence can lose a share ε of the events that it passes on.
-        margin = 8 * EPS * risk_sets.pending.sum()
-        return float(a - margin), (self._observed - expected[self._position])[None]
-
-    def dual_step(
-        self, local: Local, rows: slice, step: Floats, moves: Floats
-    ) -> tuple[Floats, Floats] | None:
         risk_sets = cast(RiskSets, local.curvature)
-        changes = risk_sets.changes(rows, np.concatenate([step, moves[:, 0]]))
-        base = risk_sets.allocation(rows) + changes[0]
-        if base.min() < 0:
-            return None
-        t, moved = _follow(base, changes[1:])
-        return t, self._height(rows, moved)
+        _, a, expected = self._follow(risk_sets.allocation(), risk_sets.changes(step))
+        # Each step of a running sum can lose a share ε of the events that it passes on.
+        margin = 16 * EPS * (risk_sets.at_risk @ risk_sets.baseline)
+        return float(a.sum() - margin), self._observed - expected.take(self._position, axis=1)
 
-    def _height(self, rows: slice, allocations: Floats) -> Floats:
-        """The plane's ``a`` in one stratum, for each of k allocations.
+    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+        risk_sets = cast(RiskSets, local.curvature)
+        (m, R), (dm, dR) = risk_sets.allocation(), risk_sets.changes(np.concatenate([step, moves[:, 0]]))
+        return self._follow((m + dm[0], R + dR[0]), (dm[1:], dR[1:]))[:2]
 
-        With d the events at a time, and R what its risk set takes of earlier ones, the entropies add up to
-        ``Σ_times ((R + d) log(R + d) − R log R) − Σ_rows m log(m/ω)``.
+    def _units(self, log_hazards: Floats) -> tuple[Floats, Floats]:
+        """The logarithm of each position's unit of hazard, and `RiskSets.carry`."""
+        if np.ptp(log_hazards) < _MAX_SPREAD:
+            return np.full(len(log_hazards), log_hazards.max()), self._continues
+        # Complex numbers are ordered by their real parts first, so this is each stratum's running maximum.
+        log_units = np.maximum.accumulate(self._stratum + 1j * log_hazards).imag
+        return log_units, self._continues * np.exp(-np.abs(np.diff(log_units, prepend=0.0)))
+
+    def _follow(self, base: tuple[Floats, Floats], changes: tuple[Floats, Floats]) -> tuple[Floats, ...]:
+        """`dual_step` from an allocation and k changes in it, and then the m at which each ends.
+
+        With d the events at a time, the entropies add up to
+        ``Σ_times ((R + d) log(R + d) − R log R) − Σ_rows m log(m/ω)``. Between those times R only grows.
         """
-        times = np.flatnonzero(self._tied_events[rows])
-        d, log_weights = self._tied_events[rows][times], self._log_weights[rows]
-        m, R = allocations[:, 0], np.maximum(allocations[:, 1, times], 1e-150)
-        by_time = np.log(R + d) @ d + (R * np.log1p(d / R)).sum(axis=1)
-        by_row = entropy(m, np.ones(len(log_weights))) + m @ log_weights
-        return by_time + by_row - self._events[rows] @ np.minimum(log_weights, 0.0)
+        rows, times, d = self.rows, self._times_by_cluster, self._tied_events[self._times]
+        m, R, dm, dR = base[0], base[1][self._times], changes[0], changes[1].take(self._times, axis=1)
+        t = np.minimum(longest_step(m[None], dm[:, None], rows), longest_step(R[None], dR[:, None], times))
+        m, R = m + by_row(t, rows) * dm, np.maximum(R + by_row(t, times) * dR, 1e-150)
+        by_time = totals(d * np.log(R + d) + R * np.log(1 + d / R), times)
+        return t, by_time + totals(entropy(m) + m * self._log_weights, rows) - self._constants, m
 
     def _check_events(self, labels: list[Any]) -> None:
         eventless = np.flatnonzero(self._strata.sums(self._observed) == 0)
@@ -221,14 +236,19 @@ def _tied(time: Floats) -> Floats:
     return least[group[:-1]]
 
 
-def _follow(base: Floats, changes: Floats) -> tuple[Floats, Floats]:
-    """For each change, the largest t ≤ 1 that leaves an allocation valid, and that allocation."""
-    t = longest_step(base.ravel(), changes.reshape(len(changes), -1))
-    return t, base + t[:, None, None] * changes
+def _running_sums(carry: Floats, terms: Floats, *, backward: bool = False) -> Floats:
+    """Solve ``x_i = terms_i + carry_i·x_{i−1}`` in each row; backward, with ``carry_{i+1}·x_{i+1}``.
 
-
-def _recur(factors: Floats, terms: Floats, *, backward: bool = False) -> Floats:
-    """Solve ``x_i = terms_i + factors_i·x_{i−1}`` in each row; backward, with ``factors_{i+1}·x_{i+1}``."""
-    band = np.ones((2, len(factors)), order="F")
-    band[1, :-1] = -factors[1:]
-    return dtbtrs(band, terms.T, uplo="L", trans="T" if backward else "N", diag="U")[0].T
+    It may overwrite the terms.
+    """
+    starts = np.flatnonzero(carry != 1)
+    if len(starts) > 1 + len(carry) / _LONG_RUN or carry[starts].any():
+        band = np.ones((2, len(carry)), order="F")
+        band[1, :-1] = -carry[1:]
+        return dtbtrs(band, terms.T, uplo="L", trans="T" if backward else "N", diag="U", overwrite_b=True)[
+            0
+        ].T
+    for start, stop in pairwise([*starts.tolist(), len(carry)]):
+        run = terms[:, start:stop][:, :: -1 if backward else 1]
+        np.add.accumulate(run, axis=1, out=run)
+    return terms

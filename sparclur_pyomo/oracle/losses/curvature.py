@@ -1,8 +1,8 @@
 """The second derivatives of the rows' losses, and the products with them that Newton's method needs.
 
-In most losses, row i has an m × m matrix H_i of second derivatives in its own m scores. The methods take one
-cluster's ``rows``, and its part of some columns: A (w × rows) holds those of a fit, and X (k × rows) any
-others. Column l of X comes with a direction ``slopes[l]``, in which its m coefficients move.
+In most losses, row i has an m × m matrix H_i of second derivatives in its own m scores. A (w × n) holds the
+columns of a fit, and X (k × n) any others. In cluster j, column l of X comes with a direction
+``slopes[j, l]``, in which its m coefficients move. The methods work on all the clusters of ``rows`` at once.
 """
 
 from abc import ABC, abstractmethod
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.runtime.clock import check_deadline
 
 _BATCH_ENTRIES = 2**21
@@ -23,46 +24,72 @@ class Curvature(ABC):
         """``step_iᵀ H_i step_i`` for every row, from an m × n step."""
 
     @abstractmethod
-    def hessian(self, rows: slice, A: Floats) -> Floats:
-        """The Hessian in the m × w coefficients of A, as an mw × mw matrix."""
+    def hessian(self, cluster: slice, A: Floats) -> Floats:
+        """One cluster's Hessian in the m × w coefficients of its part of A, as an mw × mw matrix."""
+
+    def hessians(self, rows: Rows, A: Floats) -> Floats:
+        return np.array([self.hessian(cluster, A[:, cluster]) for cluster in rows.slices])
 
     @abstractmethod
-    def along(self, rows: slice, squares: Floats, slopes: Floats) -> Floats:
-        """The second derivative along each column's direction, from the ``squares`` of X."""
+    def along(self, rows: Rows, squares: Floats, slopes: Floats) -> Floats:
+        """The J × k second derivatives along the columns' directions, from the ``squares`` of X.
+
+        Where rows interact it is an upper bound, which only heuristics read.
+        """
 
     @abstractmethod
-    def between(self, rows: slice, X: Floats, slopes: Floats) -> Floats:
-        """The k × k second derivatives along pairs of those directions."""
+    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
+        """The k × k second derivatives along pairs of those directions, summed over the clusters."""
 
     @abstractmethod
-    def mixed(self, rows: slice, A: Floats, X: Floats, slopes: Floats) -> Floats:
-        """The mw × k second derivatives in a coefficient of A and one of those directions."""
+    def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
+        """The J × mw × k second derivatives in a coefficient of A and one of those directions."""
 
 
 @dataclass(frozen=True)
-class Scalar(Curvature):
-    """The curvature of a loss with one score a row."""
+class OneScore(Curvature):
+    """With one score a row, the second derivatives are one n × n matrix H, which is never formed."""
 
     values: Floats
+    """Its diagonal, or more."""
+
+    @abstractmethod
+    def times(self, moves: Floats) -> Floats:
+        """H times each of some moves of the scores."""
+
+    @abstractmethod
+    def roots(self, A: Floats, span: slice = slice(None)) -> Floats:
+        """R such that ``R Rᵀ = A H Aᵀ`` in each cluster of a span of the rows."""
+
+    def hessian(self, cluster: slice, A: Floats) -> Floats:
+        roots = self.roots(A, cluster)
+        return roots @ roots.T
+
+    def hessians(self, rows: Rows, A: Floats) -> Floats:
+        roots = self.roots(A).T
+        return rows.products(roots, roots)
+
+    def along(self, rows: Rows, squares: Floats, slopes: Floats) -> Floats:
+        return rows.products(squares.T, self.values) * slopes[:, :, 0] ** 2
+
+    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
+        return self.hessian(slice(None), X * by_row(slopes[:, :, 0].T, rows))
+
+    def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
+        return rows.products(self.times(A).T, X.T) * slopes[:, None, :, 0]
+
+
+class Scalar(OneScore):
+    """H is diagonal."""
 
     def times(self, moves: Floats) -> Floats:
-        """``H_i move_i`` for every row, from … × m × n moves."""
         return self.values * moves
+
+    def roots(self, A: Floats, span: slice = slice(None)) -> Floats:
+        return A * np.sqrt(self.values[span])
 
     def quadratic(self, step: Floats) -> Floats:
         return self.values * step[0] * step[0]
-
-    def hessian(self, rows: slice, A: Floats) -> Floats:
-        return A @ (self.values[rows] * A).T
-
-    def along(self, rows: slice, squares: Floats, slopes: Floats) -> Floats:
-        return squares @ self.values[rows] * slopes[:, 0] ** 2
-
-    def between(self, rows: slice, X: Floats, slopes: Floats) -> Floats:
-        return self.hessian(rows, slopes * X)
-
-    def mixed(self, rows: slice, A: Floats, X: Floats, slopes: Floats) -> Floats:
-        return (self.values[rows] * A) @ X.T * slopes[:, 0]
 
 
 @dataclass(frozen=True)
@@ -86,10 +113,10 @@ class Softmax(Curvature):
         logits = self.contrasts.T @ step
         return self.weights * (self.P * (logits - (self.P * logits).sum(axis=0)) ** 2).sum(axis=0)
 
-    def hessian(self, rows: slice, A: Floats) -> Floats:
+    def hessian(self, cluster: slice, A: Floats) -> Floats:
         (m, n_classes), width = self.contrasts.shape, len(A)
         blocks = np.zeros((n_classes * width, n_classes * width))
-        for _, products in self._by_class(rows, A * np.sqrt(self.weights[rows])):
+        for _, products in self._by_class(cluster, A * np.sqrt(self.weights[cluster])):
             blocks -= products @ products.T
         # A class's own block is minus the sum of its blocks with the others. Taken so, nothing cancels, and
         # the matrix stays positive semidefinite however near a probability is to one.
@@ -100,26 +127,30 @@ class Softmax(Curvature):
         half = (self.contrasts @ blocks.reshape(n_classes, -1)).reshape(m * width, n_classes, width)
         return np.matmul(self.contrasts, half).reshape(m * width, m * width)
 
-    def along(self, rows: slice, squares: Floats, slopes: Floats) -> Floats:
-        logits, P = slopes @ self.contrasts, self.P[:, rows]
-        return (squares * (logits**2 @ P - (logits @ P) ** 2)) @ self.weights[rows]
+    def along(self, rows: Rows, squares: Floats, slopes: Floats) -> Floats:
+        found = np.empty(slopes.shape[:2])
+        for j, own in enumerate(rows.slices):
+            logits, P = slopes[j] @ self.contrasts, self.P[:, own]
+            found[j] = (squares[:, own] * (logits**2 @ P - (logits @ P) ** 2)) @ self.weights[own]
+        return found
 
-    def between(self, rows: slice, X: Floats, slopes: Floats) -> Floats:
-        logits, P, weights = slopes @ self.contrasts, self.P[:, rows], self.weights[rows]
-        means, matrix = logits @ P, np.zeros((len(X), len(X)))
-        for logit, probability in zip(logits.T, P, strict=True):
-            deviations = (logit[:, None] - means) * X
-            matrix += (deviations * (probability * weights)) @ deviations.T
+    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
+        matrix = np.zeros((len(X), len(X)))
+        for own, logits in zip(rows.slices, slopes @ self.contrasts, strict=True):
+            means = logits @ self.P[:, own]
+            for logit, probability in zip(logits.T, self.P[:, own], strict=True):
+                deviations = (logit[:, None] - means) * X[:, own]
+                matrix += (deviations * (probability * self.weights[own])) @ deviations.T
         return matrix
 
-    def mixed(self, rows: slice, A: Floats, X: Floats, slopes: Floats) -> Floats:
-        logits = slopes @ self.contrasts
-        means = logits @ self.P[:, rows] * X
-        total = np.zeros((len(self.P), len(A), len(X)))
-        for batch, products in self._by_class(rows, A * self.weights[rows]):
-            total += (products @ X[:, batch].T).reshape(total.shape) * logits.T[:, None]
-            total -= (products @ means[:, batch].T).reshape(total.shape)
-        return (self.contrasts @ total.reshape(len(total), -1)).reshape(len(self.contrasts) * len(A), len(X))
+    def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
+        totals = np.zeros((rows.n_clusters, len(self.P), len(A), len(X)))
+        for own, logits, total in zip(rows.slices, slopes @ self.contrasts, totals, strict=True):
+            means = logits @ self.P[:, own] * X[:, own]
+            for batch, products in self._by_class(own, A[:, own] * self.weights[own]):
+                total += (products @ X[:, own][:, batch].T).reshape(total.shape) * logits.T[:, None]
+                total -= (products @ means[:, batch].T).reshape(total.shape)
+        return (self.contrasts @ totals.reshape(*totals.shape[:2], -1)).reshape(len(totals), -1, len(X))
 
     def newton_step(self, rows: slice, A: Floats, penalty: Floats, descent: Floats) -> Floats:
         """Solve ``(hessian + penalty) · step = descent`` by conjugate gradients, without the Hessian."""
@@ -156,3 +187,8 @@ class Softmax(Curvature):
                 check_deadline()
             batch = slice(start, start + step)
             yield batch, (P[:, None, batch] * A[:, batch]).reshape(height, -1)
+
+
+def by_row(values: Floats, rows: Rows) -> Floats:
+    """… × J values, as what broadcasts against … × n."""
+    return values if rows.n_clusters == 1 else np.repeat(values, rows.sizes, axis=-1)

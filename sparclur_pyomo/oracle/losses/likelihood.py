@@ -13,8 +13,9 @@ from scipy.linalg import helmert
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data, read_classes
-from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy
-from sparclur_pyomo.oracle.losses.curvature import Scalar, Softmax
+from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy, longest_step, totals
+from sparclur_pyomo.oracle.losses.curvature import Scalar, Softmax, by_row
 
 ABSENT_LOG_ODDS = 36.0
 """The log odds against a class that a cluster lacks."""
@@ -39,6 +40,11 @@ class Likelihood(Terms):
         self.weights = np.where(self.single_class[self.owner], 0.0, self.weights)
         self.log_counts = np.log(np.where(self.counts > 0, self.counts, 1.0)) * self.has_intercept
         self._lacking = np.flatnonzero(self.absent.any(axis=1)).tolist()
+
+    def _follow(self, rows: Rows, P: Floats, changes: Floats) -> tuple[Floats, Floats]:
+        """`dual_step`, from the classes' probabilities and k changes in them."""
+        t = longest_step(P, changes, rows)
+        return t, totals(entropy(P + by_row(t, rows)[:, None] * changes).sum(axis=1) * self.weights, rows)
 
 
 class Logistic(Likelihood):
@@ -78,21 +84,11 @@ class Logistic(Likelihood):
         entropies = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
         return float(self.weights @ entropies), (self.signed_weights * wrong)[None]
 
-    def dual_step(
-        self, local: Local, rows: slice, step: Floats, moves: Floats
-    ) -> tuple[Floats, Floats] | None:
-        wrong, sign, weights = local.state[rows], self.sign[rows], self.weights[rows]
-        rate = -sign * wrong * (1 - wrong)
-        base, change = wrong + rate * step[0], rate * moves[:, 0]
-        if base.min() < 0 or base.max() > 1:
-            return None
-        rest = 1 - base
-        overshoot = np.maximum(
-            (change / (rest + 1e-150)).max(axis=1), (change / (-1e-150 - base)).max(axis=1)
-        )
-        t = 1 / np.maximum(overshoot, 1.0)
-        change *= t[:, None]
-        return t, entropy(base + change, weights) + entropy(rest - change, weights)
+    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+        wrong = local.state
+        rate = -self.sign * wrong * (1 - wrong)
+        wrong = wrong + rate * step[0]
+        return self._follow(rows, np.array([wrong, 1 - wrong]), np.array([rate, -rate]) * moves)
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, np.ones((1, 1))) for j in self._lacking)
@@ -134,17 +130,11 @@ class Multinomial(Likelihood):
         P /= P.sum(axis=0)
         if self.has_intercept:
             P = self._balanced(P)
-        return float(entropy(P, self.weights).sum()), self._alpha(P)
+        return float((entropy(P) @ self.weights).sum()), self._alpha(P)
 
-    def dual_step(
-        self, local: Local, rows: slice, step: Floats, moves: Floats
-    ) -> tuple[Floats, Floats] | None:
-        P = local.state[:, rows]
-        base, change = P + self._change(P, step), self._change(P, moves)
-        if base.min() < 0:
-            return None
-        t = 1 / (change / (-1e-150 - base)).max(axis=(1, 2), initial=1.0)
-        return t, entropy(base + t[:, None, None] * change, self.weights[rows]).sum(axis=1)
+    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+        P = local.state
+        return self._follow(rows, P + self._change(P, step), self._change(P, moves))
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, (self.contrasts * self.absent[j]) @ self.contrasts.T) for j in self._lacking)

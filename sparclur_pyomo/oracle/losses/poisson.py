@@ -4,7 +4,6 @@ Every plane is a tangent, at the scores where the means are some multiples r ≥
 """
 
 from collections.abc import Iterator
-from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -12,8 +11,9 @@ import numpy as np
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data, Response
-from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy, longest_step
-from sparclur_pyomo.oracle.losses.curvature import Scalar
+from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy, longest_step, totals
+from sparclur_pyomo.oracle.losses.curvature import Scalar, by_row
 
 ZERO_LOG_MEAN = -36.0
 """The highest log of a mean in a cluster whose counts are all zero."""
@@ -69,17 +69,12 @@ class Poisson(Terms):
             predicted = self.rows.sums(means * ratios)
             usable = predicted > 1e-100 * self.totals
             ratios *= (usable * self.totals / np.where(usable, predicted, 1.0))[self.owner]
-        a = sum(_height(local, rows, ratios[rows]) for rows in compress(self.rows.slices, usable))
+        a = _heights(local, ratios)[usable[self.owner]].sum()
         return float(a), (local.alpha - means * (ratios - 1)) * usable[self.owner]
 
-    def dual_step(
-        self, local: Local, rows: slice, step: Floats, moves: Floats
-    ) -> tuple[Floats, Floats] | None:
-        base, change = 1 + step[0], moves[:, 0]
-        if base.min() < 0:
-            return None
-        t = longest_step(base, change)
-        return t, _height(local, rows, base + t[:, None] * change)
+    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+        t = longest_step(1 + step, moves, rows)
+        return t, totals(_heights(local, 1 + step + by_row(t, rows) * moves[:, 0]), rows)
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, np.ones((1, 1))) for j in np.flatnonzero(self._all_zero).tolist())
@@ -110,11 +105,10 @@ def _weighted_means(local: Local) -> Floats:
     return cast(Scalar, local.curvature).values
 
 
-def _height(local: Local, rows: slice, ratios: Floats) -> Floats:
-    """The ``a`` of one cluster's tangent where the means are r times the present ones, for each row r.
+def _heights(local: Local, ratios: Floats) -> Floats:
+    """Each row's part of the ``a`` of the tangent where its mean is r times the present one.
 
-    It is the present tangent's ``a``, plus ``Σ ω·m·((r − 1)(1 − z) − r log r)``.
+    It is that of the present tangent, plus ``ω·m·((r − 1)(1 − z) − r log r)``.
     """
-    means, scores = _weighted_means(local)[rows], local.state[rows]
-    present = local.losses[rows].sum() + local.alpha[0, rows] @ scores
-    return present + (ratios - 1) @ (means * (1 - scores)) + entropy(ratios, means)
+    present = local.losses + local.alpha[0] * local.state
+    return present + _weighted_means(local) * ((ratios - 1) * (1 - local.state) + entropy(ratios))

@@ -7,6 +7,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats
 from sparclur_pyomo.data.data import Data
+from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.losses import Local, Terms
 from sparclur_pyomo.oracle.losses.curvature import Curvature, Scalar, Softmax
 
@@ -39,21 +40,21 @@ class Refitted(Curvature):
     def quadratic(self, step: Floats) -> Floats:
         return self.local.curvature.quadratic(self.followed(step))
 
-    def hessian(self, rows: slice, A: Floats) -> Floats:
+    def hessian(self, cluster: slice, A: Floats) -> Floats:
         absorbed = self._absorbed(A).reshape(self.intercepts.size, -1)
-        return self.local.curvature.hessian(rows, A) - absorbed.T @ absorbed
+        return self.local.curvature.hessian(cluster, A) - absorbed.T @ absorbed
 
-    def along(self, rows: slice, squares: Floats, slopes: Floats) -> Floats:
-        """An upper bound, which only heuristics read."""
+    def along(self, rows: Rows, squares: Floats, slopes: Floats) -> Floats:
         return self.local.curvature.along(rows, squares, slopes)
 
-    def between(self, rows: slice, X: Floats, slopes: Floats) -> Floats:
-        absorbed = (self._absorbed(X) * slopes.T).sum(axis=1)
+    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
+        absorbed = (self._absorbed(X) * slopes[0].T).sum(axis=1)
         return self.local.curvature.between(rows, X, slopes) - absorbed.T @ absorbed
 
-    def mixed(self, rows: slice, A: Floats, X: Floats, slopes: Floats) -> Floats:
+    def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
         left = self._absorbed(A).reshape(self.intercepts.size, -1)
-        return self.local.curvature.mixed(rows, A, X, slopes) - left.T @ (self._absorbed(X) * slopes.T).sum(1)
+        right = (self._absorbed(X) * slopes[0].T).sum(axis=1)
+        return self.local.curvature.mixed(rows, A, X, slopes) - left.T @ right
 
     def _absorbed(self, A: Floats) -> Floats:
         """R times the second derivatives in an intercept and a coefficient of A: J·m × m × k."""
@@ -100,9 +101,7 @@ class Profiled(Terms):
         curvature = cast(Refitted, local.curvature)
         return self.terms.plane(curvature.local, curvature.followed(step, curvature.local.alpha))
 
-    def dual_step(
-        self, local: Local, rows: slice, step: Floats, moves: Floats
-    ) -> tuple[Floats, Floats] | None:
+    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
         curvature = cast(Refitted, local.curvature)
         step = curvature.followed(step, curvature.local.alpha)
         return self.terms.dual_step(curvature.local, rows, step, curvature.followed(moves))

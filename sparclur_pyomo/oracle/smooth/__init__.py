@@ -16,6 +16,7 @@ from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, New
 from sparclur_pyomo.oracle.smooth.newton import Iterate, Tolerance
 
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
+_MAX_REFIT_ENTRIES = 2**22
 _MAX_KERNEL_CLASSES = 100
 """A kernel's step costs classes² a row. With more classes, it would run far past a time limit."""
 _FEW_FEATURES = 25
@@ -140,11 +141,11 @@ class SmoothOracle(Oracle):
             # In the quadratic model, step along each column's gradient as far as pays, and refit the support.
             if self._squares is None:
                 self._squares = self.held * self.held
-            for j, gain in enumerate(gains):
-                rows, absorbed = self.rows.slices[j], self._refit_root(point, j, self.held, u[j])
-                curvature = point.local.curvature.along(rows, self._squares[:, rows], u[j])
-                curvature -= (absorbed * absorbed).sum(axis=0)
-                gain *= gain / (2 * (np.maximum(curvature, 0.0) + gain / self.gamma) + 1e-300)
+            curvature = point.local.curvature.along(self.rows, self._squares, u)
+            size = _MAX_REFIT_ENTRIES // max(point.theta.size, 1) + 1
+            for part in (slice(first, first + size) for first in range(0, len(self.held), size)):
+                curvature[:, part] -= np.square(self._refit_roots(point, self.held[part], u[:, part])).sum(1)
+            gains *= gains / (2 * (np.maximum(curvature, 0.0) + gains / self.gamma) + 1e-300)
         return point.value, self.grouping.total(gains.sum(axis=0))
 
     def restrict(self, features: Ints) -> Oracle:
@@ -231,10 +232,9 @@ class SmoothOracle(Oracle):
 
         def hessian(features: Ints) -> Floats:
             index = self.grouping.columns(features)
-            X, matrix = self.columns(index), np.zeros((len(index), len(index)))
-            for j, slopes in enumerate(responses[:, index]):
-                rows, absorbed = self.rows.slices[j], self._refit_root(point, j, X, slopes)
-                matrix += point.local.curvature.between(rows, X[:, rows], slopes) - absorbed.T @ absorbed
+            X, slopes = self.columns(index), responses[:, index]
+            absorbed = np.concatenate(self._refit_roots(point, X, slopes))
+            matrix = point.local.curvature.between(self.rows, X, slopes) - absorbed.T @ absorbed
             if self.grouping.trivial:
                 return matrix
             members = (self.grouping.owner[index, None] == features).astype(float)
@@ -242,24 +242,26 @@ class SmoothOracle(Oracle):
 
         return Expansion(Cut(a, delta, value=point.value), hessian)
 
-    def _refit_root(self, point: Iterate, j: int, X: Floats, slopes: Floats) -> Floats:
-        """R such that ``RᵀR`` is the curvature that refitting cluster j removes from some moves.
+    def _refit_roots(self, point: Iterate, X: Floats, slopes: Floats) -> Floats:
+        """For each cluster, R such that ``RᵀR`` is the curvature that refitting it removes from some moves.
 
         Each move gives one column of X the coefficients in its row of ``slopes``. Without the Hessian's
         factors nothing is removed, which only makes the steps and estimates that use R more cautious.
         """
         if not (len(point.A) and len(X) and point.factors):
-            return np.zeros((0, len(X)))
-        rows = self.rows.slices[j]
-        mixed = point.local.curvature.mixed(rows, point.A[:, rows], X[:, rows], slopes)
-        factor = point.factors[j]
-        if point.held is not None and point.held[j].any():
+            return np.zeros((len(slopes), 0, len(X)))
+        roots = point.local.curvature.mixed(self.rows, point.A, X, slopes)
+        for j, (factor, mixed) in enumerate(zip(point.factors, roots, strict=True)):
+            if point.held is None or not point.held[j].any():
+                mixed[:] = dtrtrs(factor, mixed, trans=1)[0]
+                continue
             # A coefficient that is held at a bound takes no part in the refit.
-            free = ~point.held[j]
-            if not free.any():
-                return np.zeros((0, len(X)))
-            factor, mixed = np.asarray(np.linalg.qr(np.triu(factor)[:, free], mode="r")), mixed[free]
-        return dtrtrs(factor, mixed, trans=1)[0]
+            free, mixed[point.held[j]] = ~point.held[j], 0.0
+            if free.any():
+                mixed[free] = dtrtrs(np.linalg.qr(np.triu(factor)[:, free], mode="r"), mixed[free], trans=1)[
+                    0
+                ]
+        return roots
 
 
 def _full_fit(value: float, costs: Floats, importance: Floats) -> FullFit:

@@ -5,7 +5,7 @@ from scipy.linalg.lapack import dpotri
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
 from sparclur_pyomo.oracle.losses import Terms
-from sparclur_pyomo.oracle.smooth.newton import Iterate
+from sparclur_pyomo.oracle.smooth.newton import Iterate, scores_of
 
 _BATCH_ENTRIES = 30_000
 """Moves are followed a few at a time, so that the work stays in the processor's cache."""
@@ -58,25 +58,16 @@ class Quadratic:
             return costs
         # A last move of zero gives the dual objective of the fit itself, from which the costs count.
         moves = np.concatenate([self.moves[:, wanted], np.zeros((n_clusters, 1, m, width))], axis=1)
-        t, a = np.array(
-            [_dual_steps(terms, point, *own) for own in zip(terms.rows.slices, moves, strict=True)]
-        ).swapaxes(0, 1)
+        size, found = max(_BATCH_ENTRIES // point.step.size, 2), []
+        for first in range(0, moves.shape[1], size):
+            shifts = scores_of(terms, point.A, moves[:, first : first + size].reshape(n_clusters, -1, width))
+            found.append(
+                terms.dual_step(point.local, terms.rows, point.step, shifts.reshape(-1, *point.step.shape))
+            )
+        t, a = (np.concatenate(part).T for part in zip(*found, strict=True))
         squares = ((self.theta[:, None] + t[:, :, None, None] * moves) ** 2).sum(axis=2)
         squares[:, np.arange(len(wanted)), wanted] = 0.0
         duals = a - squares @ point.penalty / 2
         error = 64 * m * width * EPS * point.inflation * (np.abs(duals[:, -1:]) + self.estimates[:, wanted])
         costs[:, wanted] = np.fmax(duals[:, :-1] - duals[:, -1:] - error, 0.0)
         return costs
-
-
-def _dual_steps(terms: Terms, point: Iterate, rows: slice, moves: Floats) -> Floats:
-    """t and ``a(α')`` for each move in one cluster; NaN where the loss cannot tell."""
-    block, (count, m, width) = point.A[:, rows], moves.shape
-    found = np.full((2, count), np.nan)
-    size = max(_BATCH_ENTRIES // (m * block.shape[1]), 1)
-    for first in range(0, count, size):
-        shifts = (moves[first : first + size].reshape(-1, width) @ block).reshape(-1, m, block.shape[1])
-        found[:, first : first + size] = (
-            terms.dual_step(point.local, rows, point.step[:, rows], shifts) or np.nan
-        )
-    return found

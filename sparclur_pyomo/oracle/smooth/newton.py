@@ -13,6 +13,8 @@ from sparclur_pyomo.oracle.losses import Local, Terms
 from sparclur_pyomo.oracle.losses.curvature import Softmax
 
 MAX_STEPS = 500
+_SMALL_PRODUCT = 1000
+"""A product of fewer multiplications than this, in each cluster, is not worth a call of its own."""
 _MAX_HESSIAN_ENTRIES, _MAX_HESSIAN_CLASSES = 3e7, 200
 """Beyond either, a multinomial fit takes its steps by conjugate gradients, which need no Hessian."""
 _MAX_UNCHECKED_STEP = 10.0
@@ -137,6 +139,8 @@ def _error(local: Local, step: Floats, order: int) -> float:
 def scores_of(terms: Terms, A: Floats, theta: Floats) -> Floats:
     if len(theta) == 1:
         return theta[0] @ A
+    if theta[0].size * A.shape[1] < _SMALL_PRODUCT * len(theta):
+        return np.einsum("nmk,kn->mn", theta.take(terms.owner, axis=0), A)
     return np.concatenate([own @ A[:, rows] for own, rows in zip(theta, terms.rows.slices, strict=True)], 1)
 
 
@@ -147,9 +151,7 @@ def _direction(
     n_clusters, m, k = theta.shape
     if k == 0:
         return theta, np.zeros(n_clusters), [np.zeros((0, 0))] * n_clusters, np.zeros((n_clusters, 0))
-    descent, direction = -penalty * theta, np.empty_like(theta)
-    for j, rows in enumerate(terms.rows.slices):
-        descent[j] += local.alpha[:, rows] @ A[:, rows].T
+    descent, direction = terms.rows.products(local.alpha.T, A.T) - penalty * theta, np.empty_like(theta)
     factors, diagonals = [], np.zeros((0, 0))
     too_large = m + 1 > _MAX_HESSIAN_CLASSES or n_clusters * (m * k) ** 2 > _MAX_HESSIAN_ENTRIES
     if too_large and isinstance(local.curvature, Softmax):
@@ -158,9 +160,12 @@ def _direction(
     else:
         hessians = hessians_at(terms, A, penalty, local)
         diagonals = hessians.diagonal(axis1=1, axis2=2)
-        for j, hessian in enumerate(hessians):
-            factor, direction[j].flat = _cholesky_solve(hessian, descent[j].ravel(), terms.clusters[j])
-            factors.append(factor)
+        factors, solutions, failures = map(
+            list, zip(*map(dposv, hessians, descent.reshape(n_clusters, -1)), strict=True)
+        )
+        for j in np.flatnonzero(failures):
+            factors[j], solutions[j] = _damped_solve(hessians[j], descent[j].ravel(), terms.clusters[j])
+        direction = np.reshape(solutions, theta.shape)
         if bounds is not None and (bounds.clip(theta + direction) != theta + direction).any():
             room = Bounds(bounds.lower - theta[:, 0], bounds.upper - theta[:, 0])
             face = minimise_quadratic(hessians, descent[:, 0], room, direction[:, 0])
@@ -171,20 +176,19 @@ def _direction(
 def hessians_at(terms: Terms, A: Floats, penalty: Floats, local: Local) -> Floats:
     """Each cluster's Hessian of the losses and the penalty, J × mk × mk."""
     m, k = terms.m, len(A)
-    hessians = np.array([local.curvature.hessian(rows, A[:, rows]) for rows in terms.rows.slices])
+    hessians = local.curvature.hessians(terms.rows, A)
     for j, flat in terms.flat_directions():
         intercepts = hessians[j, k - 1 :: k, k - 1 :: k]
         intercepts += flat * (intercepts.trace() or 1.0)
-    diagonals = hessians.reshape(len(hessians), -1)[:, :: m * k + 1]
+    diagonals = np.einsum("jkk->jk", hessians)  # This is a view.
     diagonals += (penalty if m == 1 else np.tile(penalty, m)) + 1e-200
     return hessians
 
 
-def _cholesky_solve(hessian: Floats, descent: Floats, cluster: Hashable) -> tuple[Floats, Floats]:
-    """The factor and the solution. If rounding has made the Hessian indefinite, its diagonal is raised."""
-    for damping in (0.0, 1e-14, 1e-11, 1e-6, 1.0):
-        damped = hessian + np.diag(damping * hessian.diagonal()) if damping else hessian
-        factor, solution, failed = dposv(damped, descent)
+def _damped_solve(hessian: Floats, descent: Floats, cluster: Hashable) -> tuple[Floats, Floats]:
+    """The factor and the solution for a Hessian that rounding has made indefinite."""
+    for damping in (1e-14, 1e-11, 1e-6, 1.0):
+        factor, solution, failed = dposv(hessian + np.diag(damping * hessian.diagonal()), descent)
         if not failed:
             return factor, solution
     raise ValueError(f"the fit in cluster {cluster!r} overflows: rescale X, or lower gamma")
