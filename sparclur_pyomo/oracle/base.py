@@ -58,6 +58,8 @@ class FullFit:
     """For each feature, a lower bound on how far above ``value`` the subsets without it lie."""
     importance: Floats
     """An estimate of the same, which only guides branching."""
+    ridge: Floats | float = math.inf
+    """What each feature adds to the fit's ridge, where the relaxation has nothing else to work with."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,10 @@ class Oracle(ABC):
     def full_fit_against(self, allowed: Mask, free: Mask, enough: float) -> FullFit:
         """Like `full_fit`, but needing only the free features' drop costs that lift it to ``enough``."""
         return self.full_fit(allowed)
+
+    def exceeds(self, support: Mask, enough: float) -> bool:
+        """Whether c at a support can be shown to reach ``enough``, for less work than a fit."""
+        return False
 
     def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
         """Bound each way to add one or two free features, or return None if that costs more than a fit."""

@@ -42,7 +42,7 @@ class NodeBounder:
     def examine(self, node: Node, start: Floats) -> Verdict:
         sub, oracle = self.sub, self.sub.oracle
         node = node if self._propagator is None else self._propagator.tighten(node)
-        if sub.settle(node):
+        if self._settle(node):
             return Verdict(math.inf, node, start)
         if self.strong and node.slots <= 2:
             completions = oracle.completions(node.ones, node.free, pairs=node.slots == 2)
@@ -56,11 +56,15 @@ class NodeBounder:
                 node.allowed, node.free, 0.0 if node.priced else sub.cutoff - node.fixed_cost
             )
             by_full_fit = _full_fit_bound(full_fit, node)
-            if self._propagator is not None and by_full_fit < sub.cutoff:
-                node = self._keep_needed(self._propagator, node, full_fit)
-                if sub.settle(node):
+            if by_full_fit < sub.cutoff:
+                node = self._keep_needed(node, full_fit)
+                if self._settle(node):
                     return Verdict(math.inf, node, start)
-        if by_full_fit < sub.cutoff and oracle.has_cuts and (full_fit is None or self._worth("relaxation")):
+        if (
+            by_full_fit < sub.cutoff
+            and oracle.has_cuts
+            and (full_fit is None or self._worth_relaxing(node, full_fit))
+        ):
             relaxed = self._relax(node, start)
             by_relaxation, start = relaxed.costs.bound, relaxed.s
             # The first few relaxations are rounded, and then one in eight.
@@ -75,7 +79,7 @@ class NodeBounder:
             return Verdict(math.inf, node, start)
         if self.screening:
             node = self._screen(node, full_fit, relaxed)
-            if sub.settle(node):
+            if self._settle(node):
                 return Verdict(math.inf, node, start)
         if full_fit is not None:
             scores = full_fit.importance
@@ -85,10 +89,15 @@ class NodeBounder:
             scores = relaxed.s**2 * relaxed.cut.delta
         return Verdict(bound, node, start, int(np.where(node.free, scores, -1.0).argmax()))
 
-    def _keep_needed(self, propagator: Propagator, node: Node, full_fit: FullFit) -> Node:
+    def _settle(self, node: Node) -> bool:
+        """`Subproblem.settle`, but with no fit for a support that the oracle can rule out."""
+        sub = self.sub
+        return (node.slots == 0 and sub.oracle.exceeds(node.ones, sub.cutoff - node.paid)) or sub.settle(node)
+
+    def _keep_needed(self, node: Node, full_fit: FullFit) -> Node:
         """The features that cannot be dropped must fit the constraints, and so must the least loss."""
         node = self._screen(node, full_fit, None) if self.screening else node
-        return propagator.tighten(node, full_fit.value)
+        return node if self._propagator is None else self._propagator.tighten(node, full_fit.value)
 
     def _relax(self, node: Node, start: Floats) -> Relaxed:
         self._relaxations += 1
@@ -121,6 +130,16 @@ class NodeBounder:
             return True
         self._failures[kind] += 1
         return False
+
+    def _worth_relaxing(self, node: Node, full_fit: FullFit) -> bool:
+        """Not if it cannot close the node. At any s, the full fit's own coefficients cap the relaxation."""
+        if isinstance(full_fit.ridge, np.ndarray) and self.sub.cutoff < math.inf:
+            ridge, prices = full_fit.ridge[node.free] + 1e-300, node.prices[node.free]
+            price_of_a_slot = (np.sqrt(ridge).sum() / max(node.slots, 1)) ** 2
+            s = np.minimum(np.sqrt(ridge / np.maximum(prices, price_of_a_slot)), 1.0)
+            if full_fit.value + node.paid + ridge @ (1 / s - 1) + prices @ s < self.sub.cutoff:
+                return False
+        return self._worth("relaxation")
 
     def _screen(self, node: Node, full_fit: FullFit | None, relaxed: Relaxed | None) -> Node:
         """The node after its fixings. It is empty if they contradict each other."""

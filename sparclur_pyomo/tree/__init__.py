@@ -72,19 +72,21 @@ class _Stages:
             )
         progress.report(force=True)
         compiled = None if progress.over else self._dived or self._before_relaxing(sub)
+        tree = None if progress.over else self._trial_in_python(sub)
         if compiled is None and not progress.over:
             with progress.presolving():
                 # Restarting the heuristics seldom improves on the incumbent of an earlier search.
-                sub = presolve.reduced(sub, restart=not progress.oracle_nodes and not self.resumed)
+                sub = presolve.reduced(sub, restart=bool(tree) or not (progress.oracle_nodes or self.resumed))
             compiled = None if progress.over else compiled_tree(sub, with_diagonal=True)
         if progress.over:
             return
         if compiled is None:
-            tree = PythonTree(sub, checkpoints.nodes_within(sub))
-            tree.spent = checkpoints.work
+            if tree is None or sub.node is not tree.sub.node:
+                tree = PythonTree(sub, checkpoints.nodes_within(sub))
+                tree.spent = checkpoints.work
             # Python's threads would only wait for each other, so only an executor shares this search out.
             shared = progress.options.executor is not None
-            self._search(tree, tree.spent + sub.settings.long_work if shared else math.inf)
+            self._search(tree, checkpoints.work + sub.settings.long_work if shared else math.inf)
         elif self.resumed:
             compiled.resume(checkpoints.nodes_within(compiled.units), checkpoints.work)
         else:
@@ -124,6 +126,16 @@ class _Stages:
                 self._search_from_root(trial, _TRIAL_WORK + 3 * gram.size * gram.shape[1])
             return None
         return compiled_tree(sub, with_diagonal=False)
+
+    def _trial_in_python(self, sub: Subproblem) -> PythonTree | None:
+        """On tall data a short search takes fewer fits than presolve. It goes on if that fixes nothing."""
+        if sub.oracle.tree_kernel is not None or not sub.oracle.tall or self.resumed:
+            return None
+        tree = PythonTree(sub, self.checkpoints.nodes_within(sub))
+        self._search(tree, 1)
+        sub.ledger.note_root()
+        self._search(tree, 10 * sub.settings.long_work)
+        return tree
 
     def _search_from_root(self, tree: "CompiledTree", budget: float) -> None:
         self._search(tree, 1)

@@ -59,7 +59,9 @@ class Survival(Task):
         return float(weights @ y[:, 1])
 
     def held_out_loss(self, scores: Floats, y: Floats, weights: Floats, owner: Ints) -> float:
-        if math.isnan(concordance(scores, y, weights, owner)):
+        (time, event), present = y.T, weights > 0
+        first = pd.Series(np.where(present & (event > 0), time, np.inf)).groupby(owner).transform("min")
+        if not (present & np.where(event > 0, time > first, time >= first)).any():
             raise ValueError(
                 f"a fold of {len(y)} held-out rows has no event that another row of its stratum outlives, "
                 "so it cannot tell one Cox model from another: use fewer folds"

@@ -6,7 +6,7 @@ of the losses. Every cut and bound for a smooth loss is made from one.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data, read_numbers
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.losses.curvature import Curvature
+
+DualSteps = Callable[[Floats], tuple[Floats, Floats]]
 
 
 class Local(NamedTuple):
@@ -81,14 +83,13 @@ class Terms(ABC):
         """
         yield from ()
 
-    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
-        """Follow ``α − curvature · (step + t·move)`` for each of k moves (k × m × n).
+    def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
+        """A function that follows ``α − curvature · (step + t·move)`` for each of k moves (k × m × n).
 
-        Returns, k × J, a t in [0, 1] at which that is still the slope of a plane below a cluster's losses,
+        It returns, k × J, a t in [0, 1] at which that is still the slope of a plane below a cluster's losses,
         and the plane's ``a``. Both are NaN where the loss cannot tell.
         """
-        unknown = np.full((len(moves), rows.n_clusters), np.nan)
-        return unknown, unknown
+        return lambda moves: (np.full((len(moves), rows.n_clusters), np.nan),) * 2
 
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         """Turn J × m × k coefficients and J × m intercepts into those that the user sees."""
@@ -108,10 +109,9 @@ def totals(values: Floats, rows: Rows) -> Floats:
     return np.add.reduceat(values, rows.starts[:-1], axis=-1)
 
 
-def longest_step(base: Floats, changes: Floats, rows: Rows) -> Floats:
-    """For each of k changes and each cluster, the largest t ≤ 1 at which ``base + t·change`` has no negative
-    entry; NaN if ``base`` has one. ``base`` is r × n, and ``changes`` k × r × n.
+def longest_step(base: Floats, rows: Rows) -> Callable[[Floats], Floats]:
+    """A function of k changes (k × r × n) in a base (r × n). For each, and each cluster, it gives the largest
+    t ≤ 1 at which ``base + t·change`` has no negative entry; NaN if the base has one.
     """
-    starts = rows.starts[:-1]
-    overshoot = np.maximum.reduceat(changes / (-1e-150 - base), starts, axis=2).max(axis=1, initial=1.0)
-    return np.where(np.minimum.reduceat(base, starts, axis=1).min(axis=0) >= 0, 1 / overshoot, np.nan)
+    rates, starts = np.where(base >= 0, -1 / (np.abs(base) + 1e-150), np.nan), rows.starts[:-1]
+    return lambda changes: 1 / np.maximum.reduceat(changes * rates, starts, axis=2).max(axis=1, initial=1.0)

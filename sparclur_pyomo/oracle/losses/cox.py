@@ -10,6 +10,7 @@ for every m ≥ 0 that deals each event out among the rows at risk of it.
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -23,7 +24,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
 from sparclur_pyomo.data.data import Data, Response
 from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.oracle.losses import Local, Terms, entropy, longest_step, totals
+from sparclur_pyomo.oracle.losses import DualSteps, Local, Terms, entropy, longest_step, totals
 from sparclur_pyomo.oracle.losses.curvature import OneScore, by_row
 
 _ROUNDING = 1e-8
@@ -33,6 +34,25 @@ _MAX_SPREAD, _MAX_DEPTH = 200.0, 400.0
 second, except in its own loss."""
 _LONG_RUN = 200
 """Running sums that are this long on average are worth a call each."""
+
+
+class RunningSums:
+    """Solves ``x_i = terms_i + carry_i·x_{i−1}`` along each row; backward, with ``carry_{i+1}·x_{i+1}``."""
+
+    def __init__(self, carry: Floats) -> None:
+        starts = np.flatnonzero(carry != 1)
+        plain = len(starts) <= 1 + len(carry) / _LONG_RUN and not carry[starts].any()
+        self.carry, self._runs = carry, list(pairwise([*starts.tolist(), len(carry)])) if plain else []
+        self._band = None if plain else np.column_stack([np.ones(len(carry)), -np.roll(carry, -1)]).T
+
+    def __call__(self, terms: Floats, *, backward: bool = False) -> Floats:
+        """It may overwrite the terms."""
+        if self._band is not None:
+            return dtbtrs(self._band, terms.T, "L", "T" if backward else "N", "U", overwrite_b=True)[0].T
+        for start, stop in self._runs:
+            run = terms[:, start:stop][:, ::-1] if backward else terms[:, start:stop]
+            np.add.accumulate(run, axis=1, out=run)
+        return terms
 
 
 @dataclass(frozen=True)
@@ -46,8 +66,8 @@ class RiskSets(OneScore):
     order: Ints
     """The working row at each position. Each stratum keeps its own span of positions."""
     position: Ints
-    carry: Floats
-    """The previous position's unit in this one's; zero at the start of a stratum."""
+    sums: RunningSums
+    """Its carry is the previous position's unit in this one's; zero at the start of a stratum."""
     hazard: Floats
     at_risk: Floats
     """S."""
@@ -70,7 +90,9 @@ class RiskSets(OneScore):
 
         Events are dealt out only among the rows at risk of them if neither is ever negative.
         """
-        return self.hazard * self.baseline, self.at_risk * np.append((self.carry * self.baseline)[1:], 0.0)
+        return self.hazard * self.baseline, self.at_risk * np.append(
+            (self.sums.carry * self.baseline)[1:], 0.0
+        )
 
     def changes(self, moves: Floats) -> tuple[Floats, Floats]:
         """How `allocation` changes, to first order, with each of k moves of the scores."""
@@ -78,20 +100,21 @@ class RiskSets(OneScore):
         direct *= self._curvatures
         earlier = np.zeros_like(direct)
         np.divide(direct[:, 1:], -self.at_risk[:-1], out=earlier[:, :-1])
-        earlier = _running_sums(self.carry, earlier, backward=True)
+        earlier = self.sums(earlier, backward=True)
         direct += self.hazard * earlier
         earlier *= self.at_risk
         return direct, earlier
 
     @cached_property
     def _curvatures(self) -> Floats:
-        before = self.carry * np.append(0.0, self.at_risk[:-1])
+        before = self.sums.carry * np.append(0.0, self.at_risk[:-1])
         return self.hazard * self.baseline * (before / self.at_risk)
 
     def _deviations(self, A: Floats, span: slice) -> Floats:
-        values = A.take(self.order[span] - (span.start or 0), axis=1)
-        means = _running_sums(self.carry[span], self.hazard[span] * values)
-        means *= 1 / self.at_risk[span]
+        whole = span.stop is None
+        values = A.take(self.order if whole else self.order[span] - span.start, axis=1)
+        means = (self.sums if whole else RunningSums(self.sums.carry[span]))(self.hazard[span] * values)
+        means /= self.at_risk[span]
         values[:, 1:] -= means[:, :-1]
         return values
 
@@ -127,12 +150,13 @@ class Cox(Terms):
         # The rest are in order of time. Tied rows share one risk set, which is complete at the last of them.
         events, self._log_weights = self._observed[self._order], np.log(self.weights[self._order])
         is_last = np.append(np.diff(self._stratum) != 0, True)
-        self._continues = np.append(0.0, ~is_last[:-1])
+        self._sums = RunningSums(np.append(0.0, ~is_last[:-1]))
         ends = np.flatnonzero(np.append(np.diff(time[self._order]) != 0, True) | is_last)
         last_tied = np.repeat(ends, np.diff(ends, prepend=-1))
         self._tied_events = np.bincount(last_tied, events, len(time)).astype(float)
         self._failing = np.flatnonzero(events)
         self._events, self._risk_set = events[self._failing], last_tied[self._failing]
+        self._floors = np.maximum(self._log_weights[self._failing], 0.0)
         # Each stratum's end is listed with the times of events, so that none is without one.
         self._times = np.flatnonzero((self._tied_events > 0) | is_last)
         self._times_by_cluster = Rows.of_sizes(np.bincount(self.owner[self._times]))
@@ -140,54 +164,57 @@ class Cox(Terms):
 
     def at(self, scores: Floats) -> Local:
         log_hazards = scores[0].take(self._order) + self._log_weights
-        log_units, carry = self._units(log_hazards)
-        depths = np.minimum(log_units - log_hazards, _MAX_DEPTH)
-        hazard = np.exp(-depths)
-        at_risk = _running_sums(carry, hazard[None].copy())[0]
-        baseline = _running_sums(carry, (self._tied_events / at_risk)[None], backward=True)[0]
-        # An event's loss is log S − z − log min(1, ω), here as three parts that are never negative.
-        own, risk_set, losses = self._failing, self._risk_set, np.zeros(len(hazard))
-        losses[self._order[own]] = self._events * (
-            np.log(at_risk[risk_set] / hazard[own])
-            + (log_units[risk_set] - log_hazards[own] - depths[own])
-            + np.maximum(self._log_weights[own], 0.0)
-        )
+        own, risk_set, highest = self._failing, self._risk_set, log_hazards.max()
+        sums, depths, rest = self._sums, highest - log_hazards, self._floors
+        if not depths.max() < _MAX_SPREAD:
+            # Complex numbers are ordered by their real parts first, so these are running maxima by stratum.
+            log_units = np.maximum.accumulate(self._stratum + 1j * log_hazards).imag
+            sums = RunningSums(sums.carry * np.exp(-np.abs(np.diff(log_units, prepend=0.0))))
+            depths = np.minimum(log_units - log_hazards, _MAX_DEPTH)
+            rest = rest + (log_units[risk_set] - log_hazards[own] - depths[own])
+        hazard, losses = np.exp(-depths), np.zeros(len(depths))
+        at_risk = sums(hazard[None].copy())[0]
+        baseline = sums((self._tied_events / at_risk)[None], backward=True)[0]
+        # An event's loss is log S − z − log min(1, ω), here in parts that are never negative.
+        losses[self._order[own]] = self._events * (np.log(at_risk[risk_set] / hazard[own]) + rest)
         expected = (hazard * baseline).take(self._position)
-        risk_sets = RiskSets(expected, self._order, self._position, carry, hazard, at_risk, baseline)
+        risk_sets = RiskSets(expected, self._order, self._position, sums, hazard, at_risk, baseline)
         return Local(losses, (self._observed - expected)[None], risk_sets, scores)
 
     def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
         risk_sets = cast(RiskSets, local.curvature)
-        _, a, expected = self._follow(risk_sets.allocation(), risk_sets.changes(step))
+        _, a, expected = self._follower(*risk_sets.allocation())(*risk_sets.changes(step))
         # Each step of a running sum can lose a share ε of the events that it passes on.
         margin = 16 * EPS * (risk_sets.at_risk @ risk_sets.baseline)
         return float(a.sum() - margin), self._observed - expected.take(self._position, axis=1)
 
-    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+    def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
         risk_sets = cast(RiskSets, local.curvature)
-        (m, R), (dm, dR) = risk_sets.allocation(), risk_sets.changes(np.concatenate([step, moves[:, 0]]))
-        return self._follow((m + dm[0], R + dR[0]), (dm[1:], dR[1:]))[:2]
+        (m, R), (dm, dR) = risk_sets.allocation(), risk_sets.changes(step)
+        follow = self._follower(m + dm[0], R + dR[0])
+        return lambda moves: follow(*risk_sets.changes(moves[:, 0]))[:2]
 
-    def _units(self, log_hazards: Floats) -> tuple[Floats, Floats]:
-        """The logarithm of each position's unit of hazard, and `RiskSets.carry`."""
-        if np.ptp(log_hazards) < _MAX_SPREAD:
-            return np.full(len(log_hazards), log_hazards.max()), self._continues
-        # Complex numbers are ordered by their real parts first, so this is each stratum's running maximum.
-        log_units = np.maximum.accumulate(self._stratum + 1j * log_hazards).imag
-        return log_units, self._continues * np.exp(-np.abs(np.diff(log_units, prepend=0.0)))
-
-    def _follow(self, base: tuple[Floats, Floats], changes: tuple[Floats, Floats]) -> tuple[Floats, ...]:
-        """`dual_step` from an allocation and k changes in it, and then the m at which each ends.
+    def _follower(self, m: Floats, R: Floats) -> Callable[[Floats, Floats], tuple[Floats, Floats, Floats]]:
+        """`dual_steps` for k changes in an allocation, which also gives the m at which each ends.
 
         With d the events at a time, the entropies add up to
         ``Σ_times ((R + d) log(R + d) − R log R) − Σ_rows m log(m/ω)``. Between those times R only grows.
         """
-        rows, times, d = self.rows, self._times_by_cluster, self._tied_events[self._times]
-        m, R, dm, dR = base[0], base[1][self._times], changes[0], changes[1].take(self._times, axis=1)
-        t = np.minimum(longest_step(m[None], dm[:, None], rows), longest_step(R[None], dR[:, None], times))
-        m, R = m + by_row(t, rows) * dm, np.maximum(R + by_row(t, times) * dR, 1e-150)
-        by_time = totals(d * np.log(R + d) + R * np.log(1 + d / R), times)
-        return t, by_time + totals(entropy(m) + m * self._log_weights, rows) - self._constants, m
+        rows, times, d, R = self.rows, self._times_by_cluster, self._tied_events[self._times], R[self._times]
+        within_m, within_R = longest_step(m[None], rows), longest_step(R[None], times)
+
+        def follow(dm: Floats, dR: Floats) -> tuple[Floats, Floats, Floats]:
+            dR = dR.take(self._times, axis=1)
+            t = np.minimum(within_m(dm[:, None]), within_R(dR[:, None]))
+            if not (t == 1).all():
+                dm, dR = by_row(t, rows) * dm, by_row(t, times) * dR
+            expected, earlier = m + dm, np.maximum(R + dR, 1e-150)
+            pending = earlier + d
+            by_time = totals(d * np.log(pending) + earlier * np.log(pending / earlier), times)
+            by_rows = totals(entropy(expected) + expected * self._log_weights, rows)
+            return t, by_time + by_rows - self._constants, expected
+
+        return follow
 
     def _check_events(self, labels: list[Any]) -> None:
         eventless = np.flatnonzero(self._strata.sums(self._observed) == 0)
@@ -234,21 +261,3 @@ def _tied(time: Floats) -> Floats:
     least, group = distinct[is_new], (is_new.cumsum() - 1)[which]
     least[group[-1]] = 0.0
     return least[group[:-1]]
-
-
-def _running_sums(carry: Floats, terms: Floats, *, backward: bool = False) -> Floats:
-    """Solve ``x_i = terms_i + carry_i·x_{i−1}`` in each row; backward, with ``carry_{i+1}·x_{i+1}``.
-
-    It may overwrite the terms.
-    """
-    starts = np.flatnonzero(carry != 1)
-    if len(starts) > 1 + len(carry) / _LONG_RUN or carry[starts].any():
-        band = np.ones((2, len(carry)), order="F")
-        band[1, :-1] = -carry[1:]
-        return dtbtrs(band, terms.T, uplo="L", trans="T" if backward else "N", diag="U", overwrite_b=True)[
-            0
-        ].T
-    for start, stop in pairwise([*starts.tolist(), len(carry)]):
-        run = terms[:, start:stop][:, :: -1 if backward else 1]
-        np.add.accumulate(run, axis=1, out=run)
-    return terms

@@ -14,7 +14,7 @@ from scipy.linalg import helmert
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data, read_classes
 from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy, longest_step, totals
+from sparclur_pyomo.oracle.losses import DualSteps, Family, Local, Terms, entropy, longest_step, totals
 from sparclur_pyomo.oracle.losses.curvature import Scalar, Softmax, by_row
 
 ABSENT_LOG_ODDS = 36.0
@@ -42,8 +42,8 @@ class Likelihood(Terms):
         self._lacking = np.flatnonzero(self.absent.any(axis=1)).tolist()
 
     def _follow(self, rows: Rows, P: Floats, changes: Floats) -> tuple[Floats, Floats]:
-        """`dual_step`, from the classes' probabilities and k changes in them."""
-        t = longest_step(P, changes, rows)
+        """`dual_steps`, from the classes' probabilities and k changes in them."""
+        t = longest_step(P, rows)(changes)
         return t, totals(entropy(P + by_row(t, rows)[:, None] * changes).sum(axis=1) * self.weights, rows)
 
 
@@ -84,11 +84,11 @@ class Logistic(Likelihood):
         entropies = -wrong * np.log(wrong + _TINY) - (1 - wrong) * np.log1p(-np.minimum(wrong, 1 - 2e-16))
         return float(self.weights @ entropies), (self.signed_weights * wrong)[None]
 
-    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+    def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
         wrong = local.state
         rate = -self.sign * wrong * (1 - wrong)
         wrong = wrong + rate * step[0]
-        return self._follow(rows, np.array([wrong, 1 - wrong]), np.array([rate, -rate]) * moves)
+        return lambda moves: self._follow(rows, np.array([wrong, 1 - wrong]), np.array([rate, -rate]) * moves)
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, np.ones((1, 1))) for j in self._lacking)
@@ -132,9 +132,9 @@ class Multinomial(Likelihood):
             P = self._balanced(P)
         return float((entropy(P) @ self.weights).sum()), self._alpha(P)
 
-    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+    def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
         P = local.state
-        return self._follow(rows, P + self._change(P, step), self._change(P, moves))
+        return lambda moves: self._follow(rows, P + self._change(P, step), self._change(P, moves))
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, (self.contrasts * self.absent[j]) @ self.contrasts.T) for j in self._lacking)

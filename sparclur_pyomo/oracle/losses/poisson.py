@@ -12,7 +12,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import Data, Response
 from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.oracle.losses import Family, Local, Terms, entropy, longest_step, totals
+from sparclur_pyomo.oracle.losses import DualSteps, Family, Local, Terms, entropy, longest_step, totals
 from sparclur_pyomo.oracle.losses.curvature import Scalar, by_row
 
 ZERO_LOG_MEAN = -36.0
@@ -72,9 +72,12 @@ class Poisson(Terms):
         a = _heights(local, ratios)[usable[self.owner]].sum()
         return float(a), (local.alpha - means * (ratios - 1)) * usable[self.owner]
 
-    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
-        t = longest_step(1 + step, moves, rows)
-        return t, totals(_heights(local, 1 + step + by_row(t, rows) * moves[:, 0]), rows)
+    def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
+        def follow(moves: Floats) -> tuple[Floats, Floats]:
+            t = longest_step(1 + step, rows)(moves)
+            return t, totals(_heights(local, 1 + step + by_row(t, rows) * moves[:, 0]), rows)
+
+        return follow
 
     def flat_directions(self) -> Iterator[tuple[int, Floats]]:
         return ((j, np.ones((1, 1))) for j in np.flatnonzero(self._all_zero).tolist())

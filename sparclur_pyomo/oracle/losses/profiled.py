@@ -8,7 +8,7 @@ import numpy as np
 from sparclur_pyomo.data.arrays import EPS, Floats
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.rows import Rows
-from sparclur_pyomo.oracle.losses import Local, Terms
+from sparclur_pyomo.oracle.losses import DualSteps, Local, Terms
 from sparclur_pyomo.oracle.losses.curvature import Curvature, Scalar, Softmax
 
 _MAX_STEPS = 200
@@ -101,10 +101,10 @@ class Profiled(Terms):
         curvature = cast(Refitted, local.curvature)
         return self.terms.plane(curvature.local, curvature.followed(step, curvature.local.alpha))
 
-    def dual_step(self, local: Local, rows: Rows, step: Floats, moves: Floats) -> tuple[Floats, Floats]:
+    def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
         curvature = cast(Refitted, local.curvature)
-        step = curvature.followed(step, curvature.local.alpha)
-        return self.terms.dual_step(curvature.local, rows, step, curvature.followed(moves))
+        follow = self.terms.dual_steps(curvature.local, rows, curvature.followed(step, curvature.local.alpha))
+        return lambda moves: follow(curvature.followed(moves))
 
     def intercepts(self, scores: Floats) -> Floats:
         """The best ones, J × m."""

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
@@ -22,7 +24,9 @@ _MAX_KERNEL_CLASSES = 100
 _FEW_FEATURES = 25
 _STRONG_RIDGE = 20.0
 """A ridge is strong if the loss's curvature along a typical column is at most this many times its own."""
-_FOR_RELAXING, _FOR_FULL_FITS = Tolerance(1e-7, 1), Tolerance(1e-6, 2)
+_FOR_RELAXING = Tolerance(1e-7, 1)
+_ACCURACY = 0.2
+"""A node's bound may fall short of its fit by this share of its distance from the cutoff."""
 
 
 class SmoothOracle(Oracle):
@@ -45,9 +49,15 @@ class SmoothOracle(Oracle):
         self._last: dict[str, Coefficients] = {}
         self._ancestors: list[Quadratic] = []
         """Quadratic models of the fits on ever smaller sets of columns: those of a tree node's ancestors."""
-        self._latest_fit: tuple[Iterate, float] | None = None
-        """The fit behind the last of those models, and its lower bound."""
+        self._gains: dict[Support, tuple[float, Floats]] = {}
+        """Swaps and restarts keep coming back to the same supports."""
+        self._fresh: dict[Support, NewtonFit] = {}
+        """The latest fit that started afresh, shared by all restrictions. A path asks for each three times."""
         self._measure()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each model holds a copy of its columns, so only the widest is sent to a worker."""
+        return vars(self) | {"_ancestors": self._ancestors[:1]}
 
     @property
     def majorisable(self) -> bool:
@@ -66,7 +76,9 @@ class SmoothOracle(Oracle):
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
-        return self.as_fit(solution.point.value, solution.columns, solution.w, solution.intercept)
+        return self.as_fit(
+            solution.point.value, solution.columns, solution.w.copy(), solution.intercept.copy()
+        )
 
     def as_fit(self, value: float, columns: Ints, w: Floats, intercept: Floats) -> Fit:
         """J × m × k coefficients of the centred columns, and their intercepts, as the user sees them."""
@@ -101,36 +113,49 @@ class SmoothOracle(Oracle):
         work = float(n) * rank * max(k, m * m * rank)
         if work > _MAX_FULL_FIT_WORK or float(k) * n > _MAX_HELD_ENTRIES:
             return FullFit(0.0, nothing, nothing)
-        if self._latest_fit and np.array_equal(columns, self._ancestors[-1].columns):
-            model, (point, value) = self._ancestors[-1], self._latest_fit
-        else:
-            X, start = self.columns(columns), self._start(columns, "full_fit")
+        model = self._inherited(columns)
+        gap = abs(enough - model.estimate) if model and 0 < enough < math.inf else 0.0
+        if model is None or not _suffices(model, enough):
+            X, start = self.columns(columns), self._start(columns, "full_fit", model)
             # Any fit gives a valid bound, and on wide data one that ignores the bounds is far quicker.
             bounds = bounds_on(self.bounds, columns)
             within = bounds if k <= max(rank, 64) else None
-            solution = self._fitter.solve(
-                X, np.ones(k), start, _FOR_FULL_FITS if self.tall else EXACT, within
-            )
+            tolerance = Tolerance(np.clip(_ACCURACY * gap / enough, 1e-6, 1e-2) if gap else 1e-6, 2)
+            solution = self._fitter.solve(X, np.ones(k), start, tolerance if self.tall else EXACT, within)
             self._remember("full_fit", solution)
             point, (value, delta) = solution.point, self._fitter.bound(X, solution.point, bounds)
             has_model = point.factors and point.unconverged is None and not solution.rotated
-            if not (k and self.tall and has_model):
+            if not (k and self.tall and has_model) or 0 < enough <= value:
                 costs = self._by_feature(columns, delta)
                 return _full_fit(value, costs, costs)
-            model = Quadratic(point, columns)
-            if self._remembers:
-                self._ancestors = [
-                    *(outer for outer in self._ancestors if outer.covers(columns, strictly=True)),
-                    model,
-                ]
-                self._latest_fit = point, value
-        importance = self._by_feature(columns, model.estimates)
+            model = Quadratic(self.terms, point, columns, value)
+        value = model.bound
+        if 0 < enough <= value:
+            return FullFit(value, nothing, nothing)
+        if self._remembers:
+            outer = [outer for outer in self._ancestors if outer.covers(columns, strictly=True)]
+            self._ancestors = [*outer[-int(_MAX_HELD_ENTRIES / (n * (k + 10 * m))) - 1 :], model]
+        importance, owner = self._by_feature(columns, model.drops[0]), self.grouping.owner[columns]
         # Proving a drop cost takes time, so prove only those whose estimate is nearly enough to matter.
-        wanted = free & (value < enough or not enough) & (value + 1.1 * importance >= enough)
-        costs = model.drop_costs(self.terms, point, np.flatnonzero(wanted[self.grouping.owner[columns]]))
-        return _full_fit(value, self._by_feature(columns, costs), importance)
+        costs = model.drop_costs(np.flatnonzero((free & (value + 1.1 * importance >= enough))[owner]))
+        squares = np.square(model.theta[:, :, model.kept[:k]]).sum(axis=(0, 1))
+        ridge = math.inf if self.bounds else np.bincount(owner, squares, self.size) / (2 * self.gamma)
+        return _full_fit(value, self._by_feature(columns, costs), importance, ridge)
+
+    def exceeds(self, support: Mask, enough: float) -> bool:
+        model = self._inherited(self.grouping.columns(np.flatnonzero(support)))
+        if model is None or not 0 < enough < model.estimate:
+            return False
+        self._ancestors.append(model)
+        return self.full_fit_against(support, np.zeros_like(support), enough).value >= enough
 
     def gains(self, support: Support) -> tuple[float, Floats]:
+        value, gains = self._gains.get(support) or self._estimate_gains(support)
+        if self._remembers and len(self._gains) * (self.size + 100) < _QUICK_ENTRIES / 5:
+            self._gains[support] = value, gains
+        return value, gains.copy()
+
+    def _estimate_gains(self, support: Support) -> tuple[float, Floats]:
         solution = self._solve_support(support)
         point = solution.point
         u = self.correlate(point.local.alpha)
@@ -151,8 +176,8 @@ class SmoothOracle(Oracle):
     def restrict(self, features: Ints) -> Oracle:
         columns, part = self.grouping.columns(features), copy.copy(self)
         part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
-        part._remembers, part._last, part._ancestors, part._latest_fit = True, {}, [], None
-        part._squares, part.bounds = None, bounds_on(self.bounds, columns)
+        part._remembers, part._last, part._ancestors = True, {}, []
+        part._squares, part._gains, part.bounds = None, {}, bounds_on(self.bounds, columns)
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
@@ -180,8 +205,9 @@ class SmoothOracle(Oracle):
 
     def columns(self, columns: Ints) -> Floats:
         """Some columns, k × n, centred but not weighted."""
-        if self.held is not None:
-            return self.held[columns]
+        return self._read(columns) if self.held is None else self.held[columns]
+
+    def _read(self, columns: Ints) -> Floats:
         return np.ascontiguousarray(self.design.columns(self._index[columns]).T / self._root_weights)
 
     def correlate(self, alpha: Floats) -> Floats:
@@ -199,24 +225,32 @@ class SmoothOracle(Oracle):
             np.maximum.at(largest, self.grouping.owner[columns], costs.T)
         return largest.sum(axis=1)
 
-    def _start(self, columns: Ints, kind: str) -> Coefficients:
-        """Coefficients to start from: an ancestor's estimate of them, or else the last fit of this kind."""
-        for model in reversed(self._ancestors if kind != "point" else ()):
-            if model.covers(columns):
-                theta = model.best_on(columns)
-                intercept = theta[:, :, -1] if self.terms.has_intercept else self.terms.start
-                return Coefficients(columns, theta[:, :, : len(columns)], intercept)
-        return self._last.get(kind, self._fitter.cold).on(columns)
+    def _inherited(self, columns: Ints) -> Quadratic | None:
+        """The nearest ancestor's model, on these columns."""
+        return next((model.on(columns) for model in reversed(self._ancestors) if model.covers(columns)), None)
+
+    def _start(self, columns: Ints, kind: str, model: Quadratic | None = None) -> Coefficients:
+        """Coefficients to start from: a model's, or else those of the last fit, if possible of this kind."""
+        if model is None:
+            return self._last.get(kind, self._last.get("support", self._fitter.cold)).on(columns)
+        intercept = model.theta[:, :, -1] if self.terms.has_intercept else self.terms.start
+        return Coefficients(columns, model.theta[:, :, model.kept[: len(columns)]], intercept)
 
     def _remember(self, kind: str, solution: NewtonFit) -> None:
-        if self._remembers and solution.point.unconverged is None:
+        if self._remembers and solution.point.unconverged is None and len(solution.columns):
             self._last[kind] = Coefficients(solution.columns, solution.w, solution.intercept)
 
     def _solve_support(self, support: Support) -> NewtonFit:
         columns = self.grouping.columns(support)
-        start, bounds = self._start(columns, "support"), bounds_on(self.bounds, columns)
-        solution = self._fitter.solve_exactly(self.columns(columns), start, bounds)
-        self._remember("support", solution)
+        model, bounds = self._inherited(columns), bounds_on(self.bounds, columns)
+        start = self._start(columns, "support", model)
+        if model is not None or "support" in self._last or not len(columns):
+            solution = self._fitter.solve_exactly(self.columns(columns), start, bounds)
+        elif (solution := self._fresh.get(key := tuple(self._index[columns].tolist()))) is None:
+            solution = self._fitter.solve_exactly(self._read(columns), start, bounds)
+            self._fresh.clear()
+            self._fresh.update({key: solution} if solution.point.A.size <= _QUICK_ENTRIES else {})
+        self._remember("support", solution := replace(solution, columns=columns))
         return solution
 
     def _expand(self, s: Floats, tolerance: Tolerance) -> Expansion:
@@ -264,6 +298,15 @@ class SmoothOracle(Oracle):
         return roots
 
 
-def _full_fit(value: float, costs: Floats, importance: Floats) -> FullFit:
+def _suffices(model: Quadratic, enough: float) -> bool:
+    """Whether a model bounds its columns about as well as a new fit would."""
+    if model.theta is model.point.theta:
+        return True
+    if model.point.inflation > 1e6 or model.point.held is not None or not 0 < enough < math.inf:
+        return False
+    return model.bound >= enough or abs(model.estimate - model.bound) <= _ACCURACY * (enough - model.bound)
+
+
+def _full_fit(value: float, costs: Floats, importance: Floats, ridge: Floats | float = math.inf) -> FullFit:
     """Raise a negative bound to zero, and lower the drop costs, which count from the bound, to match."""
-    return FullFit(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance)
+    return FullFit(max(value, 0.0), np.maximum(costs + min(value, 0.0), 0.0), importance, ridge)

@@ -1,10 +1,13 @@
 """What dropping columns from a fit does, without fitting again."""
 
+import copy
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg.lapack import dpotri
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints
-from sparclur_pyomo.oracle.losses import Terms
+from sparclur_pyomo.oracle.losses import DualSteps, Terms
 from sparclur_pyomo.oracle.smooth.newton import Iterate, scores_of
 
 _BATCH_ENTRIES = 30_000
@@ -12,62 +15,112 @@ _BATCH_ENTRIES = 30_000
 
 
 class Quadratic:
-    """The objective's quadratic model around a fit.
+    """The objective's quadratic model around a fit, at its minimum on ``columns``: all or some of the fit's.
 
     Attributes:
-        moves: For each cluster and column, the step in θ that zeroes the column at least cost to the model.
-        estimates: Those costs, J × columns.
+        theta: That minimum, J × m × the fit's width.
+        kept: The places in it of ``columns``, and then of the intercepts.
+        estimate: The model's value there.
     """
 
-    def __init__(self, point: Iterate, columns: Ints) -> None:
-        self.columns, self._members, self.theta = columns, set(columns.tolist()), point.theta
-        n_clusters, m, width = point.theta.shape
+    def __init__(self, terms: Terms, point: Iterate, columns: Ints, bound: float) -> None:
+        """``bound`` is what the plane at the fit proves."""
+        self.terms, self.point, self._bound = terms, point, bound
+        self._origin: Quadratic | None = None
         upper = np.triu([dpotri(factor)[0] for factor in point.factors])
-        self.inverse = (upper + np.triu(upper, 1).transpose(0, 2, 1)).reshape(n_clusters, m, width, m, width)
-        own = np.arange(len(columns))
-        responses = self.inverse.transpose(0, 2, 1, 3, 4)[:, : len(columns)]
-        blocks = responses[:, own, :, :, own].transpose(1, 0, 2, 3)
-        current = self.theta.transpose(0, 2, 1)[:, : len(columns), :, None]
-        multipliers = current / blocks if m == 1 else np.linalg.solve(blocks, current)
-        self.estimates = (multipliers * current).sum(axis=(2, 3)) / 2
-        self.moves = -(multipliers[..., None] * responses).sum(axis=2)
+        self._inverse = upper + np.triu(upper, 1).transpose(0, 2, 1)
+        self.theta, self.estimate = point.theta, point.value
+        self._keep(columns, np.arange(len(point.A)))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Copies start without what was worked out on demand."""
+        return {name: value for name, value in vars(self).items() if not hasattr(Quadratic, name)}
 
     def covers(self, columns: Ints, *, strictly: bool = False) -> bool:
         return len(columns) + strictly <= len(self.columns) and self._members.issuperset(columns.tolist())
 
-    def best_on(self, columns: Ints) -> Floats:
-        """The model's best θ on some of its columns."""
-        n_clusters, m, width = self.theta.shape
-        kept = np.arange(width) >= len(self.columns)
-        kept[np.searchsorted(self.columns, columns)] = True
-        dropped = np.flatnonzero(np.tile(~kept, m))
-        theta = self.theta.reshape(n_clusters, -1, 1)
-        responses = self.inverse.reshape(n_clusters, m * width, -1)[:, :, dropped]
-        best = theta - responses @ np.linalg.solve(responses[:, dropped], theta[:, dropped])
-        return best.reshape(self.theta.shape)[:, :, kept]
+    def on(self, columns: Ints) -> "Quadratic":
+        """The model on columns that it covers."""
+        if len(columns) == len(self.columns):
+            return self
+        (n_clusters, m, width), part = self.theta.shape, copy.copy(self)
+        stays = np.arange(len(self.kept)) >= len(self.columns)
+        stays[self.columns.searchsorted(columns)] = True
+        dropped = (self.kept[~stays] + width * np.arange(m)[:, None]).ravel()
+        theta, responses = self.theta.reshape(n_clusters, -1, 1), self._inverse[:, dropped]
+        pulls = np.linalg.solve(responses[:, :, dropped], np.concatenate([theta[:, dropped], responses], 2))
+        changes = responses.transpose(0, 2, 1) @ pulls
+        part.theta = self.theta - changes[:, :, 0].reshape(self.theta.shape)
+        part._inverse = self._inverse - changes[:, :, 1:]
+        part.estimate += float(np.vdot(pulls[:, :, 0], theta[:, dropped])) / 2
+        part._origin = self._origin or self
+        part._keep(columns, self.kept[stays])
+        return part
 
-    def drop_costs(self, terms: Terms, point: Iterate, wanted: Ints) -> Floats:
-        """Lower bounds on what dropping each column costs each cluster; zero except for ``wanted`` columns.
+    @property
+    def bound(self) -> float:
+        """A lower bound on the fit to ``columns``."""
+        return self._bound + float(self._rise.sum())
 
-        Let d be column i's move. ``H d`` is zero outside column i, so ``α' = α − curvature · (t d A)`` still
-        balances the intercepts, and has ``Aα' = penalty · (θ + t d)`` in every other column. Without column i
-        the dual objective at α', a bound on the refit, is ``a(α') − ½ Σ_{l≠i} penalty_l ‖θ_l + t d_l‖²``.
+    @cached_property
+    def drops(self) -> tuple[Floats, Floats]:
+        """For each cluster and column, the least cost to the model of zeroing it, and the θ that does so."""
+        (n_clusters, m, width), places = self.theta.shape, self.kept[: len(self.columns)]
+        responses = self._inverse.reshape(n_clusters, m, width, m, width).transpose(0, 2, 1, 3, 4)[:, places]
+        blocks = responses[:, np.arange(len(places)), :, :, places].transpose(1, 0, 2, 3)
+        current = self.theta.transpose(0, 2, 1)[:, places, :, None]
+        pulls = current / blocks if m == 1 else np.linalg.solve(blocks, current)
+        thetas = self.theta[:, None] - (pulls[..., None] * responses).sum(axis=2)
+        return (pulls * current).sum(axis=(2, 3)) / 2, thetas
+
+    def drop_costs(self, wanted: Ints) -> Floats:
+        """Lower bounds on what dropping each column adds to each cluster's part of `bound`.
+
+        They are zero except for the columns that have been ``wanted``.
         """
-        costs, (n_clusters, m, width) = np.zeros_like(self.estimates), self.theta.shape
-        if not len(wanted):
-            return costs
-        # A last move of zero gives the dual objective of the fit itself, from which the costs count.
-        moves = np.concatenate([self.moves[:, wanted], np.zeros((n_clusters, 1, m, width))], axis=1)
-        size, found = max(_BATCH_ENTRIES // point.step.size, 2), []
+        if len(new := wanted[~self._proved[wanted]]):
+            rises = self._rises(self.drops[1][:, new], self.kept[new], self.drops[0][:, new])
+            self._costs[:, new], self._proved[new] = np.maximum(rises - self._rise, 0.0), True
+        return self._costs
+
+    def _keep(self, columns: Ints, kept: Ints) -> None:
+        self.columns, self._members, self.kept = columns, set(columns.tolist()), kept
+        self._costs, self._proved = np.zeros((len(self.theta), len(columns))), np.zeros(len(columns), bool)
+
+    @cached_property
+    def _rise(self) -> Floats:
+        return np.zeros((len(self.theta), 1)) if self._origin is None else self._rises(self.theta[:, None])
+
+    @cached_property
+    def _follow(self) -> DualSteps:
+        return self.terms.dual_steps(self.point.local, self.terms.rows, self.point.step)
+
+    @cached_property
+    def _own_duals(self) -> Floats:
+        return self._duals(self.theta[:, None], None)
+
+    def _rises(self, thetas: Floats, places: Ints | None = None, costs: Floats | float = 0.0) -> Floats:
+        """How far `_duals` surely lie above those of the fit itself."""
+        base = (self._origin or self)._own_duals
+        size = np.abs(base) + np.abs(costs) + abs(self.estimate - self.point.value)
+        error = 64 * self.theta[0].size * EPS * self.point.inflation * size
+        return np.fmax(self._duals(thetas, places) - base - error, 0.0)
+
+    def _duals(self, thetas: Floats, places: Ints | None) -> Floats:
+        """For each cluster and each of some θ, a bound on its refit to ``columns`` less that in ``places``.
+
+        Let d be the move from the fit to θ. ``H d`` is zero in the columns that stay, so there
+        ``α' = α − curvature · (t d A)`` has ``Aα' = penalty · (θ + t d)``, and it balances the intercepts.
+        The dual objective at α' is then ``a(α') − ½ Σ penalty_l ‖θ_l + t d_l‖²``, over those columns.
+        """
+        terms, point, found = self.terms, self.point, []
+        moves, size = thetas - point.theta[:, None], _BATCH_ENTRIES // point.step.size + 1
         for first in range(0, moves.shape[1], size):
-            shifts = scores_of(terms, point.A, moves[:, first : first + size].reshape(n_clusters, -1, width))
-            found.append(
-                terms.dual_step(point.local, terms.rows, point.step, shifts.reshape(-1, *point.step.shape))
-            )
-        t, a = (np.concatenate(part).T for part in zip(*found, strict=True))
-        squares = ((self.theta[:, None] + t[:, :, None, None] * moves) ** 2).sum(axis=2)
-        squares[:, np.arange(len(wanted)), wanted] = 0.0
-        duals = a - squares @ point.penalty / 2
-        error = 64 * m * width * EPS * point.inflation * (np.abs(duals[:, -1:]) + self.estimates[:, wanted])
-        costs[:, wanted] = np.fmax(duals[:, :-1] - duals[:, -1:] - error, 0.0)
-        return costs
+            batch = moves[:, first : first + size].reshape(len(moves), -1, len(point.A))
+            shifts = scores_of(terms, point.A, batch).reshape(-1, *point.step.shape)
+            found.append((self._origin or self)._follow(shifts))
+        t, a = np.concatenate(found, axis=1).transpose(0, 2, 1)
+        squares = np.square(point.theta[:, None] + t[:, :, None, None] * moves).sum(axis=2)
+        if places is not None:
+            squares[:, np.arange(len(places)), places] = 0.0
+        return a - squares[:, :, self.kept] @ point.penalty[self.kept] / 2
