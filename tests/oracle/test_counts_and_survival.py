@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
-from oracle.reference_models import Case, assert_certifies, case, draw
+from oracle.reference_models import Case, assert_certifies, case, draw, quiet_strata
 
 import sparclur_pyomo as sp
+from sparclur_pyomo.oracle import make_terms
 
 both_kinds = pytest.mark.parametrize("kind", ["poisson", "cox"])
 
@@ -82,6 +83,26 @@ def test_a_column_that_orders_the_times_perfectly_overflows_nothing(gamma, scale
     loss = data.loss(np.ones(60, bool), result.predict(X)[:, None])[0]
     assert result.support == [1]
     assert loss + (result.coef**2).sum() / (2 * gamma) == pytest.approx(result.objective, rel=1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize("spread", [1.0, 1e3])
+@pytest.mark.parametrize(("n", "strata"), [(700, 3), (130, 20)])
+def test_cox_matches_a_table_of_risk_sets_at_any_spread_of_the_scores(n, strata, spread):
+    rng = np.random.default_rng(0)
+    data = draw("cox", 2, n=n, n_clusters=strata, weights=rng.uniform(0.2, 3, n))
+    held, scores = data.problem().data, spread * rng.normal(size=n)
+    local = make_terms("cox", held).at(scores[None, held.rows.order])
+    for j, rows in enumerate(held.rows.slices):
+        value, slopes = data.loss(data.clusters == j, scores[data.clusters == j, None])
+        assert local.losses[rows].sum() == pytest.approx(value, rel=1e-11)
+        np.testing.assert_allclose(local.alpha[0, rows], -slopes[:, 0], atol=1e-9)
+
+
+@both_kinds
+@quiet_strata
+def test_many_small_clusters(kind):
+    data = draw(kind, 3, n=130, p=5, n_clusters=20)
+    assert_certifies(best(data.problem(q=2)), data, data.table(q=2))
 
 
 def test_a_stratum_with_no_events_is_said_to_add_nothing():

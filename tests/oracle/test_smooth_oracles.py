@@ -69,13 +69,31 @@ def test_full_fits_and_drop_costs_hold(kind, shape):
         assert_full_fit_holds(full_fit, allowed, data.table())
 
 
+@every_kind
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "wide"])
+def test_bounds_from_an_ancestors_fit_hold(kind, shape):
+    data, rng = case(kind, shape), np.random.default_rng(0)
+    oracle, table = searching(data.problem()), data.table()
+    for room in (0.999, 1.001, 1.05, 3.0):
+        allowed = np.ones(data.size, dtype=bool)
+        oracle.full_fit(allowed)
+        for feature in rng.permutation(data.size)[1:]:
+            allowed[feature] = False
+            value = table[tuple(np.flatnonzero(allowed))]
+            assert not oracle.exceeds(allowed, value + 1e-9)
+            assert_full_fit_holds(oracle.full_fit_against(allowed, allowed, room * value), allowed, table)
+
+
 @pytest.mark.parametrize("kind", ["logistic", "multinomial", "poisson", "cox"])
 def test_drop_costs_recover_most_of_the_true_cost_under_a_weak_ridge(kind):
     data = draw(kind, 3, n=400 if kind == "cox" else 1500, gamma=1e4)
-    full_fit = searching(data.problem()).full_fit(np.ones(6, dtype=bool))
+    oracle = searching(data.problem())
+    full_fit = oracle.full_fit(np.ones(6, dtype=bool))
     for noise in (1, 3, 5):
         true = data.value(tuple(k for k in range(6) if k != noise)) - full_fit.value
         assert 0.9 * true <= full_fit.drop_costs[noise] <= true + 1e-7
+    rise = data.value((0, 2, 4)) - full_fit.value
+    assert oracle.exceeds(np.arange(6) % 2 == 0, full_fit.value + 0.8 * rise)
 
 
 @every_kind

@@ -52,7 +52,7 @@ class SmoothOracle(Oracle):
         self._gains: dict[Support, tuple[float, Floats]] = {}
         """Swaps and restarts keep coming back to the same supports."""
         self._fresh: dict[Support, NewtonFit] = {}
-        """The latest fit that started afresh, shared by all restrictions. A path asks for each three times."""
+        """The latest fit that started afresh, shared by all restrictions. A path asks for it thrice."""
         self._measure()
 
     def __getstate__(self) -> dict[str, Any]:
