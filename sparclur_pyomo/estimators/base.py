@@ -1,8 +1,10 @@
 """The scikit-learn face of a fit. An estimator holds its arguments, and then their `FittedModel`."""
 
 import sys
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
+from types import FrameType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.features import as_items
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.model import FittedModel
@@ -176,6 +179,7 @@ def train(
 ) -> E:
     """What every ``fit`` does."""
     try:
+        _refuse_columns_under_rfe(estimator, sys._getframe(1).f_back)
         sample, settings = read_inputs(estimator, X, y, clusters, sample_weight, offset)
         return adopt(estimator, fit_model(sample, replace(settings, checkpoint=checkpoint), groups))
     except BaseException:
@@ -183,6 +187,18 @@ def train(
         for name in [name for name in vars(estimator) if name in ("_model", "_coef") or name.endswith("_")]:
             delattr(estimator, name)
         raise
+
+
+def _refuse_columns_under_rfe(estimator: Any, caller: FrameType | None) -> None:
+    """``RFE`` passes ever fewer columns, with no labels, so a position would come to mean another column."""
+    if caller is None or type(caller.f_locals.get("self")).__name__ != "RFE":
+        return
+    for name in ("cluster_column", "force_in", "force_out", "mu", "coef_bounds", "interactions"):
+        given = getattr(estimator, name, None)
+        if name in ("mu", "coef_bounds"):
+            given = given if isinstance(given, Mapping) else None
+        if given is not None and not isinstance(given, bool | np.bool_) and as_items(given, name):
+            raise ValueError(f"{name} names columns, but RFE drops and renumbers them: use SelectFromModel")
 
 
 def settings_of(estimator: Estimator) -> FitSettings:

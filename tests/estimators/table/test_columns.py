@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.feature_selection import SelectFromModel
+from sklearn.feature_selection import RFE, SelectFromModel
 
 import sparclur_pyomo as sp
 
@@ -183,6 +183,14 @@ def test_importances_select_the_chosen_columns_of_the_table(table):
     assert selector.estimator_.coef_.shape == (3, 4)
     assert shares.sum() == pytest.approx(1) and shares[0] > shares[2]
     assert_allclose(fit(X.assign(area=X["area"] * 1e6), y).feature_importances_, shares)
+
+
+def test_rfe_keeps_the_chosen_columns_unless_it_would_shift_a_named_one(arrays):
+    X, y, clusters = arrays
+    selector = RFE(sp.SparClurRegressor(q=2, interactions=[]), n_features_to_select=2, step=2)
+    assert selector.fit(X, y, clusters=clusters).get_support(indices=True).tolist() == [1, 4]
+    with pytest.raises(ValueError, match="cluster_column names columns, but RFE"):
+        selector.set_params(estimator__cluster_column=0).fit(np.c_[clusters, X], y)
 
 
 def test_a_column_of_many_levels_is_refused_or_costs_little_memory():
