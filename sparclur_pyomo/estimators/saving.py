@@ -32,7 +32,10 @@ _AS_FITTED = ("loss", "common", "coupling", "coordinated", "fit_intercept", "mu"
 
 
 def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None) -> None:
-    """Write a fitted estimator as JSON, which every later release opens. No training rows are written.
+    """Write a fitted estimator as JSON, which every later release opens.
+
+    No training rows are written, but single values are: medians, and the ends of ranges. The equation of a
+    cluster of one row can be that row's response.
 
     Parameters
     ----------

@@ -58,8 +58,9 @@ def prices(schema: Schema, settings: FitSettings, *, fitting: bool = False) -> f
     else:
         raise ValueError(f"mu has {len(mu)} prices, but X has {schema.n_columns} columns")
     by_feature: dict[Any, float] = {}
+    groups = set(features.group_labels or ())
     for item, price in named.items():
-        is_group = item in (features.group_labels or ()) and item not in schema.column_names
+        is_group = item not in schema.named and item in groups
         key = item
         if not (is_group and isinstance(item, str)):
             [feature] = schema.features_for([item], "mu")
@@ -148,7 +149,7 @@ def with_interactions(schema: Schema, settings: FitSettings, n_rows: int) -> Sch
 
 def _all_pairs(schema: Schema, force_out: list[Any]) -> list[tuple[int, int]]:
     # Any other name in force_out is an interaction's, or a mistake that is reported later.
-    columns = [item for item in force_out if not isinstance(item, str) or item in schema.column_names]
+    columns = [item for item in force_out if not isinstance(item, str) or item in schema.named]
     barred = {*schema.positions(columns, "force_out"), *schema.cluster_columns}
     _refuse_many(math.comb(schema.n_columns - len(barred), 2))
     return list(combinations((column for column in range(schema.n_columns) if column not in barred), 2))

@@ -82,6 +82,11 @@ class Schema:
         return names + [f"{names[first]}:{names[second]}" for first, second in self.interactions]
 
     @cached_property
+    def named(self) -> dict[str, int]:
+        """The column that each name stands for."""
+        return {name: column for column, name in enumerate(self.column_names)}
+
+    @cached_property
     def widths(self) -> Ints:
         """How many features each column gives."""
         widths = np.ones(self.n_columns, dtype=np.intp)
@@ -153,8 +158,8 @@ class Schema:
                 raise label_for_position(item, self.column_names[self.numbered[item]], argument)
             if not isinstance(item, str):
                 found.append(column_position(item, self.n_columns, argument))
-            elif item in self.column_names:
-                found.append(self.column_names.index(item))
+            elif item in self.named:
+                found.append(self.named[item])
             else:
                 raise ValueError(f"{argument}: X has no column named {item!r}")
         return found
