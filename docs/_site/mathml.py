@@ -14,8 +14,10 @@ def visit(translator: Any, node: nodes.Element) -> None:
     formula = convert(node.astext(), display="block" if block else "inline")
     if "\\" in formula:
         getLogger(__name__).warning("unknown command in the formula %s", node.astext(), location=node)
-    # A norm's bars would grow to the height of the whole formula.
-    formula = re.sub(r"<mo[^>]*>(&#x02016;)", r'<mo stretchy="false" lspace="0" rspace="0">\1', formula)
+    # Bars would be spaced as operators, and grow to the height of the whole formula.
+    formula = re.sub(
+        r"<mo[^>]*>(&#x02016;|&#x0007C;)", r'<mo stretchy="false" lspace="0" rspace="0">\1', formula
+    )
     translator.body.append(f'<div class="formula">{formula}</div>' if block else formula)
     raise nodes.SkipNode
 
