@@ -82,6 +82,10 @@ def test_bounds_from_an_ancestors_fit_hold(kind, shape):
             value = table[tuple(np.flatnonzero(allowed))]
             assert not oracle.exceeds(allowed, value + 1e-9)
             assert_full_fit_holds(oracle.full_fit_against(allowed, allowed, room * value), allowed, table)
+            ones = allowed & (rng.random(data.size) < 0.4)
+            if completions := oracle.completions(ones, allowed & ~ones, pairs=False):
+                for added, bound in zip(np.flatnonzero(allowed & ~ones), completions.with_one, strict=True):
+                    assert bound <= table[tuple(sorted([*np.flatnonzero(ones), added]))] + 1e-9
 
 
 @pytest.mark.parametrize("kind", ["logistic", "multinomial", "poisson", "cox"])
@@ -93,7 +97,10 @@ def test_drop_costs_recover_most_of_the_true_cost_under_a_weak_ridge(kind):
         true = data.value(tuple(k for k in range(6) if k != noise)) - full_fit.value
         assert 0.9 * true <= full_fit.drop_costs[noise] <= true + 1e-7
     rise = data.value((0, 2, 4)) - full_fit.value
-    assert oracle.exceeds(np.arange(6) % 2 == 0, full_fit.value + 0.8 * rise)
+    signal = np.arange(6) % 2 == 0
+    for noise, bound in zip((1, 3, 5), oracle.completions(signal, ~signal, pairs=False).with_one, strict=True):
+        assert 0.8 < (bound - full_fit.value) / (data.value((0, 2, 4, noise)) - full_fit.value) <= 1
+    assert oracle.exceeds(signal, full_fit.value + 0.8 * rise)
 
 
 @every_kind

@@ -10,10 +10,10 @@ from scipy.linalg.lapack import dtrtrs
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask, Support
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.oracle.base import Cut, Expansion, Fit, FullFit, Oracle
+from sparclur_pyomo.oracle.base import Completions, Cut, Expansion, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.losses import Terms
-from sparclur_pyomo.oracle.smooth.drops import Quadratic
+from sparclur_pyomo.oracle.smooth.drops import ACCURACY, Quadratic
 from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, NewtonFit
 from sparclur_pyomo.oracle.smooth.newton import Iterate, Tolerance
 
@@ -25,8 +25,6 @@ _FEW_FEATURES = 25
 _STRONG_RIDGE = 20.0
 """A ridge is strong if the loss's curvature along a typical column is at most this many times its own."""
 _FOR_RELAXING = Tolerance(1e-7, 1)
-_ACCURACY = 0.2
-"""A node's bound may fall short of its fit by this share of its distance from the cutoff."""
 
 
 class SmoothOracle(Oracle):
@@ -115,12 +113,12 @@ class SmoothOracle(Oracle):
             return FullFit(0.0, nothing, nothing)
         model = self._inherited(columns)
         gap = abs(enough - model.estimate) if model and 0 < enough < math.inf else 0.0
-        if model is None or not _suffices(model, enough):
+        if model is None or not model.suffices(enough):
             X, start = self.columns(columns), self._start(columns, "full_fit", model)
             # Any fit gives a valid bound, and on wide data one that ignores the bounds is far quicker.
             bounds = bounds_on(self.bounds, columns)
             within = bounds if k <= max(rank, 64) else None
-            tolerance = Tolerance(np.clip(_ACCURACY * gap / enough, 1e-6, 1e-2) if gap else 1e-6, 2)
+            tolerance = Tolerance(np.clip(ACCURACY * gap / enough, 1e-6, 1e-2) if gap else 1e-6, 2)
             solution = self._fitter.solve(X, np.ones(k), start, tolerance if self.tall else EXACT, within)
             self._remember("full_fit", solution)
             point, (value, delta) = solution.point, self._fitter.bound(X, solution.point, bounds)
@@ -148,6 +146,14 @@ class SmoothOracle(Oracle):
             return False
         self._ancestors.append(model)
         return self.full_fit_against(support, np.zeros_like(support), enough).value >= enough
+
+    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+        """From the parent's model, if it allowed just these features. So a poor model is tried only once."""
+        columns, model = self.grouping.columns(np.flatnonzero(ones | free)), next(reversed(self._ancestors), None)
+        if pairs or not (free.any() and model and model.far_reaching and np.array_equal(columns, model.columns)):
+            return None
+        bounds = model.with_each(np.flatnonzero(free)[:, None] == self.grouping.owner[columns])
+        return Completions(float(bounds.max()), bounds, bounds)
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         value, gains = self._gains.get(support) or self._estimate_gains(support)
@@ -292,19 +298,9 @@ class SmoothOracle(Oracle):
             # A coefficient that is held at a bound takes no part in the refit.
             free, mixed[point.held[j]] = ~point.held[j], 0.0
             if free.any():
-                mixed[free] = dtrtrs(np.linalg.qr(np.triu(factor)[:, free], mode="r"), mixed[free], trans=1)[
-                    0
-                ]
+                reduced = np.linalg.qr(np.triu(factor)[:, free], mode="r")
+                mixed[free] = dtrtrs(reduced, mixed[free], trans=1)[0]
         return roots
-
-
-def _suffices(model: Quadratic, enough: float) -> bool:
-    """Whether a model bounds its columns about as well as a new fit would."""
-    if model.theta is model.point.theta:
-        return True
-    if model.point.inflation > 1e6 or model.point.held is not None or not 0 < enough < math.inf:
-        return False
-    return model.bound >= enough or abs(model.estimate - model.bound) <= _ACCURACY * (enough - model.bound)
 
 
 def _full_fit(value: float, costs: Floats, importance: Floats, ridge: Floats | float = math.inf) -> FullFit:

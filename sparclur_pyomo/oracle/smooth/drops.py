@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dpotri
 
-from sparclur_pyomo.data.arrays import EPS, Floats, Ints
+from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
 from sparclur_pyomo.oracle.losses import DualSteps, Terms
 from sparclur_pyomo.oracle.smooth.newton import Iterate, scores_of
 
+ACCURACY = 0.2
+"""A node's bound may fall short of its fit by this share of its distance from the cutoff."""
 _BATCH_ENTRIES = 30_000
 """Moves are followed a few at a time, so that the work stays in the processor's cache."""
 
@@ -62,6 +64,17 @@ class Quadratic:
         """A lower bound on the fit to ``columns``."""
         return self._bound + float(self._rise.sum())
 
+    def suffices(self, enough: float) -> bool:
+        """Whether `bound` is about as good against ``enough`` as that of a new fit would be."""
+        if self._origin is None or not (self.far_reaching and 0 < enough < np.inf):
+            return self._origin is None
+        return self.bound >= enough or abs(self.estimate - self.bound) <= ACCURACY * (enough - self.bound)
+
+    @property
+    def far_reaching(self) -> bool:
+        """Whether to drop several columns at once. The model ignores bounds, and collinearity blurs it."""
+        return self.point.inflation < 1e6 and self.point.held is None
+
     @cached_property
     def drops(self) -> tuple[Floats, Floats]:
         """For each cluster and column, the least cost to the model of zeroing it, and the θ that does so."""
@@ -79,9 +92,23 @@ class Quadratic:
         They are zero except for the columns that have been ``wanted``.
         """
         if len(new := wanted[~self._proved[wanted]]):
-            rises = self._rises(self.drops[1][:, new], self.kept[new], self.drops[0][:, new])
+            rises = self._rises(self.drops[1][:, new], self.kept != self.kept[new, None], self.drops[0][:, new])
             self._costs[:, new], self._proved[new] = np.maximum(rises - self._rise, 0.0), True
         return self._costs
+
+    def with_each(self, members: Mask) -> Floats:
+        """For each of some disjoint sets of columns, a bound on the fit without the other sets' columns."""
+        (n_clusters, m, width), optional = self.theta.shape, members.any(axis=0)
+        dropped = (self.kept[np.flatnonzero(optional)] + width * np.arange(m)[:, None]).ravel()
+        own, responses = np.tile(members[:, optional], m).T, self._inverse[:, dropped]
+        theta, schur = self.theta.reshape(n_clusters, -1, 1)[:, dropped], np.linalg.inv(responses[:, :, dropped])
+        # These multipliers hold all the sets at zero. Each set is then let go alone.
+        pulls = schur @ theta
+        pulls = (pulls - schur @ (np.linalg.solve(schur * (own @ own.T), pulls) * own)) * ~own
+        thetas = self.theta[:, None] - (pulls.transpose(0, 2, 1) @ responses).reshape(n_clusters, -1, m, width)
+        stays = np.pad(members | ~optional, [(0, 0), (0, len(self.kept) - len(optional))], constant_values=True)
+        rises = self._rises(thetas, stays, (pulls * theta).sum(axis=1) / 2)
+        return self._bound + np.maximum(rises, self._rise).sum(axis=0)
 
     def _keep(self, columns: Ints, kept: Ints) -> None:
         self.columns, self._members, self.kept = columns, set(columns.tolist()), kept
@@ -97,17 +124,17 @@ class Quadratic:
 
     @cached_property
     def _own_duals(self) -> Floats:
-        return self._duals(self.theta[:, None], None)
+        return self._duals(self.theta[:, None], True)
 
-    def _rises(self, thetas: Floats, places: Ints | None = None, costs: Floats | float = 0.0) -> Floats:
+    def _rises(self, thetas: Floats, stays: Mask | bool = True, costs: Floats | float = 0.0) -> Floats:
         """How far `_duals` surely lie above those of the fit itself."""
         base = (self._origin or self)._own_duals
         size = np.abs(base) + np.abs(costs) + abs(self.estimate - self.point.value)
         error = 64 * self.theta[0].size * EPS * self.point.inflation * size
-        return np.fmax(self._duals(thetas, places) - base - error, 0.0)
+        return np.fmax(self._duals(thetas, stays) - base - error, 0.0)
 
-    def _duals(self, thetas: Floats, places: Ints | None) -> Floats:
-        """For each cluster and each of some θ, a bound on its refit to ``columns`` less that in ``places``.
+    def _duals(self, thetas: Floats, stays: Mask | bool) -> Floats:
+        """For each cluster and each of some θ, a bound on its refit to those of ``kept`` that stay.
 
         Let d be the move from the fit to θ. ``H d`` is zero in the columns that stay, so there
         ``α' = α − curvature · (t d A)`` has ``Aα' = penalty · (θ + t d)``, and it balances the intercepts.
@@ -121,6 +148,4 @@ class Quadratic:
             found.append((self._origin or self)._follow(shifts))
         t, a = np.concatenate(found, axis=1).transpose(0, 2, 1)
         squares = np.square(point.theta[:, None] + t[:, :, None, None] * moves).sum(axis=2)
-        if places is not None:
-            squares[:, np.arange(len(places)), places] = 0.0
-        return a - squares[:, :, self.kept] @ point.penalty[self.kept] / 2
+        return a - (squares[:, :, self.kept] * stays) @ point.penalty[self.kept] / 2
