@@ -98,7 +98,9 @@ def test_drop_costs_recover_most_of_the_true_cost_under_a_weak_ridge(kind):
         assert 0.9 * true <= full_fit.drop_costs[noise] <= true + 1e-7
     rise = data.value((0, 2, 4)) - full_fit.value
     signal = np.arange(6) % 2 == 0
-    for noise, bound in zip((1, 3, 5), oracle.completions(signal, ~signal, pairs=False).with_one, strict=True):
+    for noise, bound in zip(
+        (1, 3, 5), oracle.completions(signal, ~signal, pairs=False).with_one, strict=True
+    ):
         assert 0.8 < (bound - full_fit.value) / (data.value((0, 2, 4, noise)) - full_fit.value) <= 1
     assert oracle.exceeds(signal, full_fit.value + 0.8 * rise)
 

@@ -9,12 +9,12 @@ X for Poisson, and its quicker `approximate_Newton` for Cox. Its excess is that 
 its support.
 
 Four Cox cases are also run on the checkout that SPARCLUR_BASELINE names, in processor time on one thread:
-- a node: a search's time over its nodes, on 3,000 × 30 in three strata, with q = 10;
+- a search that is nearly all nodes, on 3,000 × 30 in three strata, with q = 6;
 - `SparClurCoxCV` with its defaults, on 7,900 × 6;
 - 200 strata of ten rows, with 12 columns and q = 4;
 - Framingham, as above, at the best of three runs.
 The first three have correlated columns, falling effects, censoring and tied times. Where the baseline reaches
-its limit, the ratio of whole searches is a lower bound.
+its limit, the ratio is a lower bound.
 """
 
 import time
@@ -34,7 +34,7 @@ from benchmarks.targets import consistent
 
 NEEDS_PEERS = True
 MEASUREMENTS = slice("SEX", "PREVHYP")
-SHAPES = {"node": (3000, 30, 3, 10), "cross-validation": (7900, 6, 1, 6), "strata": (2000, 12, 200, 4)}
+SHAPES = {"nodes": (3000, 30, 3, 6), "cross-validation": (7900, 6, 1, 6), "strata": (2000, 12, 200, 4)}
 """Rows, columns, strata and q."""
 
 
@@ -43,9 +43,8 @@ def cases(size: str, seeds: list[int]) -> list[Case]:
     poisson = grid(solver=solvers, loss="poisson", n=500 if size == "tiny" else 10_000, seed=seeds, limit=15)
     if size == "tiny":
         return poisson + grid(solver="ours", task="strata", shrink=20, limit=15)
-    ours = grid(solver="ours", task=[*SHAPES, "framingham"], shrink=1, limit=60)
-    theirs = [case | {"solver": "baseline", "limit": 20 if case["task"] == "node" else 40} for case in ours]
-    return grid(solver=solvers, loss="cox", n=3826, seed=0, limit=60) + poisson + ours + theirs
+    cox = grid(solver=["ours", "baseline"], task=[*SHAPES, "framingham"], shrink=1, limit=40)
+    return grid(solver=solvers, loss="cox", n=3826, seed=0, limit=60) + poisson + cox
 
 
 def run(solver: str, **case: Any) -> Row:
@@ -67,8 +66,7 @@ def measure(task: str, shrink: int, limit: float) -> Row:
             proved = model.fit(instance.X, instance.y).cv_results_["certified"].all()
             return {"time": time.process_time() - start, "status": "optimal" if proved else "feasible"}
         result = sp.solve(instance.problem(), method="bnb", threads=1, time_limit=limit)
-        seconds = (time.process_time() - start) / (max(result.nodes, 1) if task == "node" else 1)
-        return {"time": seconds, "status": result.status.value, "nodes": result.nodes}
+        return {"time": time.process_time() - start, "status": result.status.value, "nodes": result.nodes}
 
     with threadpool_limits(1):
         return min((once() for _ in range(3 if task == "framingham" else 1)), key=lambda row: row["time"])
@@ -104,7 +102,7 @@ def _with_speed_ups(frame: pd.DataFrame) -> pd.DataFrame:
         for solver in ("ours", "baseline")
     )
     ours = ours.assign(baseline=theirs["time"], ratio=theirs["time"] / ours["time"])
-    cut_short = (theirs["status"].reindex(ours.index) == "time_limit") & (ours.index != "node")
+    cut_short = theirs["status"].reindex(ours.index) == "time_limit"
     words = np.where(cut_short, "over ", "") + ours["ratio"].map("{:.1f} times".format)
     return ours.assign(**{"speed-up": words.where(ours["ratio"].notna())})
 

@@ -14,8 +14,7 @@ from sparclur_pyomo.oracle.base import Completions, Cut, Expansion, Fit, FullFit
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth.drops import ACCURACY, Quadratic
-from sparclur_pyomo.oracle.smooth.fitter import EXACT, Coefficients, Fitter, NewtonFit
-from sparclur_pyomo.oracle.smooth.newton import Iterate, Tolerance
+from sparclur_pyomo.oracle.smooth.newton import EXACT, Coefficients, Fitter, Iterate, NewtonFit, Tolerance
 
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
 _MAX_REFIT_ENTRIES = 2**22
@@ -74,9 +73,8 @@ class SmoothOracle(Oracle):
 
     def fit(self, support: Support) -> Fit:
         solution = self._solve_support(support)
-        return self.as_fit(
-            solution.point.value, solution.columns, solution.w.copy(), solution.intercept.copy()
-        )
+        w, intercept = solution.w.copy(), solution.intercept.copy()  # The solution may be kept.
+        return self.as_fit(solution.point.value, solution.columns, w, intercept)
 
     def as_fit(self, value: float, columns: Ints, w: Floats, intercept: Floats) -> Fit:
         """J × m × k coefficients of the centred columns, and their intercepts, as the user sees them."""
@@ -149,8 +147,13 @@ class SmoothOracle(Oracle):
 
     def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
         """From the parent's model, if it allowed just these features. So a poor model is tried only once."""
-        columns, model = self.grouping.columns(np.flatnonzero(ones | free)), next(reversed(self._ancestors), None)
-        if pairs or not (free.any() and model and model.far_reaching and np.array_equal(columns, model.columns)):
+        columns, model = (
+            self.grouping.columns(np.flatnonzero(ones | free)),
+            next(reversed(self._ancestors), None),
+        )
+        if pairs or not (
+            free.any() and model and model.far_reaching and np.array_equal(columns, model.columns)
+        ):
             return None
         bounds = model.with_each(np.flatnonzero(free)[:, None] == self.grouping.owner[columns])
         return Completions(float(bounds.max()), bounds, bounds)

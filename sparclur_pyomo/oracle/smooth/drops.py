@@ -92,7 +92,9 @@ class Quadratic:
         They are zero except for the columns that have been ``wanted``.
         """
         if len(new := wanted[~self._proved[wanted]]):
-            rises = self._rises(self.drops[1][:, new], self.kept != self.kept[new, None], self.drops[0][:, new])
+            rises = self._rises(
+                self.drops[1][:, new], self.kept != self.kept[new, None], self.drops[0][:, new]
+            )
             self._costs[:, new], self._proved[new] = np.maximum(rises - self._rise, 0.0), True
         return self._costs
 
@@ -101,12 +103,19 @@ class Quadratic:
         (n_clusters, m, width), optional = self.theta.shape, members.any(axis=0)
         dropped = (self.kept[np.flatnonzero(optional)] + width * np.arange(m)[:, None]).ravel()
         own, responses = np.tile(members[:, optional], m).T, self._inverse[:, dropped]
-        theta, schur = self.theta.reshape(n_clusters, -1, 1)[:, dropped], np.linalg.inv(responses[:, :, dropped])
+        theta, schur = (
+            self.theta.reshape(n_clusters, -1, 1)[:, dropped],
+            np.linalg.inv(responses[:, :, dropped]),
+        )
         # These multipliers hold all the sets at zero. Each set is then let go alone.
         pulls = schur @ theta
         pulls = (pulls - schur @ (np.linalg.solve(schur * (own @ own.T), pulls) * own)) * ~own
-        thetas = self.theta[:, None] - (pulls.transpose(0, 2, 1) @ responses).reshape(n_clusters, -1, m, width)
-        stays = np.pad(members | ~optional, [(0, 0), (0, len(self.kept) - len(optional))], constant_values=True)
+        thetas = self.theta[:, None] - (pulls.transpose(0, 2, 1) @ responses).reshape(
+            n_clusters, -1, m, width
+        )
+        stays = np.pad(
+            members | ~optional, [(0, 0), (0, len(self.kept) - len(optional))], constant_values=True
+        )
         rises = self._rises(thetas, stays, (pulls * theta).sum(axis=1) / 2)
         return self._bound + np.maximum(rises, self._rise).sum(axis=0)
 

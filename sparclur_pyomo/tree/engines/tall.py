@@ -8,8 +8,7 @@ import numpy as np
 from sparclur_pyomo.data.arrays import EPS, Floats
 from sparclur_pyomo.oracle.losses import Family
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.oracle.smooth.fitter import Fitter
-from sparclur_pyomo.oracle.smooth.newton import Tolerance
+from sparclur_pyomo.oracle.smooth.newton import Fitter, Tolerance
 from sparclur_pyomo.oracle.squared.gram import GramOracle
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.engines.base import MAX_MARGIN, MAX_WORKER_BYTES, Engine, depth_of, plain
