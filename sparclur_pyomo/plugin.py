@@ -114,7 +114,7 @@ class SparclurSolver:
 
 def _chosen_columns(model: Any) -> dict[Any, list[int]]:
     """For each loss block, the columns of the features whose binaries hold 1."""
-    from sparclur_pyomo.modelling.definition import is_loss_block
+    from sparclur_pyomo.modelling.block import is_loss_block
 
     chosen = {}
     for block in filter(is_loss_block, model.block_data_objects(active=True)):

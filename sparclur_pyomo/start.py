@@ -46,7 +46,7 @@ def start(
         [selection] = program.selections
         size = min(selection.q, int(np.count_nonzero(selection.ones | selection.free)))
     if options.lazy_constraints is not None and user is not None:
-        from sparclur_pyomo.modelling.lazy import LazyConstraints
+        from sparclur_pyomo.modelling.user_model import LazyConstraints
 
         accepts = LazyConstraints(options.lazy_constraints, user)
     ledger = Ledger(

@@ -1,23 +1,20 @@
 """Shows a master's rows in the model that the user sees, over the user's own variables."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.layout import Layout, cut_row
 from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.modelling.block import DERIVED_RULES, LAST_SOLVE, temporary_blocks
-from sparclur_pyomo.modelling.definition import KeptCut
+from sparclur_pyomo.modelling.block import DERIVED_RULES, LAST_SOLVE, KeptCut, temporary_blocks
+from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Selection
 from sparclur_pyomo.rules.block import add_cliques, fresh_block
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.runtime.expressions import linear
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.modelling.user_model import UserModel
 
 KINDS = ("limits", "cuts", "covers", "subtrees", "lazy", "no_goods", "fixings", "cutoff")
 
@@ -25,7 +22,7 @@ KINDS = ("limits", "cuts", "covers", "subtrees", "lazy", "no_goods", "fixings", 
 class Mirror:
     """Cuts stay in each block's ``cuts``. Other rows hold for one solve, and go in ``last_solve``."""
 
-    def __init__(self, user: "UserModel", layout: Layout) -> None:
+    def __init__(self, user: UserModel, layout: Layout) -> None:
         self.user, self.layout, program = user, layout, user.program
         self.variables = [user.variables[column] for column in layout.columns.tolist()]
         self._units = layout.units.copy()
@@ -106,5 +103,6 @@ class Mirror:
         return bool(block.cuts.active)
 
     def _body(self, row: Row) -> Any:
-        index: Ints = row.index
-        return linear(row.coefficients / self._units[index], [self.variables[k] for k in index.tolist()])
+        return linear(
+            row.coefficients / self._units[row.index], [self.variables[k] for k in row.index.tolist()]
+        )

@@ -7,10 +7,9 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.modelling.coefficients import is_coefficient
-from sparclur_pyomo.modelling.definition import is_loss_block
+from sparclur_pyomo.modelling.block import is_loss_block
 from sparclur_pyomo.modelling.matrix import describe
-from sparclur_pyomo.modelling.variables import variable_ids
+from sparclur_pyomo.modelling.variables import is_coefficient, variable_ids
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.rules.block import without_rules
 

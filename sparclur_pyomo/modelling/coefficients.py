@@ -1,126 +1,24 @@
-"""The coefficients as Pyomo variables, and reading the user's constraints on them."""
+"""Moves the user's constraints on a block's coefficients into its loss."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.var import IndexedVar
 from pyomo.core.expr import identify_variables
 from scipy import sparse
 
-from sparclur_pyomo.modelling.definition import SharedProblem
 from sparclur_pyomo.modelling.matrix import INFINITE, MatrixReader, describe
+from sparclur_pyomo.modelling.variables import entries_of
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Selection
-from sparclur_pyomo.runtime.expressions import linear, linear_terms
+from sparclur_pyomo.runtime.expressions import interval, linear, linear_terms
 
 if TYPE_CHECKING:
     from sparclur_pyomo.oracle.constrained import ConstrainedOracle
 
 USE_MIQP = "A loss block's w may stand only in linear constraints, alone: for anything else use build_miqp"
-
-
-class CoefficientVar(IndexedVar):
-    """Coefficients by cluster and column, each a position or a name.
-
-    Attributes:
-        cluster_keys: Each cluster's index. It is the position, unless some label could be taken for one.
-            A number then always stands for a label.
-    """
-
-    def __init__(self, problem: Problem, **options: Any) -> None:
-        labels = problem.data.clusters
-        keys: list[Any] = list(range(len(labels)))
-        if labels != keys and not set(keys).isdisjoint(labels):
-            keys = [label if isinstance(label, Real) else repr(label) for label in labels]
-        super().__init__(pyo.Set(initialize=keys), pyo.RangeSet(0, problem.n_features - 1), **options)
-        self.cluster_keys, self._shared = keys, SharedProblem(problem)
-        self._key_of = dict(zip(keys + labels, keys + keys, strict=True))
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple) and len(index) == 2:
-            index = self._cluster(index[0]), self._column(index[1])
-        return super().__getitem__(index)
-
-    def _cluster(self, item: Any) -> Any:
-        if not _is_key(item):
-            return item
-        if item not in self._key_of:
-            labels = self._shared.problem.data.clusters
-            raise KeyError(f"there is no cluster named {item!r} among {labels!r:.200}")
-        return self._key_of[item]
-
-    def _column(self, item: Any) -> Any:
-        if not isinstance(item, str):
-            return item
-        positions = self._shared.problem.data.features.positions
-        if item not in positions:
-            raise KeyError(f"there is no column named {item!r}")
-        return positions[item]
-
-
-class BlockCoefficients(CoefficientVar):
-    """A loss block's ``w``. An entry is made when it is first asked for, or when all are spoken of."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, dense=False)
-
-    def __getitem__(self, index: Any) -> Any:
-        parts = index if isinstance(index, tuple) else (index,)
-        if any(part is Ellipsis or isinstance(part, slice) for part in parts):
-            self._make(*(parts if len(parts) == 2 and Ellipsis not in parts else ()))
-        return super().__getitem__(index)
-
-    def setlb(self, val: Any) -> None:
-        self._make()
-        super().setlb(val)
-
-    def setub(self, val: Any) -> None:
-        self._make()
-        super().setub(val)
-
-    def fix(self, *value: Any, **options: Any) -> None:
-        self._make()
-        super().fix(*value, **options)
-
-    def _set_domain(self, domain: Any) -> None:
-        self._make()
-        IndexedVar.domain.fset(self, domain)
-
-    domain = property(IndexedVar.domain.fget, _set_domain)
-
-    def _make(self, cluster: Any = slice(None), column: Any = slice(None)) -> None:
-        parts = zip((cluster, column), self.index_set().subsets(), strict=True)
-        for index in itertools.product(*([part] if _is_key(part) else every for part, every in parts)):
-            self[index]
-
-    def _getitem_when_not_present(self, index: Any) -> Any:
-        """Pyomo's hook for components that make their entries on demand."""
-        entry = super()._getitem_when_not_present(index)
-        self.parent_block().loss_definition.watch(index, entry)
-        return entry
-
-
-def _is_key(item: Any) -> bool:
-    """Whether an index names one entry, and is not a slice or a placeholder in a template."""
-    return not (item is Ellipsis or isinstance(item, slice) or hasattr(item, "is_expression_type"))
-
-
-def entries_of(block: Any) -> dict[tuple[int, int], Any]:
-    """The existing entries of a block's ``w``, by position. A user's own ``w`` may have replaced it."""
-    w = block.component("w")
-    if not isinstance(w, BlockCoefficients):
-        return {}
-    position = {key: j for j, key in enumerate(w.cluster_keys)}
-    return {(position[key], column): entry for (key, column), entry in w.items()}
-
-
-def is_coefficient(variable: Any) -> bool:
-    return isinstance(variable.parent_component(), BlockCoefficients)
 
 
 def constrained_problems(
@@ -186,10 +84,9 @@ def _constrained(block: Any, entries: dict[tuple[int, int], Any], constraints: l
 def _ends(variable: Any) -> tuple[float, float]:
     if not variable.is_continuous():
         raise ValueError(f"the variable {variable.name} must stay continuous. {USE_MIQP}")
-    lower, upper = variable.bounds
+    lower, upper = interval(variable)
     if variable.fixed:
         lower = upper = math.nan if variable.value is None else variable.value
-    lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
     if not (lower < INFINITE and upper > -INFINITE):
         raise ValueError(f"the variable {variable.name} is fixed or bounded at no finite value")
     return lower, upper

@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 from pyomo.common.modeling import unique_component_name
 
 from sparclur_pyomo.modelling import checks
-from sparclur_pyomo.modelling.definition import is_loss_block
+from sparclur_pyomo.modelling.block import is_loss_block
 from sparclur_pyomo.modelling.matrix import active_rows
 from sparclur_pyomo.modelling.variables import nearest_allowed
 from sparclur_pyomo.problem import Problem

@@ -7,12 +7,12 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
-from sparclur_pyomo.modelling.coefficients import CoefficientVar, entries_of
-from sparclur_pyomo.modelling.definition import is_loss_block
+from sparclur_pyomo.modelling.block import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.modelling.snapshot import ModelSnapshot
-from sparclur_pyomo.modelling.variables import find_binaries, variable_ids
+from sparclur_pyomo.modelling.variables import CoefficientVar, entries_of, find_binaries, variable_ids
 from sparclur_pyomo.program.constraints import Constraints
+from sparclur_pyomo.runtime.expressions import interval
 
 _REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
 
@@ -102,6 +102,5 @@ class StillSafe:
 
 def _allows(variable: Any, value: int) -> bool:
     """Whether a variable's bounds and fixing leave it this value. It need not be an integer."""
-    lower, upper = variable.bounds
-    inside = (lower is None or lower <= value) and (upper is None or value <= upper)
-    return inside and (not variable.fixed or variable.value == value)
+    lower, upper = interval(variable)
+    return lower <= value <= upper and (not variable.fixed or variable.value == value)

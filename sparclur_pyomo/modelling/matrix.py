@@ -10,10 +10,10 @@ from pyomo.common.gc_manager import PauseGC
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.modelling.definition import SolverGuard
+from sparclur_pyomo.modelling.block import SolverGuard
 from sparclur_pyomo.program.columns import Columns
 from sparclur_pyomo.rules.block import without_rules
-from sparclur_pyomo.runtime.expressions import linear_terms
+from sparclur_pyomo.runtime.expressions import interval, linear_terms, read_constraint
 
 INFINITE = 1e20
 """Solvers take a bound of this size for none, so modellers write it for none."""
@@ -50,14 +50,7 @@ class MatrixReader:
 
     def terms(self, expression: Any, component: Any) -> tuple[list[int], Sequence[float], float]:
         """The columns, coefficients and constant of a component's linear expression."""
-        terms = linear_terms(expression)
-        if terms is None:
-            raise ValueError(f"{describe(component)} is not linear, so supports cannot be checked on it")
-        variables, coefficients, constant = terms
-        try:
-            return list(map(self._column.__getitem__, map(id, variables))), coefficients, constant
-        except KeyError:
-            return list(map(self._add, variables)), coefficients, constant
+        return self._numbered(linear_terms(expression), component)
 
     def inequalities(self, rows: Sequence[Any]) -> tuple[Any, Floats, Ints]:
         """``matrix · x ≤ sides``, with the position in ``rows`` that each came from. A range gives two."""
@@ -67,16 +60,11 @@ class MatrixReader:
         starts = [0]
         with PauseGC():  # A collection would visit every object of a large model.
             for row in rows:
-                lower, body, upper = row.to_bounded_expression(evaluate_bounds=True)
-                columns, coefficients, constant = self.terms(body, row)
+                columns, coefficients, constant, lower, upper = self._numbered(read_constraint(row), row)
                 indices += columns
                 data += coefficients
                 starts.append(len(indices))
-                limits += (
-                    math.inf if upper is None else upper,
-                    -math.inf if lower is None else lower,
-                    constant,
-                )
+                limits += upper, lower, constant
         matrix = sparse.csr_array(
             (np.array(data, dtype=float), indices, starts), (len(rows), len(self.variables))
         )
@@ -103,16 +91,23 @@ class MatrixReader:
             if not variable.is_integer() and not variable.is_continuous():
                 raise ValueError(f"the variable {variable.name} must be binary, integer or continuous")
         whole = np.array([variable.is_integer() for variable in extras], dtype=bool)
-        bounds = np.array([variable.bounds for variable in extras], dtype=float).reshape(-1, 2)
-        low, high = np.where(np.isnan(bounds), [-np.inf, np.inf], bounds).T
+        low, high = np.array(list(map(interval, extras)), dtype=float).reshape(-1, 2).T
         low[low <= -INFINITE], high[high >= INFINITE] = -np.inf, np.inf
         for k in np.flatnonzero((low >= INFINITE) | (high <= -INFINITE)).tolist():
             raise ValueError(
                 f"the variable {extras[k].name} is kept past {INFINITE:g}, which counts as infinite"
             )
-        low[whole], high[whole] = np.ceil(low[whole] - 1e-9), np.floor(high[whole] + 1e-9)
         known, new = (lower, upper, integer), (low, high, whole)
         return Columns(*(np.append(first, rest) for first, rest in zip(known, new, strict=True)))
+
+    def _numbered(self, terms: Any, component: Any) -> Any:
+        """What was read from a component, with columns in place of its variables."""
+        if terms is None:
+            raise ValueError(f"{describe(component)} is not linear, so supports cannot be checked on it")
+        try:
+            return list(map(self._column.__getitem__, map(id, terms[0]))), *terms[1:]
+        except KeyError:
+            return list(map(self._add, terms[0])), *terms[1:]
 
     def _add(self, variable: Any) -> int:
         if id(variable) not in self._column:

@@ -10,7 +10,7 @@ import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.modelling.block import add_indicators, require_indexable
-from sparclur_pyomo.modelling.coefficients import CoefficientVar
+from sparclur_pyomo.modelling.variables import CoefficientVar
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.expressions import linear
 

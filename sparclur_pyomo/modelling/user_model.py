@@ -1,7 +1,7 @@
 """The user's Pyomo model: reading it as a `Program`, and loading an answer into it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -9,21 +9,26 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.expr.relational_expr import RelationalExpression
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, indicator
 from sparclur_pyomo.modelling import checks
-from sparclur_pyomo.modelling.block import master_over, temporary_blocks
+from sparclur_pyomo.modelling.block import is_loss_block, master_over, temporary_blocks
 from sparclur_pyomo.modelling.coefficients import (
     constrained_problems,
     implied_constraints,
-    is_coefficient,
     load_coefficients,
 )
-from sparclur_pyomo.modelling.definition import is_loss_block
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.modelling.snapshot import ModelSnapshot
-from sparclur_pyomo.modelling.variables import all_have_values, allowed_values, nearest_allowed, whole_fixings
+from sparclur_pyomo.modelling.variables import (
+    all_have_values,
+    allowed_values,
+    is_coefficient,
+    nearest_allowed,
+    whole_fixings,
+)
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Linear, Program, Selection
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
@@ -141,9 +146,7 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
     inequalities = reader.inequalities(rows) if constrained else None
     checks.check_extras(reader.variables[losses.stop :])
 
-    # Pyomo's expressions are over η, and the program's are over the loss itself.
-    per_unit, costs = np.ones(len(reader.variables)), np.zeros(len(reader.variables))
-    per_unit[losses] = [1 / block.scale for block in blocks]
+    per_unit, costs = _per_unit(len(reader.variables), losses, blocks), np.zeros(len(reader.variables))
     sense, constant = 1, 0.0
     if terms is None:
         costs[: losses.stop] = Program.of(problems[0]).objective.coefficients
@@ -160,6 +163,13 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
             checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
         program = _constrained(program, reader, matrix, sides, [rows[k] for k in sources.tolist()], lazy)
     return UserModel(model, program, blocks, dict(enumerate(reader.variables)), sense)
+
+
+def _per_unit(n_columns: int, losses: slice, blocks: Sequence[Any]) -> Floats:
+    """Pyomo's expressions are over η, and the program's are over the loss itself."""
+    return np.r_[
+        np.ones(losses.start), [1 / block.scale for block in blocks], np.ones(n_columns - losses.stop)
+    ]
 
 
 def _constrained(
@@ -214,3 +224,58 @@ def _links(binaries: Sequence[Any], n_columns: int) -> Any:
     columns = np.array(pairs + [pair[::-1] for pair in pairs], dtype=np.intp).reshape(-1, 2)
     entries = np.tile([1.0, -1.0], len(columns)), columns.ravel(), 2 * np.arange(len(columns) + 1)
     return sparse.csr_array(entries, (len(columns), n_columns))
+
+
+class LazyConstraints:
+    def __init__(self, function: Callable[[Any], Any], user: UserModel) -> None:
+        if user.has_ray:
+            raise ValueError("the objective is unbounded without lazy_constraints: give its variables bounds")
+        self._function, self._user = function, user
+        self._reader = MatrixReader(list(user.variables.values()))
+
+    def __call__(self, candidate: Point, best: list[Point]) -> bool:
+        """Whether a candidate passes. Whatever the function returns joins the program's constraints."""
+        user, constraints = self._user, self._user.program.constraints
+        assert constraints is not None
+        user.load(candidate)
+        with user.unchanged():
+            matrix, sides = self._read(self._function(user.model))
+        if not len(sides):
+            return True
+        if any(constraints.breaks(matrix, sides, self._values(point)) for point in best):
+            raise ValueError(
+                "lazy_constraints returned a constraint that excludes a solution that it had passed. It must "
+                "return a constraint for every candidate that breaks one"
+            )
+        constraints.add(matrix, sides)
+        return not constraints.breaks(matrix, sides, self._values(candidate))
+
+    def _read(self, returned: Any) -> tuple[Any, Floats]:
+        user, scratch = self._user, pyo.ConcreteModel()
+        scratch.lazy_constraints = pyo.ConstraintList()
+        single = isinstance(returned, RelationalExpression)
+        if not (single or returned is None or isinstance(returned, Iterable)):
+            raise TypeError(f"lazy_constraints must return a list of inequalities, not {returned!r}")
+        impossible = False
+        for each in [returned] if single else returned or []:
+            if isinstance(each, bool | np.bool_):  # What is left of a constraint with no variables.
+                impossible |= not each
+            elif isinstance(each, RelationalExpression):
+                scratch.lazy_constraints.add(each)
+            else:
+                raise TypeError(f"lazy_constraints must return a list of inequalities, but one is {each!r}")
+        rows = list(scratch.lazy_constraints.values())
+        matrix, sides, sources = self._reader.inequalities(rows)
+        for variable in self._reader.variables[len(user.variables) :]:
+            why = ", which is not one of the model's variables"
+            why = ": put constraints on w in the model" if is_coefficient(variable) else why
+            raise ValueError(f"a lazy constraint holds {variable.name}{why}")
+        losses = user.program.losses
+        per_unit = _per_unit(len(user.variables), losses, user.blocks)
+        matrix.data *= per_unit[matrix.indices]
+        checks.check_losses_are_limited(matrix[:, losses], sources, rows, user.blocks)
+        return (sparse.csr_array((1, len(per_unit))), -np.ones(1)) if impossible else (matrix, sides)
+
+    def _values(self, point: Point) -> Floats:
+        s = indicator(point.support, self._user.program.features.stop)
+        return np.concatenate([s, point.losses, point.extras])

@@ -1,8 +1,11 @@
-"""Pyomo variables: the binaries s, our own or the user's, and the values that a variable may take."""
+"""Pyomo variables: the binaries s and the coefficients w, and the values that a variable may take."""
 
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from pyomo.core.expr import identify_variables
 from sparclur_pyomo.data.arrays import Mask
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.rules.block import without_rules
+from sparclur_pyomo.runtime.expressions import interval
 
 
 class FeatureVar(IndexedVar):
@@ -66,6 +70,115 @@ def shared_binaries(s: Any, problem: Problem) -> Any:
     reference = pyo.Reference(dict(enumerate(find_binaries(s, labels, "s"))), ctype=FeatureVar)
     reference.positions = features.by_name
     return reference
+
+
+@dataclass(frozen=True)
+class SharedProblem:
+    """A cloned model shares the problem's data."""
+
+    problem: Problem
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SharedProblem":
+        return self
+
+
+class CoefficientVar(IndexedVar):
+    """Coefficients by cluster and column, each a position or a name.
+
+    Attributes:
+        cluster_keys: Each cluster's index. It is the position, unless some label could be taken for one.
+            A number then always stands for a label.
+    """
+
+    def __init__(self, problem: Problem, **options: Any) -> None:
+        labels = problem.data.clusters
+        keys: list[Any] = list(range(len(labels)))
+        if labels != keys and not set(keys).isdisjoint(labels):
+            keys = [label if isinstance(label, Real) else repr(label) for label in labels]
+        super().__init__(pyo.Set(initialize=keys), pyo.RangeSet(0, problem.n_features - 1), **options)
+        self.cluster_keys, self._shared = keys, SharedProblem(problem)
+        self._key_of = dict(zip(keys + labels, keys + keys, strict=True))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple) and len(index) == 2:
+            index = self._cluster(index[0]), self._column(index[1])
+        return super().__getitem__(index)
+
+    def _cluster(self, item: Any) -> Any:
+        if not _is_key(item):
+            return item
+        if item not in self._key_of:
+            labels = self._shared.problem.data.clusters
+            raise KeyError(f"there is no cluster named {item!r} among {labels!r:.200}")
+        return self._key_of[item]
+
+    def _column(self, item: Any) -> Any:
+        if not isinstance(item, str):
+            return item
+        positions = self._shared.problem.data.features.positions
+        if item not in positions:
+            raise KeyError(f"there is no column named {item!r}")
+        return positions[item]
+
+
+class BlockCoefficients(CoefficientVar):
+    """A loss block's ``w``. An entry is made when it is first asked for, or when all are spoken of."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, dense=False)
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(part is Ellipsis or isinstance(part, slice) for part in parts):
+            self._make(*(parts if len(parts) == 2 and Ellipsis not in parts else ()))
+        return super().__getitem__(index)
+
+    def setlb(self, val: Any) -> None:
+        self._make()
+        super().setlb(val)
+
+    def setub(self, val: Any) -> None:
+        self._make()
+        super().setub(val)
+
+    def fix(self, *value: Any, **options: Any) -> None:
+        self._make()
+        super().fix(*value, **options)
+
+    def _set_domain(self, domain: Any) -> None:
+        self._make()
+        IndexedVar.domain.fset(self, domain)
+
+    domain = property(IndexedVar.domain.fget, _set_domain)
+
+    def _make(self, cluster: Any = slice(None), column: Any = slice(None)) -> None:
+        parts = zip((cluster, column), self.index_set().subsets(), strict=True)
+        for index in itertools.product(*([part] if _is_key(part) else every for part, every in parts)):
+            self[index]
+
+    def _getitem_when_not_present(self, index: Any) -> Any:
+        """Pyomo's hook for components that make their entries on demand."""
+        entry = super()._getitem_when_not_present(index)
+        self.parent_block().loss_definition.watch(index, entry)
+        return entry
+
+
+def _is_key(item: Any) -> bool:
+    """Whether an index names one entry, and is not a slice or a placeholder in a template."""
+    return not (item is Ellipsis or isinstance(item, slice) or hasattr(item, "is_expression_type"))
+
+
+def entries_of(block: Any) -> dict[tuple[int, int], Any]:
+    """The existing entries of a block's ``w``, by position. A user's own ``w`` may have replaced it."""
+    w = block.component("w")
+    if not isinstance(w, BlockCoefficients):
+        return {}
+    position = {key: j for j, key in enumerate(w.cluster_keys)}
+    return {(position[key], column): entry for (key, column), entry in w.items()}
+
+
+def is_coefficient(variable: Any) -> bool:
+    return isinstance(variable.parent_component(), BlockCoefficients)
 
 
 _INTEGRALITY = 1e-5
@@ -134,13 +247,13 @@ def variable_ids(component: Any) -> set[int]:
 
 def nearest_allowed(variable: Any) -> float:
     """The allowed value that is nearest to a variable's own, or to zero if it has none."""
-    lower, upper = _interval(variable)
+    lower, upper = interval(variable)
     value = variable.value or 0
     return min(max(round(value, 0) if variable.is_integer() else value, lower), upper)
 
 
 def _has_a_value(variable: Any) -> bool:
-    lower, upper = _interval(variable)
+    lower, upper = interval(variable)
     if not variable.fixed:
         return lower <= upper
     value = variable.value
@@ -150,11 +263,3 @@ def _has_a_value(variable: Any) -> bool:
         return bool(lower <= value <= upper and value % 1 == 0)
     slack = _FEASIBILITY * max(abs(value), 1)
     return bool(lower - slack <= value <= upper + slack)
-
-
-def _interval(variable: Any) -> tuple[float, float]:
-    lower, upper = variable.bounds
-    if variable.is_integer():
-        lower = lower if lower is None else math.ceil(lower - 1e-9)
-        upper = upper if upper is None else math.floor(upper + 1e-9)
-    return -math.inf if lower is None else lower, math.inf if upper is None else upper

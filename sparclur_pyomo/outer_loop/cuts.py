@@ -1,6 +1,6 @@
 """The families of cuts on a loss: tangent, diagonal and cover cuts, and the user's own."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -27,20 +27,19 @@ class Cutter:
             self.least_loss = max(oracle.full_fit(np.ones(len(features), dtype=bool)).value, 0.0)
             self.least_loss = problem.loss_size if self.least_loss == np.inf else self.least_loss
 
-    def cuts_at(self, s: Floats, incumbent: Support, *, only_strongest: bool = False) -> list[Cut]:
-        """A cut at s from each family that was asked for, or from the stronger, and then the user's."""
-        oracle, families = self.oracle, self.options.families
+    def cuts_at(self, s: Floats, incumbent: Support, families: Collection[str]) -> list[Cut]:
+        """A cut at s from each of some families, and then the user's."""
+        oracle = self.oracle
         cuts: list[Cut] = []
-        if "tangent" in families and "diagonal" in families and not only_strongest:
+        if "tangent" in families and "diagonal" in families:
             cuts = oracle.cuts(s)
         elif "diagonal" in families and oracle.has_cuts:
             cuts = [oracle.expand(s, strong=True).cut]
         elif "tangent" in families and oracle.has_cuts:
             cuts = [oracle.tangent_cut(s)]
-        return cuts + self.users_cuts_at(s, incumbent)
-
-    def users_cuts_at(self, s: Floats, incumbent: Support) -> list[Cut]:
-        return [cut for make in self.options.cut_functions for cut in self._checked(make, s, incumbent)]
+        return cuts + [
+            cut for make in self.options.cut_functions for cut in self._checked(make, s, incumbent)
+        ]
 
     def widened(self, cut: Cut) -> Cut:
         """A cut over all of the problem's features. Screened ones get a δ that makes it say nothing."""

@@ -1,6 +1,7 @@
 """What both loops add to a master: before it is solved, and to cut off each of its answers."""
 
 import math
+from collections.abc import Collection
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ from sparclur_pyomo.master import Master
 from sparclur_pyomo.master.layout import count_row, cover_row, fixing_row, subtree_row
 from sparclur_pyomo.master.recorder import write_model
 from sparclur_pyomo.master.solvers.base import Row, Solver
+from sparclur_pyomo.modelling.user_model import model_to_show
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover
 from sparclur_pyomo.search import heuristics, presolve
@@ -51,8 +53,6 @@ def _probed(sub: Subproblem) -> Subproblem:
 def open_master(progress: Progress, features: Ints, solver: Solver, shown: bool) -> Master:
     """A master over some features. If it is ``shown`` to a user who gave no model, they get one."""
     if progress.user is None and shown:
-        from sparclur_pyomo.modelling.user_model import model_to_show
-
         progress.user = model_to_show(progress.ledger.program, features)
     return Master(progress.ledger, features, solver, progress.user)
 
@@ -92,12 +92,8 @@ class Separator:
     """
 
     def __init__(self, subs: list[Subproblem], master: Master, progress: Progress) -> None:
-        self.master, self.layout, self.progress, self.ledger = (
-            master,
-            master.layout,
-            progress,
-            progress.ledger,
-        )
+        self.master, self.layout = master, master.layout
+        self.progress, self.ledger = progress, progress.ledger
         self.families, self._presolved = progress.options.families, subs
         self.subs = [sub.over(self.layout.held(sub.selection)) for sub in subs]
         self.cutters = [self._cutter(loss) for loss in range(len(self.ledger.program.problems))]
@@ -131,7 +127,8 @@ class Separator:
         """Offer a support, polish it if it is the best so far, and make the constraints that cut it off."""
         objective, repeated = self._evaluate(support), support in self._seen
         self._seen.add(support)
-        cuts = self._cuts_at(indicator(self.layout.positions(support), self.layout.size), only_strongest)
+        families = {"diagonal"} if only_strongest and "diagonal" in self.families else self.families
+        cuts = self._cuts_at(indicator(self.layout.positions(support), self.layout.size), families)
         new = [] if repeated else [("cuts", self._cut_row(*cut)) for cut in cuts]
         covers = [] if repeated else self._covers_at(support)
         new += [("covers", cover) for cover in covers] + [("lazy", row) for row in self._new_lazy_rows()]
@@ -160,10 +157,7 @@ class Separator:
 
     def users_cuts_violated_at(self, point: Floats) -> list[Row]:
         """The cuts of the user's functions that a fractional point of the master breaks."""
-        program, found = self.ledger.program, []
-        for loss, incumbent in enumerate(program.parts(self.ledger.support)):
-            s = point[self.layout.span(program.selection_of(loss))].clip(0.0, 1.0)
-            found += [self._cut_row(loss, cut) for cut in self.cutters[loss].users_cuts_at(s, incumbent)]
+        found = [self._cut_row(*cut) for cut in self._cuts_at(point.clip(0.0, 1.0), ())]
         return [row for row in found if row.coefficients @ point[row.index] < row.lower - 1e-2]
 
     def _start_subtrees(self) -> "Subtrees | None":
@@ -209,7 +203,7 @@ class Separator:
         for sub in reversed(self.subs):
             relaxed[self.layout.span(sub.selection)] = sub.s
         for point in (np.isin(self.layout.features, self.ledger.support).astype(float), relaxed):
-            for cut in self._cuts_at(point, False):
+            for cut in self._cuts_at(point, self.families):
                 master.add("cuts", self._cut_row(*cut))
         for row in self._new_lazy_rows():
             master.add("lazy", row)
@@ -231,12 +225,11 @@ class Separator:
             heuristics.descend(sub, inner)
         return objective
 
-    def _cuts_at(self, point: Floats, only_strongest: bool) -> list[tuple[int, Cut]]:
+    def _cuts_at(self, point: Floats, families: Collection[str]) -> list[tuple[int, Cut]]:
         program, found = self.ledger.program, []
         for loss, incumbent in enumerate(program.parts(self.ledger.support)):
             s = point[self.layout.span(program.selection_of(loss))]
-            cuts = self.cutters[loss].cuts_at(s, incumbent, only_strongest=only_strongest)
-            found += [(loss, cut) for cut in cuts]
+            found += [(loss, cut) for cut in self.cutters[loss].cuts_at(s, incumbent, families)]
         return found
 
     def _cut_row(self, loss: int, cut: Cut) -> Row:

@@ -98,7 +98,10 @@ class Program:
         """Each column's lower and upper bound."""
         if self.constraints is not None:
             return self.constraints.columns.lower, self.constraints.columns.upper
-        return known_bounds(self.problems, self.selections)
+        # A loss is never negative, and no feature can raise it above c(∅).
+        largest = [problem.null_value * (1 + 1e-6) for problem in self.problems]
+        ones, free = np.hstack([(each.ones, each.free) for each in self.selections])
+        return np.append(ones, np.zeros(len(largest))), np.append(ones | free, largest)
 
     @cached_property
     def smallest(self) -> Support:
@@ -124,17 +127,6 @@ class Program:
 
     def without_objective(self) -> "Program":
         return replace(self, objective=Linear(np.zeros_like(self.objective.coefficients)))
-
-
-def known_bounds(problems: Sequence[Problem], selections: Sequence[Selection]) -> tuple[Floats, Floats]:
-    """Bounds on s and c. A loss is never negative, and no feature can raise it above c(∅)."""
-    largest = [problem.null_value * (1 + 1e-6) for problem in problems]
-    lower = np.concatenate(
-        [*(selection.ones for selection in selections), np.zeros(len(problems))], dtype=float
-    )
-    return lower, np.concatenate(
-        [*(selection.ones | selection.free for selection in selections), largest], dtype=float
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ relaxation's choice. That is a threshold graph, hence chordal. With the features
 neighbours of each form a prefix, so a maximal clique is a prefix plus one more feature.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -44,9 +44,6 @@ class Cliques(Sequence[Clique]):
             return [self[k] for k in range(len(self))[index]]
         members = np.append(np.arange(self.prefix[index]), self.last[index])
         return tuple(zip(self.features[members].tolist(), self.values[members].tolist(), strict=True))
-
-    def __iter__(self) -> Iterator[Clique]:
-        return (self[k] for k in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<{len(self)} cliques, the largest of {self.largest} features>"

@@ -1,4 +1,4 @@
-"""A program's objective and constraints, over a subproblem's features, binary extras and loss."""
+"""A program's constraints over a subproblem's features, binary extras and loss, and what they imply."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,9 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
-from sparclur_pyomo.program import Linear
-from sparclur_pyomo.program.columns import row_numbers
+from sparclur_pyomo.oracle.base import Cut
+from sparclur_pyomo.program import Linear, Node
+from sparclur_pyomo.program.columns import row_max, row_numbers
 from sparclur_pyomo.program.conflicts import disjoint_cliques, find_conflicts
+from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 
 _SLACK = 4e-12
@@ -36,10 +38,8 @@ class Inequalities:
     lower: Floats
     upper: Floats
     """The bounds of the binary extras."""
-    row: Ints
-    column: Ints
-    values: Floats
-    """A, entry by entry."""
+    matrix: Any
+    """A, in CSR form."""
     sides: Floats
     loss_weights: Floats
     conflicts: Any
@@ -51,6 +51,11 @@ class Inequalities:
     def size(self) -> int:
         return len(self.features)
 
+    # A's entries, one by one. At a node, NumPy works on these several times faster than SciPy does on A.
+    row = cached_property(lambda self: row_numbers(self.matrix))
+    column = cached_property(lambda self: self.matrix.indices.astype(np.intp))
+    values = cached_property(lambda self: self.matrix.data)
+
     def by_row(self, values: Any) -> Floats:
         """Add a value for each entry into one for each row."""
         return np.bincount(self.row, values, len(self.sides)).astype(float, copy=False)
@@ -61,8 +66,7 @@ class Inequalities:
     @cached_property
     def scales(self) -> Floats:
         """Each constraint's largest coefficient in A, or 1."""
-        largest = np.zeros(len(self.sides))
-        np.maximum.at(largest, self.row, np.abs(self.values))
+        largest = row_max(self.matrix, np.abs(self.values))
         return np.where(largest > 0, largest, 1.0)
 
     def slack(self, ones: Mask, allowed: Mask, lower: Floats, upper: Floats) -> Floats:
@@ -80,40 +84,28 @@ class Inequalities:
 
     def dense(self, rows: Ints) -> Floats:
         """Some rows of A, over the features."""
-        position = np.full(len(self.sides), -1)
-        position[rows] = np.arange(len(rows))
-        kept, matrix = (position[self.row] >= 0) & (self.column < self.size), np.zeros((len(rows), self.size))
-        matrix[position[self.row[kept]], self.column[kept]] = self.values[kept]
-        return matrix
+        return self.matrix[rows].toarray()[:, : self.size]
 
-    def with_rows(self, members: list[Any], value: float, side: float) -> "Inequalities":
+    def with_sums(self, members: list[Any], value: float, side: float) -> "Inequalities":
         """Add the constraint ``value · Σ s ≤ side`` for each of some sets of features."""
         if not members:
             return self
-        row = np.repeat(np.arange(len(members)), [len(each) for each in members]) + len(self.sides)
+        starts = np.cumsum([0, *map(len, members)])
+        entries = np.full(starts[-1], value), np.concatenate(members), starts
         return replace(
             self,
-            row=np.append(self.row, row),
-            column=np.concatenate([self.column, *members]),
-            values=np.append(self.values, np.full(len(row), value)),
+            matrix=sparse.vstack(
+                [self.matrix, sparse.csr_array(entries, (len(members), self.matrix.shape[1]))]
+            ),
             sides=np.append(self.sides, np.full(len(members), side + _SLACK * abs(side))),
             loss_weights=np.append(self.loss_weights, np.zeros(len(members))),
         )
 
     def restrict(self, features: Ints) -> "Inequalities":
         """The constraints over some of these features, with the others at zero."""
-        number = np.full(self.size + len(self.extras), -1)
-        number[features] = np.arange(len(features))
-        number[self.size :] = len(features) + np.arange(len(self.extras))
-        kept = number[self.column] >= 0
-        return replace(
-            self,
-            features=features,
-            row=self.row[kept],
-            column=number[self.column[kept]],
-            values=self.values[kept],
-            conflicts=None if self.conflicts is None else self.conflicts[features][:, features],
-        )
+        matrix = self.matrix[:, np.append(features, np.arange(self.size, self.matrix.shape[1]))]
+        conflicts = None if self.conflicts is None else self.conflicts[features][:, features]
+        return replace(self, features=features, matrix=matrix, conflicts=conflicts)
 
 
 def inequalities_of(sub: Subproblem) -> Inequalities:
@@ -142,10 +134,7 @@ def _read(sub: Subproblem) -> Inequalities:
         is_conflict, conflicts = find_conflicts(rows.matrix, rows.sides, number >= 0)
         matrix = rows.matrix if conflicts is None else rows.matrix[~is_conflict]
         row, column = np.append(row, row_numbers(matrix) + 1), np.append(column, matrix.indices)
-        values, sides = (
-            np.append(values, matrix.data),
-            np.append(sides, rows.sides[~is_conflict]),
-        )
+        values, sides = np.append(values, matrix.data), np.append(sides, rows.sides[~is_conflict])
         shares = np.append(shares, np.where(rows.holds_loss[~is_conflict], 1e-7, _SLACK))
     number[extras] = size + np.arange(len(extras))
 
@@ -162,17 +151,18 @@ def _read(sub: Subproblem) -> Inequalities:
     loss_weights = np.bincount(row[on_loss], values[on_loss], len(sides)).astype(float)
     # A ceiling on the loss is never reached, so a loss of zero needs one above zero.
     sides += 1e-290 * loss_weights
+    entries = values[kept], (row[kept], number[column[kept]])
+    matrix = sparse.csr_array(entries, (len(sides), size + len(extras)))
+    conflicts = None if conflicts is None else sparse.csr_array(conflicts[span, span])
     found = Inequalities(
         np.arange(size),
         extras,
         lower[extras],
         upper[extras],
-        row[kept],
-        number[column[kept]],
-        values[kept],
+        matrix,
         sides,
         loss_weights,
-        None if conflicts is None else sparse.csr_array(conflicts[span, span]),
+        conflicts,
         objective,
     )
     return _strengthened(found, sub.ledger.size)
@@ -187,8 +177,8 @@ def _strengthened(rows: Inequalities, size: int | None) -> Inequalities:
     sides[whole] = np.minimum(sides, np.floor(sides) + slack)[whole]
     rows = replace(rows, sides=sides)
     if rows.conflicts is not None:
-        rows = rows.with_rows(list(disjoint_cliques(rows.conflicts)), 1.0, 1.0)
-    return rows if size is None else rows.with_rows([rows.features], -1.0, -size)
+        rows = rows.with_sums(list(disjoint_cliques(rows.conflicts)), 1.0, 1.0)
+    return rows if size is None else rows.with_sums([rows.features], -1.0, -size)
 
 
 def objective_step(objective: Linear, binary: Mask) -> float:
@@ -200,3 +190,70 @@ def objective_step(objective: Linear, binary: Mask) -> float:
             if counts.max() < 1e7 and (np.abs(counts * unit - costs) <= 4 * EPS * costs).all():
                 return float(unit * math.gcd(*counts.astype(int).tolist()))
     return 0.0
+
+
+_MAX_KNAPSACKS = 8
+
+
+class Propagator:
+    """Applies a subproblem's `Inequalities` to nodes, at the ledger's present cutoff."""
+
+    def __init__(self, sub: Subproblem) -> None:
+        self.sub, self.rows = sub, inequalities_of(sub)
+        self._costs = sub.source.coefficients[self.rows.extras] / sub.weight
+
+    def tighten(self, node: Node, least_loss: float = 0.0) -> Node:
+        """The node less the supports that some constraint rules out by itself. It may come back empty."""
+        rows, size = self.rows, self.rows.size
+        lower = np.concatenate([node.ones, rows.lower], dtype=float)
+        upper = np.concatenate([node.allowed, rows.upper], dtype=float)
+        while True:
+            upper[:size][rows.rivals(lower[:size] > 0) > 0] = 0.0
+            slack = rows.slack(lower[:size] > 0, upper[:size] > 0, lower[size:], upper[size:])
+            slack -= rows.loss_weights * max(least_loss, 0.0)
+            slack[0] += self._cutoff
+            if (slack < 0).any() or (lower > upper).any():
+                return replace(node, q=-1)
+            forced = (np.abs(rows.values) > slack[rows.row]) & (lower < upper)[rows.column]
+            if not forced.any():
+                break
+            upper[rows.column[forced & (rows.values > 0)]] = 0.0
+            lower[rows.column[forced & (rows.values < 0)]] = 1.0
+        node = node.within(lower[:size] > 0, upper[:size] > 0)
+        fixed_cost = self._least_cost(lower[size:], upper[size:]) - self._least_cost(rows.lower, rows.upper)
+        # No more features fit in a constraint than its lightest ones do.
+        knapsacks, weights = self._knapsacks
+        totals = np.sort(weights[:, node.free], axis=1).cumsum(axis=1)
+        slots = (totals <= slack[knapsacks, None]).sum(axis=1).min(initial=node.slots)
+        return replace(node, q=min(node.q, node.n_ones + int(slots)), fixed_cost=fixed_cost)
+
+    def least_objective(self, cut: Cut, node: Node) -> float:
+        """For a subproblem with a limit, a bound on the objective: the cost of what the cut asks for.
+
+        Within the limit, ``cost ≥ cost + (value − limit) / θ`` for any θ > 0.
+        """
+        rows, limit = self.rows, self.sub.cutoff
+        costs = rows.dense(np.zeros(1, dtype=np.intp))[0]
+        none = np.zeros_like(node.ones)
+        least = float(costs @ node.ones + np.minimum(costs, 0.0) @ node.free)
+        rate = cut.delta[node.free].max(initial=0.0) / rows.scales[0]
+        for theta in rate * 2.0 ** np.arange(-12, 3) if rate > 0 and math.isfinite(limit) else ():
+            bound = reduced_costs(cut, replace(node, prices=node.prices + theta * costs)).bound
+            least = max(least, (bound - limit) / theta)
+        return least - float(rows.slack(none, none, rows.lower, rows.upper)[0])
+
+    @property
+    def _cutoff(self) -> float:
+        cutoff = self.sub.ledger.cutoff
+        return cutoff + 1e-14 * abs(cutoff)
+
+    @cached_property
+    def _knapsacks(self) -> tuple[Ints, Floats]:
+        """The constraints that charge for the most features, and what they charge."""
+        rows = self.rows
+        counts = rows.by_row((rows.values > 0) & (rows.column < rows.size))
+        longest = np.argsort(-counts, kind="stable")[: min(_MAX_KNAPSACKS, np.count_nonzero(counts > 2))]
+        return longest, np.maximum(rows.dense(longest), 0.0)
+
+    def _least_cost(self, lower: Floats, upper: Floats) -> float:
+        return float(self._costs @ np.where(self._costs > 0, lower, upper))

@@ -17,7 +17,7 @@ from scipy.optimize import Bounds, minimize
 
 from sparclur_pyomo.data.arrays import Floats, Mask, Support
 from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
-from sparclur_pyomo.program import Node, Program, known_bounds
+from sparclur_pyomo.program import Node, Program
 from sparclur_pyomo.program.columns import Columns
 from sparclur_pyomo.program.constraints import LOSS_TOLERANCE
 from sparclur_pyomo.program.linear_program import Imprecise, LinearProgram
@@ -80,7 +80,7 @@ class CuttingPlanes:
         self.program, self.costs = program, program.objective.coefficients
         if program.constraints is None:
             matrix, sides = sparse.csr_array((0, len(self.costs))), np.zeros(0)
-            lower, upper = known_bounds(program.problems, program.selections)
+            lower, upper = program.bounds
         else:
             matrix, sides, columns = program.constraints.given
             lower, upper = columns.lower, columns.upper

@@ -182,9 +182,9 @@ def subproblems_of(ledger: Ledger, settings: SearchSettings) -> list[Subproblem]
     program = ledger.program
     lower, upper = _bounds(program)
     inequalities = [(estimate, False) for estimate in objective_estimates(program)]
-    if program.constraints is not None:
-        holding = np.flatnonzero(program.constraints.holds_loss).tolist()
-        inequalities += [(_row(program, k), True) for k in holding]
+    if (given := program.constraints) is not None:
+        for k in np.flatnonzero(given.holds_loss).tolist():
+            inequalities.append((Linear(given.matrix[[k]].toarray()[0], -float(given.sides[k])), True))
     subproblems = []
     for selection in program.selections:
         first, size = selection.losses[0], len(selection.ones)
@@ -216,45 +216,42 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
     if rows is None:
         yield estimate
         return
-    matrix, by_column, alternatives = rows.matrix, rows.matrix.tocsc(), []
+    matrix, by_column, stuck = rows.matrix, rows.matrix.tocsc(), []
     coefficients, constant, cancelled = estimate.coefficients.copy(), estimate.constant, set[int]()
     continuous = ~rows.columns.integer & (np.arange(len(coefficients)) >= program.extras.start)
+
+    def opposing(column: int) -> list[int]:
+        entries = slice(*by_column.indptr[column : column + 2])
+        return by_column.indices[entries][by_column.data[entries] * coefficients[column] < 0].tolist()
+
+    def held(k: int) -> Ints:
+        return matrix.indices[matrix.indptr[k] : matrix.indptr[k + 1]]
+
+    def cancel(costs: Floats, column: int, k: int) -> float:
+        """Add the multiple of constraint k to the costs, and return what it adds to the constant."""
+        slopes = matrix.data[matrix.indptr[k] : matrix.indptr[k + 1]]
+        multiple = -costs[column] / slopes[held(k) == column].sum()
+        costs[held(k)] += multiple * slopes
+        costs[column] = 0.0
+        return float(-multiple * rows.sides[k])
+
     waiting = deque(np.flatnonzero(continuous & (coefficients != 0)).tolist())
     while waiting:
         column = waiting.popleft()
-        entries = slice(*by_column.indptr[column : column + 2])
-        opposes = by_column.data[entries] * coefficients[column] < 0
-        opposing = zip(by_column.indices[entries][opposes], by_column.data[entries][opposes], strict=True)
         # A constraint that holds a cancelled variable would only bring its cost back.
-        spans = {(k, slope): slice(*matrix.indptr[k : k + 2]) for k, slope in opposing}
-        onward = [key for key, span in spans.items() if cancelled.isdisjoint(matrix.indices[span].tolist())]
+        onward = [k for k in opposing(column) if cancelled.isdisjoint(held(k).tolist())]
         if len(onward) != 1:
-            alternatives += [(k, column) for k, _ in spans if rows.holds_loss[k]]
+            stuck.append(column)
             continue
-        [(k, slope)] = onward
-        multiple, others = -coefficients[column] / slope, matrix.indices[spans[k, slope]]
+        others = held(onward[0])
         waiting += others[continuous[others] & (coefficients[others] == 0)].tolist()
-        coefficients[others] += multiple * matrix.data[spans[k, slope]]
-        coefficients[column], constant = 0.0, constant - multiple * float(rows.sides[k])
+        constant += cancel(coefficients, column, onward[0])
         cancelled.add(column)
-    yield (estimate := Linear(coefficients, constant))
-    for k, column in dict.fromkeys(alternatives):
-        row = _row(program, k)
-        if row.coefficients[column] * estimate.coefficients[column] < 0:
-            yield _cancel(estimate, row, column)
-
-
-def _row(program: Program, k: int) -> Linear:
-    rows = program.constraints
-    assert rows is not None
-    return Linear(rows.matrix[[k]].toarray()[0], -float(rows.sides[k]))
-
-
-def _cancel(estimate: Linear, row: Linear, column: int) -> Linear:
-    multiple = -estimate.coefficients[column] / row.coefficients[column]
-    coefficients = estimate.coefficients + multiple * row.coefficients
-    coefficients[column] = 0.0
-    return Linear(coefficients, estimate.constant + multiple * row.constant)
+    yield Linear(coefficients, constant)
+    for column in dict.fromkeys(stuck):
+        for k in (k for k in opposing(column) if rows.holds_loss[k]):
+            costs = coefficients.copy()
+            yield Linear(costs, constant + cancel(costs, column, k))
 
 
 def _bounds(program: Program) -> tuple[Floats, Floats]:

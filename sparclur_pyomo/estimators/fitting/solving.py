@@ -124,7 +124,7 @@ def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
     if settings.constraints is None and not len(families):
         return None
     from sparclur_pyomo.modelling.block import master_over, require_one_of  # Pyomo is slow to load.
-    from sparclur_pyomo.modelling.coefficients import entries_of
+    from sparclur_pyomo.modelling.variables import entries_of
 
     master = master_over(problem, np.arange(problem.oracle.size))
     entries = problem.data.features.grouping.owner[families].tolist()

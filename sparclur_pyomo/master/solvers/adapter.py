@@ -45,7 +45,7 @@ def safe_terms(constraint: Any) -> SafeTerms | None:
     if 0 < largest < 1e-2:
         # Feasibility tolerances are absolute: a row in tiny units would hold at any point.
         coefficients, sides = coefficients / largest, sides / largest
-    return relaxed((variables, coefficients, *sides.tolist()), TINY)
+    return relaxed((variables, coefficients, float(sides[0]), float(sides[1])), TINY)
 
 
 def linear_only(constraint: Any, solver: str) -> SafeTerms:
