@@ -11,6 +11,7 @@ from sparclur_pyomo.data.arrays import Floats, Ints, Support, indicator
 from sparclur_pyomo.master import Master
 from sparclur_pyomo.master.layout import count_row, cover_row, fixing_row, subtree_row
 from sparclur_pyomo.master.recorder import write_model
+from sparclur_pyomo.master.solvers import PROGRAMS
 from sparclur_pyomo.master.solvers.base import Row, Solver
 from sparclur_pyomo.modelling.user_model import model_to_show
 from sparclur_pyomo.oracle.base import Cut
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
 _MAX_COVER_FEATURES = 150
 """Beyond this a cover names so many features that it excludes almost nothing."""
 _LP_ROUNDS = 20
-_MASTERS_ALONE = 20
-"""How many answers an easy problem's masters get to give before the oracle's search helps."""
+_MASTERS_ALONE, _MASTERS_ALONE_ON_A_PROGRAM = 20, 3
+"""How many answers an easy problem's masters get to give before the oracle's search helps. A program is
+started afresh for each, and gives one solution, so it needs more of them and pays more for each."""
 _SOLVE_WORK, _WORK_A_VARIABLE, _WORK_A_NODE = 5_000_000, 300_000, 500_000
 """Roughly what a solver takes for an answer, for each variable of the master, and for each node."""
 _MAX_SHARE = 32
@@ -167,7 +169,8 @@ class Separator:
             return None
         node = subs[0].node
         easy = math.comb(int(node.free.sum()), max(node.slots, 0)) <= subs[0].settings.few_supports
-        if easy and len(self.families) > 1 and self.progress.iterations <= _MASTERS_ALONE:
+        alone = _MASTERS_ALONE_ON_A_PROGRAM if self.master.solver.name in PROGRAMS else _MASTERS_ALONE
+        if easy and len(self.families) > 1 and self.progress.iterations <= alone:
             return None
         from sparclur_pyomo.outer_loop.subtrees import Subtrees  # An easy solve never loads the tree.
 

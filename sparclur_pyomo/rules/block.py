@@ -10,13 +10,14 @@ from pyomo.core.base.constraint import ScalarConstraint
 from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.runtime.expressions import linear
 
-_MAX_WRITTEN_OUT = 5_000
-"""Cliques with more entries than this in all are written with running sums."""
 _RULE_LISTS = ("fixings", "cliques", "running_sums")
 
 
-def add_cliques(block: Any, cliques: Cliques, s: Any) -> None:
-    """Fill ``block.cliques`` with one constraint a clique. ``s`` maps a feature to its binary."""
+def add_cliques(block: Any, cliques: Cliques, s: Any, *, most_entries: int = 5_000) -> None:
+    """Fill ``block.cliques`` with one constraint a clique. ``s`` maps a feature to its binary.
+
+    Cliques with more than ``most_entries`` in all are written with running sums.
+    """
     block.cliques = pyo.ConstraintList()
     if not len(cliques):
         return
@@ -24,7 +25,7 @@ def add_cliques(block: Any, cliques: Cliques, s: Any) -> None:
     sign, offset = 2 * cliques.values - 1, 1 - cliques.values
     variables = [s[feature] for feature in cliques.features[: cliques.last.max() + 1].tolist()]
     pairs = list(zip(cliques.prefix.tolist(), cliques.last.tolist(), strict=True))
-    if cliques.prefix.sum() <= _MAX_WRITTEN_OUT:
+    if cliques.prefix.sum() <= most_entries:
         for prefix, last in pairs:
             members = np.append(np.arange(prefix), last)
             body = linear(sign[members], [variables[k] for k in members])

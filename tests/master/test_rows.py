@@ -100,16 +100,14 @@ def test_kept_cuts_hold_beyond_q_and_the_forced_features(method, use_heuristics)
 
 
 @pytest.mark.parametrize("running_sums", [False, True])
-def test_clique_rows_allow_exactly_the_points_with_no_conflict(running_sums, monkeypatch):
-    if running_sums:
-        monkeypatch.setattr(rules_block, "_MAX_WRITTEN_OUT", 0)
+def test_clique_rows_allow_exactly_the_points_with_no_conflict(running_sums):
     rng = np.random.default_rng(0)
     for _ in range(25):
         r, gap = rng.normal(size=5), rng.uniform(0, 2)
         model = pyo.ConcreteModel()
         model.s = pyo.Var(range(5), domain=pyo.Binary)
         cliques = maximal_cliques(np.arange(5), r, gap)
-        rules_block.add_cliques(model, cliques, model.s)
+        rules_block.add_cliques(model, cliques, model.s, most_entries=0 if running_sums else 100)
         assert hasattr(model, "running_sums") == (running_sums and len(cliques) > 0)
         for s in CORNERS:
             model.s.set_values(dict(enumerate(s.tolist())))

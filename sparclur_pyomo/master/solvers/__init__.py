@@ -33,7 +33,7 @@ INSTALL_HINTS = {
 TREE_SOLVERS = ("scip", "gurobi", "cplex")
 
 _PACKAGES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy", "cplex": "cplex"}
-_PROGRAMS = {"glpk": "glpsol", "cbc": "cbc"}
+PROGRAMS = {"glpk": "glpsol", "cbc": "cbc"}
 _ALIAS = re.compile(
     rf"(?:appsi_|_)?({'|'.join(INSTALL_HINTS)})(?:_?direct|_?persistent|_shell)?(?:_v2|_minlp)?",
     re.IGNORECASE,
@@ -62,7 +62,7 @@ def make_solver(solver: Any = None, options: Mapping[str, Any] | None = None) ->
         solver = _from_pyomo(solver)
     if not _is_available(solver):
         raise _unavailable(name)
-    if name in _PROGRAMS and isinstance(solver, SystemCallSolver):
+    if name in PROGRAMS and isinstance(solver, SystemCallSolver):
         return _adapter(name, options, solver.executable())
     return GenericSolver(options, solver, name)
 
@@ -119,7 +119,7 @@ def _is_available(solver: Any) -> bool:
 
 
 def _installed(name: str) -> bool:
-    return bool(shutil.which(_PROGRAMS[name]) if name in _PROGRAMS else find_spec(_PACKAGES[name]))
+    return bool(shutil.which(PROGRAMS[name]) if name in PROGRAMS else find_spec(_PACKAGES[name]))
 
 
 def _unavailable(name: str) -> SolverUnavailableError:
@@ -142,7 +142,7 @@ def _adapter(name: str, options: dict[str, Any], program: str | None = None) -> 
         raise _unavailable(name)
     # Adapters are imported on demand, since each imports its solver's package.
     kind = getattr(import_module(f"{__package__}.{name}"), f"{name.capitalize()}Solver")
-    adapter = kind(options, program or _PROGRAMS[name]) if name in _PROGRAMS else kind(options)
+    adapter = kind(options, program or PROGRAMS[name]) if name in PROGRAMS else kind(options)
     if options:
         adapter.try_options()
     return adapter
