@@ -50,6 +50,8 @@ class SearchSettings:
     loads_a_task: int = 50
     """A task leaves about ten nodes to be loaded again, so its budget is worth at least this many loads."""
     report_seconds: float = 0.2
+    longest_silence: float = 2.0
+    """The seconds after which a verbose solve prints a line, though nothing has changed."""
     patience_seconds: float = 30.0
     """How long outer approximation may run with no time limit before it warns."""
 

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 
 _MAX_HISTORY = 2000
-_LONGEST_SILENCE = 2.0
 
 
 class Answers:
@@ -281,11 +280,11 @@ class Progress:
     @contextmanager
     def _never_silent(self) -> Iterator[None]:
         """Under ``verbose``, a thread prints while a long master solve keeps this one busy."""
-        finished = threading.Event()
+        finished, silence = threading.Event(), self.options.settings.longest_silence
 
         def keep_printing() -> None:
-            while not finished.wait(_LONGEST_SILENCE / 2):
-                if time.monotonic() - self._printed >= _LONGEST_SILENCE:
+            while not finished.wait(silence / 2):
+                if time.monotonic() - self._printed >= silence:
                     self._print()
 
         if self.options.verbose:

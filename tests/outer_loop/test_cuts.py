@@ -129,8 +129,8 @@ def test_an_iteration_limit_leaves_a_valid_bound(method, limit):
     HARD.check_valid(result)
 
 
-def test_verbose_speaks_during_a_long_master_solve(monkeypatch, capsys):
-    monkeypatch.setattr("sparclur_pyomo.search.progress._LONGEST_SILENCE", 0.02)
+def test_verbose_speaks_during_a_long_master_solve(tune, capsys):
+    tune(longest_silence=0.02)
 
     class Slow(sp.Solver):
         name = "slow"
