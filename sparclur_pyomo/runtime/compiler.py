@@ -12,14 +12,15 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
-from numba.core import cgutils, types
+from numba.core import cgutils, ir, ir_utils, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.datamodel.models import DataModel
 from numba.core.registry import cpu_target
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing.templates import AttributeTemplate
-from numba.core.untyped_passes import InlineClosureLikes
+from numba.core.untyped_passes import InlineClosureLikes, RewriteSemanticConstants
 from numba.extending import (
     NativeValue,
     infer_getattr,
@@ -55,6 +56,28 @@ class _KernelLibrary(JITCodeLibrary):
         super()._optimize_final_module()
 
 
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _FoldConstantFields(FunctionPass):
+    """Put in the values of the arguments' constant fields. numba's next pass drops the dead branches."""
+
+    _name = "sparclur_fold_constant_fields"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        code = state.func_ir
+        for block in code.blocks.values():
+            for step in block.find_insts(ir.Assign):
+                if isinstance(read := step.value, ir.Expr) and read.op == "getattr":
+                    owner = ir_utils.guard(code.get_definition, read.value)
+                    owner_type = state.args[owner.index] if isinstance(owner, ir.Arg) else None
+                    if isinstance(owner_type, _Reference) and read.attr in owner_type.constants:
+                        step.value = ir.Const(owner_type.constants[read.attr], read.loc)
+        code._definitions = ir_utils.build_definitions(code.blocks)
+        return True
+
+
 class _Compiler(Compiler):
     def define_pipelines(self) -> Any:
         state = self.state
@@ -65,6 +88,7 @@ class _Compiler(Compiler):
         # These serve closures and array expressions, which a kernel has none of.
         needless = (InlineClosureLikes, NopythonRewrites)
         pipeline.passes = [step for step in pipeline.passes if step[0] not in needless]
+        pipeline.add_pass_after(_FoldConstantFields, RewriteSemanticConstants)
         pipeline.finalize()
         return [pipeline]
 
@@ -90,7 +114,11 @@ def entry(function: Callable[..., Any]) -> Any:
 
 
 def by_reference(named_tuple: type[T]) -> type[T]:
-    """Have kernels pass a named tuple as one pointer. They can read its fields by name, and do no more."""
+    """Have kernels pass a named tuple as one pointer. They can read its fields by name, and do no more.
+
+    A subclass may set a Boolean field as a class attribute. It gets kernels of its own, without the branches
+    that this constant rules out.
+    """
     typeof_impl.register(named_tuple, lambda value, c: _Reference(value, [typeof_impl(v, c) for v in value]))
     return named_tuple
 
@@ -100,8 +128,10 @@ class _Reference(types.Type):
 
     def __init__(self, value: Any, members: list[Any]) -> None:
         self.members = dict(zip(value._fields, members, strict=True))
+        self.constants = {k: v for k, v in vars(type(value)).items() if k in self.members and type(v) is bool}
         self.layout: Any = types.Tuple([m.layout if isinstance(m, _Reference) else m for m in members])
-        super().__init__(f"{type(value).__name__}({', '.join(f'{k}: {m}' for k, m in self.members.items())})")
+        fields = (f"{name}: {self.constants.get(name, member)}" for name, member in self.members.items())
+        super().__init__(f"{type(value).__name__}({', '.join(fields)})")
 
     @property
     def mangling_args(self) -> tuple[str, tuple[()]]:

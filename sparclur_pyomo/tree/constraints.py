@@ -9,7 +9,12 @@ from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.rules.relaxation import relax
 from sparclur_pyomo.search.inequalities import Inequalities, inequalities_of, objective_step
 from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree.kernels.constraints import ConstraintTable, ImplicationGraph, NodeConstraints
+from sparclur_pyomo.tree.kernels.constraints import (
+    ConstraintTable,
+    ImplicationGraph,
+    NoConstraints,
+    NodeConstraints,
+)
 from sparclur_pyomo.tree.kernels.stack import FREE
 
 _MAX_KNAPSACKS = 8
@@ -30,7 +35,7 @@ def new_constraints(table: ConstraintTable | None, size: int) -> NodeConstraints
     """One worker's account of the constraints. With none, it still has the types that kernels expect."""
     present, table = table is not None, table or _NO_TABLE
     count = len(table.sides)
-    return NodeConstraints(
+    return (NodeConstraints if present else NoConstraints)(
         present=present,
         table=table,
         extras=table.extras.copy(),

@@ -31,6 +31,9 @@ from sparclur_pyomo.runtime.compiler import by_reference, compiled, entry
 Inner = by_reference(NamedTuple("Inner", [("values", object), ("scale", float)]))
 Outer = by_reference(NamedTuple("Outer", [("flag", bool), ("inner", Inner), ("total", object)]))
 
+class Idle(Outer):
+    flag = False
+
 @compiled
 def add(inner, total):
     for value in inner.values:
@@ -38,7 +41,8 @@ def add(inner, total):
 
 @entry
 def tiny(outer):
-    add(outer.inner, outer.total)
+    if outer.flag:
+        add(outer.inner, outer.total)
     return len(outer.inner.values) + outer.flag
 """
 CALLEE = """
@@ -91,12 +95,13 @@ def test_a_change_to_a_file_that_the_kernel_does_not_import_costs_nothing(load, 
     assert capsys.readouterr().err.count("Compiling") == 1
 
 
-def test_a_tuple_that_is_passed_by_reference_keeps_its_fields(load, no_child):
+def test_a_tuple_that_is_passed_by_reference_keeps_its_fields_and_its_constants(load, no_child):
     kernel = load(entry=BY_REFERENCE)
     module, values = sys.modules["tiny_entry"], np.arange(3, dtype=np.int8)
     for scale in (2, 0.5):  # Each type of field makes another kernel.
         total = np.zeros((2, 1))
-        assert kernel(module.Outer(True, module.Inner(values, scale), total)) == 4
+        fields = (True, module.Inner(values, scale), total)
+        assert [kernel(kind(*fields)) for kind in (module.Idle, module.Outer, module.Idle)] == [3, 4, 3]
         assert total.tolist() == [[0], [3 * scale]]
 
 

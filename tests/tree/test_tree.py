@@ -244,4 +244,4 @@ def test_the_compile_command_leaves_no_solve_anything_to_compile(capsys):
         sp.solve(sp.Problem(X[:6], np.arange(6) % 3, gamma=1, q=2, loss="multinomial"), method="bnb")
         options = {"loss": ["logistic", "poisson"][seed % 2], "fit_intercept": seed % 3 == 0}
         sp.solve(sp.Problem(X[:, :2], np.arange(len(X)) % 2, gamma=1, q=1, **options), method="bnb")
-    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1, 1]
+    assert [len(kernel.signatures) for kernel in kernels] == [2, 2, 2, 2]  # With and without constraints

@@ -54,13 +54,16 @@ def _compile_kernel(loss: str, n: int) -> str:
     from sparclur_pyomo.search.options import SearchSettings
     from sparclur_pyomo.search.subproblem import subproblems_of
     from sparclur_pyomo.tree import compiled_tree
+    from sparclur_pyomo.tree.kernels.constraints import NodeConstraints
 
     X = np.random.default_rng(0).normal(size=(n, _COLUMNS))
     program = Program.of(Problem(X, np.arange(n) % 2, gamma=1.0, mu=1.0, loss=loss))
     [whole] = subproblems_of(Ledger(program, rel_gap=0.0), SearchSettings())
     tree = compiled_tree(whole.restrict(whole.features), with_diagonal=False)  # This compiles its kernel.
     assert tree is not None
-    kernel = tree.engine.kernel
+    worker, kernel = tree.worker, tree.engine.kernel
+    worker.constraints = NodeConstraints(*worker.constraints)  # Side constraints need a version of their own.
+    worker.step(0.0, 0)
     if kernel.stats.cache_path is None:
         raise OSError("the cache of kernels cannot be written: set NUMBA_CACHE_DIR to a writable folder")
     return f"{kernel.__name__} is cached in {kernel.stats.cache_path}"

@@ -92,6 +92,12 @@ class NodeConstraints(NamedTuple):
     """These three are scratch space for `multipliers`."""
 
 
+class NoConstraints(NodeConstraints):
+    """A kernel that is compiled for this leaves out the code for constraints, which is half of it."""
+
+    present = False
+
+
 @compiled
 def _exclude_conflicts(stack: Stack, starts: Any, conflicts: Any) -> int:
     """Fix out what conflicts with the chosen features. Returns how many, or −1 if two of those conflict."""
