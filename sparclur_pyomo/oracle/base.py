@@ -171,8 +171,13 @@ class Oracle(ABC):
         """Whether c at a support can be shown to reach ``enough``, for less work than a fit."""
         return False
 
-    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
-        """Bound each way to add one or two free features, or return None if that costs more than a fit."""
+    def completions(
+        self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
+    ) -> Completions | None:
+        """Bound each way to add one or two free features, or return None if that costs more than a fit.
+
+        A bound need not be tight above ``enough``.
+        """
         return None
 
     def gains(self, support: Support) -> tuple[float, Floats]:

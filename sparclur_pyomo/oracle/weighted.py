@@ -33,7 +33,9 @@ class WeightedSum(Oracle):
     def full_fit(self, allowed: Mask) -> FullFit:
         return FullFit(*self._sum_fields(vars(part.full_fit(allowed)).values() for part in self.parts))
 
-    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+    def completions(
+        self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
+    ) -> Completions | None:
         found = [part.completions(ones, free, pairs=pairs) for part in self.parts]
         if any(each is None for each in found):
             return None

@@ -45,7 +45,8 @@ class NodeBounder:
         if self._settle(node):
             return Verdict(math.inf, node, start)
         if self.strong and node.slots <= 2:
-            completions = oracle.completions(node.ones, node.free, pairs=node.slots == 2)
+            enough = sub.cutoff - node.paid
+            completions = oracle.completions(node.ones, node.free, pairs=node.slots == 2, enough=enough)
             if completions is not None:
                 return self._complete(node, completions, start)
         full_fit, relaxed = None, None

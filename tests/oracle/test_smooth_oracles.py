@@ -83,7 +83,7 @@ def test_bounds_from_an_ancestors_fit_hold(kind, shape):
             assert not oracle.exceeds(allowed, value + 1e-9)
             assert_full_fit_holds(oracle.full_fit_against(allowed, allowed, room * value), allowed, table)
             ones = allowed & (rng.random(data.size) < 0.4)
-            if completions := oracle.completions(ones, allowed & ~ones, pairs=False):
+            if completions := oracle.completions(ones, allowed & ~ones, pairs=False, enough=value):
                 for added, bound in zip(np.flatnonzero(allowed & ~ones), completions.with_one, strict=True):
                     assert bound <= table[tuple(sorted([*np.flatnonzero(ones), added]))] + 1e-9
 

@@ -43,7 +43,7 @@ def cases(size: str, seeds: list[int]) -> list[Case]:
     poisson = grid(solver=solvers, loss="poisson", n=500 if size == "tiny" else 10_000, seed=seeds, limit=15)
     if size == "tiny":
         return poisson + grid(solver="ours", task="strata", shrink=20, limit=15)
-    cox = grid(solver=["ours", "baseline"], task=[*SHAPES, "framingham"], shrink=1, limit=40)
+    cox = grid(solver=["ours", "baseline"], task=[*SHAPES, "framingham"], shrink=1, limit=50)
     return grid(solver=solvers, loss="cox", n=3826, seed=0, limit=60) + poisson + cox
 
 

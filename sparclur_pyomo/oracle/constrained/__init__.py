@@ -206,7 +206,9 @@ class ConstrainedOracle(Oracle):
         costs = np.maximum(np.maximum(own + cut.delta, loose.value + loose.drop_costs) - value, 0.0)
         return FullFit(value, costs, np.maximum(costs, cut.delta))
 
-    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+    def completions(
+        self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
+    ) -> Completions | None:
         relaxed = self.for_kernel
         return relaxed.completions(ones, free, pairs=pairs) if isinstance(relaxed, GramOracle) else None
 

@@ -145,7 +145,9 @@ class SmoothOracle(Oracle):
         self._ancestors.append(model)
         return self.full_fit_against(support, np.zeros_like(support), enough).value >= enough
 
-    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+    def completions(
+        self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
+    ) -> Completions | None:
         """From the parent's model, if it allowed just these features. So a poor model is tried only once."""
         columns, model = (
             self.grouping.columns(np.flatnonzero(ones | free)),
@@ -155,7 +157,7 @@ class SmoothOracle(Oracle):
             free.any() and model and model.far_reaching and np.array_equal(columns, model.columns)
         ):
             return None
-        bounds = model.with_each(np.flatnonzero(free)[:, None] == self.grouping.owner[columns])
+        bounds = model.with_each(np.flatnonzero(free)[:, None] == self.grouping.owner[columns], enough)
         return Completions(float(bounds.max()), bounds, bounds)
 
     def gains(self, support: Support) -> tuple[float, Floats]:

@@ -98,26 +98,32 @@ class Quadratic:
             self._costs[:, new], self._proved[new] = np.maximum(rises - self._rise, 0.0), True
         return self._costs
 
-    def with_each(self, members: Mask) -> Floats:
+    def with_each(self, members: Mask, enough: float) -> Floats:
         """For each of some disjoint sets of columns, a bound on the fit without the other sets' columns."""
         (n_clusters, m, width), optional = self.theta.shape, members.any(axis=0)
         dropped = (self.kept[np.flatnonzero(optional)] + width * np.arange(m)[:, None]).ravel()
-        own, responses = np.tile(members[:, optional], m).T, self._inverse[:, dropped]
-        theta, schur = (
-            self.theta.reshape(n_clusters, -1, 1)[:, dropped],
-            np.linalg.inv(responses[:, :, dropped]),
-        )
-        # These multipliers hold all the sets at zero. Each set is then let go alone.
-        pulls = schur @ theta
-        pulls = (pulls - schur @ (np.linalg.solve(schur * (own @ own.T), pulls) * own)) * ~own
-        thetas = self.theta[:, None] - (pulls.transpose(0, 2, 1) @ responses).reshape(
-            n_clusters, -1, m, width
-        )
-        stays = np.pad(
-            members | ~optional, [(0, 0), (0, len(self.kept) - len(optional))], constant_values=True
-        )
-        rises = self._rises(thetas, stays, (pulls * theta).sum(axis=1) / 2)
-        return self._bound + np.maximum(rises, self._rise).sum(axis=0)
+        theta, responses = self.theta.reshape(n_clusters, -1, 1)[:, dropped], self._inverse[:, dropped]
+        schur = np.linalg.inv(responses[:, :, dropped])
+        holding_all = schur @ theta
+
+        def release(sets: Mask) -> tuple[Floats, Floats]:
+            """The multipliers that hold all but each set at zero, and what that costs the model."""
+            own = np.tile(sets[:, optional], m).T
+            pulls = (holding_all - schur @ (np.linalg.solve(schur * (own @ own.T), holding_all) * own)) * ~own
+            return pulls, (pulls * theta).sum(axis=1) / 2
+
+        # Sets that gain too little even together are let go together, and share one proof.
+        cost_of_all = float(np.vdot(holding_all, theta)) / 2
+        gains, room = cost_of_all - release(members)[1].sum(axis=0), self.estimate + cost_of_all - enough
+        order, batch = np.argsort(gains), np.arange(len(gains))
+        if room > 0:
+            batch[order] = np.unique(gains[order].cumsum() // (0.4 * room), return_inverse=True)[1]
+        sets = (np.arange(batch.max() + 1)[:, None] == batch) @ members
+        (pulls, costs), stays = release(sets), np.ones((len(sets), len(self.kept)), dtype=bool)
+        stays[:, : len(optional)] = sets | ~optional
+        moves = (pulls.transpose(0, 2, 1) @ responses).reshape(n_clusters, -1, m, width)
+        rises = np.maximum(self._rises(self.theta[:, None] - moves, stays, costs), self._rise)
+        return self._bound + rises.sum(axis=0)[batch]
 
     def _keep(self, columns: Ints, kept: Ints) -> None:
         self.columns, self._members, self.kept = columns, set(columns.tolist()), kept

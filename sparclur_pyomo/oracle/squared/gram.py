@@ -186,7 +186,9 @@ class GramOracle(HoldingOracle):
         D[np.flatnonzero(self.tall_clusters)[better]] = spare[better]
         return D if better.any() and D.all() else None
 
-    def completions(self, ones: Mask, free: Mask, *, pairs: bool) -> Completions | None:
+    def completions(
+        self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
+    ) -> Completions | None:
         few = self.rows.n_clusters * np.count_nonzero(free) ** 2 <= _MAX_PAIRS
         if not (few and self.grouping.trivial and self._completer.usable):
             return None
