@@ -1,8 +1,9 @@
 """The wait for a first answer, on an empty cache of kernels.
 
 Each case is a new Python process with a new cache, timed from start to end. `tall` and `wide` solve a small
-problem that needs one kernel, and `no kernel` one that needs none. `cross-validation` runs its folds in two
-processes. `compile` is the command of that name, which is not run on the baseline. Use two idle cores.
+problem that needs one kernel, `constrained` adds a side constraint to `tall`, and `no kernel` needs none.
+`cross-validation` runs its folds in two processes, and `compile` is the command of that name. These two are
+not run on the baseline, and need two idle cores.
 """
 
 import os
@@ -25,20 +26,29 @@ X = rng.normal(size=({n}, {p}))
 y = X[:, :8].sum(axis=1) + rng.normal(size={n})
 """
 _SOLVE = _DATA + "assert sp.solve(sp.Problem(X, y, gamma=0.1, q=4), method={method!r}).status == 'optimal'"
+_CONSTRAINED = f"""{_DATA}
+import pyomo.environ as pyo
+model = pyo.ConcreteModel()
+model.fit = sp.loss_block(sp.Problem(X, y, gamma=0.1, q=4))
+model.loss = pyo.Objective(expr=model.fit.loss)
+model.either = pyo.Constraint(expr=model.fit.s[0] + model.fit.s[1] <= 1)
+assert sp.solve_model(model, method="bnb").status == "optimal"
+"""
 _CROSS_VALIDATE = _DATA + "sp.SparClurRegressorCV(method='bnb', n_jobs=2, random_state=0).fit(X, y)"
 COMMANDS = {
     "no kernel": ["-c", _SOLVE.format(n=100, p=5, method="oa")],
     "tall": ["-c", _SOLVE.format(n=100, p=25, method="bnb")],
     "wide": ["-c", _SOLVE.format(n=30, p=100, method="bnb")],
+    "constrained": ["-c", _CONSTRAINED.format(n=100, p=25)],
     "cross-validation": ["-c", _CROSS_VALIDATE.format(n=200, p=16)],
     "compile": ["-m", "sparclur_pyomo", "compile"],
 }
-JOBS = {"tiny": ["no kernel"], "quick": ["no kernel", "wide"], "full": list(COMMANDS)}
+JOBS = {"tiny": ["no kernel"], "quick": ["wide"], "full": list(COMMANDS)[1:]}
 
 
 def cases(size: str, seeds: list[int]) -> list[Case]:
-    every = grid(job=JOBS[size], version=["ours", "baseline"])
-    return [case for case in every if case != {"job": "compile", "version": "baseline"}]
+    compared = [job for job in JOBS[size] if job not in ("cross-validation", "compile")]
+    return grid(job=JOBS[size], version="ours") + grid(job=compared, version="baseline")
 
 
 def run(job: str, version: str) -> Row:
@@ -72,7 +82,7 @@ def table(frame: pd.DataFrame) -> pd.DataFrame:
 def targets(frame: pd.DataFrame) -> Iterator[Target]:
     ours, theirs = (frame[frame["version"] == name].set_index("job") for name in ("ours", "baseline"))
     for job, ratio in (theirs["time"] / ours["time"]).dropna().items():
-        if job in ("tall", "wide"):
+        if job != "no kernel":
             yield Target(f"A first {job} solve in half the baseline's time", f"{ratio:.1f} times", ratio >= 2)
     if "cross-validation" in ours.index:
         compiles, kernels = ours.loc["cross-validation", ["compiles", "kernels"]]
