@@ -75,8 +75,8 @@ class _Stages:
         tree = None if progress.over else self._trial_in_python(sub)
         if compiled is None and not progress.over:
             with progress.presolving():
-                # Restarting the heuristics seldom improves on the incumbent of an earlier search.
-                sub = presolve.reduced(sub, restart=bool(tree) or not (progress.oracle_nodes or self.resumed))
+                # Restarts seldom help, so a kernel's search leaves them until it has proved long.
+                sub = presolve.reduced(sub, restart=sub.oracle.tree_kernel is None and not self.resumed)
             compiled = None if progress.over else compiled_tree(sub, with_diagonal=True)
         if progress.over:
             return
