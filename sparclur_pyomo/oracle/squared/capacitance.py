@@ -159,7 +159,8 @@ class CapacitanceOracle(Oracle):
             X = self.design.columns(columns)
             gram, moments = self._normal_equations(columns, X)
             if self.gamma * float(gram.max()) < _STRONG_RIDGE:
-                w = np.linalg.solve(gram + np.eye(len(columns)) / self.gamma, moments[..., None])[..., 0]
+                ridged = gram + np.eye(len(columns)) / self.gamma
+                w = np.asarray(np.linalg.solve(ridged, moments[..., None])[..., 0], float)
                 residual = self.y - fitted(X, w, self.rows)
                 return float(residual @ residual + np.vdot(w, w) / self.gamma) / 2, w
         solution = self._solve_support(support)
