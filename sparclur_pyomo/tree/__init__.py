@@ -92,7 +92,7 @@ class _Stages:
         else:
             self._search_from_root(compiled, sub.settings.long_work)
         if not progress.over:
-            self._share_out(compiled or tree)
+            self._share_out(compiled or cast(PythonTree, tree))
 
     def _dive(self, sub: Subproblem) -> bool:
         """In the wide kernel, a dive finds what forward selection would, and sooner. False without one."""

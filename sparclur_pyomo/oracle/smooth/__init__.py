@@ -257,10 +257,12 @@ class SmoothOracle(Oracle):
         start = self._start(columns, "support", model)
         if model is not None or "support" in self._last or not len(columns):
             solution = self._fitter.solve_exactly(self.columns(columns), start, bounds)
-        elif (solution := self._fresh.get(key := tuple(self._index[columns].tolist()))) is None:
-            solution = self._fitter.solve_exactly(self._read(columns), start, bounds)
+        else:
+            key = tuple(self._index[columns].tolist())
+            solution = self._fresh.get(key) or self._fitter.solve_exactly(self._read(columns), start, bounds)
             self._fresh.clear()
-            self._fresh.update({key: solution} if solution.point.A.size <= _QUICK_ENTRIES else {})
+            if solution.point.A.size <= _QUICK_ENTRIES:
+                self._fresh[key] = solution
         self._remember("support", solution := replace(solution, columns=columns))
         return solution
 

@@ -120,7 +120,7 @@ class Quadratic:
             batch[order] = np.unique(gains[order].cumsum() // (0.4 * room), return_inverse=True)[1]
         sets = (np.arange(batch.max() + 1)[:, None] == batch) @ members
         (pulls, costs), stays = release(sets), np.ones((len(sets), len(self.kept)), dtype=bool)
-        stays[:, : len(optional)] = sets | ~optional
+        stays[:, : len(self.columns)] = sets | ~optional
         moves = (pulls.transpose(0, 2, 1) @ responses).reshape(n_clusters, -1, m, width)
         rises = np.maximum(self._rises(self.theta[:, None] - moves, stays, costs), self._rise)
         return self._bound + rises.sum(axis=0)[batch]

@@ -284,7 +284,7 @@ def _direction(
         diagonals = hessians.diagonal(axis1=1, axis2=2)
         solved = map(dposv, hessians, descent.reshape(n_clusters, -1))
         factors, solutions, failures = map(list, zip(*solved, strict=True))
-        for j in np.flatnonzero(failures):
+        for j in np.flatnonzero(failures).tolist():
             factors[j], solutions[j] = _damped_solve(hessians[j], descent[j].ravel(), terms.clusters[j])
         direction = np.reshape(solutions, theta.shape)
         if bounds is not None and (bounds.clip(theta + direction) != theta + direction).any():
