@@ -81,6 +81,7 @@ class CompiledTree:
         worker.load(node)
         while worker.stack.top[0] >= 0 and self.spent < end:
             check_deadline()
+            worker.searched = self.spent
             self.spent += worker.work(self.units.cutoff, min(end - self.spent, _ROUND_WORK))
             self._offer_found()
         return _stacked_nodes(worker, self.units.cutoff)
@@ -123,7 +124,7 @@ class KernelExplorer:
         found: list[Support] = []
         work, begun = 0.0, 0
         with self._worker() as worker:
-            stack = worker.stack
+            stack, worker.searched = worker.stack, task.searched
             while work < task.budget and len(found) < task.max_found and not stopped():
                 if stack.top[0] < 0:
                     if begun == len(task.nodes):

@@ -95,6 +95,8 @@ class SearchTask(NamedTuple):
     budget: float
     max_found: int
     """The task ends early with this many supports, so that they can lower the cutoff."""
+    searched: float = 0.0
+    """The work that this call's search has done so far."""
 
 
 class TaskResult(NamedTuple):

@@ -24,11 +24,15 @@ class Worker:
         self.stack = new_stack(engine.depth, size, len(self.constraints.table.largest_multipliers))
         self.queue: list[OpenNode] = []
         self.found: list[tuple[Support, float]] = []
+        self.searched = 0.0
+        """The work that the whole search has done, by which an engine judges what set-up is worth."""
         with paused():  # The first call of a kernel loads or compiles it.
             self.step(0.0, 0)
 
     def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
         engine, cutoff = self.engine, float(cutoff)
+        if not engine.prepare(self.levels, self.searched):
+            return 0, False
         work, found = engine.kernel(
             engine.data, self.levels, self.stack, self.constraints, self.settings, cutoff, int(budget)
         )
@@ -43,6 +47,8 @@ class Worker:
                 spent += LOAD_WORK
             work, found = self.step(cutoff, max(budget - spent, 1))
             spent += work
+            if not (work or found):  # The engine is setting up, and the caller has the time to watch.
+                break
             if found:
                 support = support_of(stack.found)
                 self.found.append((support, self.engine.sub.value(support)))

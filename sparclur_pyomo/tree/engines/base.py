@@ -42,6 +42,10 @@ class Engine(ABC):
     def reset(self, levels: Any) -> None:
         """Put the root's matrices or weights on level 0."""
 
+    def prepare(self, levels: Any, searched: float) -> bool:
+        """Spend a moment on any set-up that pays after so much searching. Returns whether none is left."""
+        return True
+
 
 def depth_of(sub: Subproblem) -> int:
     """The most levels that a stack needs: only an include child goes up a level."""

@@ -5,8 +5,8 @@ nor drift in the running residual can make one wrong. ``loss`` is None for squar
 compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
 """
 
-from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
+from sparclur_pyomo.tree.kernels.completions import Elimination, eliminate, eliminate_chosen, is_closed
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, is_worth_proposing
 from sparclur_pyomo.tree.kernels.descent import (
     DescentLevels,
@@ -27,7 +27,6 @@ from sparclur_pyomo.tree.kernels.majoriser import (
     majorise,
 )
 from sparclur_pyomo.tree.kernels.multipliers import (
-    SLOPE,
     lagrangian_constant,
     list_working_set,
     set_descent_prices,
@@ -197,26 +196,66 @@ def _relax(
 
 @compiled
 def _branching_feature(
-    data: Wide, levels: DescentLevels, stack: Stack, n_free: int, slope: Floats
+    data: Wide, levels: DescentLevels, stack: Stack, n_free: int
 ) -> tuple[int, float, float]:
-    """The free feature with the largest weight, else any.
+    """The free feature that adds most to the fitted values, ``‖x·w‖²``, else the one with the largest δ.
 
     Also returns the free features' Σ s, and a low estimate of what rounding them all to zero would cost.
     """
     level = stack.top[0]
-    state, best, best_score, used, rounding = stack.states[level], -1, -1.0, 0.0, 0.0
-    for k in range(levels.n_active[level]):
-        feature = levels.active[level, k]
+    state, best, best_score, used, total = stack.states[level], -1, 0.0, 0.0, 0.0
+    for feature in levels.active[level, : levels.n_active[level]]:
         if state[feature] == FREE:
-            s = levels.s[level, feature]
-            score, used = (s * s + 1e-12) * slope[feature], used + s
-            rounding += 0.4 * score * data.norms[data.first_atom[feature]]
+            score = 0.0
+            for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
+                score += levels.w[level, atom] ** 2 * data.norms[atom]
+            used, total = used + levels.s[level, feature], total + score
             if score > best_score:
-                best, best_score = feature, score
-    for k in range(n_free if best < 0 else 0):
-        if state[stack.free[k]] == FREE and (best < 0 or stack.delta[stack.free[k]] > stack.delta[best]):
-            best = stack.free[k]
-    return best, used, rounding
+                best, best_score = int(feature), score
+    for feature in stack.free[: n_free if best < 0 else 0]:
+        if state[feature] == FREE and (best < 0 or stack.delta[feature] > stack.delta[best]):
+            best = int(feature)
+    return best, used, 0.2 * total / data.gamma
+
+
+@compiled
+def _close_children(
+    data: Wide,
+    levels: DescentLevels,
+    pairs: Elimination,
+    stack: Stack,
+    constraints: NodeConstraints,
+    n_free: int,
+    size: int,
+    mu: float,
+    ceiling: float,
+    gap: float,
+    allowance: int,
+) -> tuple[bool, int]:
+    """Fix out one branching feature after another, for as long as `is_closed` rules out choosing it.
+
+    That costs far less than a relaxation, so it goes on until the next one is likely to close the gap.
+    Returns whether it got that far, and the work. ``size`` is the most features that a support can have.
+    """
+    work, state, free = eliminate_chosen(data, pairs, stack), stack.states[stack.top[0]], stack.free[:n_free]
+    position = pairs.length[0]
+    feature, _, rounding = _branching_feature(data, levels, stack, n_free)
+    enough = max(rounding - gap * 1e-2 * pairs.enabled[0], 0.0)
+    while feature >= 0 and position < size:
+        work += eliminate(data, pairs, position, feature)
+        state[feature] = OUT
+        closed, spent = is_closed(
+            data, pairs, state, free, constraints, size - position - 1, mu, ceiling, allowance
+        )
+        work += spent + 200
+        if not closed:
+            state[feature] = FREE
+            return False, work
+        stack.nodes[0] += 1
+        feature, _, rounding = _branching_feature(data, levels, stack, n_free)
+        if rounding <= enough:
+            return True, work
+    return False, work
 
 
 @compiled
@@ -236,6 +275,7 @@ def _search(
     data: Wide,
     levels: DescentLevels,
     loss: Loss | None,
+    pairs: Elimination | None,
     stack: Stack,
     constraints: NodeConstraints,
     settings: KernelSettings,
@@ -244,16 +284,36 @@ def _search(
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
     work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
-    slope = constraints.by_feature[SLOPE] if constraints.present else stack.delta
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
-        n_free, _, slots, ceiling = enter(stack, constraints, settings, cutoff)
+        n_free, n_ones, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
             stack.top[0] -= 1
             work += 100
             continue
         stack.nodes[0] += 1
+        # Closing a node exactly is worth the work of about two relaxations.
+        allowance, exact = cost * (n_free + 300) * 2, False
+        if pairs is not None:
+            exact = pairs.enabled[0] > 0 and n_ones + slots < len(pairs.loss) and len(data.norms) < allowance
+            if exact and slots <= 2:
+                work += eliminate_chosen(data, pairs, stack)
+                closed, spent = is_closed(
+                    data,
+                    pairs,
+                    state,
+                    stack.free[:n_free],
+                    constraints,
+                    slots,
+                    settings.mu,
+                    ceiling,
+                    allowance,
+                )
+                work += spent + 300 + 2 * n_free + len(constraints.table.values)
+                if closed:
+                    stack.top[0] -= 1
+                    continue
         bound, low, high, visits = _relax(
             data, levels, loss, stack, constraints, n_free, slots, settings.mu, ceiling
         )
@@ -267,7 +327,24 @@ def _search(
         record_cut(stack, level, bound, ceiling)
         if settings.screening:
             screen(stack, state, n_free, low, high, ceiling - bound)
-        feature, used, rounding = _branching_feature(data, levels, stack, n_free, slope)
+        if pairs is not None and exact and slots <= 3 and not constraints.present:
+            changed, spent = _close_children(
+                data,
+                levels,
+                pairs,
+                stack,
+                constraints,
+                n_free,
+                n_ones + slots,
+                settings.mu,
+                ceiling,
+                ceiling - bound,
+                allowance,
+            )
+            work += spent
+            if changed:
+                continue
+        feature, used, rounding = _branching_feature(data, levels, stack, n_free)
         if feature < 0:
             continue
         nearly_integral = used < 0.5 and bound + rounding < ceiling
@@ -288,14 +365,14 @@ def _search(
 @entry
 def search_wide(
     data: Wide,
-    levels: DescentLevels,
+    levels: tuple[DescentLevels, Elimination],
     stack: Stack,
     constraints: NodeConstraints,
     settings: KernelSettings,
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
-    return _search(data, levels, None, stack, constraints, settings, cutoff, budget)
+    return _search(data, levels[0], None, levels[1], stack, constraints, settings, cutoff, budget)
 
 
 @entry
@@ -308,4 +385,6 @@ def search_likelihood(
     cutoff: float,
     budget: int,
 ) -> tuple[int, bool]:
-    return _search(data[0], levels[0], (data[1], levels[1]), stack, constraints, settings, cutoff, budget)
+    return _search(
+        data[0], levels[0], (data[1], levels[1]), None, stack, constraints, settings, cutoff, budget
+    )

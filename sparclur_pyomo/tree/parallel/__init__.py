@@ -37,6 +37,7 @@ class Schedule:
 
     def __init__(self, tree: Searcher, explorer: Explorer, executor: Any, threads: int | None) -> None:
         self.sub, self.units, self.spent = tree.sub, tree.units, tree.spent
+        self._resumed_at = max(tree.spent - 2 * tree.sub.settings.long_work, 0.0)
         self._frontier = Frontier(tree.open_nodes())
         try:
             self.pool = (
@@ -108,7 +109,8 @@ class Schedule:
     def _issue(self) -> None:
         # While nodes are few, they are spread over the window.
         count = min(round(self._batch), len(self._frontier) // self._window())
-        task = SearchTask([], self.units.cutoff, self.sub.ledger.cutoff, self._budget(), self._max_found)
+        cutoffs, searched = (self.units.cutoff, self.sub.ledger.cutoff), self.spent - self._resumed_at
+        task = SearchTask([], *cutoffs, self._budget(), self._max_found, searched)
         issued = _Issued(task, -math.inf)
         self._issued.append(issued)
         self._frontier.move(max(count, 1) * self.pool.threads_a_task, task.nodes)
