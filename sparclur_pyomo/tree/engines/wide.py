@@ -24,7 +24,7 @@ from sparclur_pyomo.tree.kernels import (
 
 
 _NEIGHBOURS = 32
-KA = 100
+KA = 50
 _MAX_PATH = 64
 """The most chosen features with which a node is closed exactly."""
 _CACHE_BYTES = 256_000_000

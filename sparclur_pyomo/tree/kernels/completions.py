@@ -13,12 +13,13 @@ import math
 from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.runtime.compiler import compiled, inlined
+from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, may_complete
 from sparclur_pyomo.tree.kernels.descent import Wide, dot
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, Stack, copy
 
 
+@by_reference
 class Neighbours(NamedTuple):
     """For each feature, those most correlated with it in any cluster. All workers share them."""
 
@@ -32,6 +33,7 @@ class Neighbours(NamedTuple):
     margin: float
 
 
+@by_reference
 class Elimination(NamedTuple):
     """A worker's Cholesky factorisation along a path of chosen features, and its cache of G."""
 
@@ -83,11 +85,11 @@ def eliminate(data: Wide, pairs: Elimination, position: int, feature: int) -> in
     for j in range(pairs.L.shape[1]):
         column, d, h = pairs.L[position, j], pairs.d[position, j], pairs.h[position, j]
         copy(pairs.rows[place, j], column)
-        for a in range(position):
-            earlier = pairs.L[a, j]
-            weight = earlier[feature]
+        for a in range(0, position, 2):  # Two at a time halve the traffic to memory.
+            first, second = pairs.L[a, j], pairs.L[min(a + 1, position - 1), j]
+            weights = first[feature], second[feature] * (a + 1 < position)
             for k in range(len(column)):
-                column[k] -= weight * earlier[k]
+                column[k] -= weights[0] * first[k] + weights[1] * second[k]
         inverse, next_d, next_h = (
             1 / math.sqrt(d[feature]),
             pairs.d[position + 1, j],
@@ -121,7 +123,7 @@ def eliminate_chosen(data: Wide, pairs: Elimination, stack: Stack) -> int:
 
 
 @compiled
-def _list_far_reaching(pairs: Elimination, free: Any, needed: float, most: int) -> int:
+def _list_far_reaching(pairs: Elimination, free: Any, needed: float) -> int:
     """Set the free features' reach. Lists those that could be of use alone, or as a pair's farther."""
     length, count, per_needed = pairs.length[0], 0, 1 / needed
     d, h, reach = pairs.d[length, 0], pairs.h[length, 0], pairs.reach
@@ -132,8 +134,8 @@ def _list_far_reaching(pairs: Elimination, free: Any, needed: float, most: int) 
         d, h = pairs.summary[0], pairs.summary[1]
     for k in free:
         v = reach[k] = 1 - d[k] + h[k] * h[k] * per_needed
-        pairs.listed[count] = k
-        count += (2 * v + pairs.neighbours.largest[k] if most == 2 else v) > 1
+        if 2 * v + pairs.neighbours.largest[k] > 1:
+            pairs.listed[count], count = k, count + 1
     return count
 
 
@@ -161,8 +163,9 @@ def _list_partners(
     if sizes[-1] + 2 * reach[i] <= 1:
         rank = 0
         while sizes[rank] + 2 * reach[i] > 1:
-            k = partners[count] = pairs.neighbours.features[i, rank]
-            count += (state[k] == FREE) & (1 - reach[i] - sizes[rank] < reach[k]) & (reach[k] <= reach[i])
+            k = pairs.neighbours.features[i, rank]
+            if (state[k] == FREE) & (1 - reach[i] - sizes[rank] < reach[k]) & (reach[k] <= reach[i]):
+                partners[count], count = k, count + 1
             rank += 1
         return count, 10 + 2 * rank
     row = pairs.rows[_row(data, pairs, i)]
@@ -197,7 +200,7 @@ def is_closed(
     if slots == 0 or not room > 0:
         return room > 0, 0
     work = 100 + len(free) * pairs.d.shape[1]
-    for position in range(_list_far_reaching(pairs, free, 2 * (room + mu), slots)):
+    for position in range(_list_far_reaching(pairs, free, 2 * (room + mu))):
         i, count = int(pairs.listed[position]), 0
         if state[i] != FREE:
             continue
