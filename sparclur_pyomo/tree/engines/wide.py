@@ -24,7 +24,7 @@ from sparclur_pyomo.tree.kernels import (
 
 
 _NEIGHBOURS = 32
-KA = 50
+KA, PAD, OFF, SC = 40, 16, 0, 8
 _MAX_PATH = 64
 """The most chosen features with which a node is closed exactly."""
 _CACHE_BYTES = 256_000_000
@@ -75,7 +75,10 @@ class _Descent(Engine):
         margin = 64 * EPS * float(y @ y) * (math.sqrt(len(y)) + math.sqrt(self.depth * norms.max()))
         first_atom = (first_column * rows.n_clusters).astype(np.int64)
         columns, y = plain(columns), plain(y)
-        self.data = descent.Wide(columns, y, first_atom, spans.reshape(-1, 3), norms, float(gamma), margin)
+        rough = _aligned_singles(len(columns) if len(norms) == len(first_atom) - 1 else 0, len(y))
+        np.multiply(columns[: len(rough)], math.sqrt(gamma), out=rough[:, : len(y)], casting="same_kind")
+        unit, spans = float(np.abs(y).max()) or 1.0, spans.reshape(-1, 3)
+        self.data = descent.Wide(columns, rough, y, unit, first_atom, spans, norms, float(gamma), margin)
         self.load_work = 10.0 * columns.size
 
     def new_levels(self) -> descent.DescentLevels:
@@ -90,6 +93,7 @@ class _Descent(Engine):
             n_active=np.zeros(depth, np.int64),
             marks=np.zeros(size, np.bool_),
             z=np.zeros(atoms),
+            rough=_aligned_singles(1, len(self.data.y))[0],
         )
 
     def reset(self, levels: descent.DescentLevels) -> None:
@@ -128,7 +132,7 @@ class WideEngine(Engine):
         places = min(max(_CACHE_BYTES // (8 * J * max(p, 1)), 1), p)
         return self._descent.new_levels(), completions.Elimination(
             self._neighbours,
-            enabled=np.zeros(1, np.int64),
+            enabled=np.zeros(2, np.int64),
             path=np.empty(self._positions, np.int64),
             length=np.zeros(1, np.int64),
             L=L,
@@ -156,7 +160,7 @@ class WideEngine(Engine):
             return False
         elif not pairs.enabled[0]:
             pairs.d[0], pairs.h[0], pairs.loss[0] = 1.0, self._correlations, self._total / 2
-            pairs.enabled[0] = KA
+            pairs.enabled[:] = KA, SC
         return True
 
     @cached_property
@@ -227,6 +231,14 @@ class LikelihoodEngine(Engine):
     def reset(self, levels: tuple[descent.DescentLevels, majoriser.QuadraticModel]) -> None:
         self._wide.reset(levels[0])
         levels[1].response[0] = self._scores + levels[0].residual[0]
+
+
+def _aligned_singles(count: int, length: int) -> Any:
+    """Vectors of zeros that each fill whole lines of the processor's cache, which makes their loops faster."""
+    length += -length % PAD
+    memory = np.zeros(count * length + 32, np.float32)
+    start = -memory.ctypes.data % 64 // 4 + OFF
+    return memory[start : start + count * length].reshape(count, length)
 
 
 def _orthogonalise(block: Floats) -> None:

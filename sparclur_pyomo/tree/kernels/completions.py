@@ -200,7 +200,12 @@ def is_closed(
     if slots == 0 or not room > 0:
         return room > 0, 0
     work = 100 + len(free) * pairs.d.shape[1]
-    for position in range(_list_far_reaching(pairs, free, 2 * (room + mu))):
+    n_listed, scans = _list_far_reaching(pairs, free, 2 * (room + mu)), 0
+    for feature in pairs.listed[: n_listed if slots == 2 else 0]:
+        scans += pairs.neighbours.sizes[feature, -1] + 2 * pairs.reach[feature] > 1
+    if scans > pairs.enabled[1]:
+        return False, work
+    for position in range(n_listed):
         i, count = int(pairs.listed[position]), 0
         if state[i] != FREE:
             continue

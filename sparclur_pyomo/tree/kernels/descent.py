@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints
@@ -15,6 +17,10 @@ from sparclur_pyomo.tree.kernels.multipliers import (
 )
 from sparclur_pyomo.tree.kernels.stack import FREE, Stack
 
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
+_MOST_ROUGH_TERMS = 1000
+"""In a longer sum, the bound on single precision's error would weaken the cut."""
+
 
 @by_reference
 class Wide(NamedTuple):
@@ -22,7 +28,11 @@ class Wide(NamedTuple):
 
     columns: Floats
     """Columns × rows, a feature's columns together."""
+    rough: Any
+    """With one atom a feature: √γ times the columns, in single precision and padded with zeros."""
     y: Floats
+    unit: float
+    """What a residual is divided by in single precision, to keep it in range."""
     first_atom: Any
     """Feature i has the atoms ``first_atom[i]:first_atom[i + 1]``."""
     spans: Any
@@ -50,6 +60,8 @@ class DescentLevels(NamedTuple):
     """Scratch: free features that are not active."""
     marks: Any
     z: Floats
+    rough: Any
+    """Scratch: a residual in single precision."""
 
 
 @inlined
@@ -77,30 +89,56 @@ def set_weight(data: Wide, atom: int, value: float, w: Floats, residual: Floats)
         w[atom] = value
 
 
+@inlined
+def _round_residual(data: Wide, levels: DescentLevels, residual: Floats) -> None:
+    rough, per_unit = levels.rough, 1 / data.unit
+    for i in range(len(residual)):
+        rough[i] = residual[i] * per_unit
+
+
+@compiled
+def _squared_products(X: Any, features: Any, n: int, vector: Any, factor: float, out: Floats) -> None:
+    """``factor·(xᵀvector)²`` for some features, four at a time to share the loads of the vector."""
+    for k in range(0, n, 4):
+        f0, f1 = features[k], features[min(k + 1, n - 1)]
+        f2, f3 = features[min(k + 2, n - 1)], features[min(k + 3, n - 1)]
+        x0, x1, x2, x3 = X[f0], X[f1], X[f2], X[f3]
+        t0 = t1 = t2 = t3 = vector.dtype.type(0)
+        for i in range(len(vector)):
+            r = vector[i]
+            t0, t1, t2, t3 = t0 + x0[i] * r, t1 + x1[i] * r, t2 + x2[i] * r, t3 + x3[i] * r
+        out[f0], out[f1], out[f2], out[f3] = factor * t0 * t0, factor * t1 * t1, factor * t2 * t2, factor * t3 * t3
+
+
 @compiled
 def slopes(data: Wide, features: Any, n: int, residual: Floats, delta: Floats) -> None:
     """The tangent cut's δ for some features."""
-    X, done = data.columns, 0
-    # With one atom a feature, four columns at a time share the loads of the residual.
-    while len(data.norms) == len(delta) and done + 4 <= n:
-        x0, x1, x2, x3 = (
-            X[features[done]],
-            X[features[done + 1]],
-            X[features[done + 2]],
-            X[features[done + 3]],
-        )
-        t0 = t1 = t2 = t3 = 0.0
-        for i in range(len(residual)):
-            r = residual[i]
-            t0, t1, t2, t3 = t0 + x0[i] * r, t1 + x1[i] * r, t2 + x2[i] * r, t3 + x3[i] * r
-        for k, total in enumerate((t0, t1, t2, t3)):
-            delta[features[done + k]] = 0.5 * data.gamma * total * total
-        done += 4
-    for k in range(done, n):
-        feature, total = features[k], 0.0
+    if len(data.rough):
+        _squared_products(data.columns, features, n, residual, 0.5 * data.gamma, delta)
+        return
+    for feature in features[:n]:
+        total = 0.0
         for atom in range(data.first_atom[feature], data.first_atom[feature + 1]):
             total += _correlation(data, atom, residual) ** 2
         delta[feature] = 0.5 * data.gamma * total
+
+
+@compiled
+def inactive_slopes(data: Wide, levels: DescentLevels, n: int, residual: Floats, delta: Floats) -> None:
+    """At least `slopes`, for the first n of ``levels.inactive``. A cut stays valid when its δ are raised.
+
+    In single precision a product t is off by at most ``e‖x‖‖α‖``, and then its square by at most
+    ``8e·t² + (e/8 + e²)‖x‖²‖α‖²``.
+    """
+    if not len(data.rough) or len(residual) > _MOST_ROUGH_TERMS:
+        slopes(data, levels.inactive, n, residual, delta)
+        return
+    e = (len(residual) + 4) * _SINGLE_EPS
+    _round_residual(data, levels, residual)
+    _squared_products(data.rough, levels.inactive, n, levels.rough, 0.5 * data.unit**2 * (1 + 8 * e), delta)
+    error = 0.5 * (e / 8 + e * e) * dot(residual, residual)
+    for feature in levels.inactive[:n]:
+        delta[feature] += error * data.norms[feature]
 
 
 @inlined
@@ -125,15 +163,16 @@ def _best_s(data: Wide, z: Floats, first: int, stop: int, target: float) -> tupl
 
 @inlined
 def _shift_and_correlate(
-    changes: tuple[float, float], previous: tuple[Floats, Floats], x0: Floats, x1: Floats, residual: Floats
+    changes: tuple[float, float], previous: tuple[Any, Any], x0: Any, x1: Any, residual: Any
 ) -> tuple[float, float, float]:
     """Add multiples of two columns to the residual. Returns its products with x0 and x1, and ``x0ᵀx1``."""
-    first = second = cross = 0.0
+    first = second = cross = np.float32(0)
+    c0, c1 = np.float32(changes[0]), np.float32(changes[1])
     for i in range(len(residual)):
-        shifted = residual[i] + changes[0] * previous[0][i] + changes[1] * previous[1][i]
+        shifted = residual[i] + c0 * previous[0][i] + c1 * previous[1][i]
         residual[i] = shifted
         first, second, cross = first + x0[i] * shifted, second + x1[i] * shifted, cross + x0[i] * x1[i]
-    return first, second, cross
+    return float(first), float(second), float(cross)
 
 
 @compiled
@@ -142,13 +181,16 @@ def _sweep_columns(
 ) -> tuple[float, float, float]:
     """`_sweep_atoms` for one atom a feature: w is z soft-thresholded, up to the ridge solution at s = 1.
 
-    Each pass over the residual must wait for the last one's sum, so one pass serves two features.
+    Each pass over the residual must wait for the last one's sum, so one pass serves two features. Single
+    precision is enough, since any residual gives a valid cut.
     """
-    w, s, residual = levels.w[level], levels.s[level], levels.residual[level]
-    X, gamma, active, count = data.columns, data.gamma, levels.active[level], levels.n_active[level]
+    w, s, residual = levels.w[level], levels.s[level], levels.rough
+    _round_residual(data, levels, levels.residual[level])
+    to_rough = 1 / (data.unit * math.sqrt(data.gamma))
+    from_rough = data.unit / math.sqrt(data.gamma)
+    X, gamma, active, count = data.rough, data.gamma, levels.active[level], levels.n_active[level]
     price, per_gamma = levels.price[level], 1 / gamma
     target = math.sqrt(2 * price * per_gamma)
-    per_target = 1 / target
     used = response = penalty = second = cross = 0.0
     changes, pair = (0.0, 0.0), (X[0], X[0])
     for k in range(count):
@@ -160,26 +202,22 @@ def _sweep_columns(
         else:
             z = second + changes[0] * cross
         if len(prices):
-            price = max(levels.price[level] + prices[feature], 0.0)
-            target = math.sqrt(2 * price * per_gamma)
-            per_target = 1 / target
-        norm = data.norms[feature]
-        unit, ridge = 1 / (norm + 1e-300), 1 / (1 + norm)
-        z += norm * per_gamma * w[feature]
-        size = abs(z) * ridge
-        if state[feature] == FREE and size < target:
-            size = max(abs(z) - target, 0.0) * unit
-            s[feature] = size * per_target
-            response += s[feature] + unit if size > 0 else 0.0
-            penalty += price * s[feature]
-        else:
-            s[feature] = 1.0
-            penalty += 0.5 * gamma * size * size
-        used += s[feature] if state[feature] == FREE else 0.0
+            target = math.sqrt(2 * max(price + prices[feature], 0.0) * per_gamma)
+        # Whether a feature is free, or has weight, is too hard to predict for a branch.
+        norm, free = data.norms[feature], state[feature] == FREE
+        threshold, per_norm = target * free, 1 / (norm + 1e-300)
+        z = z * from_rough + norm * per_gamma * w[feature]
+        size = min(abs(z) * (1 / (1 + norm)), max(abs(z) - threshold, 0.0) * per_norm)
+        share = s[feature] = size / max(size, max(threshold, 1e-300))
+        used += share * free
+        response += (share + per_norm) * ((size > 0) & (size < threshold))
+        penalty += 0.5 * gamma * size * max(size, threshold)
         weight = math.copysign(gamma * size, z)
-        change, w[feature] = w[feature] - weight, weight
+        change, w[feature] = (w[feature] - weight) * to_rough, weight
         changes = (changes[0], change) if k % 2 else (change, 0.0)
     _shift_and_correlate(changes, pair, X[0], X[0], residual)
+    for i in range(len(data.y)):
+        levels.residual[level, i] = residual[i] * data.unit
     return used, response, penalty
 
 
@@ -217,7 +255,7 @@ def descend(
     data: Wide, levels: DescentLevels, level: int, state: Any, prices: Floats
 ) -> tuple[float, float, float]:
     """One pass of coordinate descent. ``prices`` has what each feature costs beside λ + μ, or is empty."""
-    if len(data.norms) == len(state):
+    if len(data.rough):
         return _sweep_columns(data, levels, level, state, prices)
     return _sweep_atoms(data, levels, level, state, prices)
 

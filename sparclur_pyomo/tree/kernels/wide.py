@@ -13,6 +13,7 @@ from sparclur_pyomo.tree.kernels.descent import (
     Wide,
     constrained_sweep,
     dot,
+    inactive_slopes,
     reduce_active_slopes,
     reduce_all_slopes,
     set_weight,
@@ -173,7 +174,7 @@ def _relax(
             if dual >= ceiling or primal - dual <= slack * min(ceiling - dual, 0.1 * primal):
                 break
         n_inactive = _list_inactive(levels, stack, n_free)
-        slopes(data, levels.inactive, n_inactive, residual, stack.delta)
+        inactive_slopes(data, levels, n_inactive, residual, stack.delta)
         if constraints.present:
             reduce_all_slopes(levels, stack, constraints, free, n_free)
         gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
