@@ -38,7 +38,7 @@ class SearchSettings:
     """The nodes that subtree cuts may take before they load a kernel."""
     enumerable: float = 1e8
     """With fewer supports than this, the tall kernel is the faster even on wide data."""
-    neighbours_after: float = 3.0
+    neighbours_after: float = 5.0
     """The wide kernel lists each feature's neighbours once a search has done this many times that work."""
     trial_columns: int = 128
     """With a Gram matrix wider than this, the root relaxation is cheaper than a trial search."""

@@ -69,6 +69,7 @@ class CompiledTree:
         """Search for a while. The first round solves the root alone."""
         if not self.spent:
             self.worker.queue = list(self._open)
+        self.worker.searched = self.spent
         self.spent += self.worker.work(self.units.cutoff, _ROUND_WORK if self.spent else 1)
         self._offer_found()
         self._open = _stacked_nodes(self.worker, self.units.cutoff)

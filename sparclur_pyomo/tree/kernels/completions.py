@@ -15,8 +15,11 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, may_complete
-from sparclur_pyomo.tree.kernels.descent import Wide, dot
+from sparclur_pyomo.tree.kernels.descent import Wide, dot, visit_work
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, Stack, copy
+
+_MAX_SCANS = 8
+"""With more features than this whose lists are too short to tell, a relaxation is the cheaper bound."""
 
 
 @by_reference
@@ -58,6 +61,18 @@ class Elimination(NamedTuple):
     summary: Floats
     listed: Any
     """These three are scratch space."""
+
+
+@inlined
+def _allowance(data: Wide, n_free: int) -> int:
+    """The work of about two relaxations."""
+    return 2 * visit_work(data) * (n_free + 300)
+
+
+@inlined
+def is_worth_trying(data: Wide, pairs: Elimination, n_free: int) -> bool:
+    """`eliminate` goes through all the features, which does not pay if very few of them are free."""
+    return bool(pairs.enabled[0]) and len(data.norms) < _allowance(data, n_free)
 
 
 @inlined
@@ -158,7 +173,7 @@ def _loss_with(data: Wide, pairs: Elimination, i: int, k: int) -> float:
 def _list_partners(
     data: Wide, pairs: Elimination, state: Any, free: Any, i: int, partners: Any
 ) -> tuple[int, int]:
-    """List the features of no more reach than i that could be of use with it. Returns how many, and the work."""
+    """List those of no more reach than i that could be of use with it. Returns how many, and the work."""
     reach, sizes, count = pairs.reach, pairs.neighbours.sizes[i], 0
     if sizes[-1] + 2 * reach[i] <= 1:
         rank = 0
@@ -182,18 +197,18 @@ def _list_partners(
 def is_closed(
     data: Wide,
     pairs: Elimination,
-    state: Any,
-    free: Any,
+    stack: Stack,
     constraints: NodeConstraints,
+    n_free: int,
     slots: int,
     mu: float,
     ceiling: float,
-    allowance: int,
 ) -> tuple[bool, int]:
     """Whether no support of the path and up to two free features beats the ceiling, and the work done.
 
-    It gives up, and says no, once that work passes the allowance.
+    It gives up, and says no, where finding out would be slow.
     """
+    state, free = stack.states[stack.top[0]], stack.free[:n_free]
     length = pairs.length[0]
     constant = mu * length - pairs.neighbours.margin
     room = pairs.loss[length] + constant - ceiling
@@ -203,7 +218,7 @@ def is_closed(
     n_listed, scans = _list_far_reaching(pairs, free, 2 * (room + mu)), 0
     for feature in pairs.listed[: n_listed if slots == 2 else 0]:
         scans += pairs.neighbours.sizes[feature, -1] + 2 * pairs.reach[feature] > 1
-    if scans > pairs.enabled[1]:
+    if scans > _MAX_SCANS:
         return False, work
     for position in range(n_listed):
         i, count = int(pairs.listed[position]), 0
@@ -213,7 +228,7 @@ def is_closed(
         if slots == 2:
             count, spent = _list_partners(data, pairs, state, free, i, partners)
             work += spent + count * (20 * pairs.d.shape[1] + len(data.y) // 4)
-        if work > allowance:
+        if work > _allowance(data, n_free):
             return False, work
         partners[count] = i
         for partner in partners[: count + (pairs.reach[i] > 1)]:

@@ -17,7 +17,7 @@ from sparclur_pyomo.tree.kernels.multipliers import (
 )
 from sparclur_pyomo.tree.kernels.stack import FREE, Stack
 
-_SINGLE_EPS = float(np.finfo(np.float32).eps)
+SINGLE_EPS = float(np.finfo(np.float32).eps)
 _MOST_ROUGH_TERMS = 1000
 """In a longer sum, the bound on single precision's error would weaken the cut."""
 
@@ -65,6 +65,12 @@ class DescentLevels(NamedTuple):
 
 
 @inlined
+def visit_work(data: Wide) -> int:
+    """What it costs to visit a feature once, in a sweep or for its δ."""
+    return int(20 + data.columns.size // (4 * (len(data.first_atom) - 1)))
+
+
+@inlined
 def dot(first: Floats, second: Floats) -> float:
     total = 0.0
     for k in range(len(first)):
@@ -107,7 +113,12 @@ def _squared_products(X: Any, features: Any, n: int, vector: Any, factor: float,
         for i in range(len(vector)):
             r = vector[i]
             t0, t1, t2, t3 = t0 + x0[i] * r, t1 + x1[i] * r, t2 + x2[i] * r, t3 + x3[i] * r
-        out[f0], out[f1], out[f2], out[f3] = factor * t0 * t0, factor * t1 * t1, factor * t2 * t2, factor * t3 * t3
+        out[f0], out[f1], out[f2], out[f3] = (
+            factor * t0 * t0,
+            factor * t1 * t1,
+            factor * t2 * t2,
+            factor * t3 * t3,
+        )
 
 
 @compiled
@@ -133,7 +144,7 @@ def inactive_slopes(data: Wide, levels: DescentLevels, n: int, residual: Floats,
     if not len(data.rough) or len(residual) > _MOST_ROUGH_TERMS:
         slopes(data, levels.inactive, n, residual, delta)
         return
-    e = (len(residual) + 4) * _SINGLE_EPS
+    e = (len(residual) + 4) * SINGLE_EPS
     _round_residual(data, levels, residual)
     _squared_products(data.rough, levels.inactive, n, levels.rough, 0.5 * data.unit**2 * (1 + 8 * e), delta)
     error = 0.5 * (e / 8 + e * e) * dot(residual, residual)

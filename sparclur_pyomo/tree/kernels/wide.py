@@ -3,10 +3,17 @@
 Bounds are read from the tangent cut at the residual α, which is valid for any α. So neither an early stop
 nor drift in the running residual can make one wrong. ``loss`` is None for squared loss, and numba then
 compiles its branches away. Otherwise descent runs on a majoriser, and α is first made dual feasible.
+Under squared loss, ``pairs`` closes the last two slots exactly, where the relaxation is at its weakest.
 """
 
 from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
-from sparclur_pyomo.tree.kernels.completions import Elimination, eliminate, eliminate_chosen, is_closed
+from sparclur_pyomo.tree.kernels.completions import (
+    Elimination,
+    eliminate,
+    eliminate_chosen,
+    is_closed,
+    is_worth_trying,
+)
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, is_worth_proposing
 from sparclur_pyomo.tree.kernels.descent import (
     DescentLevels,
@@ -19,6 +26,7 @@ from sparclur_pyomo.tree.kernels.descent import (
     set_weight,
     slopes,
     sweep,
+    visit_work,
 )
 from sparclur_pyomo.tree.kernels.majoriser import (
     Labels,
@@ -229,25 +237,22 @@ def _close_children(
     n_free: int,
     size: int,
     mu: float,
+    bound: float,
     ceiling: float,
-    gap: float,
-    allowance: int,
 ) -> tuple[bool, int]:
     """Fix out one branching feature after another, for as long as `is_closed` rules out choosing it.
 
     That costs far less than a relaxation, so it goes on until the next one is likely to close the gap.
     Returns whether it got that far, and the work. ``size`` is the most features that a support can have.
     """
-    work, state, free = eliminate_chosen(data, pairs, stack), stack.states[stack.top[0]], stack.free[:n_free]
+    work, state = eliminate_chosen(data, pairs, stack), stack.states[stack.top[0]]
     position = pairs.length[0]
     feature, _, rounding = _branching_feature(data, levels, stack, n_free)
-    enough = max(rounding - gap * 1e-2 * pairs.enabled[0], 0.0)
+    enough = max(rounding - 0.4 * (ceiling - bound), 0.0)
     while feature >= 0 and position < size:
         work += eliminate(data, pairs, position, feature)
         state[feature] = OUT
-        closed, spent = is_closed(
-            data, pairs, state, free, constraints, size - position - 1, mu, ceiling, allowance
-        )
+        closed, spent = is_closed(data, pairs, stack, constraints, n_free, size - position - 1, mu, ceiling)
         work += spent + 200
         if not closed:
             state[feature] = FREE
@@ -284,7 +289,7 @@ def _search(
     budget: int,
 ) -> tuple[int, bool]:
     """Search until the stack is empty, the work is spent, or ``stack.found`` holds a support to evaluate."""
-    work, cost = 0, 20 + data.columns.size // (4 * len(stack.delta))
+    work, mu = 0, settings.mu
     while stack.top[0] >= 0 and work < budget:
         level = stack.top[0]
         state = stack.states[level]
@@ -294,31 +299,16 @@ def _search(
             work += 100
             continue
         stack.nodes[0] += 1
-        # Closing a node exactly is worth the work of about two relaxations.
-        allowance, exact = cost * (n_free + 300) * 2, False
-        if pairs is not None:
-            exact = pairs.enabled[0] > 0 and n_ones + slots < len(pairs.loss) and len(data.norms) < allowance
-            if exact and slots <= 2:
-                work += eliminate_chosen(data, pairs, stack)
-                closed, spent = is_closed(
-                    data,
-                    pairs,
-                    state,
-                    stack.free[:n_free],
-                    constraints,
-                    slots,
-                    settings.mu,
-                    ceiling,
-                    allowance,
-                )
-                work += spent + 300 + 2 * n_free + len(constraints.table.values)
-                if closed:
-                    stack.top[0] -= 1
-                    continue
-        bound, low, high, visits = _relax(
-            data, levels, loss, stack, constraints, n_free, slots, settings.mu, ceiling
-        )
-        work += cost * visits + 500 + len(constraints.table.values)
+        work += 300 + len(constraints.table.values)
+        if pairs is not None and slots <= 2 and is_worth_trying(data, pairs, n_free):
+            work += eliminate_chosen(data, pairs, stack)
+            closed, spent = is_closed(data, pairs, stack, constraints, n_free, slots, mu, ceiling)
+            work += spent + 2 * n_free
+            if closed:
+                stack.top[0] -= 1
+                continue
+        bound, low, high, visits = _relax(data, levels, loss, stack, constraints, n_free, slots, mu, ceiling)
+        work += visit_work(data) * visits + 200
         if bound >= ceiling or n_free == 0:
             stack.top[0] -= 1
             if not bound >= ceiling:
@@ -328,19 +318,14 @@ def _search(
         record_cut(stack, level, bound, ceiling)
         if settings.screening:
             screen(stack, state, n_free, low, high, ceiling - bound)
-        if pairs is not None and exact and slots <= 3 and not constraints.present:
+        if (
+            pairs is not None
+            and slots <= 3
+            and not constraints.present
+            and is_worth_trying(data, pairs, n_free)
+        ):
             changed, spent = _close_children(
-                data,
-                levels,
-                pairs,
-                stack,
-                constraints,
-                n_free,
-                n_ones + slots,
-                settings.mu,
-                ceiling,
-                ceiling - bound,
-                allowance,
+                data, levels, pairs, stack, constraints, n_free, n_ones + slots, mu, bound, ceiling
             )
             work += spent
             if changed:
@@ -350,9 +335,7 @@ def _search(
             continue
         nearly_integral = used < 0.5 and bound + rounding < ceiling
         proposed = (
-            nearly_integral
-            and (settings.mu > 0 or is_worth_proposing(constraints, bound))
-            and propose(stack, state)
+            nearly_integral and (mu > 0 or is_worth_proposing(constraints, bound)) and propose(stack, state)
         )
         _copy_to_child(data, levels, level)
         if loss is not None:
