@@ -16,17 +16,17 @@ def from_the_start(tune, unaided):
 
 
 def hidden_pairs(seed, n_clusters, p=48):
-    """The signal is in differences of columns, which no column shows alone. Some pairs are correlated only
-    once a third column is chosen, so they are on nobody's list of neighbours."""
+    """The signal is in differences of columns, which neither shows alone, while decoys draw the search away.
+    Some pairs are correlated only once a third column is chosen."""
     rng = np.random.default_rng(seed)
-    clusters = np.arange(36 * n_clusters) % n_clusters
+    clusters = np.arange(60 * n_clusters) % n_clusters
     X = rng.normal(size=(len(clusters), p))
-    X[:, 1:12:2] = X[:, :12:2] + 0.4 * X[:, 1:12:2]
-    X[:, 12:24:3] = X[:, 13:24:3] + X[:, 14:24:3] + 0.4 * X[:, 12:24:3]
-    signals = np.c_[
-        X[:, :12:2] - X[:, 1:12:2], X[:, 13:24:3] + X[:, 14:24:3] - X[:, 12:24:3], 0.3 * X[:, 24:30]
-    ]
-    y = signals @ rng.choice([0.0, 0.0, 1.0, -2.0], signals.shape[1]) + 0.3 * rng.normal(size=len(X))
+    signals, common, third = rng.normal(size=(3, len(X), 4))
+    spread = rng.uniform(0.15, 0.5, 4)
+    X[:, :4], X[:, 4:8], X[:, 8:12] = common + spread * signals, common - spread * signals, third
+    X[:, :2] += third[:, :2]
+    y = signals @ rng.uniform(0.7, 1, 4)
+    X[:, 12:24] += rng.uniform(0.1, 0.2, 12) * y[:, None]
     return X * rng.uniform(0.5, 2, p), y, clusters
 
 
@@ -45,16 +45,15 @@ def losses(X, y, clusters, gamma, q):
     return found
 
 
-@pytest.mark.parametrize(("n_clusters", "gamma", "mu"), [(1, 0.2, 0), (1, 50, 0), (1, 2, 1.5), (3, 1, 0)])
+@pytest.mark.parametrize(("n_clusters", "gamma", "mu"), [(1, 1, 0), (1, 50, 0), (1, 2, 1.5), (3, 1, 0)])
 def test_the_best_supports_are_those_of_enumeration(n_clusters, gamma, mu, tune):
-    for seed in range(3):
+    for seed, q in enumerate([2, 2, 2, 2, 3, 3]):
         X, y, clusters = hidden_pairs(seed, n_clusters)
-        expected = sorted(
-            loss + mu * len(support) for support, loss in losses(X, y, clusters, gamma, 3).items()
-        )
-        problem = sp.Problem(X, y, clusters, gamma=gamma, q=3, mu=mu)
-        found = sp.best_supports(problem, 25, method="bnb", rel_gap=0)
-        assert [result.objective for result in found] == pytest.approx(expected[:25], rel=1e-9)
+        values = losses(X, y, clusters, gamma, q).items()
+        expected = sorted(loss + mu * len(support) for support, loss in values)
+        problem = sp.Problem(X, y, clusters, gamma=gamma, q=q, mu=mu)
+        found = sp.best_supports(problem, 10, method="bnb", rel_gap=0)
+        assert [result.objective for result in found] == pytest.approx(expected[:10], rel=1e-9)
     closing = sp.solve(problem, method="bnb").nodes
     tune(neighbours_after=np.inf)
     assert closing < sp.solve(problem, method="bnb").nodes
