@@ -111,7 +111,7 @@ def nodes_left(schedule: Schedule, nodes: list[OpenNode], seed: int) -> float:
         # Bounds only rise, so the lowest stratum has all its members.
         node, weight = strata.pop(min(strata))
         outcome = schedule.pool.explorer.explore(
-            SearchTask([node], cutoff, cutoff, _PROBE_WORK, 1), lambda: False
+            SearchTask([node], cutoff, cutoff, _PROBE_WORK, 1, schedule.spent), lambda: False
         )
         estimate += weight * outcome.solved
         for child in outcome.opened:

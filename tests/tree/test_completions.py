@@ -19,7 +19,7 @@ def hidden_pairs(seed, n_clusters, p=48):
     """The signal is in differences of columns, which neither shows alone, while decoys draw the search away.
     Some pairs are correlated only once a third column is chosen."""
     rng = np.random.default_rng(seed)
-    clusters = np.arange(60 * n_clusters) % n_clusters
+    clusters = np.arange(44 * n_clusters) % n_clusters
     X = rng.normal(size=(len(clusters), p))
     signals, common, third = rng.normal(size=(3, len(X), 4))
     spread = rng.uniform(0.15, 0.5, 4)

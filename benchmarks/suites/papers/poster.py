@@ -38,10 +38,16 @@ POSTER = pd.DataFrame(
 def cases(size: str, seeds: list[int]) -> list[Case]:
     if size == "tiny":
         return grid(n=20, p=30, q=3, row=[5, 6], seed=0, limit=15)
-    return grid(n=100, p=1000, q=[5, 10], row=POSTER.index, seed=seeds[0], limit=15 if size == "full" else 1)
+    limits = {5: 60, 10: 5} if size == "full" else {5: 1, 10: 1}
+    return [
+        case
+        for q in limits
+        for case in grid(n=100, p=1000, q=q, row=POSTER.index, seed=seeds[0], limit=limits[q])
+    ]
 
 
-def run(n: int, p: int, q: int, row: int, seed: int, limit: float) -> Row:
+def matching(row: int, q: int, seed: int = 0, n: int = 100, p: int = 1000) -> instances.Instance:
+    """The wide instance with a row's SNR and root gap."""
     snr, root_gap = POSTER.loc[row, ["SNR", "root gap, %"]]
 
     def instance(log_r: float) -> instances.Instance:
@@ -51,13 +57,16 @@ def run(n: int, p: int, q: int, row: int, seed: int, limit: float) -> Row:
         rules = sp.logic_rules(instance(log_r).problem(), screening=False)
         return 1 - rules.bound / rules.upper_bound - root_gap / 100
 
-    log_r = brentq(excess, math.log(0.01), math.log(10), xtol=0.005)
-    matched = instance(log_r)
+    return instance(brentq(excess, math.log(0.01), math.log(10), xtol=0.005))
+
+
+def run(n: int, p: int, q: int, row: int, seed: int, limit: float) -> Row:
+    matched = matching(row, q, seed, n, p)
     matched.warm_up(method="bnb")
     result, seconds = timed(lambda: sp.solve(matched.problem(), method="bnb", threads=1, time_limit=limit))
     # The tree may report its root before it has relaxed it in full, and may find a better incumbent.
     root_bound = sp.solve_relaxation(matched.problem()).bound
-    facts = {"r": math.exp(log_r), "time": seconds, "root_gap": 1 - root_bound / result.objective}
+    facts = {"r": 1 / (n * matched.gamma), "time": seconds, "root_gap": 1 - root_bound / result.objective}
     return outcome(result) | facts
 
 
@@ -73,4 +82,5 @@ def targets(frame: pd.DataFrame) -> Iterator[Target]:
     for q, rows in frame.groupby("q"):
         closed = rows.loc[rows["status"] == "optimal", "root_gap"]
         largest = f", up to a root gap of {closed.max():.0%}" if len(closed) else ""
-        yield Target(f"Rows certified at q = {q}", f"{len(closed)} of {len(rows)}{largest}", None)
+        met = len(closed) == len(rows) if q == 5 else None
+        yield Target(f"Rows certified at q = {q}", f"{len(closed)} of {len(rows)}{largest}", met)
