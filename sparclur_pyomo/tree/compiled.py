@@ -69,7 +69,7 @@ class CompiledTree:
         """Search for a while. The first round solves the root alone."""
         if not self.spent:
             self.worker.queue = list(self._open)
-        self.worker.searched = self.spent
+        self.worker.prepare(self.spent)
         self.spent += self.worker.work(self.units.cutoff, _ROUND_WORK if self.spent else 1)
         self._offer_found()
         self._open = _stacked_nodes(self.worker, self.units.cutoff)
@@ -82,7 +82,7 @@ class CompiledTree:
         worker.load(node)
         while worker.stack.top[0] >= 0 and self.spent < end:
             check_deadline()
-            worker.searched = self.spent
+            worker.prepare(self.spent)
             self.spent += worker.work(self.units.cutoff, min(end - self.spent, _ROUND_WORK))
             self._offer_found()
         return _stacked_nodes(worker, self.units.cutoff)
@@ -125,7 +125,8 @@ class KernelExplorer:
         found: list[Support] = []
         work, begun = 0.0, 0
         with self._worker() as worker:
-            stack, worker.searched = worker.stack, task.searched
+            worker.prepare(task.searched, stopped)
+            stack = worker.stack
             while work < task.budget and len(found) < task.max_found and not stopped():
                 if stack.top[0] < 0:
                     if begun == len(task.nodes):

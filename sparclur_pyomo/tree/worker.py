@@ -1,9 +1,12 @@
 """One depth-first search of a compiled kernel, over the open nodes that it is given."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Support, support_of
-from sparclur_pyomo.runtime.clock import paused
+from sparclur_pyomo.runtime.clock import check_deadline, paused
 from sparclur_pyomo.tree.constraints import new_constraints
 from sparclur_pyomo.tree.engines.base import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, KernelSettings, new_stack
@@ -24,15 +27,16 @@ class Worker:
         self.stack = new_stack(engine.depth, size, len(self.constraints.table.largest_multipliers))
         self.queue: list[OpenNode] = []
         self.found: list[tuple[Support, float]] = []
-        self.searched = 0.0
-        """The work that the whole search has done, by which an engine judges what set-up is worth."""
         with paused():  # The first call of a kernel loads or compiles it.
             self.step(0.0, 0)
 
+    def prepare(self, searched: float, stopped: Callable[[], Any] = check_deadline) -> None:
+        """Do the set-up that pays once the whole search has done so much work."""
+        while not (self.engine.prepare(self.levels, searched) or stopped()):
+            pass
+
     def step(self, cutoff: float, budget: float) -> tuple[int, bool]:
         engine, cutoff = self.engine, float(cutoff)
-        if not engine.prepare(self.levels, self.searched):
-            return 0, False
         work, found = engine.kernel(
             engine.data, self.levels, self.stack, self.constraints, self.settings, cutoff, int(budget)
         )
@@ -47,8 +51,6 @@ class Worker:
                 spent += LOAD_WORK
             work, found = self.step(cutoff, max(budget - spent, 1))
             spent += work
-            if not (work or found):  # The engine is setting up, and the caller has the time to watch.
-                break
             if found:
                 support = support_of(stack.found)
                 self.found.append((support, self.engine.sub.value(support)))
