@@ -131,6 +131,9 @@ class _Stages:
         """On tall data a short search takes fewer fits than presolve. It goes on if that fixes nothing."""
         if sub.oracle.tree_kernel is not None or not sub.oracle.tall or self.resumed:
             return None
+        # A likelihood is large, so even a small relative gap can hide a better support that a swap finds.
+        with self.progress.presolving():
+            heuristics.descend(sub, sub.support if sub.node.contains(sub.support) else sub.node.smallest)
         tree = PythonTree(sub, self.checkpoints.nodes_within(sub))
         self._search(tree, 1)
         sub.ledger.note_root()
