@@ -32,7 +32,9 @@ class NeighbourLister:
         # The factorisation is exact for a G whose entries are off by (n + q)·ε. That counts in proportion to
         # ‖w‖₁², and on G's scale ‖w‖² is at most (1 + γ‖x‖²)·yᵀy.
         margin = 4 * EPS * (n + q + 2) * (q + 1) * (1 + float(data.norms.max())) * self._total
-        usable = p == len(sub.features) and q < min(p, _MAX_Q) and margin < MAX_MARGIN * self._total
+        # Where prices keep supports smaller than q, no node comes down to its last two slots.
+        binding = q < min(p, _MAX_Q) and q * sub.node.prices.min() < sub.cutoff
+        usable = binding and p == len(sub.features) and margin < MAX_MARGIN * self._total
         self._due = sub.settings.neighbours_after * p * p * (n / 25 + J + 3) if usable else math.inf
         self._listed, self._positions, size = 0, q + 1 if usable else 0, p if usable else 0
         self._lists = Neighbours(
