@@ -197,7 +197,7 @@ def test_the_wide_kernel_and_numpy_agree_on_a_cuts_bound_and_fixings(name):
     case = HARD[name].but(gamma=0.02, mu=HARD[name].mu / 10)
     cutoff = 1.02 * solve_one_node(case)[0].stack.bounds[:2].min()
     one, oracle, node = solve_one_node(case, cutoff)
-    alpha, states = one.levels[0].residual[0], one.stack.states[:2]
+    alpha, states = one.levels[0].alpha, one.stack.states[:2]
     costs = reduced_costs(Cut(oracle.y @ alpha - alpha @ alpha / 2, one.stack.delta), node)
     assert one.stack.bounds[:2].min() == pytest.approx(costs.bound, rel=1e-9)
     fixed = [np.flatnonzero(node.free & (states == state).all(axis=0)).tolist() for state in (IN, OUT)]

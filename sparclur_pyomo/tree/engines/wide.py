@@ -88,6 +88,7 @@ class _DescentEngine(Engine):
             n_active=np.zeros(depth, np.int64),
             marks=np.zeros(size, np.bool_),
             z=np.zeros(atoms),
+            alpha=np.zeros(len(self._wide.y)),
             rough=np.zeros(self._wide.rough.shape[1], np.float32),
         )
 

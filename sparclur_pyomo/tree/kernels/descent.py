@@ -60,6 +60,8 @@ class DescentLevels(NamedTuple):
     """Scratch: free features that are not active."""
     marks: Any
     z: Floats
+    alpha: Floats
+    """Scratch: the residual that the top node's cut is read from."""
     rough: Any
     """Scratch: a residual in single precision."""
 

@@ -6,6 +6,9 @@ compiles its branches away. Otherwise descent runs on a majoriser, and α is fir
 Under squared loss, ``pairs`` closes the last two slots exactly, where the relaxation is at its weakest.
 """
 
+import math
+from typing import Any
+
 from sparclur_pyomo.runtime.compiler import compiled, entry, inlined
 from sparclur_pyomo.tree.kernels.completions import (
     Elimination,
@@ -128,6 +131,23 @@ def _admit(
 
 
 @compiled
+def _shrink(levels: DescentLevels, stack: Stack, free: Any, mu: float) -> None:
+    """Scale α down, and the active features' δ with it, until only Σ s of the free ones have a δ above μ.
+
+    Where no λ is needed, the descent leaves many δ scattered around μ, and each excess lowers the bound.
+    """
+    level, used = stack.top[0], 0.0
+    for feature in free:
+        used += levels.s[level, feature]
+    rank(stack.delta, free, len(free), int(used) + 1, mu, stack.ranked)
+    share = mu / stack.ranked[int(used)]
+    for i in range(len(levels.alpha)):
+        levels.alpha[i] *= math.sqrt(share)
+    for feature in levels.active[level, : levels.n_active[level]]:
+        stack.delta[feature] *= share
+
+
+@compiled
 def _relax(
     data: Wide,
     levels: DescentLevels,
@@ -143,7 +163,7 @@ def _relax(
 
     It stops as soon as the node is pruned, or further descent is unlikely to raise the bound to the ceiling.
     """
-    level, visits, n_working = stack.top[0], 0, 0
+    level, alpha, visits, n_working = stack.top[0], levels.alpha, 0, 0
     state, residual, active = stack.states[level], levels.residual[level], levels.active[level]
     # Level 0 holds the weakest bounds and screens for everything below it, so it is solved more closely.
     slack = 1.0 if level else 0.1
@@ -154,7 +174,7 @@ def _relax(
             n_working = list_working_set(stack, constraints, free, ceiling)
             set_descent_prices(stack, constraints, free, levels.s[level], levels.price[level])
         for check in range(_MAX_CHECKS):
-            for step in range(3 if check else 2):
+            for step in range(2):
                 if loss is not None:
                     visits += _MAJORISE_VISITS
                     if step or not check:
@@ -166,12 +186,16 @@ def _relax(
                 else:
                     primal = sweep(data, levels, level, state, slots, mu) + mu * n_ones
                 visits += 2 * n_active
-            if loss is None:
-                a = dot(data.y, residual) - 0.5 * dot(residual, residual) - data.margin
-            else:
+            if loss is not None:
                 a, shortfall = dual_point(loss, level, residual)
-                a, primal = a - data.margin, primal + shortfall
-            slopes(data, active, n_active, residual, stack.delta)
+                primal += shortfall
+            copy(residual, alpha)
+            slopes(data, active, n_active, alpha, stack.delta)
+            if loss is None:
+                if 0 < mu >= levels.price[level]:
+                    _shrink(levels, stack, free, mu)
+                a = dot(data.y, alpha) - 0.5 * dot(alpha, alpha)
+            a -= data.margin
             for k in range(n_ones):
                 a += mu - stack.delta[active[k]]
             if constraints.present:
@@ -182,7 +206,7 @@ def _relax(
             if dual >= ceiling or primal - dual <= slack * min(ceiling - dual, 0.1 * primal):
                 break
         n_inactive = _list_inactive(levels, stack, n_free)
-        inactive_slopes(data, levels, n_inactive, residual, stack.delta)
+        inactive_slopes(data, levels, n_inactive, alpha, stack.delta)
         if constraints.present:
             reduce_all_slopes(levels, stack, constraints, free, n_free)
         gain, low, high = best_gain(stack, stack.free, n_free, slots, mu)
