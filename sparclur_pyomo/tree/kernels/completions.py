@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, may_complete
-from sparclur_pyomo.tree.kernels.descent import Wide, dot, visit_work
-from sparclur_pyomo.tree.kernels.stack import FREE, IN, Stack, copy
+from sparclur_pyomo.tree.kernels.descent import Wide, visit_work
+from sparclur_pyomo.tree.kernels.stack import FREE, IN, Stack, copy, dot
 
 _MAX_SCANS = 8
 """With more features than this whose lists are too short to tell, a relaxation is the cheaper bound."""

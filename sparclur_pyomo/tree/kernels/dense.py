@@ -5,7 +5,7 @@ from typing import Any
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import compiled, inlined
-from sparclur_pyomo.tree.kernels.descent import dot
+from sparclur_pyomo.tree.kernels.stack import dot
 
 
 @inlined

@@ -15,7 +15,7 @@ from sparclur_pyomo.tree.kernels.multipliers import (
     transfer_slopes,
     update_multipliers,
 )
-from sparclur_pyomo.tree.kernels.stack import FREE, Stack
+from sparclur_pyomo.tree.kernels.stack import FREE, Stack, dot
 
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 _MOST_ROUGH_TERMS = 1000
@@ -70,14 +70,6 @@ class DescentLevels(NamedTuple):
 def visit_work(data: Wide) -> int:
     """What it costs to visit a feature once, in a sweep or for its δ."""
     return int(20 + data.columns.size // (4 * (len(data.first_atom) - 1)))
-
-
-@inlined
-def dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for k in range(len(first)):
-        total += first[k] * second[k]
-    return total
 
 
 @inlined

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
-from sparclur_pyomo.tree.kernels.descent import dot
 from sparclur_pyomo.tree.kernels.families import exp, log
-from sparclur_pyomo.tree.kernels.stack import copy
+from sparclur_pyomo.tree.kernels.stack import copy, dot
 
 
 @by_reference

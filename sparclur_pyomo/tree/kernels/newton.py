@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels import dense, families
-from sparclur_pyomo.tree.kernels.descent import dot
-from sparclur_pyomo.tree.kernels.stack import copy
+from sparclur_pyomo.tree.kernels.stack import copy, dot
 
 _MAX_BACKTRACKS = 20
 

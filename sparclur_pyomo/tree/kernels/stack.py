@@ -81,6 +81,14 @@ def copy(source: Any, target: Any) -> None:
 
 
 @inlined
+def dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for k in range(len(first)):
+        total += first[k] * second[k]
+    return total
+
+
+@inlined
 def set_units(stack: Stack, offset: float, rate: float, origin: float) -> None:
     """Say that a cut's bound ζ is a bound of ``offset + rate · (ζ − origin)`` on the objective."""
     stack.units[0], stack.units[1], stack.units[2] = offset, rate, origin
