@@ -20,7 +20,7 @@ _PROBE_WORK = 500_000
 
 
 def watched_solve(problem: sp.Problem, **options: Any) -> tuple[sp.Result, Schedule]:
-    """A solve by the built-in tree, and its schedule as the solve left it."""
+    """A solve by the branch and bound, and its schedule as the solve left it."""
     schedules = []
 
     def make(*arguments: Any) -> Schedule:

@@ -91,6 +91,6 @@ def method(request):
 
 @pytest.fixture
 def short_tasks(tune, monkeypatch):
-    """The built-in tree shares a search out from its root on, in tasks of a few nodes."""
+    """The branch and bound shares a search out from its root on, in tasks of a few nodes."""
     tune(trial_columns=0, long_work=1, loads_a_task=0, shortest_task=10_000, node_work=1000)
     monkeypatch.setattr("sparclur_pyomo.tree.parallel.pools.DaskPool.shortest_task", 0)

@@ -1,1 +1,1 @@
-"""What the outer loop and the built-in tree share: the ledger, presolve, node bounds, and the answer."""
+"""What the outer loop and the branch and bound share: the ledger, presolve, node bounds, and the answer."""

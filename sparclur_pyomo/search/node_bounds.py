@@ -1,6 +1,6 @@
 """Bounds, fixings and a branching choice for one node, from the oracle alone.
 
-Subtree cuts, and the built-in tree for losses with no kernel, both run on this.
+Subtree cuts, and the branch and bound for losses with no kernel, both run on this.
 """
 
 import math

@@ -43,7 +43,7 @@ class SearchSettings:
     trial_columns: int = 128
     """With a Gram matrix wider than this, the root relaxation is cheaper than a trial search."""
     long_work: float = 20_000_000
-    """The work after which the built-in tree shares its search out."""
+    """The work after which the branch and bound shares its search out."""
     first_restart: float = 400_000_000
     """The work after which the heuristics first start again."""
     node_work: float = 1_000_000
@@ -175,7 +175,7 @@ class Options:
 
     @property
     def needs_tree(self) -> list[str]:
-        """The options given that only the built-in tree can honour."""
+        """The options given that only the branch and bound can honour."""
         return [name for name in ("executor", "checkpoint") if getattr(self, name) is not None]
 
     def master_path(self, iteration: int) -> str:

@@ -19,7 +19,7 @@ HARD = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1)
 @pytest.fixture
 def pyomo_engine(engine):
     if engine["method"] == "bnb":
-        pytest.skip("the built-in tree takes no cuts")
+        pytest.skip("the branch and bound takes no cuts")
     return engine
 
 

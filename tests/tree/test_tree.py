@@ -1,4 +1,4 @@
-"""What the built-in tree does only on long searches, brought forward to problems that can be enumerated."""
+"""What the branch and bound does only on long searches, brought forward to enumerable problems."""
 
 import itertools
 import threading

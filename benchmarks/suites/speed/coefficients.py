@@ -8,7 +8,7 @@ coefficients drift, each coupled to the next, with q = 5. *housing* by zipcode, 
 death in Framingham by sex and age band with q = 6, have common coefficients.
 
 *tied* is the model as described, and *free* is the same problem with a free coefficient in each cluster. Both
-run on the built-in tree, from the arrays to the certificate. That includes reading the Pyomo model, but not
+run on `"bnb"`, from the arrays to the certificate. That includes reading the Pyomo model, but not
 writing it. *miqp* is `build_miqp` with the same constraints on SCIP.
 """
 

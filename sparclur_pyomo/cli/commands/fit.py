@@ -74,7 +74,7 @@ def _check_flags(args: Namespace) -> None:
     if args.scoring and not args.cv:
         raise ValueError("--scoring is what cross-validation chooses by: give --cv too")
     if args.checkpoint and (args.solver or args.method not in (None, "auto", "bnb")):
-        raise ValueError("--checkpoint needs the built-in tree: leave out --solver and --method")
+        raise ValueError("--checkpoint needs the branch and bound: leave out --solver and --method")
     outputs = {"--output": args.output, "--plot": args.plot, "--checkpoint": args.checkpoint}
     check_outputs(outputs, [args.file], {"--plot": PICTURES})
     if args.solver is not None:

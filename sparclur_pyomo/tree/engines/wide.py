@@ -68,8 +68,8 @@ class _DescentEngine(Engine):
         )
         with np.errstate(over="ignore"):  # The margin of such data rules the engine out.
             np.multiply(columns[: len(rough)], math.sqrt(gamma), out=rough[:, : len(y)], casting="same_kind")
-        unit, spans = float(np.abs(y).max()) or 1.0, spans.reshape(-1, 3)
-        self._wide = descent.Wide(columns, rough, y, unit, first_atom, spans, norms, float(gamma), margin)
+        unit, atoms = float(np.abs(y).max()) or 1.0, spans.reshape(-1, 3)
+        self._wide = descent.Wide(columns, rough, y, unit, first_atom, atoms, norms, float(gamma), margin)
         self.load_work = 10.0 * columns.size
 
     @property
