@@ -223,7 +223,7 @@ class Problem:
 
     def objective(self, support: Any) -> float:
         """The objective at the best coefficients on some columns, whether or not q allows them."""
-        chosen = self.data.features.resolve(support, "support", unique=True)
+        chosen = self.data.features.support(support, "support")
         return self.oracle.value(chosen) + float(self.prices[list(chosen)].sum())
 
     def __repr__(self) -> str:

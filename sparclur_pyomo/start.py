@@ -154,6 +154,6 @@ def _read_warm_start(warm_start: Any, program: Program, user: "UserModel | None"
         features = program.problems[loss].data.features
         if isinstance(given, Result):
             given = [features.name(k) if k < features.n_columns else k for k in given.support]
-        part = features.resolve(given, "warm_start", unique=True)
+        part = features.support(given, "warm_start")
         support = selection.replace_part(support, part)
     return support

@@ -81,19 +81,24 @@ class Features:
         groups = {label: k for k, label in enumerate(self.group_labels or ()) if isinstance(label, str)}
         return groups | dict(zip(self.names, self.grouping.owner.tolist(), strict=True))
 
-    def resolve(self, items: Any, argument: str, *, unique: bool = False) -> Support:
-        """The entries of s for some columns, given by position or name."""
+    def resolve(self, items: Any, argument: str) -> Support:
+        """The entries of s for some columns that an option gives by position or name."""
         items = as_items(items, argument)
-        found = [self._resolve_one(item, argument) for item in items]
-        if unique:
-            columns = [self._column_key(item) for item in items]
-            if len(set(columns)) < len(columns):
-                repeated = items[columns.index(Counter(columns).most_common(1)[0][0])]
-                raise ValueError(
-                    f"{argument} repeats {repeated}: give the positions or names of the chosen "
-                    "features, not a 0/1 vector"
-                )
-        return tuple(sorted(set(found)))
+        items = [item if isinstance(item, str) else self.column(item, argument) for item in items]
+        return tuple(sorted({self._resolve_one(item, argument) for item in items}))
+
+    def support(self, items: Any, argument: str) -> Support:
+        """The entries of s for a support. Its numbers are positions whatever the labels, as in a result."""
+        items = as_items(items, argument)
+        found = {self._resolve_one(item, argument) for item in items}
+        columns = [self._column_key(item) for item in items]
+        if len(set(columns)) < len(columns):
+            repeated = items[columns.index(Counter(columns).most_common(1)[0][0])]
+            raise ValueError(
+                f"{argument} repeats {repeated}: give the positions or names of the chosen "
+                "features, not a 0/1 vector"
+            )
+        return tuple(sorted(found))
 
     def column(self, item: Any, argument: str) -> int:
         """The position of one column, given by position or name."""
@@ -123,7 +128,7 @@ class Features:
 
     def _resolve_one(self, item: Any, argument: str) -> int:
         if not isinstance(item, str):
-            return int(self.grouping.owner[self.column(item, argument)])
+            return int(self.grouping.owner[column_position(item, self.n_columns, argument)])
         if item not in self.by_name:
             raise ValueError(f"{argument}: there is no feature named {item!r}")
         return self.by_name[item]
