@@ -20,7 +20,7 @@ _LIST_LENGTH = 32
 _MAX_Q = 64
 _CACHE_BYTES = 256_000_000
 """For a worker's rows of the Gram matrix."""
-_BLOCK_ENTRIES, _SMALLEST_BLOCK = 250_000, 64
+_BLOCK_ENTRIES, _SMALLEST_BLOCK = 100_000, 64
 
 
 class NeighbourLister:
@@ -90,10 +90,14 @@ class NeighbourLister:
         block = np.arange(start, min(start + max(_BLOCK_ENTRIES // p, _SMALLEST_BLOCK), p))
         sizes: Floats = reduce(np.maximum, (np.abs(X[block] @ X.T) for X in self._scaled))
         sizes[block - start, block] = 0.0
-        length = lists.features.shape[1]
-        nearest = np.argpartition(sizes, -length)[:, -length:]
-        nearest = np.take_along_axis(nearest, np.argsort(-np.take_along_axis(sizes, nearest, 1)), 1)
-        lists.features[block] = nearest
-        lists.sizes[block] = np.take_along_axis(sizes, nearest, 1) + (n + 4) * SINGLE_EPS
+        # One integer holds a size, rounded down, and its feature. That is far quicker than `argpartition`.
+        steps, length = 2**30 // p, lists.features.shape[1]
+        sizes *= steps
+        keys = sizes.astype(np.int32)
+        keys *= p
+        keys += np.arange(p, dtype=np.int32)
+        keys.partition(-length)
+        rounded, lists.features[block] = np.divmod(np.sort(keys[:, -length:])[:, ::-1], p)
+        lists.sizes[block] = (rounded + 1) / steps + (n + 6) * SINGLE_EPS
         lists.largest[block] = lists.sizes[block, 0]
         self._listed = max(self._listed, start + len(block))
