@@ -38,7 +38,7 @@ _CROSS_VALIDATE = _DATA + "sp.SparClurRegressorCV(method='bnb', n_jobs=2, random
 COMMANDS = {
     "no kernel": ["-c", _SOLVE.format(n=100, p=5, method="oa")],
     "tall": ["-c", _SOLVE.format(n=100, p=25, method="bnb")],
-    "wide": ["-c", _SOLVE.format(n=30, p=100, method="bnb")],
+    "wide": ["-c", _SOLVE.format(n=30, p=400, method="bnb")],
     "constrained": ["-c", _CONSTRAINED.format(n=100, p=25)],
     "cross-validation": ["-c", _CROSS_VALIDATE.format(n=200, p=16)],
     "compile": ["-m", "sparclur_pyomo", "compile"],
