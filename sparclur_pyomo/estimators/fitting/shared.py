@@ -132,10 +132,10 @@ def null_residuals(problem: Problem, task: Task) -> tuple[Floats, float]:
 
 
 def _slope_precision(task: Task, n: float, choice: float, curvature: float) -> float:
-    """The ridge on a slope that n rows have in common.
+    """The strongest ridge on a slope that n rows have in common.
 
     Effects on a log scale are seldom over one for a standard deviation, and the best of many candidates looks
-    better than it is. A response in its own units has no such scale, and takes at most the automatic γ's.
+    better than it is. A response in its own units has no such scale, and takes the automatic γ's.
     """
     return 1 + math.log(choice) if task.dispersions[0] > 0 else curvature * math.sqrt(n)
 
@@ -148,9 +148,9 @@ def _limits(
         least = np.full(size, _WEAKEST if has_units else 1e-10 * curvature)
         most = np.maximum(1e4 * curvature * n, least)
         least[_COMMON_INTERCEPT] = most[_COMMON_INTERCEPT] = 1e-12 * curvature * n
-        least[_COMMON_SLOPE] = most[_COMMON_SLOPE] = _slope_precision(task, n, choice, curvature)
+        # Large effects would escape a fixed ridge as deviations, which nobody borrows. So this is its limit.
+        most[_COMMON_SLOPE] = _slope_precision(task, n, choice, curvature)
         if not has_units:
-            # Effects far above the noise would escape a fixed ridge as deviations, which nobody borrows.
             # With no noise at all, a deviation must still cost more than a common slope.
             least[_COMMON_SLOPE], least[_OWN_SLOPE] = 1e-11 * curvature * n, 1e-8 * curvature * n
         if common:

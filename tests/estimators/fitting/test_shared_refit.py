@@ -77,6 +77,13 @@ def test_effects_far_above_the_noise_are_kept_and_lent_to_a_cluster_of_one_row(n
     assert_allclose(sp.SparClurRegressor(2).fit(X[:40], y[:40]).coef_, [[2, -1]], atol=0.03)
 
 
+def test_a_steep_logistic_effect_is_lent_to_a_cluster_of_two_rows():
+    rng = np.random.default_rng(0)
+    X, clusters = rng.normal(size=(902, 10)), np.arange(902) // 300
+    y = X[:, :2] @ [6, -4] + rng.logistic(size=902) > 0
+    assert_allclose(sp.SparClurClassifier(2).fit(X, y, clusters).coef_[:, :2], [[6, -4]] * 4, rtol=0.25)
+
+
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "cox"])
 def test_a_rare_events_effect_is_hardly_shrunk(loss):
     rng = np.random.default_rng(0)
