@@ -12,6 +12,8 @@ i. A pair's M has no eigenvalue below ``1 − |G_ik| − (1 − d_i) − (1 − 
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, inlined
 from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, may_complete
@@ -133,7 +135,7 @@ def eliminate_chosen(data: Wide, pairs: Elimination, stack: Stack) -> int:
             for a in range(length):
                 missing &= pairs.path[a] != feature
             if missing:
-                work += eliminate(data, pairs, pairs.length[0], int(feature))
+                work += eliminate(data, pairs, pairs.length[0], np.int64(feature))
     return work
 
 
@@ -221,7 +223,7 @@ def is_closed(
     if scans > _MAX_SCANS:
         return False, work
     for position in range(n_listed):
-        i, count = int(pairs.listed[position]), 0
+        i, count = np.int64(pairs.listed[position]), 0
         if state[i] != FREE:
             continue
         partners = pairs.listed[len(state) :]
@@ -232,7 +234,7 @@ def is_closed(
             return False, work
         partners[count] = i
         for partner in partners[: count + (pairs.reach[i] > 1)]:
-            k = int(partner)
+            k = np.int64(partner)
             loss = _loss_with(data, pairs, i, k) + constant + mu * (1 + (k != i))
             if not loss >= ceiling and (not constraints.present or may_complete(constraints, i, k, loss)):
                 return False, work
