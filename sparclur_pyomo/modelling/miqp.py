@@ -15,6 +15,8 @@ from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.expressions import linear
 
 _MAX_COEFFICIENTS = 2e7
+_MAX_LOSS = 1e11
+"""Beyond this, Gurobi and SCIP seldom finish, and CPLEX can call a wrong support optimal."""
 
 
 def build_miqp(problem: Problem) -> pyo.ConcreteModel:
@@ -30,6 +32,10 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     require_indexable(problem)
     if problem.loss != "squared" or math.isinf(problem.gamma):
         raise ValueError("build_miqp needs loss='squared' and a finite gamma")
+    if problem.null_value > _MAX_LOSS:
+        raise ValueError(
+            f"a loss of {problem.null_value:.1e} is too large for build_miqp's solvers: rescale y"
+        )
     data, p = problem.data, problem.n_features
     if float(p) * np.minimum(data.rows.sizes, p + 1).sum() > _MAX_COEFFICIENTS:
         raise ValueError(f"build_miqp would need over {_MAX_COEFFICIENTS:,.0f} coefficients: use solve")

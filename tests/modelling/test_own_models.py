@@ -76,7 +76,9 @@ def test_rules_are_refused_where_constraints_on_w_could_raise_the_optimum(restri
         rules.add_to(model)
 
 
-def test_the_perspective_model_needs_a_ridge():
+def test_the_perspective_model_needs_a_ridge_and_a_loss_that_solvers_can_handle():
+    with pytest.raises(ValueError, match="rescale y"):
+        sp.build_miqp(CASE.but(y=1e6 * CASE.y).problem())
     with pytest.raises(ValueError, match="finite gamma"):
         sp.build_miqp(CASE.but(gamma=math.inf).problem())
 
