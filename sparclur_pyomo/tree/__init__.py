@@ -113,7 +113,7 @@ class _Stages:
         # Under a loose gap the search would pass over the better supports that swaps can find.
         if options.rel_gap > _LOOSE_GAP and sub.ledger.best:
             heuristics.descend(sub, sub.support)
-        self._dived = tree if tree.precise else None
+        self._dived = tree if tree.engine.precise else None  # The dive has lowered the incumbent.
         return True
 
     def _before_relaxing(self, sub: Subproblem) -> "CompiledTree | None":

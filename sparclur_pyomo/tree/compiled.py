@@ -15,7 +15,7 @@ from sparclur_pyomo.oracle.base import Oracle
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.tree.constraints import kernel_units, new_constraints
-from sparclur_pyomo.tree.engines.base import MAX_MARGIN, Engine
+from sparclur_pyomo.tree.engines.base import Engine
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 from sparclur_pyomo.tree.tasks import OpenNode, SearchTask, TaskResult, pack
 from sparclur_pyomo.tree.worker import LOAD_WORK, Worker
@@ -33,11 +33,6 @@ class CompiledTree:
         self.engine, self.sub, self.units = engine, engine.sub, kernel_units(engine.sub, engine.table)
         self.worker, self.spent, node = Worker(engine), 0.0, self.sub.node
         self._open = [OpenNode(self.units.value_at(self.sub.ledger.proven), 0, pack(node.ones, node.free))]
-
-    @property
-    def precise(self) -> bool:
-        """Whether the kernel can still prune, though the incumbent may have fallen since it was chosen."""
-        return self.engine.margin <= MAX_MARGIN * (self.sub.incumbent - min(self.sub.node.least_price, 0.0))
 
     def open_nodes(self) -> list[OpenNode]:
         """As of the last whole round."""

@@ -34,6 +34,11 @@ class Engine(ABC):
         """What the kernel takes off each bound, for rounding."""
         return float(self.data.margin)
 
+    @property
+    def precise(self) -> bool:
+        """Whether the margin leaves the kernel enough to prune with, at the present incumbent."""
+        return self.margin <= MAX_MARGIN * (self.sub.incumbent - min(self.sub.node.least_price, 0.0))
+
     @abstractmethod
     def new_levels(self) -> Any:
         """One worker's working memory."""

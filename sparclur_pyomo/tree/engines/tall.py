@@ -24,21 +24,20 @@ from sparclur_pyomo.tree.kernels import (
 _FOR_STARTING = Tolerance(1e-4, 1)
 
 
-def gram_engine(sub: Subproblem, oracle: GramOracle, incumbent: float, with_diagonal: bool) -> Engine | None:
+def gram_engine(sub: Subproblem, oracle: GramOracle, with_diagonal: bool) -> Engine | None:
     node = sub.node
     supports = math.comb(int(np.count_nonzero(node.free)), node.slots) * oracle.rows.n_clusters
     enumerable = not node.priced and supports < sub.settings.enumerable
     if not (oracle.tall or enumerable) or 16 * depth_of(sub) * oracle.gram.size >= MAX_WORKER_BYTES:
-        return wide_engine(sub, oracle, incumbent)
+        return wide_engine(sub, oracle)
     engine = TallEngine(sub, oracle, with_diagonal)
     # The margin is compared with c(∅) too, since one near that means that the updates can break down.
-    return engine if engine.data.margin <= MAX_MARGIN * min(incumbent, oracle.value(())) else None
+    return engine if engine.margin <= MAX_MARGIN * oracle.value(()) else None
 
 
-def newton_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:
+def newton_engine(sub: Subproblem, oracle: SmoothOracle, *_: Any) -> Engine | None:
     engine = NewtonEngine(sub, oracle)
-    fits = engine.worker_bytes < MAX_WORKER_BYTES
-    return engine if fits and engine.data.margin <= MAX_MARGIN * incumbent else None
+    return engine if engine.worker_bytes < MAX_WORKER_BYTES else None
 
 
 class TallEngine(Engine):

@@ -13,28 +13,26 @@ from sparclur_pyomo.oracle.losses.likelihood import Likelihood
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree.engines.base import MAX_MARGIN, MAX_WORKER_BYTES, Engine, depth_of, plain
+from sparclur_pyomo.tree.engines.base import MAX_WORKER_BYTES, Engine, depth_of, plain
 from sparclur_pyomo.tree.engines.neighbours import NeighbourLister
 from sparclur_pyomo.tree.kernels import descent, majoriser, wide
 from sparclur_pyomo.tree.kernels.completions import Elimination
 
 
-def wide_engine(sub: Subproblem, oracle: CapacitanceOracle, incumbent: float, *_: Any) -> Engine | None:
+def wide_engine(sub: Subproblem, oracle: CapacitanceOracle, *_: Any) -> Engine | None:
     if oracle.bounds is not None:
         return None
     if math.isinf(oracle.gamma) or not _has_room(sub, oracle.rows.n_clusters * oracle.design.n_columns):
         return None
-    engine = WideEngine(sub, oracle)
-    return engine if engine.margin <= MAX_MARGIN * incumbent else None
+    return WideEngine(sub, oracle)
 
 
-def likelihood_engine(sub: Subproblem, oracle: SmoothOracle, incumbent: float, *_: Any) -> Engine | None:
+def likelihood_engine(sub: Subproblem, oracle: SmoothOracle, *_: Any) -> Engine | None:
     terms, held = cast(Likelihood, oracle.terms), cast(Floats, oracle.held)
     atoms = terms.m * oracle.rows.n_clusters * len(held)
     if terms.m * held.nbytes > MAX_WORKER_BYTES or not _has_room(sub, atoms + terms.m * held.shape[1]):
         return None
-    engine = LikelihoodEngine(sub, oracle, held, terms)
-    return engine if engine.margin <= MAX_MARGIN * incumbent else None
+    return LikelihoodEngine(sub, oracle, held, terms)
 
 
 def _has_room(sub: Subproblem, atoms: int) -> bool:

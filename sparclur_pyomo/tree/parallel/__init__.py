@@ -38,6 +38,7 @@ class Schedule:
     def __init__(self, tree: Searcher, explorer: Explorer, executor: Any, threads: int | None) -> None:
         self.sub, self.units, self.spent = tree.sub, tree.units, tree.spent
         self._resumed_at = max(tree.spent - 2 * tree.sub.settings.long_work, 0.0)
+        """The work of earlier calls, left out of ``searched`` so that a short call is not all set-up."""
         self._frontier = Frontier(tree.open_nodes())
         try:
             self.pool = (
