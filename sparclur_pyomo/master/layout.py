@@ -9,7 +9,7 @@ from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Program, Selection
-from sparclur_pyomo.program.columns import Columns
+from sparclur_pyomo.program.inequalities import Columns
 from sparclur_pyomo.program.scaling import NEGLIGIBLE, OBJECTIVE_SIZE, ScaledProgram, scaled
 from sparclur_pyomo.search.ledger import Point
 

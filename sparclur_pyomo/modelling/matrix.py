@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.modelling.block import SolverGuard
-from sparclur_pyomo.program.columns import Columns
+from sparclur_pyomo.program.inequalities import Columns
 from sparclur_pyomo.rules.block import without_rules
 from sparclur_pyomo.runtime.expressions import interval, linear_terms, read_constraint
 

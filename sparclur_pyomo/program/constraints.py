@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Mask
 from sparclur_pyomo.program import Selection
-from sparclur_pyomo.program.columns import (
+from sparclur_pyomo.program.inequalities import (
     ROUNDING,
     Columns,
     broken,

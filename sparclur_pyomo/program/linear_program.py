@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.program.columns import ROUNDING, Columns, broken, row_max, row_numbers, with_entries
+from sparclur_pyomo.program.inequalities import ROUNDING, Columns, broken, row_max, row_numbers, with_entries
 from sparclur_pyomo.program.scaling import choose_units, power_of_two
 from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
 from sparclur_pyomo.runtime.threads import run_to_end

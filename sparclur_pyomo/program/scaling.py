@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.program.columns import (
+from sparclur_pyomo.program.inequalities import (
     ROUNDING,
     Columns,
     least_terms,

@@ -11,7 +11,7 @@ from sparclur_pyomo.data.arrays import Floats, Mask, Support, indicator, support
 from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import largest, rounded
 from sparclur_pyomo.runtime.clock import check_deadline
-from sparclur_pyomo.search.inequalities import inequalities_of
+from sparclur_pyomo.search.propagation import inequalities_of
 from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 
 T = TypeVar("T")

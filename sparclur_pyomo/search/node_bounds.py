@@ -13,7 +13,7 @@ from sparclur_pyomo.oracle.base import Completions, FullFit
 from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import Relaxed, relax
 from sparclur_pyomo.search import heuristics
-from sparclur_pyomo.search.inequalities import Propagator
+from sparclur_pyomo.search.propagation import Propagator
 from sparclur_pyomo.search.subproblem import Subproblem
 
 _TRIAL_NODES = 20

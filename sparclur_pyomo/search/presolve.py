@@ -19,7 +19,7 @@ from sparclur_pyomo.rules.probing import probe
 from sparclur_pyomo.rules.relaxation import relax, rounded
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.search import heuristics
-from sparclur_pyomo.search.inequalities import Propagator
+from sparclur_pyomo.search.propagation import Propagator
 from sparclur_pyomo.search.subproblem import Subproblem
 
 _WORKING_SET_ROUNDS = 4

@@ -18,8 +18,8 @@ from scipy.optimize import Bounds, minimize
 from sparclur_pyomo.data.arrays import Floats, Mask, Support
 from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
 from sparclur_pyomo.program import Node, Program
-from sparclur_pyomo.program.columns import Columns
 from sparclur_pyomo.program.constraints import LOSS_TOLERANCE
+from sparclur_pyomo.program.inequalities import Columns
 from sparclur_pyomo.program.linear_program import Imprecise, LinearProgram
 from sparclur_pyomo.rules.relaxation import rounded
 from sparclur_pyomo.runtime.clock import check_deadline

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.rules.relaxation import relax
-from sparclur_pyomo.search.inequalities import Inequalities, inequalities_of, objective_step
+from sparclur_pyomo.search.propagation import Inequalities, inequalities_of, objective_step
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.kernels.constraints import (
     ConstraintTable,

@@ -12,8 +12,8 @@ from scipy import sparse
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Linear, Node
-from sparclur_pyomo.program.columns import row_max, row_numbers
 from sparclur_pyomo.program.conflicts import disjoint_cliques, find_conflicts
+from sparclur_pyomo.program.inequalities import row_max, row_numbers
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 
