@@ -136,9 +136,8 @@ def _obstacle_to_the_tree(user: "UserModel") -> str:
     program = user.program
     if len(user.blocks) > 1:
         return f"more than one loss, such as {user.blocks[0].loss.name} and {user.blocks[1].loss.name}"
-    if program.constraints is not None:
-        for extra in np.flatnonzero(~program.constraints.columns.binary[program.extras]):
-            return f"the variable {user.variables[program.extras.start + extra].name}, which is not binary"
+    for extra in np.flatnonzero(~program.inequalities.columns.binary[program.extras]):
+        return f"the variable {user.variables[program.extras.start + extra].name}, which is not binary"
     return ""
 
 

@@ -199,15 +199,15 @@ class Master:
             return
         for k in scaled.sources[scaled.spans > 1 / NEGLIGIBLE].tolist():
             raise program.constraints.too_wide(k)
-        matrix, binary = scaled.matrix, scaled.columns.binary
-        merged, cliques = merge_conflicts(matrix, scaled.sides, binary)
+        merged, cliques = merge_conflicts(scaled)
         # Screening can leave most constraints with too few features to be broken.
-        redundant = (abs(matrix) @ ~binary == 0) & (matrix.maximum(0).sum(axis=1) <= scaled.sides)
+        redundant = ~scaled.holding(~scaled.columns.binary)
+        redundant &= scaled.row_sum(np.maximum(scaled.values, 0.0)) <= scaled.sides
         for k, clique in enumerate(cliques):
             check_deadline()
             row = Row(np.array(clique), -np.ones(len(clique)), -1.0)
             model.constraints[f"clique_{k}"] = self._inequality(row)
-        for k in np.flatnonzero((np.diff(matrix.indptr) > 0) & ~merged & ~redundant).tolist():
+        for k in np.flatnonzero((scaled.lengths > 0) & ~merged & ~redundant).tolist():
             check_deadline()
             row = row_of(scaled, k)
             model.constraints[f"{k}_{program.constraints.name_of(scaled.sources[k])}"] = self._inequality(row)

@@ -1,15 +1,12 @@
 """A master's variables and their units, and cuts of each kind as constraints on them."""
 
-from typing import Any
-
 import numpy as np
-from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Program, Selection
-from sparclur_pyomo.program.inequalities import Columns
+from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.program.scaling import NEGLIGIBLE, OBJECTIVE_SIZE, ScaledProgram, scaled
 from sparclur_pyomo.search.ledger import Point
 
@@ -58,11 +55,9 @@ class Layout:
         """The variables of a support's features."""
         return tuple(np.searchsorted(self.features, support).tolist())
 
-    def rows_of(self, matrix: Any, sides: Floats) -> list[Row]:
+    def rows_of(self, system: Inequalities) -> list[Row]:
         """More of the program's constraints, less any that a solver cannot be trusted with as they are."""
-        assert self.program.constraints is not None
-        columns = self.program.constraints.columns.take(self.columns)
-        more = scaled(matrix[:, self.columns], sides, columns, 0 * self.units, 0.0, self.units)
+        more = scaled(system.over(self.columns), 0 * self.units, 0.0, self.units)
         found = [row_of(more, k) for k in np.flatnonzero(more.spans <= 1 / NEGLIGIBLE).tolist()]
         return [row for row in found if len(row.index) and row.index.max() < len(self.columns)]
 
@@ -78,13 +73,7 @@ class Layout:
             )
             size = np.abs(program.terms(*incumbent[1:4])[:-1]).max()
         size = max(size, OBJECTIVE_SIZE * (costs * units)[self.losses].max())
-        if program.constraints is None:
-            matrix, sides = sparse.csr_array((0, len(costs))), np.zeros(0)
-            columns = Columns(*program.bounds, np.arange(program.losses.stop) < program.features.stop)
-        else:
-            matrix, sides = program.constraints.matrix[:, self.columns], program.constraints.sides
-            columns = program.constraints.columns
-        return scaled(matrix, sides, columns.take(self.columns), costs, size, units)
+        return scaled(program.inequalities.over(self.columns), costs, size, units)
 
 
 def row_of(program: ScaledProgram, k: int) -> Row:

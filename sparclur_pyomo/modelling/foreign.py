@@ -12,6 +12,7 @@ from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.modelling.snapshot import ModelSnapshot
 from sparclur_pyomo.modelling.variables import CoefficientVar, entries_of, find_binaries, variable_ids
 from sparclur_pyomo.program.constraints import Constraints
+from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.runtime.expressions import interval
 
 _REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
@@ -51,7 +52,9 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
     columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
     within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))
-    constraints = Constraints(matrix, sides, columns, slice(size, size), lambda k: rows[sources[k]].name)
+    constraints = Constraints(
+        Inequalities(matrix, sides, columns), slice(size, size), lambda k: rows[sources[k]].name
+    )
     found: list[Floats] = []
     constraints.complete(s, s[:0], no_costs, 0.0, found.append)
     if not (within_bounds and found):

@@ -32,6 +32,7 @@ from sparclur_pyomo.modelling.variables import (
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Linear, Program, Selection
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
+from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.ledger import Point
 
@@ -179,17 +180,13 @@ def _constrained(
     features, losses = program.features, program.losses
     columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop)
     links = _links(reader.variables[features], matrix.shape[1])
-    matrix, sides = sparse.vstack([matrix, links], format="csr"), np.append(sides, np.zeros(links.shape[0]))
-    needed, selections = absorb_cardinality(matrix, sides, columns, program.selections)
+    system = Inequalities(matrix, sides, columns).joined(links, np.zeros(links.shape[0]))
+    needed, selections = absorb_cardinality(system, program.selections)
     if not (lazy or needed.any()) and len(reader.variables) == losses.stop:
         return replace(program, selections=selections)
     kept = [sources[k] for k in np.flatnonzero(needed[: len(sources)]).tolist()]
     constraints = Constraints(
-        matrix[needed],
-        sides[needed],
-        columns,
-        losses,
-        lambda k: kept[k].name if k < len(kept) else "lazy" if lazy else "shared",
+        system.take(needed), losses, lambda k: kept[k].name if k < len(kept) else "lazy" if lazy else "shared"
     )
     return replace(program, selections=selections, constraints=constraints)
 

@@ -251,7 +251,7 @@ class Separator:
         constraints = self.ledger.program.constraints
         added = [] if constraints is None else constraints.added[self._lazy_count :]
         self._lazy_count += len(added)
-        return [row for matrix, sides in added for row in self.layout.rows_of(matrix, sides)]
+        return [row for system in added for row in self.layout.rows_of(system)]
 
     def _cutter(self, loss: int) -> Cutter:
         program = self.ledger.program

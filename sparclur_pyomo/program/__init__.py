@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask, Support, support_of
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program.inequalities import Columns, Inequalities
 
 if TYPE_CHECKING:
     from sparclur_pyomo.program.constraints import Constraints
@@ -97,11 +99,19 @@ class Program:
     def bounds(self) -> tuple[Floats, Floats]:
         """Each column's lower and upper bound."""
         if self.constraints is not None:
-            return self.constraints.columns.lower, self.constraints.columns.upper
+            return self.inequalities.columns.lower, self.inequalities.columns.upper
         # A loss is never negative, and no feature can raise it above c(∅).
         largest = [problem.null_value * (1 + 1e-6) for problem in self.problems]
         ones, free = np.hstack([(each.ones, each.free) for each in self.selections])
         return np.append(ones, np.zeros(len(largest))), np.append(ones | free, largest)
+
+    @property
+    def inequalities(self) -> Inequalities:
+        """The constraints, if any, with big Ms cut down and the extras' implied bounds."""
+        if self.constraints is not None:
+            return self.constraints.tight
+        columns = Columns(*self.bounds, np.arange(self.losses.stop) < self.features.stop)
+        return Inequalities(sparse.csr_array((0, self.losses.stop)), np.zeros(0), columns)
 
     @cached_property
     def smallest(self) -> Support:

@@ -6,22 +6,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Ints, Mask
+from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.runtime.clock import check_deadline
 
 
-def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]:
-    """Which rows of ``matrix · x ≤ sides`` only forbid two binaries together, and their symmetric graph.
+def find_conflicts(system: Inequalities, binary: Mask) -> tuple[Mask, Any]:
+    """Which constraints only forbid two of some binaries together, and their symmetric graph.
 
     The graph is None if there are no such constraints.
     """
-    rows = np.flatnonzero(np.diff(matrix.indptr) == 2)
-    entries = matrix.indptr[rows] + np.arange(2)[:, None]
-    values, ends, side = matrix.data[entries], matrix.indices[entries], sides[rows]
+    pairs = np.flatnonzero(system.lengths == 2)
+    entries = system.matrix.indptr[pairs] + np.arange(2)[:, None]
+    values, ends, side = system.values[entries], system.column[entries], system.sides[pairs]
     # The last test leaves alone a constraint that the pair breaks by no more than a tolerance.
     found = (binary[ends] & (values > 0) & (values <= side)).all(axis=0) & (values.sum(axis=0) > 1.001 * side)
-    is_conflict = np.zeros(len(sides), dtype=bool)
-    is_conflict[rows[found]] = True
+    is_conflict = np.zeros(len(system.sides), dtype=bool)
+    is_conflict[pairs[found]] = True
     if not found.any():
         return is_conflict, None
     ends = ends[:, found]
@@ -29,9 +30,9 @@ def find_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, Any]
     return is_conflict, sparse.csr_array(edges, (len(binary), len(binary)))
 
 
-def merge_conflicts(matrix: Any, sides: Floats, binary: Mask) -> tuple[Mask, list[list[int]]]:
+def merge_conflicts(system: Inequalities) -> tuple[Mask, list[list[int]]]:
     """Some constraints, and fewer cliques that allow the same points: at most one of each clique is 1."""
-    is_conflict, graph = find_conflicts(matrix, sides, binary)
+    is_conflict, graph = find_conflicts(system, system.columns.binary)
     cliques = [] if graph is None else list(_covering_cliques(graph))
     return (is_conflict, cliques) if len(cliques) < is_conflict.sum() else (is_conflict & False, [])
 

@@ -1,7 +1,8 @@
-"""The variables of the inequalities ``A x ≤ b``, and what those imply about their bounds."""
+"""The one form that linear constraints take, ``A x ≤ b``, and what they imply about their variables."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -32,6 +33,9 @@ class Columns:
     def take(self, index: Ints | Mask | slice) -> "Columns":
         return Columns(self.lower[index], self.upper[index], self.integer[index])
 
+    def followed_by(self, lower: Any, upper: Any, integer: Any) -> "Columns":
+        return Columns(np.r_[self.lower, lower], np.r_[self.upper, upper], np.r_[self.integer, integer])
+
     def with_bounds(self, index: int | Mask | slice, lower: Any, upper: Any) -> "Columns":
         changed = replace(self, lower=self.lower.copy(), upper=self.upper.copy())
         changed.lower[index], changed.upper[index] = lower, upper
@@ -52,78 +56,111 @@ class Columns:
         return np.where(costs == 0, 0.0, np.copysign(np.inf, -costs)).clip(self.lower, self.upper)
 
 
-def broken(matrix: Any, sides: Floats, x: Floats) -> Mask:
-    """The constraints that a point breaks by more than the rounding of their terms at that point."""
-    terms = matrix.data * x[matrix.indices]
-    return row_sum(matrix, terms - ROUNDING * np.abs(terms)) > sides + ROUNDING * np.abs(sides)
+@dataclass(frozen=True, eq=False)
+class Inequalities:
+    """``matrix · x ≤ sides`` for x within ``columns``. The matrix is in CSR form."""
 
+    matrix: Any
+    sides: Floats
+    columns: Columns
 
-def implied_bounds(matrix: Any, sides: Floats, columns: Columns) -> Columns | None:
-    """The bounds that each constraint gives a variable with the others at their best; None if they cross."""
-    row, column, rising = row_numbers(matrix), matrix.indices, matrix.data > 0
-    for _ in range(_PASSES):
-        least = least_terms(matrix, columns)
-        infinite = np.isinf(least)
-        least[infinite] = 0.0
-        room = sides - row_sum(matrix, least - 2 * ROUNDING * np.abs(least)) + 2 * ROUNDING * np.abs(sides)
-        n_infinite = row_sum(matrix, infinite)
-        ends, usable = (room[row] + least) / matrix.data, n_infinite[row] == infinite
-        ends = np.where(columns.integer[column], np.where(rising, np.floor(ends), np.ceil(ends)), ends)
-        lower, upper = columns.lower.copy(), columns.upper.copy()
-        np.minimum.at(upper, column[usable & rising], ends[usable & rising])
-        np.maximum.at(lower, column[usable & ~rising], ends[usable & ~rising])
-        if (lower > upper).any() or (room < 0)[n_infinite == 0].any():
-            return None
-        if np.array_equal(lower, columns.lower) and np.array_equal(upper, columns.upper):
-            break
-        columns = replace(columns, lower=lower, upper=upper)
-    return columns
+    # The matrix's entries, one by one. NumPy works on these several times faster than SciPy does on it.
+    lengths = cached_property(lambda self: np.diff(self.matrix.indptr))
+    row = cached_property(lambda self: np.repeat(np.arange(len(self.sides)), self.lengths))
+    column = cached_property(lambda self: self.matrix.indices.astype(np.intp))
+    values = cached_property(lambda self: self.matrix.data)
 
+    def row_sum(self, values: Any) -> Floats:
+        """Add a value for each entry into one for each constraint."""
+        return np.bincount(self.row, values, len(self.sides)).astype(float, copy=False)
 
-def tighten_big_m(matrix: Any, sides: Floats, columns: Columns) -> tuple[Any, Floats]:
-    """Shrink a binary's huge coefficient to the most by which its constraint can be broken.
+    def row_max(self, values: Floats) -> Floats:
+        """The largest of some values ≥ 0 in each constraint."""
+        largest = np.zeros(len(self.sides))
+        np.maximum.at(largest, self.row, values)
+        return largest
 
-    The constraint allows the same points, to within the rounding of its old size, but its other terms are
-    no longer lost beside the big M.
-    """
-    row, most = row_numbers(matrix), -least_terms(-matrix, columns)
-    excess = row_sum(matrix, most) - sides
-    unfixed = (columns.binary & columns.varying)[matrix.indices]
-    big = unfixed & (excess[row] > 0) & (np.abs(matrix.data) > _BIG_M * excess[row])
-    changed = row_sum(matrix, big) > 0
-    rounding = 2 * ROUNDING * (row_sum(matrix, np.abs(most)) + np.abs(sides))
-    tightened, sides = matrix.copy(), sides.copy()
-    tightened.data[big] = np.sign(matrix.data[big]) * excess[row[big]]
-    tops = row_sum(matrix, -least_terms(-tightened, columns))
-    sides[changed] = tops[changed] - excess[changed] + rounding[changed]
-    return tightened, sides
+    def terms(self, rising: Floats, falling: Floats) -> Floats:
+        """Each entry times its variable's value in ``rising`` if it is positive, and else in ``falling``."""
+        return self.values * np.where(self.values > 0, rising[self.column], falling[self.column])
 
+    @property
+    def least_terms(self) -> Floats:
+        return self.terms(self.columns.lower, self.columns.upper)
 
-def least_terms(matrix: Any, columns: Columns) -> Floats:
-    """The least value of each of the matrix's terms."""
-    index = matrix.indices
-    return matrix.data * np.where(matrix.data > 0, columns.lower[index], columns.upper[index])
+    @property
+    def most_terms(self) -> Floats:
+        return self.terms(self.columns.upper, self.columns.lower)
 
+    def holding(self, which: Mask | slice) -> Mask:
+        """The constraints that hold any of some variables."""
+        marked = np.zeros(self.matrix.shape[1], dtype=bool)
+        marked[which] = True
+        return self.row_sum(marked[self.column]) > 0
 
-def with_entries(matrix: Any, values: Floats) -> Any:
-    """A CSR matrix with other values in its places, less those that are zero."""
-    changed = sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape, copy=True)
-    changed.eliminate_zeros()
-    return changed
+    def take(self, which: Mask) -> "Inequalities":
+        return Inequalities(self.matrix[which], self.sides[which], self.columns)
 
+    def over(self, which: Ints | Mask | slice) -> Self:
+        """Over some of the variables, with the others at zero."""
+        return replace(self, matrix=self.matrix[:, which], columns=self.columns.take(which))
 
-def row_numbers(matrix: Any) -> Ints:
-    """The row of each entry of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    def joined(self, matrix: Any, sides: Any) -> Self:
+        """With more constraints after these."""
+        stacked = sparse.vstack([self.matrix, sparse.csr_array(matrix)], format="csr")
+        return replace(self, matrix=stacked, sides=np.append(self.sides, sides))
 
+    def with_entries(self, values: Floats, sides: Floats) -> "Inequalities":
+        """With other values in the matrix's places, less those that are zero, and other sides."""
+        matrix = sparse.csr_array((values, self.column, self.matrix.indptr), self.matrix.shape, copy=True)
+        matrix.eliminate_zeros()
+        return Inequalities(matrix, sides, self.columns)
 
-def row_sum(matrix: Any, values: Any) -> Floats:
-    """Add a value for each entry into one for each row."""
-    return np.bincount(row_numbers(matrix), values, matrix.shape[0]).astype(float)
+    def broken_by(self, x: Floats) -> bool:
+        """Whether a point breaks a constraint by more than the rounding of its terms at that point."""
+        terms, sides = self.values * x[self.column], self.sides
+        return bool((self.row_sum(terms - ROUNDING * np.abs(terms)) > sides + ROUNDING * np.abs(sides)).any())
 
+    def implied_bounds(self) -> Columns | None:
+        """What each constraint allows a variable with the others at their best; None if the bounds cross."""
+        row, column, rising, columns = self.row, self.column, self.values > 0, self.columns
+        sides = self.sides + 2 * ROUNDING * np.abs(self.sides)
+        for _ in range(_PASSES):
+            least = self.terms(columns.lower, columns.upper)
+            infinite = np.isinf(least)
+            least[infinite] = 0.0
+            room, n_infinite = (
+                sides - self.row_sum(least - 2 * ROUNDING * np.abs(least)),
+                self.row_sum(infinite),
+            )
+            ends, usable = (room[row] + least) / self.values, n_infinite[row] == infinite
+            ends = np.where(columns.integer[column], np.where(rising, np.floor(ends), np.ceil(ends)), ends)
+            lower, upper = columns.lower.copy(), columns.upper.copy()
+            np.minimum.at(upper, column[usable & rising], ends[usable & rising])
+            np.maximum.at(lower, column[usable & ~rising], ends[usable & ~rising])
+            if (lower > upper).any() or (room < 0)[n_infinite == 0].any():
+                return None
+            if np.array_equal(lower, columns.lower) and np.array_equal(upper, columns.upper):
+                break
+            columns = replace(columns, lower=lower, upper=upper)
+        return columns
 
-def row_max(matrix: Any, values: Floats) -> Floats:
-    """The largest of some values ≥ 0 in each row."""
-    largest = np.zeros(matrix.shape[0])
-    np.maximum.at(largest, row_numbers(matrix), values)
-    return largest
+    def tightened(self) -> "Inequalities":
+        """Shrink a binary's huge coefficient to the most by which its constraint can be broken.
+
+        The constraint allows the same points, to within the rounding of its old size, but its other terms
+        are no longer lost beside the big M.
+        """
+        row, most, columns = self.row, self.most_terms, self.columns
+        excess = self.row_sum(most) - self.sides
+        unfixed = (columns.binary & columns.varying)[self.column]
+        big = unfixed & (excess[row] > 0) & (np.abs(self.values) > _BIG_M * excess[row])
+        if not big.any():
+            return self
+        rounding = 2 * ROUNDING * (self.row_sum(np.abs(most)) + np.abs(self.sides))
+        tight = self.with_entries(
+            np.where(big, np.copysign(excess[row], self.values), self.values), self.sides
+        )
+        changed, sides = self.row_sum(big) > 0, self.sides.copy()
+        sides[changed] = tight.row_sum(tight.most_terms)[changed] - excess[changed] + rounding[changed]
+        return replace(tight, sides=sides)

@@ -4,6 +4,7 @@ HiGHS solves for a correction to the point and the multipliers, with their large
 until no error is left. That is iterative refinement, after Gleixner, Steffy and Wolter.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import highspy
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.program.inequalities import ROUNDING, Columns, broken, row_max, row_numbers, with_entries
+from sparclur_pyomo.program.inequalities import ROUNDING, Columns, Inequalities
 from sparclur_pyomo.program.scaling import choose_units, power_of_two
 from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
 from sparclur_pyomo.runtime.threads import run_to_end
@@ -36,73 +37,65 @@ class Imprecise(ArithmeticError):
     """No answer passed the check. The argument is the number of a constraint that is at fault."""
 
 
-class LinearProgram:
-    """The constraints ``matrix · x ≤ sides``, for any sides, bounds and costs. No variable is an integer."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, self._single = matrix, np.diff(matrix.indptr) == 1
-        self._bounding = matrix[self._single]
-
-    def minimise(self, sides: Floats, columns: Columns, costs: Floats) -> Floats | None:
-        """The cheapest point, or None if there is none. The cost must be bounded below."""
-        # Most often each variable can simply take the cheapest bound that its own constraints allow.
-        lower, upper, slopes = columns.lower.copy(), columns.upper.copy(), self._bounding.data
-        ends, column = sides[self._single] / slopes, self._bounding.indices
-        np.minimum.at(upper, column[slopes > 0], ends[slopes > 0])
-        np.maximum.at(lower, column[slopes < 0], ends[slopes < 0])
-        if (lower > upper).any():
-            return None
-        columns = Columns(lower, upper, np.zeros(len(costs), dtype=bool))
-        x = columns.cheapest_corner(costs)
-        if np.isfinite(x).all() and not broken(self.matrix, sides, x).any():
-            return x
-        start = columns.cheapest_corner(0 * costs)
-        if (found := _refine(self.matrix, sides, columns, costs, start)) is not None:
-            return found
-        start = self._least_broken(sides, columns, start)
-        if broken(self.matrix, sides, start).any():
-            return None
-        return _required(_refine(self.matrix, sides, columns, costs, start), self.matrix)
-
-    def has_ray(self, columns: Columns, costs: Floats) -> bool:
-        """Whether the cost can fall for ever from any feasible point."""
-        if np.isfinite(columns.cheapest_corner(costs)).all():
-            return False
-        directions = Columns(-1.0 * np.isinf(columns.lower), 1.0 * np.isinf(columns.upper), columns.integer)
-        ray = _required(self.minimise(np.zeros(self.matrix.shape[0]), directions, costs), self.matrix)
-        return bool(costs @ ray < -_CANCELLED * np.abs(costs * ray).sum())
-
-    def _least_broken(self, sides: Floats, columns: Columns, x: Floats) -> Floats:
-        """Confirm a verdict of infeasibility: minimise the share t of the breaches at x that remains."""
-        breaches = np.maximum(self.matrix @ x - sides, 0.0)
-        matrix = sparse.hstack([self.matrix, sparse.csr_array(-breaches[:, None])], format="csr")
-        bounds = Columns(
-            np.append(columns.lower, 0.0), np.append(columns.upper, 1.0), np.zeros(len(x) + 1, bool)
-        )
-        found = _refine(matrix, sides, bounds, np.append(0 * x, 1.0), np.append(x, 1.0))
-        return _required(found, self.matrix)[:-1]
+def minimise(system: Inequalities, costs: Floats) -> Floats | None:
+    """The cheapest point, or None if there is none. No variable is an integer, and the cost has a minimum."""
+    # Most often each variable can simply take the cheapest bound that its own constraints allow.
+    lower, upper = system.columns.lower.copy(), system.columns.upper.copy()
+    single = system.lengths[system.row] == 1
+    slopes, column = system.values[single], system.column[single]
+    ends = system.sides[system.lengths == 1] / slopes
+    np.minimum.at(upper, column[slopes > 0], ends[slopes > 0])
+    np.maximum.at(lower, column[slopes < 0], ends[slopes < 0])
+    if (lower > upper).any():
+        return None
+    columns = Columns(lower, upper, np.zeros(len(costs), dtype=bool))
+    x = columns.cheapest_corner(costs)
+    if np.isfinite(x).all() and not system.broken_by(x):
+        return x
+    system, start = replace(system, columns=columns), columns.cheapest_corner(0 * costs)
+    if (found := _refine(system, costs, start)) is not None:
+        return found
+    start = _least_broken(system, start)
+    return None if system.broken_by(start) else _required(_refine(system, costs, start), system)
 
 
-def _required(x: Floats | None, matrix: Any) -> Floats:
+def has_ray(system: Inequalities, costs: Floats) -> bool:
+    """Whether the cost can fall for ever from any feasible point."""
+    columns = system.columns
+    if np.isfinite(columns.cheapest_corner(costs)).all():
+        return False
+    directions = Columns(-1.0 * np.isinf(columns.lower), 1.0 * np.isinf(columns.upper), columns.integer)
+    cone = Inequalities(system.matrix, np.zeros(len(system.sides)), directions)
+    ray = _required(minimise(cone, costs), system)
+    return bool(costs @ ray < -_CANCELLED * np.abs(costs * ray).sum())
+
+
+def _least_broken(system: Inequalities, x: Floats) -> Floats:
+    """Confirm a verdict of infeasibility: minimise the share t of the breaches at x that remains."""
+    breaches = np.maximum(system.matrix @ x - system.sides, 0.0)
+    matrix = sparse.hstack([system.matrix, sparse.csr_array(-breaches[:, None])], format="csr")
+    elastic = Inequalities(matrix, system.sides, system.columns.followed_by([0.0], [1.0], [False]))
+    return _required(_refine(elastic, np.append(0 * x, 1.0), np.append(x, 1.0)), system)[:-1]
+
+
+def _required(x: Floats | None, system: Inequalities) -> Floats:
+    """With no answer, the constraint whose coefficients differ most is to blame."""
     if x is None:
-        raise Imprecise(_widest(matrix))
+        sizes = np.abs(system.values)
+        raise Imprecise(int((system.row_max(sizes) * system.row_max(1 / sizes)).argmax()))
     return x
 
 
-def _widest(matrix: Any) -> int:
-    sizes = np.abs(matrix.data)
-    return int((row_max(matrix, sizes) * row_max(matrix, 1 / sizes)).argmax())
-
-
-def _refine(matrix: Any, sides: Floats, columns: Columns, costs: Floats, x: Floats) -> Floats | None:
+def _refine(system: Inequalities, costs: Floats, x: Floats) -> Floats | None:
     """A point that meets the conditions for an optimum; None if HiGHS finds none."""
+    matrix, sides, columns = system.matrix, system.sides, system.columns
     (n_rows, n), sizes, lower, upper = matrix.shape, abs(matrix), columns.lower, columns.upper
-    units = choose_units(matrix, sides, columns, np.full(n, np.nan), np.zeros(n))
-    values = matrix.data * units[matrix.indices]
-    largest = row_max(matrix, np.abs(values) * columns.varying[matrix.indices])
+    units = choose_units(system, np.full(n, np.nan), np.zeros(n))
+    values = system.values * (units * columns.varying)[system.column]
+    largest = system.row_max(np.abs(values))
     # Each constraint has a slack variable, whose cost is the multiplier.
     units = np.append(units, power_of_two(largest + (largest == 0)))
-    scaled = with_entries(matrix, values * columns.varying[matrix.indices] / units[n:][row_numbers(matrix)])
+    scaled = system.with_entries(values / units[n:][system.row], sides).matrix
     scaled = sparse.hstack([scaled, sparse.eye_array(n_rows)], format="csr")
     multipliers, zero = np.zeros(n_rows), np.zeros(n_rows)
     for _ in range(_ROUNDS):
@@ -120,7 +113,7 @@ def _refine(matrix: Any, sides: Floats, columns: Columns, costs: Floats, x: Floa
         rate = downhill.max() or np.abs(slopes).max() or 1.0
         for length in power_of_two(step * np.array([1, 1e9, 1e18])):
             bounds = Columns(down / length, up / length, np.zeros(len(up), dtype=bool))
-            highs = run_highs(scaled, zero, zero, bounds, (slopes / rate).clip(-1e9, 1e9))
+            highs = run_highs(Inequalities(scaled, zero, bounds), (slopes / rate).clip(-1e9, 1e9), least=0.0)
             # A bound that is too far away counts as none.
             if highs.getModelStatus() not in (HighsStatus.kUnbounded, HighsStatus.kUnboundedOrInfeasible):
                 break
@@ -142,18 +135,19 @@ def _difference(left: Floats, right: Floats, size: Floats, share: float) -> Floa
     return np.where(np.abs(left - right) <= share * size, 0.0, left - right)
 
 
-def run_highs(
-    matrix: Any, lower: Floats, upper: Floats, columns: Columns, costs: Floats, **options: Any
-) -> Any:
-    """HiGHS, after minimising over ``lower ≤ matrix · x ≤ upper`` or being stopped with the solve."""
+def run_highs(system: Inequalities, costs: Floats, *, least: float = -np.inf, **options: Any) -> Any:
+    """HiGHS, after minimising over ``least ≤ matrix · x ≤ sides`` or being stopped with the solve."""
     check_deadline()
     highs, everything = highspy.Highs(), np.arange(len(costs))
+    matrix, columns, lower = system.matrix, system.columns, np.full(len(system.sides), least)
     for name, value in (_OPTIONS | options | {"time_limit": seconds_left()}).items():
         highs.setOptionValue(name, value)
     highs.addVars(len(costs), columns.lower, columns.upper)
     highs.changeColsCost(len(costs), everything, costs)
     highs.changeColsIntegrality(len(costs), everything, columns.integer.astype(np.uint8))
-    highs.addRows(len(lower), lower, upper, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data)
+    highs.addRows(
+        len(lower), lower, system.sides, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data
+    )
     for callback in (highs.cbMipInterrupt, highs.cbSimplexInterrupt):
         callback.subscribe(lambda event: event.interrupt(not seconds_left()))
     run_to_end(highs)

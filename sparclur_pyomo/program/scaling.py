@@ -5,7 +5,7 @@ zero, and 1e-9 for an integer, which a big M then multiplies. Each change here k
 and raises no cost, so a bound on the scaled program is a bound on the original.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
-from sparclur_pyomo.program.inequalities import (
-    ROUNDING,
-    Columns,
-    least_terms,
-    row_max,
-    row_numbers,
-    row_sum,
-    tighten_big_m,
-    with_entries,
-)
+from sparclur_pyomo.program.inequalities import ROUNDING, Columns, Inequalities
 
 OBJECTIVE_SIZE = 1000
 NEGLIGIBLE = 1e-6
@@ -34,15 +25,12 @@ _BIG_M, _RUNG = 1000, 256
 
 
 @dataclass(frozen=True, eq=False)
-class ScaledProgram:
-    """Minimise ``scale · costsᵀx + offset`` subject to ``matrix · x ≤ sides``.
+class ScaledProgram(Inequalities):
+    """Minimise ``scale · costsᵀx + offset`` subject to these constraints.
 
     The first variables are the program's, over their ``units``. Any others are `_ladders`' integers.
     """
 
-    matrix: Any
-    sides: Floats
-    columns: Columns
     costs: Floats
     scale: float
     offset: float
@@ -53,40 +41,36 @@ class ScaledProgram:
     """For each, its largest coefficient over its smallest. Only an unbounded variable keeps that large."""
 
 
-def scaled(
-    matrix: Any, sides: Floats, columns: Columns, costs: Floats, size: float, known: Floats
-) -> ScaledProgram:
+def scaled(system: Inequalities, costs: Floats, size: float, known: Floats) -> ScaledProgram:
     """``size`` is that of the objective's terms, or zero. ``known`` is as `choose_units` takes it."""
-    matrix, sides = tighten_big_m(matrix, sides, columns)
+    system, columns = system.tightened(), system.columns
     known = np.where(np.isnan(known) & (columns.binary | ~columns.varying), 1.0, known)
-    size = size or np.abs(costs * choose_units(matrix, sides, columns, known, 0 * costs))[
-        columns.varying
-    ].max(initial=0.0)
-    units = choose_units(matrix, sides, columns, known, costs / (size or 1.0))
+    size = size or np.abs(costs * choose_units(system, known, 0 * costs))[columns.varying].max(initial=0.0)
+    units = choose_units(system, known, costs / (size or 1.0))
     integer = columns.integer & (units <= _LARGEST_WHOLE)
     units[integer] = 1.0
     columns = Columns(columns.lower / units, columns.upper / units, integer)
     costs, scale, offset = _scaled_objective(costs * units, columns, size)
-    matrix = with_entries(matrix, matrix.data * units[matrix.indices])
-    matrix, sides, columns, sources = _ladders(
-        *_without(matrix, sides, columns, ~columns.varying[matrix.indices]), columns
+    system = replace(system.with_entries(system.values * units[system.column], system.sides), columns=columns)
+    system, sources = _ladders(_without(system, ~columns.varying[system.column]))
+    sizes, row = np.abs(system.values), system.row
+    largest = system.row_max(sizes)
+    negligible = (sizes < NEGLIGIBLE * largest[row]) & np.isfinite(system.least_terms)
+    spans = system.row_max(largest[row] / sizes * ~negligible)
+    system = _without(system, negligible)
+    factors = 1 / power_of_two(np.where(largest > 0, largest, np.abs(system.sides) + (system.sides == 0)))
+    system = system.with_entries(system.values * factors[system.row], system.sides * factors)
+    costs = np.append(costs, np.zeros(system.matrix.shape[1] - len(costs)))
+    return ScaledProgram(
+        system.matrix, system.sides, system.columns, costs, scale, offset, units, sources, spans
     )
-    sizes, row = np.abs(matrix.data), row_numbers(matrix)
-    largest = row_max(matrix, sizes)
-    negligible = (sizes < NEGLIGIBLE * largest[row]) & np.isfinite(least_terms(matrix, columns))
-    spans = row_max(matrix, largest[row] / sizes * ~negligible)
-    matrix, sides = _without(matrix, sides, columns, negligible)
-    factors = 1 / power_of_two(np.where(largest > 0, largest, np.abs(sides) + (sides == 0)))
-    matrix = with_entries(matrix, matrix.data * factors[row_numbers(matrix)])
-    costs = np.append(costs, np.zeros(matrix.shape[1] - len(costs)))
-    return ScaledProgram(matrix, sides * factors, columns, costs, scale, offset, units, sources, spans)
 
 
-def _without(matrix: Any, sides: Floats, columns: Columns, entries: Mask) -> tuple[Any, Floats]:
+def _without(system: Inequalities, entries: Mask) -> Inequalities:
     """Move some terms to the right-hand side, at their least."""
-    least = np.where(entries, least_terms(matrix, columns), 0.0)
-    sides = sides - row_sum(matrix, least - ROUNDING * np.abs(least))
-    return with_entries(matrix, matrix.data * ~entries), sides
+    least = np.where(entries, system.least_terms, 0.0)
+    sides = system.sides - system.row_sum(least - ROUNDING * np.abs(least))
+    return system.with_entries(system.values * ~entries, sides)
 
 
 def _scaled_objective(costs: Floats, columns: Columns, size: float) -> tuple[Floats, float, float]:
@@ -101,21 +85,22 @@ def _scaled_objective(costs: Floats, columns: Columns, size: float) -> tuple[Flo
     return kept / (scale or 1.0), float(scale), float((costs - kept)[bounded] @ corner[bounded])
 
 
-def _ladders(matrix: Any, sides: Floats, columns: Columns) -> tuple[Any, Floats, Columns, Ints]:
+def _ladders(system: Inequalities) -> tuple[Inequalities, Ints]:
     """Split each big M over a ladder of integers, which no tolerance can climb.
 
-    ``x ≤ K³·z`` becomes ``x ≤ K·n``, ``n ≤ K·m`` and ``m ≤ K·z``. Returns the matrix, the sides, the
-    columns, and the constraint that each came from.
+    ``x ≤ K³·z`` becomes ``x ≤ K·n``, ``n ≤ K·m`` and ``m ≤ K·z``. Returns the constraints, and the
+    one that each came from.
     """
-    (n_rows, n), row, column, values = matrix.shape, row_numbers(matrix), matrix.indices, matrix.data
+    (n_rows, n), sides, columns = system.matrix.shape, system.sides, system.columns
+    row, column, values = system.row, system.column, system.values
     worst = np.where(values > 0, columns.upper[column], columns.lower[column])
     switch = columns.integer[column] & (columns.binary[column] | (worst == 0))
     tops = values * np.where(switch, worst, 0.0)
-    others = np.maximum(row_max(matrix, np.abs(values) * ~switch), np.abs(row_sum(matrix, tops) - sides))
-    mixed = (row_sum(matrix, ~columns.binary[column]) > 0) & (others > 0)
+    others = np.maximum(system.row_max(np.abs(values) * ~switch), np.abs(system.row_sum(tops) - sides))
+    mixed = system.holding(~columns.binary) & (others > 0)
     big = switch & mixed[row] & (np.abs(values) > _BIG_M * others[row])
     if not big.any():
-        return matrix, sides, columns, np.arange(n_rows)
+        return system, np.arange(n_rows)
     entries = list(zip(row[~big], column[~big], values[~big], strict=True))
     rungs: list[tuple[int, float]] = []
     for k, below, value, end in zip(row[big], column[big], values[big], worst[big], strict=True):
@@ -128,16 +113,12 @@ def _ladders(matrix: Any, sides: Floats, columns: Columns) -> tuple[Any, Floats,
         entries.append((k, below, -size))
     (rows, places, data), (sources, ends) = zip(*entries, strict=True), zip(*rungs, strict=True)
     added = np.ones(len(rungs))
-    return (
+    laddered = Inequalities(
         sparse.csr_array((data, (rows, places)), (n_rows + len(rungs), n + len(rungs))),
-        np.append(sides - row_sum(matrix, (tops - ROUNDING * tops) * big), ends),
-        Columns(
-            np.r_[columns.lower, 0 * added],
-            np.r_[columns.upper, np.inf * added],
-            np.r_[columns.integer, added > 0],
-        ),
-        np.append(np.arange(n_rows), sources),
+        np.append(sides - system.row_sum((tops - ROUNDING * tops) * big), ends),
+        columns.followed_by(0 * added, np.inf * added, added > 0),
     )
+    return laddered, np.append(np.arange(n_rows), sources)
 
 
 _VISIBLE = (1e-2, 1e-2, 1e-5, 1e-5)
@@ -148,46 +129,49 @@ _VISIBLE_COST = 1e-3
 _LARGEST_LOG = 300
 
 
-def choose_units(matrix: Any, sides: Floats, columns: Columns, known: Floats, worth: Floats) -> Floats:
+def choose_units(system: Inequalities, known: Floats, worth: Floats) -> Floats:
     """A power of two for each variable, so that scaling rounds nothing.
 
     Args:
         known: The units that are already chosen, and NaN for the others.
         worth: Each variable's cost, as a share of the objective's size.
     """
-    chosen, column, sizes = ~np.isnan(known), matrix.indices, np.abs(matrix.data)
+    chosen, columns = ~np.isnan(known), system.columns
     if chosen.all():
         return known
-    row, reach = row_numbers(matrix), np.maximum(np.abs(columns.lower), np.abs(columns.upper))
+    row, column, sizes = system.row, system.column, np.abs(system.values)
+    reach = np.maximum(np.abs(columns.lower), np.abs(columns.upper))
     # A demand is what the other variables must make up with the known ones at their worst. A big M that
     # switches a constraint off is no part of it.
-    worst = np.where(matrix.data > 0, columns.upper[column], columns.lower[column])
+    worst = np.where(system.values > 0, columns.upper[column], columns.lower[column])
     worst = np.where(np.isfinite(worst), worst, known[column])
-    demands = row_sum(matrix, np.where(chosen[column], matrix.data * worst, 0.0)) - sides
+    demands = system.row_sum(np.where(chosen[column], system.values * worst, 0.0)) - system.sides
     least = np.where(columns.integer, 1.0, 0.0)
     most = np.maximum(np.where(reach > 0, reach, np.inf), least)
     drawn = (worth != 0) & (np.abs(columns.cheapest_corner(worth)) * np.abs(worth) > 1e-9)
     with np.errstate(divide="ignore"):
         by_cost = 1 / np.abs(worth)
-    limits = np.where(demands < 0, -demands, row_max(matrix, sizes * np.nan_to_num(known)[column]))
+    limits = np.where(demands < 0, -demands, system.row_max(sizes * np.nan_to_num(known)[column]))
     # Each variable takes the first of these that it, or any variable that is linked to it, has.
     guesses = [
         np.fmax(
-            _balance(matrix, np.maximum(demands, 0.0)), np.where(drawn, np.minimum(by_cost, most), np.nan)
+            _balance(system, np.maximum(demands, 0.0)), np.where(drawn, np.minimum(by_cost, most), np.nan)
         ),
-        _balance(matrix, np.maximum(-demands, 0.0)),
+        _balance(system, np.maximum(-demands, 0.0)),
         np.where(columns.integer, 1.0, np.where(worth != 0, by_cost, np.where(most < np.inf, most, np.nan))),
-        _balance(matrix, limits, 1.0),
+        _balance(system, limits, 1.0),
     ]
     units = known.copy()
-    units[~chosen] = _spread(matrix[:, ~chosen], np.array(guesses)[:, ~chosen], least[~chosen], most[~chosen])
+    units[~chosen] = _spread(
+        system.over(~chosen), np.array(guesses)[:, ~chosen], least[~chosen], most[~chosen]
+    )
     # A unit that is too large only blurs a constraint, but one that is too small hides the variable.
     wanted = np.where(drawn, _VISIBLE_COST * by_cost, 0.0)
-    amounts = np.maximum(demands, np.minimum(-demands, row_max(matrix, sizes * columns.binary[column])))
+    amounts = np.maximum(demands, np.minimum(-demands, system.row_max(sizes * columns.binary[column])))
     for share in _VISIBLE:
         units = np.where(chosen, known, np.maximum(units, np.minimum(wanted, most)))
         terms = sizes * (units * (~columns.integer | (units > 1)) * columns.varying)[column]
-        np.maximum.at(wanted, column, share * np.maximum(row_max(matrix, terms), amounts)[row] / sizes)
+        np.maximum.at(wanted, column, share * np.maximum(system.row_max(terms), amounts)[row] / sizes)
     return np.where(chosen, known, power_of_two(np.maximum(units, np.minimum(wanted, most))))
 
 
@@ -196,24 +180,24 @@ def power_of_two(values: Any) -> Floats:
     return np.exp2(np.rint(np.log2(values)))
 
 
-def _balance(matrix: Any, amounts: Floats, otherwise: float = np.nan) -> Floats:
+def _balance(system: Inequalities, amounts: Floats, otherwise: float = np.nan) -> Floats:
     """The size at which each variable's term equals its constraints' amounts, or lies midway among them."""
-    amount = amounts[row_numbers(matrix)]
-    column, sizes = matrix.indices[amount > 0], (amount / np.abs(matrix.data))[amount > 0]
-    low, high = np.full((2, matrix.shape[1]), np.nan)
+    amount = amounts[system.row]
+    column, sizes = system.column[amount > 0], (amount / np.abs(system.values))[amount > 0]
+    low, high = np.full((2, system.matrix.shape[1]), np.nan)
     np.fmin.at(low, column, sizes)
     np.fmax.at(high, column, sizes)
     return np.where(np.isnan(low), otherwise, np.sqrt(low) * np.sqrt(high))
 
 
-def _spread(matrix: Any, guesses: Floats, least: Floats, most: Floats) -> Floats:
+def _spread(system: Inequalities, guesses: Floats, least: Floats, most: Floats) -> Floats:
     """Carry units along the constraints from the nearest variable with a guess of the best kind.
 
     Two variables of one constraint get units that make their terms equal.
     """
-    n_rows, n = matrix.shape
+    n_rows, n = system.matrix.shape
     kind, root = (~np.isnan(guesses)).argmax(axis=0), n + n_rows
-    constraint, column, logs = n + row_numbers(matrix), matrix.indices, np.log(np.abs(matrix.data))
+    constraint, column, logs = n + system.row, system.column, np.log(np.abs(system.values))
     starts, ends = np.r_[column, constraint, np.full(n, root)], np.r_[constraint, column, np.arange(n)]
     lengths = np.r_[np.ones(2 * len(logs)), 1.0 + kind * root]
     graph = sparse.csr_array((lengths, (starts, ends)), (root + 1, root + 1))

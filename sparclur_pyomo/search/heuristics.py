@@ -11,7 +11,7 @@ from sparclur_pyomo.data.arrays import Floats, Mask, Support, indicator, support
 from sparclur_pyomo.program import Node
 from sparclur_pyomo.rules.relaxation import largest, rounded
 from sparclur_pyomo.runtime.clock import check_deadline
-from sparclur_pyomo.search.propagation import inequalities_of
+from sparclur_pyomo.search.propagation import constraints_of
 from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
 
 T = TypeVar("T")
@@ -41,28 +41,29 @@ class Violations:
     def __init__(self, sub: Subproblem) -> None:
         self._size = len(sub.features)
         constrained = sub.ledger.program.constraints is not None
-        self._rows = rows = inequalities_of(sub) if constrained else None
-        if rows is not None:
-            none = np.zeros(rows.size, dtype=bool)
-            self._room = rows.slack(none, none, rows.lower, rows.upper) / rows.scales
+        self._system = system = constraints_of(sub) if constrained else None
+        if system is not None:
+            self._room = system.room / system.scales
             self._room[0] = np.inf
             # A required size is no concern of a support that is still growing.
             self._room[-1] = self._room[-1] if sub.ledger.size is None else np.inf
-            self._values = np.where(rows.column < rows.size, rows.values / rows.scales[rows.row], 0.0)
+            self._values = np.where(
+                system.column < system.size, system.values / system.scales[system.row], 0.0
+            )
 
     def around(self, support: Support) -> tuple[float, Floats]:
         """The violation of a support, and of it with each other feature."""
-        rows = self._rows
-        if rows is None:
+        system = self._system
+        if system is None:
             return 0.0, np.zeros(self._size)
-        s = indicator(support, rows.size + len(rows.extras))
-        excess = rows.by_row(self._values * s[rows.column]) - self._room
-        broken, rivals = np.maximum(excess, 0.0), rows.rivals(s[: rows.size] > 0)
+        s = indicator(support, system.size + len(system.extras))
+        excess = system.row_sum(self._values * s[system.column]) - self._room
+        broken, rivals = np.maximum(excess, 0.0), system.rivals(s[: system.size] > 0)
         own = float(broken.sum() + rivals[list(support)].sum() / 2)
         with_each = (
             own
             + rivals
-            + rows.by_feature(np.maximum(excess[rows.row] + self._values, 0.0) - broken[rows.row])
+            + system.by_feature(np.maximum(excess[system.row] + self._values, 0.0) - broken[system.row])
         )
         return own, np.where(with_each > 1e-13 * own, with_each, 0.0)
 

@@ -142,8 +142,8 @@ class Ledger:
         program = self.program
         if self.size not in (None, len(support)) or not program.allows(support):
             return False
-        rows = program.constraints
-        return rows is None or not rows.rule_out(indicator(support, program.features.stop))
+        constraints = program.constraints
+        return constraints is None or not constraints.rule_out(indicator(support, program.features.stop))
 
     def offer(self, support: Support, loss: float | None = None) -> float:
         """Keep a support if it is feasible and among the best. Returns its objective, or ∞ if infeasible.
@@ -201,9 +201,13 @@ class Ledger:
         return self._points[support]
 
     def _evaluate(self, support: Support, loss: float | None) -> Point | None:
-        program, rows = self.program, self.program.constraints
+        program, constraints = self.program, self.program.constraints
         # A constraint that holds a loss is judged at the value recomputed from the residuals.
-        if loss is None or len(program.problems) > 1 or (rows is not None and rows.holds_loss.any()):
+        if (
+            loss is None
+            or len(program.problems) > 1
+            or (constraints is not None and constraints.holds_loss.any())
+        ):
             losses = np.array([c(part) for c, part in zip(self._losses, program.parts(support), strict=True)])
         else:
             losses = np.array([loss])
@@ -212,12 +216,12 @@ class Ledger:
         if math.inf in losses.tolist():
             return None
         costs = program.objective.coefficients[program.extras]
-        if rows is None:
+        if constraints is None:
             return priced(program, support, losses, costs)
         size = float(np.abs(program.terms(support, losses, 0 * costs)[:-1]).max())
         found: list[Floats] = []
         try:
-            rows.complete(indicator(support, program.features.stop), losses, costs, size, found.append)
+            constraints.complete(indicator(support, program.features.stop), losses, costs, size, found.append)
         except (TimeUp, KeyboardInterrupt):
             for extras in found:
                 self._keep(priced(program, support, losses, extras))

@@ -12,15 +12,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import Bounds, minimize
 
 from sparclur_pyomo.data.arrays import Floats, Mask, Support
 from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
 from sparclur_pyomo.program import Node, Program
 from sparclur_pyomo.program.constraints import LOSS_TOLERANCE
-from sparclur_pyomo.program.inequalities import Columns
-from sparclur_pyomo.program.linear_program import Imprecise, LinearProgram
+from sparclur_pyomo.program.linear_program import Imprecise, minimise
 from sparclur_pyomo.rules.relaxation import rounded
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.ledger import Ledger
@@ -78,22 +76,16 @@ class CuttingPlanes:
 
     def __init__(self, program: Program) -> None:
         self.program, self.costs = program, program.objective.coefficients
-        if program.constraints is None:
-            matrix, sides = sparse.csr_array((0, len(self.costs))), np.zeros(0)
-            lower, upper = program.bounds
-        else:
-            matrix, sides, columns = program.constraints.given
-            lower, upper = columns.lower, columns.upper
+        given = program.inequalities if program.constraints is None else program.constraints.given
         counts = np.zeros((len(program.selections), len(self.costs)))
         for row, selection in zip(counts, program.selections, strict=True):
             row[selection.span] = 1
-        self.matrix = sparse.vstack([matrix, sparse.csr_array(counts)], format="csr")
-        self.sides = np.append(sides, [selection.q for selection in program.selections])
-        self.columns = Columns(lower, upper, np.zeros(len(lower), dtype=bool))
-        self._cuts: list[tuple[Any, float]] = []
+        self.system = given.joined(counts, [selection.q for selection in program.selections])
+        self.matrix, self.sides, self.columns = self.system.matrix, self.system.sides, given.columns
+        self._cuts: list[tuple[Floats, float]] = []
         empty = any(selection.q < selection.ones.sum() for selection in program.selections)
-        self.bound = math.inf if empty else program.objective.least(lower, upper)
-        self.best, self._value = np.full(len(lower), np.nan), math.inf
+        self.bound = math.inf if empty else program.objective.least(given.columns.lower, given.columns.upper)
+        self.best, self._value = np.full(len(self.costs), np.nan), math.inf
 
     @property
     def solved(self) -> bool:
@@ -119,9 +111,8 @@ class CuttingPlanes:
 
     def _solve_with_cuts(self) -> Floats | None:
         check_deadline()
-        rows, sides = zip(*self._cuts, strict=True)
-        relaxation = LinearProgram(sparse.vstack([self.matrix, *rows], format="csr"))
-        x = relaxation.minimise(np.append(self.sides, sides), self.columns, self.costs)
+        slopes, sides = zip(*self._cuts, strict=True)
+        x = minimise(self.system.joined(np.array(slopes), sides), self.costs)
         if x is None:
             self.bound = math.inf
         else:
@@ -141,7 +132,7 @@ class CuttingPlanes:
             row[span], row[column] = -cut.delta * ~small, 0.0 if isinstance(cut, FeasibilityCut) else -1.0
             # A solve lets a loss pass its limits by this tolerance, so the relaxation must too.
             row[column] *= 1 + LOSS_TOLERANCE
-            self._cuts.append((sparse.csr_array(row[None]), cut.delta[small].sum() - cut.a))
+            self._cuts.append((row, cut.delta[small].sum() - cut.a))
         sizes = abs(self.matrix) @ np.maximum(np.abs(x), np.arange(len(x)) < program.features.stop)
         feasible = finite and (self.matrix @ x - self.sides <= _FEASIBILITY * sizes).all()
         if feasible and (value := float(self.costs @ x) + program.objective.constant) < self._value:
@@ -152,7 +143,7 @@ class CuttingPlanes:
         """The best point that agrees with these two where they agree. It only says where to cut."""
         program, moving = self.program, centre != vertex
         moving[program.losses] = True
-        on_losses = self.matrix[np.diff(self.matrix[:, program.losses].indptr) > 0].indices
+        on_losses = self.matrix[self.system.holding(program.losses)].indices
         moving[on_losses[on_losses >= program.extras.start]] = True
         units = np.maximum(np.abs(centre), np.abs(vertex))
         units[program.features], units[units == 0] = 1.0, 1.0
@@ -179,7 +170,7 @@ class CuttingPlanes:
 
     def _linear_room(self, centre: Floats, moving: Mask, unit: Floats) -> dict[str, Any]:
         """SLSQP's form of the constraints that hold moving variables."""
-        touched = np.diff(self.matrix[:, moving].indptr) > 0
+        touched = self.system.holding(moving)
         matrix = self.matrix[touched][:, moving].toarray() * unit
         sizes = np.abs(matrix).max(axis=1, initial=0.0)
         # The slack keeps the two halves of an equality from being incompatible through rounding.

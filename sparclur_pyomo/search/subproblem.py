@@ -184,7 +184,9 @@ def subproblems_of(ledger: Ledger, settings: SearchSettings) -> list[Subproblem]
     inequalities = [(estimate, False) for estimate in objective_estimates(program)]
     if (given := program.constraints) is not None:
         for k in np.flatnonzero(given.holds_loss).tolist():
-            inequalities.append((Linear(given.matrix[[k]].toarray()[0], -float(given.sides[k])), True))
+            inequalities.append(
+                (Linear(given.tight.matrix[[k]].toarray()[0], -float(given.tight.sides[k])), True)
+            )
     subproblems = []
     for selection in program.selections:
         first, size = selection.losses[0], len(selection.ones)
@@ -208,17 +210,17 @@ def subproblems_of(ledger: Ledger, settings: SearchSettings) -> list[Subproblem]
 def objective_estimates(program: Program) -> Iterator[Linear]:
     """Linear functions that never exceed the objective at a feasible point.
 
-    Adding a positive multiple of a row ``a·x − b ≤ 0`` gives one. The multiples here cancel a continuous
-    extra, so that ``t`` with ``t ≥ loss`` reads as the loss, and ``spend`` with ``spend = Σ price · s`` as
-    prices.
+    Adding a positive multiple of a constraint ``a·x − b ≤ 0`` gives one. The multiples here cancel a
+    continuous extra, so that ``t`` with ``t ≥ loss`` reads as the loss, and ``spend`` with
+    ``spend = Σ price · s`` as prices.
     """
-    estimate, rows = program.objective, program.constraints
-    if rows is None:
+    estimate, constraints = program.objective, program.constraints
+    if constraints is None:
         yield estimate
         return
-    matrix, by_column, stuck = rows.matrix, rows.matrix.tocsc(), []
+    matrix, by_column, stuck = constraints.tight.matrix, constraints.tight.matrix.tocsc(), []
     coefficients, constant, cancelled = estimate.coefficients.copy(), estimate.constant, set[int]()
-    continuous = ~rows.columns.integer & (np.arange(len(coefficients)) >= program.extras.start)
+    continuous = ~constraints.tight.columns.integer & (np.arange(len(coefficients)) >= program.extras.start)
 
     def opposing(column: int) -> list[int]:
         entries = slice(*by_column.indptr[column : column + 2])
@@ -233,7 +235,7 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
         multiple = -costs[column] / slopes[held(k) == column].sum()
         costs[held(k)] += multiple * slopes
         costs[column] = 0.0
-        return float(-multiple * rows.sides[k])
+        return float(-multiple * constraints.tight.sides[k])
 
     waiting = deque(np.flatnonzero(continuous & (coefficients != 0)).tolist())
     while waiting:
@@ -249,7 +251,7 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
         cancelled.add(column)
     yield Linear(coefficients, constant)
     for column in dict.fromkeys(stuck):
-        for k in (k for k in opposing(column) if rows.holds_loss[k]):
+        for k in (k for k in opposing(column) if constraints.holds_loss[k]):
             costs = coefficients.copy()
             yield Linear(costs, constant + cancel(costs, column, k))
 
@@ -270,7 +272,7 @@ def _bounds(program: Program) -> tuple[Floats, Floats]:
 
 
 def _limited(
-    sub: Subproblem, linear: Linear, is_row: bool, lower: Floats, upper: Floats
+    sub: Subproblem, linear: Linear, is_constraint: bool, lower: Floats, upper: Floats
 ) -> Subproblem | None:
     """The subproblem of one selection's share of an inequality; None if that limits no loss."""
     program, selection, rest = sub.ledger.program, sub.selection, linear.coefficients.copy()
@@ -293,7 +295,7 @@ def _limited(
         offset=offset,
         limit=None,
     )
-    if not is_row:
+    if not is_constraint:
         return sub
     # A support that just meets the constraint is feasible, so the limit lies above all of its tolerances.
     largest_loss = min(sub.loss_size, abs(offset / weight + sub.node.least_price))

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.rules.relaxation import relax
-from sparclur_pyomo.search.propagation import Inequalities, inequalities_of, objective_step
+from sparclur_pyomo.search.propagation import SubproblemConstraints, constraints_of, objective_step
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.kernels.constraints import (
     ConstraintTable,
@@ -28,7 +28,7 @@ def table_for(sub: Subproblem) -> ConstraintTable | None:
     prices = sub.node.prices
     if sub.ledger.program.constraints is None and sub.limit is None and prices.min() == prices.max() >= 0:
         return None
-    return _table(inequalities_of(sub), sub.node.slots, 2 * sub.loss_size + 1e-290)
+    return _table(constraints_of(sub), sub.node.slots, 2 * sub.loss_size + 1e-290)
 
 
 def new_constraints(table: ConstraintTable | None, size: int) -> NodeConstraints:
@@ -52,16 +52,16 @@ def kernel_units(sub: Subproblem, table: ConstraintTable | None) -> Subproblem:
     """The subproblem in the units of a kernel's bounds. With a table of constraints, those are objectives."""
     if table is None:
         return sub
-    objective, constraints = inequalities_of(sub).objective, sub.ledger.program.constraints
-    step = 0.0 if constraints is None else objective_step(objective, constraints.columns.binary)
+    objective = constraints_of(sub).objective
+    step = objective_step(objective, sub.ledger.program.inequalities.columns.binary)
     return sub.but(weight=1.0, offset=0.0, limit=None, step=step, origin=objective.constant)
 
 
-def _table(system: Inequalities, slots: int, largest_loss: float) -> ConstraintTable:
+def _table(system: SubproblemConstraints, slots: int, largest_loss: float) -> ConstraintTable:
     # Constraints that can be broken are kept: the objective, then those with the loss, then the longest.
     # Implications come last, since they need no multiplier.
-    most = system.by_row(np.maximum(system.values, 0.0)) + system.loss_weights * largest_loss
-    lengths, needed = system.by_row(None), most > system.sides
+    most = system.row_sum(np.maximum(system.values, 0.0)) + system.loss_weights * largest_loss
+    lengths, needed = system.lengths.astype(float), most > system.sides
     implying, needs = _implications(system)
     lengths[implying] = 0
     lengths[0], needed[0] = math.inf, True
@@ -89,7 +89,7 @@ def _table(system: Inequalities, slots: int, largest_loss: float) -> ConstraintT
         conflict_starts=np.array([] if graph is None else graph.indptr, np.uint32),
         conflicts=np.array([] if graph is None else graph.indices, np.uint32),
         needs=needs,
-        extras=np.where(system.lower < system.upper, FREE, system.lower).astype(np.int8),
+        extras=np.where(system.columns.varying, FREE, system.columns.lower)[system.size :].astype(np.int8),
         knapsacks=knapsacks.astype(np.uint32),
         negated=-system.dense(order[knapsacks]) / scales[knapsacks, None],
         coverings=coverings.astype(np.uint32),
@@ -106,12 +106,12 @@ def _table(system: Inequalities, slots: int, largest_loss: float) -> ConstraintT
     )
 
 
-def _implications(system: Inequalities) -> tuple[Mask, ImplicationGraph]:
+def _implications(system: SubproblemConstraints) -> tuple[Mask, ImplicationGraph]:
     """Which constraints say that one feature needs another, and what each needs within a few steps."""
     on_feature = system.column < system.size
     rising, falling = on_feature & (system.values > 0), on_feature & (system.values < 0)
-    implying = (system.by_row(None) == 2) & (system.by_row(falling) == 1) & (system.loss_weights == 0)
-    implying &= (system.by_row(rising * system.values) > system.sides) & (system.sides >= 0)
+    implying = (system.lengths == 2) & (system.row_sum(falling) == 1) & (system.loss_weights == 0)
+    implying &= (system.row_sum(rising * system.values) > system.sides) & (system.sides >= 0)
     implying[0] = False
     if not implying.any():
         return implying, ImplicationGraph(_INDEX, _INDEX)
@@ -136,17 +136,17 @@ def _largest_multipliers(loss_weights: Floats, count: int) -> Floats:
     return largest[:count]
 
 
-def _knapsacks(system: Inequalities, order: Ints, slots: int) -> Ints:
+def _knapsacks(system: SubproblemConstraints, order: Ints, slots: int) -> Ints:
     """Positions in ``order``: constraints that most features use up, or more than ``slots`` unevenly ease."""
     on_feature = system.column < system.size
-    rising, falling = (system.by_row(on_feature & (sign * system.values > 0))[order] for sign in (1, -1))
-    uneven = system.by_row(system.values != -system.scales[system.row])[order] > 0
+    rising, falling = (system.row_sum(on_feature & (sign * system.values > 0))[order] for sign in (1, -1))
+    uneven = system.row_sum(system.values != -system.scales[system.row])[order] > 0
     return np.flatnonzero((rising > 0.6 * system.size) | ((falling > max(slots, 2)) & uneven))[
         :_MAX_KNAPSACKS
     ]
 
 
-def _coverings(system: Inequalities, order: Ints) -> tuple[Ints, Ints]:
+def _coverings(system: SubproblemConstraints, order: Ints) -> tuple[Ints, Ints]:
     """Positions in ``order`` of disjoint covering constraints, the shortest first; and each feature's."""
     coverings, covering_of = [], np.full(system.size, -1)
     covering = np.flatnonzero((system.values < 0) & (system.column < system.size))

@@ -211,10 +211,10 @@ def _on_coefficients(problem: Problem) -> list[Any]:
 def _constraints(program: Program) -> Iterator[Any]:
     if program.constraints is None:
         return
-    matrix, sides, columns = program.constraints.given
-    extras = columns.take(program.extras)
+    given = program.constraints.given
+    extras = given.columns.take(program.extras)
     yield from (extras.lower, extras.upper, extras.integer)
-    yield from _sorted_constraints(matrix, sides)
+    yield from _sorted_constraints(given.matrix, given.sides)
 
 
 def _sorted_constraints(matrix: Any, sides: Any) -> list[Any]:
