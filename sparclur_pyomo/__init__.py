@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from sparclur_pyomo.runtime.registration import register_with_pyomo
+from sparclur_pyomo.runtime import register_with_pyomo
 
 __version__ = "0.2.0"
 

@@ -5,8 +5,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,7 +26,6 @@ class _CtrlC(threading.local):
         self.waiting: list[float] = []
         """When the presses came that have yet to raise."""
         self.deferred = False
-        self.paused = False
 
 
 _ctrl_c = _CtrlC()
@@ -59,46 +58,28 @@ def cpu_seconds() -> float:
 
 
 @contextmanager
-def on_ctrl_c(action: Callable[[], None]) -> Iterator[None]:
-    """Call this in place of raising `KeyboardInterrupt`, or before it while `paused`.
-
-    A handler of the user's own still runs first.
-    """
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield
-        return
-
-    def handle(number: int, frame: Any) -> None:
-        try:
-            previous(number, frame)
-        except KeyboardInterrupt:
-            action()
-            if _ctrl_c.paused:
-                raise
-
-    try:
-        signal.signal(signal.SIGINT, handle)
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-@contextmanager
 def deferring_ctrl_c() -> Iterator[None]:
     """Make Ctrl-C raise at the next `check_deadline`, or else at the end of the block.
 
-    An exception at any other moment could land inside a library, and leave one of its locks held.
+    An exception at any other moment could land inside a library, and leave one of its locks held. A handler
+    of the user's own still runs first.
     """
+    previous: Any = signal.getsignal(signal.SIGINT)
 
-    def note() -> None:
-        _ctrl_c.waiting.append(time.monotonic())
-        if not _ctrl_c.deferred or _ctrl_c.waiting[-1] - _ctrl_c.waiting[0] > _PATIENCE_SECONDS:
-            _raise_if_pressed()
+    def note(number: int, frame: Any) -> None:
+        try:
+            previous(number, frame)
+        except KeyboardInterrupt:
+            _ctrl_c.waiting.append(time.monotonic())
+            if not _ctrl_c.deferred or _ctrl_c.waiting[-1] - _ctrl_c.waiting[0] > _PATIENCE_SECONDS:
+                _raise_if_pressed()
 
     was_deferred, _ctrl_c.deferred = _ctrl_c.deferred, True
     try:
-        with on_ctrl_c(note):
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread() and callable(previous):
+                undo.callback(signal.signal, signal.SIGINT, previous)
+                signal.signal(signal.SIGINT, note)
             yield
     except TimeUp:
         _raise_if_pressed()
@@ -134,14 +115,12 @@ def paused() -> Iterator[None]:
 
     Nothing limits such work, so Ctrl-C ends it at once, even inside a solver's callback.
     """
-    thread, was_paused = threading.get_ident(), _ctrl_c.paused
+    thread = threading.get_ident()
     stopped_at = _now(thread)
     try:
-        _ctrl_c.paused = True
         with raising_ctrl_c():
             yield
     finally:
-        _ctrl_c.paused = was_paused
         _paused_seconds[thread] = time.perf_counter() - stopped_at
 
 

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
 import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, and only a loaded one can be found.)
-from threadpoolctl import LibController, ThreadpoolController
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 _SMALL_ENTRIES, _SMALL_WORK = 5e6, 1e9
@@ -40,14 +40,9 @@ def blas_threads_for(n_rows: int, n_columns: int) -> Iterator[None]:
     entries = float(n_rows) * n_columns
     small = entries <= _SMALL_ENTRIES and entries * min(n_rows, n_columns) <= _SMALL_WORK
     # Only counts that are lowered here are restored: a count of one may be another solve's, and temporary.
-    lowered = [(blas, count) for blas in _libraries() if (count := blas.num_threads or 1) > 1 and small]
-    try:
-        for blas, _ in lowered:
-            blas.set_num_threads(1)
+    lowered = [blas.filepath for blas in _blas().lib_controllers if small and (blas.num_threads or 1) > 1]
+    with _blas().select(filepath=lowered).limit(limits=1):
         yield
-    finally:
-        for blas, count in lowered:
-            blas.set_num_threads(count)
 
 
 def in_new_thread(run_highs: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
@@ -89,6 +84,6 @@ def run_to_end(highs: Any) -> None:
 
 
 @cache
-def _libraries() -> list[LibController]:
+def _blas() -> ThreadpoolController:
     """Finding the libraries takes milliseconds, which is longer than a small solve."""
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")

@@ -14,7 +14,7 @@ import numba
 import numpy as np
 import pytest
 
-from sparclur_pyomo.runtime.clock import on_ctrl_c, paused
+from sparclur_pyomo.runtime.clock import deferring_ctrl_c, paused
 
 ENTRY = """
 from sparclur_pyomo.runtime.compiler import entry
@@ -147,11 +147,11 @@ def once(condition, action):
 
 
 def test_ctrl_c_kills_the_compiler_even_where_a_solver_defers_it(load, tmp_path):
-    kernel, noted = load(entry=stalling(tmp_path)), []
+    kernel = load(entry=stalling(tmp_path))
     once((tmp_path / "child").is_symlink, press_ctrl_c)
-    with on_ctrl_c(lambda: noted.append(True)), pytest.raises(KeyboardInterrupt), paused():
+    with deferring_ctrl_c(), pytest.raises(KeyboardInterrupt), paused():
         kernel(1)
-    assert noted and not kernel.signatures
+    assert not kernel.signatures
     with pytest.raises(ProcessLookupError):
         os.kill(int(os.readlink(tmp_path / "child")), 0)
 
