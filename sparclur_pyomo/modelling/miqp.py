@@ -12,11 +12,18 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.modelling.block import add_indicators, require_indexable
 from sparclur_pyomo.modelling.variables import CoefficientVar
 from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.program import Program
 from sparclur_pyomo.runtime.expressions import linear
+from sparclur_pyomo.search.ledger import Ledger
+from sparclur_pyomo.search.options import SearchSettings
+from sparclur_pyomo.search.presolve import presolve
+from sparclur_pyomo.search.subproblem import subproblems_of
 
 _MAX_COEFFICIENTS = 2e7
 _MAX_LOSS = 1e11
 """Beyond this, Gurobi and SCIP seldom finish, and CPLEX can call a wrong support optimal."""
+_MIN_OBJECTIVE = 1e-3
+"""SCIP and CPLEX take objectives within 1e-6 for equal, which is a thousandth of this."""
 
 
 def build_miqp(problem: Problem) -> pyo.ConcreteModel:
@@ -30,15 +37,8 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
     most p + 1 a cluster.
     """
     require_indexable(problem)
-    if problem.loss != "squared" or math.isinf(problem.gamma):
-        raise ValueError("build_miqp needs loss='squared' and a finite gamma")
-    if problem.null_value > _MAX_LOSS:
-        raise ValueError(
-            f"a loss of {problem.null_value:.1e} is too large for build_miqp's solvers: rescale y"
-        )
+    _require_solvable(problem)
     data, p = problem.data, problem.n_features
-    if float(p) * np.minimum(data.rows.sizes, p + 1).sum() > _MAX_COEFFICIENTS:
-        raise ValueError(f"build_miqp would need over {_MAX_COEFFICIENTS:,.0f} coefficients: use solve")
     panel, y = data.compressed
     clusters, grouping = range(panel.rows.n_clusters), data.features.grouping
     penalised, owner = clusters[:1] if problem.common else clusters, grouping.owner.tolist()
@@ -85,6 +85,28 @@ def build_miqp(problem: Problem) -> pyo.ConcreteModel:
         + linear(problem.prices, list(model.s.values()))
     )
     return model
+
+
+def _require_solvable(problem: Problem) -> None:
+    """The objective is the problem's own, so no choice of units can bring it into the solvers' range."""
+    if problem.loss != "squared" or math.isinf(problem.gamma):
+        raise ValueError("build_miqp needs loss='squared' and a finite gamma")
+    if problem.null_value > _MAX_LOSS:
+        raise ValueError(
+            f"a loss of {problem.null_value:.1e} is too large for build_miqp's solvers: rescale y"
+        )
+    p = problem.n_features
+    if float(p) * np.minimum(problem.data.rows.sizes, p + 1).sum() > _MAX_COEFFICIENTS:
+        raise ValueError(f"build_miqp would need over {_MAX_COEFFICIENTS:,.0f} coefficients: use solve")
+    # A close fit has a tiny objective however large y is, so it takes an incumbent to tell.
+    ledger = Ledger(Program.of(problem), rel_gap=0.1)
+    presolve(subproblems_of(ledger, SearchSettings()))
+    if 0 < ledger.incumbent < _MIN_OBJECTIVE:
+        factor = 10 ** math.ceil(-math.log10(ledger.incumbent) / 2)
+        raise ValueError(
+            f"an objective of {ledger.incumbent:.1e} is too small for build_miqp's solvers, whose tolerances "
+            f"are absolute: rescale y by {factor:g}, and any mu by the square of that, or use solve"
+        )
 
 
 def _units(problem: Problem) -> tuple[float, Floats]:

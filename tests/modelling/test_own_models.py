@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 from itertools import combinations, product
 
 import numpy as np
@@ -81,6 +82,29 @@ def test_the_perspective_model_needs_a_ridge_and_a_loss_that_solvers_can_handle(
         sp.build_miqp(CASE.but(y=1e6 * CASE.y).problem())
     with pytest.raises(ValueError, match="finite gamma"):
         sp.build_miqp(CASE.but(gamma=math.inf).problem())
+
+
+@pytest.mark.parametrize("name", ["scip", "cplex"])
+@pytest.mark.parametrize("close_fit", [False, True])
+def test_a_tiny_objective_is_refused_and_the_remedy_gives_the_optimum(name, close_fit, need):
+    case = plain_case(0, n=20, p=6, q=2)
+    case = case.but(y=1e-4 * case.y)
+    if close_fit:
+        case = case.but(y=case.X[:, 0] + case.y, gamma=1e6)
+    assert case.optimum < 1e-5 and (case.null_value > 1) == close_fit
+    with pytest.raises(ValueError, match=r"too small.*rescale y by") as refusal:
+        sp.build_miqp(case.problem())
+    factor = float(re.search(r"rescale y by (\S+),", str(refusal.value))[1])
+    model = sp.build_miqp(case.but(y=factor * case.y).problem())
+    options = {"display/verblevel": 0, "limits/gap": 1e-4, "limits/time": 30} if name == "scip" else {}
+    pyo.assert_optimal_termination(pyo.SolverFactory(f"{need(name)}_direct").solve(model, options=options))
+    support = tuple(i for i in model.s if model.s[i].value > 0.5)
+    assert case.objectives[support] == pytest.approx(case.optimum, rel=1e-4)
+
+
+def test_a_response_of_zeros_has_a_perspective_model():
+    """It poses the portfolio of least variance, whose objective comes from the user's constraints on w."""
+    assert len(sp.build_miqp(CASE.but(y=0 * CASE.y).problem()).w) == 8
 
 
 @pytest.mark.parametrize("index", [range(8), range(1, 9), [f"x{i}" for i in range(8)]], ids=str)
