@@ -9,7 +9,7 @@ from .api import (
     solve_model as solve_model,
     solve_relaxation as solve_relaxation,
 )
-from .estimators import (
+from .estimators.classes import (
     SparClurClassifier as SparClurClassifier,
     SparClurClassifierCV as SparClurClassifierCV,
     SparClurCox as SparClurCox,
@@ -20,12 +20,11 @@ from .estimators import (
     SparClurTreeClassifierCV as SparClurTreeClassifierCV,
     SparClurTreeRegressor as SparClurTreeRegressor,
     SparClurTreeRegressorCV as SparClurTreeRegressorCV,
-    best_by_size as best_by_size,
-    inference as inference,
-    load as load,
-    save as save,
-    stability as stability,
 )
+from .estimators.saving import load as load, save as save
+from .estimators.statistics.intervals import inference as inference
+from .estimators.statistics.resampling import stability as stability
+from .estimators.statistics.sizes import best_by_size as best_by_size
 from .logic import logic_rules as logic_rules
 from .master.solvers import available_solvers as available_solvers
 from .master.solvers.base import (

@@ -45,7 +45,7 @@ class Regressor(RegressorMixin):
         A Poisson model that was fitted with ``offset`` needs it here. Zero gives rates.
         """
         model, scores = model_of(self), scores_of(self, X, clusters)
-        if not model.predicts_rates:
+        if model.offset != "optional":
             model.require_offset(offset)
         task = model.task
         return task.predict(scores + read_offset(offset, len(scores), log_link=task.log_link))

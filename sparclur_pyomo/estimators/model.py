@@ -113,9 +113,8 @@ class FittedModel:
     """The scores that each leaf of a tree may predict, as vectors. An old file has none."""
     unseen_pairs: Sequence[int] = ()
     """The support's features that indicate a pair of levels which no training row had."""
-    has_offset: bool = False
-    predicts_rates: bool = False
-    """Whether ``predict`` takes a missing offset for zero, as the models of format 2 do."""
+    offset: str | None = None
+    """If the fit had one, "required"; or "optional" in format 2, whose ``predict`` takes none for zero."""
     baselines: list[Baseline | None] | None = None
     """A Cox model's, for each stratum and last for the pooled model. An old file has none."""
     tree: Any = None
@@ -191,7 +190,7 @@ class FittedModel:
 
     def require_offset(self, offset: Any) -> None:
         """Without the offset, counts would silently be taken for rates."""
-        if self.has_offset and offset is None:
+        if self.offset and offset is None:
             raise ValueError(
                 "the model was fitted with an offset: pass these rows' offset too, or offset=0 for an "
                 "exposure of one. In scikit-learn's tools, route it with set_score_request(offset=True)"

@@ -109,7 +109,7 @@ def _offset_column(args: Namespace, model: Any, training: dict[str, Any]) -> dic
     if given and model.task.loss != "poisson":
         raise ValueError(f"--{next(iter(given))} needs a Poisson model")
     sides = given or {flag: training[flag] for flag in ("exposure", "offset") if flag in training}
-    if model.has_offset and not sides:
+    if model.offset and not sides:
         raise ValueError(_NEEDS_OFFSET)
     return {} if args.rates else sides
 
