@@ -39,7 +39,9 @@ from .oracle import Fit as Fit, Loss as Loss, Oracle as Oracle
 from .oracle.base import Cut as Cut
 from .problem import Problem as Problem, diagonal_cut as diagonal_cut, tangent_cut as tangent_cut
 from .search.result import Result as Result, Solution as Solution, Status as Status
-from .study import compare as compare, export_masters as export_masters, find_conflict as find_conflict
+from .study.comparison import compare as compare
+from .study.export import export_masters as export_masters
+from .study.infeasibility import find_conflict as find_conflict
 from .api import solve_path as solve_path
 
 __version__: str

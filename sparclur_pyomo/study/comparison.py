@@ -1,23 +1,28 @@
-"""A table of several solvers on a family of problems."""
+"""A table of several solvers on a family of problems, each alone or all on the same masters."""
 
+import math
 import sys
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.problem import Problem, require_problem
-from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.master.layout import SOLVER_TOLERANCE
+from sparclur_pyomo.master.recorder import Attempt, MasterCopy, Recorder
+from sparclur_pyomo.master.solvers.base import Answer, Outcome
+from sparclur_pyomo.problem import Problem
+from sparclur_pyomo.search.progress import Progress
+from sparclur_pyomo.search.result import Status
 from sparclur_pyomo.start import is_model
-from sparclur_pyomo.study.runs import SOLVER_SEARCHES, Entry, Row, Run
+from sparclur_pyomo.study import Entry, Row, Run, read_entries
 
-_FOR_THE_TREE = ("threads", "executor", "checkpoint")
-_FOR_A_SOLVER = ("cuts", "write_masters", "iteration_limit")
-_OWN_IN_A_REPLAY = ("method", "solver_options", "time_limit")
+_PRECISION = 2e-5
+"""The share by which two solvers' figures may differ, through their tolerances and printed digits."""
 
 
 def compare(
@@ -51,23 +56,21 @@ def compare(
         ``cuts`` leaves out ``"subtree"``, so that the solver does all the searching.
     """
     several = isinstance(problem, Iterable) and not is_model(problem)
-    problems = _named(problem if several else [problem])
+    problems = dict(problem if isinstance(problem, Mapping) else enumerate(problem if several else [problem]))
+    if not problems:
+        raise ValueError("compare needs at least one problem")
     entries = read_entries(solvers, options, replay=checks.flag(replay, "replay"))
     shown = several or sys.stderr.isatty() if progress is None else checks.flag(progress, "progress")
-    # Options that do not suit the last problem are refused before the first is solved.
+    # A mistake in the last problem, or in its options, is refused before the first is solved.
     for each in problems.values():
         for entry in entries:
             Run(each, entry)
-    run_all = _separate_runs
-    if replay:
-        from sparclur_pyomo.study.replay import replay as run_all  # Pyomo is slow to import.
-
     rows: list[Row] = []
     with tqdm(total=len(problems) * len(entries), desc="compare", unit="run", disable=not shown) as bar:
         try:
             for name, each in problems.items():
                 bar.set_postfix_str(str(name) * several)
-                for row in run_all(each, entries):
+                for row in (_replay if replay else _separate_runs)(each, entries):
                     rows.append(({"problem": name} if several else {}) | row)
                     bar.update()
         except KeyboardInterrupt:
@@ -85,131 +88,129 @@ def _separate_runs(problem: Any, entries: list[Entry]) -> Iterator[Row]:
         run.pass_on_ctrl_c()
 
 
-def _named(family: Any) -> dict[Hashable, Any]:
-    """A list's problems are named by their positions."""
-    problems = dict(family) if isinstance(family, Mapping) else dict(enumerate(family))
-    if not problems:
-        raise ValueError("compare needs at least one problem")
-    for each in problems.values():
-        if not is_model(each):
-            require_problem(each)
-    return problems
+@dataclass(eq=False)
+class _Record:
+    """One entry's attempts, one for each master."""
+
+    entry: Entry
+    attempts: list[Attempt]
+    disagreements: list[tuple[str, int]] = field(default_factory=list)
+    """Each other entry that it disagrees with, and the iteration of that master."""
+    refuted: bool = False
+    """Whether another entry has found a solution below one of its bounds."""
 
 
-class _Written(NamedTuple):
-    """An entry as the user gave it: its label if any, its solver, and the rest of its own options."""
-
-    label: str | None
-    solver: Any
-    options: dict[str, Any]
-
-    @classmethod
-    def read(cls, label: str | None, entry: Any) -> "_Written":
-        options = dict(entry) if isinstance(entry, Mapping) else {"solver": entry}
-        if options.get("solver") is None and options.get("method") == "bnb":
-            options["solver"] = options.pop("method")
-        return cls(label, options.pop("solver", None), options)
-
-    @property
-    def is_tree(self) -> bool:
-        return isinstance(self.solver, str) and self.solver == "bnb"
-
-    @property
-    def names(self) -> list[str]:
-        """The keys of ``solver_options`` that reach it, from the most general to the most particular."""
-        solver = self.solver
-        name = solver if isinstance(solver, str) else str(getattr(solver, "name", type(solver).__name__))
-        if solver is None:
-            name = "scip" if self.options.get("method") == "lazy" else "highs"
-        return [name.partition(":")[0], name, self.label or name]
+def _replay(problem: Any, entries: list[Entry]) -> Iterator[Row]:
+    """A row for each entry. After Ctrl-C, the entries that have been through every master still get one."""
+    # The masters come from the first entry whose solver does not fail in its loop.
+    for entry in entries:
+        run = Run(problem, entry)
+        loop = run.record_loop(keep=True)
+        run.pass_on_ctrl_c()
+        if not run.progress.reason:
+            break
+    records: list[_Record] = []
+    try:
+        for entry in entries:
+            attempts = [entry.attempt(master, entry.options.rel_gap / 10) for master in loop.masters]
+            records.append(_Record(entry, attempts))
+    finally:
+        for first, second in combinations(records, 2):
+            _cross_check(first, second, loop.masters)
+        yield from (_row(record, run, loop) for record in records)
 
 
-def read_entries(solvers: Any, keywords: Mapping[str, Any], *, replay: bool) -> list[Entry]:
-    """Check `compare`'s solvers and options, so that a mistake is refused before any run."""
-    if "solver" in keywords:
-        raise TypeError("compare takes solvers, not solver")
-    keywords = {"method": "oa", **keywords}
-    method = keywords["method"]
-    if method not in (("oa",) if replay else ("oa", "lazy", "auto")):
-        hint = ": list 'bnb' among the solvers" * (method == "bnb" and not replay)
-        raise ValueError(f"compare{' with replay' * replay} cannot use method={method!r}{hint}")
-    listed = _listed(solvers, method)
-    shared, by_name = _split_options(keywords.pop("solver_options", None), listed)
-    # An option that only one kind of entry can use goes to that kind alone, if the study has both.
-    one_kind = len({written.is_tree for written in listed}) == 1
-    entries = []
-    for written in listed:
-        unusable = () if one_kind else _FOR_A_SOLVER if written.is_tree else _FOR_THE_TREE
-        usable = {name: value for name, value in keywords.items() if name not in unusable}
-        tuned = {} if written.is_tree else dict(shared)
-        for name in written.names:
-            tuned |= by_name.get(name, {})
-        entries.append(_entry(written, usable, tuned))
-        if replay:
-            _check_for_replay(written, entries[-1])
-    return entries
+def _cross_check(first: _Record, second: _Record, masters: list[MasterCopy]) -> None:
+    """Note each master on which one entry's bound lies above what the other says the optimum is at most."""
+    iterations = []
+    for k, master in enumerate(masters):
+        for record, other in ((first, second), (second, first)):
+            bound = min(record.attempts[k].answer.bound, master.cutoff)
+            record.refuted |= _above(bound, other.attempts[k].objective)
+            if _above(bound, _upper_bound(other.attempts[k], other.entry)) and k + 1 not in iterations:
+                iterations.append(k + 1)
+    first.disagreements += [(second.entry.label, iteration) for iteration in iterations]
+    second.disagreements += [(first.entry.label, iteration) for iteration in iterations]
+    if iterations:
+        warnings.warn(
+            f"{first.entry.label} and {second.entry.label} disagree on {len(iterations)} of {len(masters)} "
+            f"masters, first at iteration {iterations[0]}: at least one of them is wrong",
+            stacklevel=5,
+        )
 
 
-def _entry(written: _Written, shared: dict[str, Any], solver_options: dict[str, Any]) -> Entry:
-    label, solver, own = written
-    name, method = None, own.get("method", shared["method"])
-    if written.is_tree:
-        name, solver, method = solver, None, "bnb"
-    elif isinstance(solver, str) and solver.endswith((":oa", ":lazy")):
-        name, (solver, _, method) = solver, solver.rpartition(":")
-    # Pyomo has names of its own with a colon, such as "asl:bonmin".
-    elif isinstance(solver, str) and ":" in solver and not solver.startswith(("asl:", "gams:")):
-        raise ValueError(f"in the solver {solver!r}, the method after the colon must be 'oa' or 'lazy'")
-    if own.get("method", method) != method or method == "relaxation":
-        raise ValueError(f"the entry {label or written.names[1]!r} cannot use method={own['method']!r}")
-    defaults = {} if method == "bnb" else SOLVER_SEARCHES
-    options = Options.from_keywords(defaults | shared | own | {"solver": solver, "method": method})
-    options = replace(options, solver_options={**solver_options, **(options.solver_options or {})} or None)
-    if method != "bnb":
-        made = Entry(options).fresh_solver()
-        name = name or made.name
-    settings = [f"{option}={getattr(value, '__name__', value)}" for option, value in own.items()]
-    return Entry(options, label or " ".join([str(name), *settings]))
+def _upper_bound(attempt: Attempt, entry: Entry) -> float:
+    """A solver that has finished puts the optimum near its bound, unless its options may loosen its gap."""
+    answer, options = attempt.answer, entry.options
+    if answer.outcome is not Outcome.SOLVED or math.isinf(answer.bound) or options.solver_options:
+        return attempt.objective
+    return min(attempt.objective, answer.bound + options.rel_gap * abs(attempt.objective))
 
 
-def _check_for_replay(written: _Written, entry: Entry) -> None:
-    if entry.options.method != "oa":
-        raise ValueError(f"replay needs solvers that take one master at a time, and {entry.label!r} does not")
-    for option in (option for option in written.options if option not in _OWN_IN_A_REPLAY):
-        raise ValueError(f"in a replay all entries get the same masters, so none can have its own {option}")
+def _above(bound: float, objective: float) -> bool:
+    return bound > objective + _PRECISION * abs(objective) + 10 * SOLVER_TOLERANCE
 
 
-def _listed(solvers: Any, method: str) -> list[_Written]:
-    if solvers is None:
-        from sparclur_pyomo.master.solvers import TREE_SOLVERS, available_solvers
+def _row(record: _Record, run: Run, loop: Recorder) -> Row:
+    progress, attempts, bound = run.progress, record.attempts, _own_bound(record, run.progress, loop)
+    seconds = sum(attempt.seconds for attempt in attempts)
+    bounds = [m.in_problem_units(each.answer.bound) for m, each in zip(loop.masters, attempts, strict=True)]
+    as_written = float if progress.user is None else progress.user.objective_value
+    row = run.row() | {
+        "solver": record.entry.label,
+        "version": record.entry.version,
+        "status": _status(record, progress, bound),
+        "bound": as_written(bound),
+        "gap": progress.ledger.gap(bound=bound),
+        "nodes": sum(attempt.answer.nodes for attempt in attempts),
+        "time": seconds,
+        "cpu_time": sum(attempt.cpu_seconds for attempt in attempts),
+        "master_time": seconds,
+        "master_bounds": list(map(as_written, bounds)),
+        "master_statuses": [attempt.status for attempt in attempts],
+        "master_times": [attempt.seconds for attempt in attempts],
+        "disagreements": record.disagreements,
+    }
+    errors = [attempt.answer.message for attempt in attempts if attempt.status == "failed"]
+    return row | ({"error": f"{record.entry.label} failed: {errors[0]}"} if errors else {})
 
-        solvers = [name for name in available_solvers() if method != "lazy" or name in TREE_SOLVERS]
-    elif isinstance(solvers, str) or not isinstance(solvers, Iterable):
-        solvers = [solvers]
-    if isinstance(solvers, Mapping):
-        listed = [_Written.read(str(label), entry) for label, entry in solvers.items()]
-    else:
-        listed = [_Written.read(None, entry) for entry in solvers]
-    if not listed:
-        raise ValueError("solvers is empty")
-    return listed
+
+def _own_bound(record: _Record, progress: Progress, loop: Recorder) -> float:
+    """The bound on the problem that rests on no other solver."""
+    bound = _proved([attempt.answer for attempt in record.attempts], loop.masters)
+    # Screening can finish a proof after the last master. Whatever the loop proved beyond its own solver's
+    # bounds needed no solver, so it counts for each entry that has done its part.
+    ledger = progress.ledger
+    by_presolve = ledger.bound - 1e-12 * min(abs(ledger.bound), 1e300) > _proved(loop.answers, loop.masters)
+    if by_presolve and all(attempt.finished for attempt in record.attempts):
+        bound = max(bound, ledger.bound)
+    sense = 1 if progress.user is None else progress.user.sense
+    return min(bound, ledger.incumbent, sense * progress.answer().objective)
 
 
-def _split_options(
-    solver_options: Any, listed: list[_Written]
-) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
-    """The options for every solver, and those for each name."""
-    if solver_options is None:
-        return {}, {}
-    if not isinstance(solver_options, Mapping):
-        raise TypeError("solver_options must be a dict of options, or a dict of such dicts by solver")
-    names = dict.fromkeys(name for written in listed for name in written.names)
-    own = {key: value for key, value in solver_options.items() if key in names and isinstance(value, Mapping)}
-    shared = {key: value for key, value in solver_options.items() if key not in own}
-    # Only a solver object can have an option whose value is a dict. Otherwise this is a mistyped name.
-    if any(isinstance(written.solver, str) for written in listed):
-        for key in (key for key, value in shared.items() if isinstance(value, Mapping)):
-            raise ValueError(
-                f"solver_options has options for {key!r}, but the solvers are {', '.join(names)}"
-            )
-    return shared, own
+def _proved(answers: list[Answer], masters: list[MasterCopy]) -> float:
+    """The best of the masters' bounds. A master says nothing of the supports beyond its cutoff."""
+    bounds = [
+        master.in_problem_units(
+            min(answer.bound * (1 - math.copysign(1e-9, answer.bound)), master.cutoff) - SOLVER_TOLERANCE
+        )
+        for answer, master in zip(answers, masters, strict=True)
+    ]
+    return max(bounds, default=-math.inf)
+
+
+def _status(record: _Record, progress: Progress, bound: float) -> str:
+    statuses, ledger = {attempt.status for attempt in record.attempts}, progress.ledger
+    if "failed" in statuses:
+        return "failed"
+    if record.refuted:
+        return "disputed"
+    if "time_limit" in statuses:
+        return Status.TIME_LIMIT.value
+    if progress.answer().status == Status.UNBOUNDED:
+        return Status.UNBOUNDED.value
+    if not ledger.best and bound == math.inf:
+        return Status.INFEASIBLE.value
+    if ledger.best and ledger.incumbent - bound <= ledger.tolerance(ledger.best[0]):
+        return Status.OPTIMAL.value
+    return (progress.stopped or Status.FEASIBLE).value

@@ -5,16 +5,15 @@ import re
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from sparclur_pyomo.data import checks
+from sparclur_pyomo.master.recorder import write_model
 from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.study.runs import Entry, Row, Run, loop_entry
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.master.recorder import MasterCopy
+from sparclur_pyomo.search.options import Options
+from sparclur_pyomo.study import SOLVER_SEARCHES, Entry, Run
 
 FORMATS = ("mps", "lp", "nl")
 _MANIFEST = "manifest.csv"
@@ -31,10 +30,11 @@ def export_masters(
     export in the folder is replaced. ``problem`` may be a model, which is left as it was. The options are
     `solve`'s, but by default ``cuts`` leaves out ``"subtree"``.
     """
-    from sparclur_pyomo.master.recorder import write_model  # Pyomo is slow to import.
-
     checks.choice(format, "format", FORMATS)
-    entry, folder = loop_entry(options), Path(folder)
+    if (method := options.pop("method", "oa")) not in ("oa", "auto"):
+        raise ValueError(f"only method='oa' makes a sequence of masters, not {method!r}")
+    entry, folder = Entry(Options.from_keywords(SOLVER_SEARCHES | options)), Path(folder)
+    entry.fresh_solver()  # A solver that is missing is refused before the folder is made.
     run, earlier = Run(problem, entry), earlier_export(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # Nothing in the folder changes until every file is ready.
@@ -45,7 +45,12 @@ def export_masters(
         for iteration, master in enumerate(masters, start=1):
             name = f"master{iteration:0{digits}}.{format}"
             write_model(master.model, str(Path(draft, name)))
-            rows.append({"file": name, "iteration": iteration} | master.size() | _optimum(master, entry))
+            solved = entry.attempt(master, rel_gap=0.0)
+            optimum = solved.objective if solved.status == "optimal" else math.nan
+            rows.append(
+                {"file": name, "iteration": iteration, "status": solved.status, "objective": optimum}
+                | master.size()
+            )
         manifest = pd.DataFrame(rows, columns=_COLUMNS)
         manifest.to_csv(Path(draft, _MANIFEST), index=False)
         for name in earlier:
@@ -70,11 +75,3 @@ def earlier_export(folder: Path) -> set[str]:
             f"{folder / min(foreign)} is not from an earlier export: move it, or name another folder"
         )
     return present
-
-
-def _optimum(master: "MasterCopy", entry: Entry) -> Row:
-    attempt = master.solve(entry.fresh_solver(), time_limit=entry.options.time_limit, rel_gap=0.0)
-    return {
-        "status": attempt.status,
-        "objective": attempt.objective if attempt.status == "optimal" else math.nan,
-    }

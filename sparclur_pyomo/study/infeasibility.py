@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sparclur_pyomo.modelling.copies import ModelCopy
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.result import Status
 from sparclur_pyomo.start import run, start
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.modelling.copies import ModelCopy
 
 Subset = tuple[int, ...]
 
@@ -23,8 +21,6 @@ def find_conflict(model: Any, *, solver: Any = None, time_limit: float | None = 
     if they alone are infeasible. The model is left as it was. ``time_limit`` is for all the solves together,
     and raises `TimeoutError`.
     """
-    from sparclur_pyomo.modelling.copies import ModelCopy  # Pyomo is slow to import.
-
     clock, copy = Clock(Options(time_limit=time_limit).time_limit), ModelCopy(model)
     constraints, problem = copy.users_constraints(), copy.problem_of_master()
     # A master stays one, since only a master may hold a loss on the large side of an inequality.
@@ -77,7 +73,7 @@ def _is_infeasible(progress: Progress) -> bool:
     raise RuntimeError(f"find_conflict could not decide, as a solve ended with no proof. {progress.reason}")
 
 
-def _cause(progress: Progress, copy: "ModelCopy") -> str:
+def _cause(progress: Progress, copy: ModelCopy) -> str:
     if (variable := copy.variable_with_no_value()) is not None:
         return f"the bounds, domain and fixing of {variable.name} allow it no value"
     blocks = list(copy.blocks)

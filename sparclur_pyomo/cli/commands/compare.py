@@ -12,7 +12,7 @@ from sparclur_pyomo.cli import counted, say
 from sparclur_pyomo.cli.commands import make_model, search_options
 from sparclur_pyomo.cli.tables.training import read_training
 from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, picture
-from sparclur_pyomo.study.comparison import read_entries
+from sparclur_pyomo.study import read_entries
 from sparclur_pyomo.study.export import earlier_export
 
 _FORMATS = {
