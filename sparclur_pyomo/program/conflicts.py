@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparclur_pyomo.data.arrays import Ints, Mask
+from sparclur_pyomo.data.arrays import Mask
 from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.runtime.clock import check_deadline
 
@@ -37,24 +37,9 @@ def merge_conflicts(system: Inequalities) -> tuple[Mask, list[list[int]]]:
     return (is_conflict, cliques) if len(cliques) < is_conflict.sum() else (is_conflict & False, [])
 
 
-def disjoint_cliques(graph: Any) -> Iterator[list[int]]:
-    """Cliques of three or more, no two with a vertex in common, grown greedily from the highest degrees."""
-    degrees = np.diff(graph.indptr)
-    vertices, neighbours = _bit_sets(graph, np.flatnonzero(degrees > 1))
-    unused = (1 << len(vertices)) - 1
-    for first in reversed(range(len(vertices))):
-        clique, candidates = [first], neighbours[first] & unused if unused >> first & 1 else 0
-        while candidates:
-            clique.append(candidates.bit_length() - 1)
-            candidates &= neighbours[clique[-1]]
-        if len(clique) > 2:
-            unused &= ~sum(1 << member for member in clique)
-            yield [vertices[member] for member in clique]
-
-
 def _covering_cliques(graph: Any) -> Iterator[list[int]]:
     """Cliques that hold every edge. Each grows only by vertices that bring it an edge not yet held."""
-    vertices, neighbours = _bit_sets(graph, np.flatnonzero(np.diff(graph.indptr)))
+    vertices, neighbours = _bit_sets(graph)
     uncovered = list(neighbours)
     for first in range(len(vertices)):
         check_deadline()
@@ -70,9 +55,10 @@ def _covering_cliques(graph: Any) -> Iterator[list[int]]:
             yield sorted(vertices[member] for member in clique)
 
 
-def _bit_sets(graph: Any, among: Ints) -> tuple[list[int], list[int]]:
-    """Some vertices by rising degree, and each one's neighbours as the bits of an integer, in that order."""
-    among = among[np.argsort(np.diff(graph.indptr)[among], kind="stable")]
+def _bit_sets(graph: Any) -> tuple[list[int], list[int]]:
+    """The vertices that have edges, by rising degree, and each one's neighbours as the bits of an integer."""
+    degrees = np.diff(graph.indptr)
+    among = np.argsort(degrees, kind="stable")[np.count_nonzero(degrees == 0) :]
     part, sets = graph[among][:, among], []
     for start in range(0, len(among), 256):
         packed = np.packbits(part[start : start + 256].toarray(), axis=1, bitorder="little")

@@ -1,9 +1,9 @@
 """Good supports, with no proof: forward selection, swaps and restarts."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,18 +18,6 @@ T = TypeVar("T")
 _IMPROVEMENT = 1e-10
 _CHOICES = 3
 """The ledger may refuse a move that seems feasible, so this many are tried for each feature dropped."""
-
-
-class _Base(NamedTuple):
-    """A support less at most one feature, and what adding each other feature to it would give."""
-
-    support: Support
-    value: float
-    violation: float
-    outside: Mask
-    values: Floats
-    """Estimates."""
-    violations: Floats
 
 
 class Violations:
@@ -135,7 +123,10 @@ def at_once(sub: Subproblem) -> None:
 
 @heuristic
 def descend(sub: Subproblem, start: Support) -> None:
-    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value."""
+    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value.
+
+    Under a limit, it only looks for a feasible support.
+    """
 
     def merit(support: Support) -> tuple[float, float]:
         value = sub.value(support)
@@ -146,14 +137,10 @@ def descend(sub: Subproblem, start: Support) -> None:
         return
     support, (objective, value) = start, merit(start)
     violations = Violations(sub)
-    while True:
-        bases = list(_neighbourhood(sub, violations, support))
-        if sub.limit is not None and math.isfinite(objective):
-            moves = _cheaper_moves(sub, bases, support, value)[: len(support) + 3]
-        else:
-            beat = sub.value_at(objective) if sub.limit is None else value
-            beat = beat if sub.ledger.admits(sub.outer(support)) else math.inf
-            moves = _better_moves(sub, bases, support, beat)[: len(support) + 3]
+    while sub.limit is None or math.isinf(objective):
+        beat = sub.value_at(objective) if sub.limit is None else value
+        beat = beat if sub.ledger.admits(sub.outer(support)) else math.inf
+        moves = _better_moves(sub, violations, support, beat)[: len(support) + 3]
         for move in (move for move in moves if sub.ledger.admits(sub.outer(move))):
             check_deadline()
             if (found := merit(move)) < (objective, _below(value)):
@@ -196,26 +183,27 @@ def round_off(sub: Subproblem, s: Floats, node: Node) -> None:
     sub.offer(support, sub.value(support))
 
 
-def _better_moves(sub: Subproblem, bases: list[_Base], support: Support, beat: float) -> list[Support]:
+def _better_moves(sub: Subproblem, violations: Violations, support: Support, beat: float) -> list[Support]:
     """The neighbours within the constraints whose estimated value is below ``beat``, best first."""
-    choices, moves = 1 if sub.ledger.program.constraints is None else _CHOICES, []
-    for base in bases:
-        moves += [(base.value, base.support)] if base.support != support and not base.violation else []
-        for k in largest(-base.values, base.outside & (base.violations == 0), choices).tolist():
-            moves.append((base.values[k], _with(base.support, k)))
+    node, choices = sub.node, 1 if sub.ledger.program.constraints is None else _CHOICES
+    outside, moves = node.free.copy(), []
+    outside[list(support)] = False
+
+    def add_moves(rest: Support, loss: float, gains: Floats) -> None:
+        value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
+        if rest != support and not violation:
+            moves.append((value, rest))
+        values = value + node.prices - gains
+        for k in largest(-values, outside & (with_each == 0), choices).tolist():
+            moves.append((values[k], tuple(sorted((*rest, k)))))
+
+    check_deadline()
+    if len(support) < node.q:
+        add_moves(support, *sub.oracle.gains(support))
+    movable = tuple(feature for feature in support if node.free[feature] and len(support) <= node.q)
+    for dropped, found in zip(movable, sub.oracle.gains_without(support, movable), strict=True):
+        add_moves(tuple(feature for feature in support if feature != dropped), *found)
     return [move for value, move in sorted(moves) if value < _below(beat)]
-
-
-def _cheaper_moves(sub: Subproblem, bases: list[_Base], support: Support, present: float) -> list[Support]:
-    """The neighbours within the subproblem's limit that cost less, or cost the same and leave more room."""
-    costs, moves = _costs(sub), []
-    for rest, value, violation, outside, values, violations in bases:
-        cost = costs[list(rest)].sum()
-        moves += [(cost, value, rest)] if rest != support and value < sub.cutoff and not violation else []
-        for k in largest(-costs, outside & (values < sub.cutoff) & (violations == 0), 4 * _CHOICES).tolist():
-            moves.append((cost + costs[k], values[k], _with(rest, k)))
-    beat = costs[list(support)].sum(), _below(present)
-    return [move for cost, value, move in sorted(moves) if (cost, value) < beat]
 
 
 def _costs(sub: Subproblem) -> Floats:
@@ -223,28 +211,6 @@ def _costs(sub: Subproblem) -> Floats:
     if sub.limit is None:
         return np.zeros(len(sub.features))
     return next(objective_estimates(sub.ledger.program)).coefficients[sub.selection.span][sub.features]
-
-
-def _neighbourhood(sub: Subproblem, violations: Violations, support: Support) -> Iterator[_Base]:
-    """The support if it has room, and it less each feature."""
-    node = sub.node
-    outside = node.free.copy()
-    outside[list(support)] = False
-
-    def base(rest: Support, loss: float, gains: Floats) -> _Base:
-        value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
-        return _Base(rest, value, violation, outside, value + node.prices - gains, with_each)
-
-    check_deadline()
-    if len(support) < node.q:
-        yield base(support, *sub.oracle.gains(support))
-    movable = tuple(feature for feature in support if node.free[feature] and len(support) <= node.q)
-    for dropped, found in zip(movable, sub.oracle.gains_without(support, movable), strict=True):
-        yield base(tuple(feature for feature in support if feature != dropped), *found)
-
-
-def _with(support: Support, feature: int) -> Support:
-    return tuple(sorted((*support, feature)))
 
 
 def _below(value: float) -> float:

@@ -12,7 +12,7 @@ from scipy import sparse
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Linear, Node
-from sparclur_pyomo.program.conflicts import disjoint_cliques, find_conflicts
+from sparclur_pyomo.program.conflicts import find_conflicts
 from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
@@ -70,16 +70,6 @@ class SubproblemConstraints(Inequalities):
         """Some constraints' coefficients on the features."""
         return self.matrix[which].toarray()[:, : self.size]
 
-    def with_sums(self, members: list[Any], value: float, side: float) -> Self:
-        """Add the constraint ``value · Σ s ≤ side`` for each of some sets of features."""
-        if not members:
-            return self
-        starts = np.cumsum([0, *map(len, members)])
-        entries = np.full(starts[-1], value), np.concatenate(members), starts
-        sums = sparse.csr_array(entries, (len(members), self.matrix.shape[1]))
-        joined = self.joined(sums, np.full(len(members), side + _SLACK * abs(side)))
-        return replace(joined, loss_weights=np.append(self.loss_weights, np.zeros(len(members))))
-
     def restrict(self, features: Ints) -> Self:
         """The constraints over some of these features, with the others at zero."""
         part = self.over(np.append(features, np.arange(self.size, self.matrix.shape[1])))
@@ -101,7 +91,7 @@ def constraints_of(sub: Subproblem) -> SubproblemConstraints:
 
 def _read(sub: Subproblem) -> SubproblemConstraints:
     program, span = sub.ledger.program, sub.selection.span
-    given, features = program.inequalities, np.arange(span.start, span.stop)
+    given, features = program.inequalities, np.arange(span.stop - span.start)
     objective = sub.source if sub.limit is None else next(objective_estimates(program))
     extras = np.flatnonzero(given.columns.binary[program.extras]) + program.extras.start
     kept = np.zeros(len(objective.coefficients), dtype=bool)
@@ -130,20 +120,15 @@ def _read(sub: Subproblem) -> SubproblemConstraints:
     whole = (system.row_sum(system.values % 1 != 0) == 0) & (loss_weights == 0) & np.isfinite(sides)
     whole[0] = False
     sides[whole] = np.minimum(sides, np.floor(sides) + _SLACK * system.row_sum(np.abs(system.values)))[whole]
+    system = replace(system, sides=sides)
+    if (size := sub.ledger.size) is not None:
+        counted = np.arange(system.matrix.shape[1]) < len(features)
+        system = system.joined(-1.0 * counted[None], -size + _SLACK * size)
+        loss_weights = np.append(loss_weights, 0.0)
     conflicts = None if conflicts is None else sparse.csr_array(conflicts[span, span])
-    found = SubproblemConstraints(
-        system.matrix,
-        sides,
-        system.columns,
-        features - span.start,
-        extras,
-        loss_weights,
-        conflicts,
-        objective,
+    return SubproblemConstraints(
+        system.matrix, system.sides, system.columns, features, extras, loss_weights, conflicts, objective
     )
-    if conflicts is not None:
-        found = found.with_sums(list(disjoint_cliques(conflicts)), 1.0, 1.0)
-    return found if sub.ledger.size is None else found.with_sums([found.features], -1.0, -sub.ledger.size)
 
 
 def objective_step(objective: Linear, binary: Mask) -> float:

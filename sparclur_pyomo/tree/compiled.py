@@ -55,8 +55,6 @@ class CompiledTree:
             # The dive ends at its first support, or when it has backtracked to the root.
             if worker.found or worker.stack.top[0] <= 0:
                 break
-        if worker.found and worker.settings.mu:
-            worker.found.insert(0, self._best_on_the_way(*worker.found[-1]))
         worker.queue, worker.stack.top[0] = [], -1
         self._offer_found()
 
@@ -91,16 +89,6 @@ class CompiledTree:
         stack, sub = self.worker.stack, self.sub
         free = sub.node.free & (stack.top[0] == 1)
         return [np.flatnonzero(free & (stack.states[:2] == state).all(axis=0)) for state in (IN, OUT)]
-
-    def _best_on_the_way(self, support: Support, value: float) -> tuple[Support, float]:
-        """With no q to end it, a dive goes on to features that do not pay their price. So back up."""
-        stack = self.worker.stack
-        for state in stack.states[: stack.top[0] + 1][::-1]:
-            if len(fewer := support_of(state == IN)) < len(support):
-                if (lower := self.sub.value(fewer)) >= value:
-                    break
-                support, value = fewer, lower
-        return support, value
 
     def _offer_found(self) -> None:
         for support, objective in self.worker.found:
