@@ -20,7 +20,7 @@ from sparclur_pyomo.search.node_bounds import NodeBounder
 from sparclur_pyomo.search.progress import Progress
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree import compiled_tree, restart_heuristics
-from sparclur_pyomo.tree.tasks import Frontier, OpenNode, pack
+from sparclur_pyomo.tree.tasks import Frontier, OpenNode
 
 if TYPE_CHECKING:
     from sparclur_pyomo.tree.compiled import CompiledTree
@@ -103,7 +103,7 @@ class Subtrees:
 
     def _split(self, branch: _Branch) -> None:
         """Each subproblem in turn bounds the node and fixes features. The one nearest its cutoff branches."""
-        self.progress.oracle_nodes += 1
+        self.ledger.nodes += 1
         self._work += self.sub.settings.node_work
         ones, allowed, choices = branch.ones, branch.allowed, []
         for bounder in self._bounders:
@@ -128,19 +128,15 @@ class Subtrees:
         end = spent + max(settings.shortest_task, settings.loads_a_task * kernel.engine.load_work)
         if branch.frontier is None:
             # The first visit only bounds the leaf. That is too quick to count as a step.
-            states, end, self._steps = (
-                pack(branch.ones, branch.allowed & ~branch.ones),
-                spent + 1,
-                self._steps - 1,
-            )
-            branch.frontier = Frontier([OpenNode(units.value_at(branch.bound), 0, states)])
+            end, self._steps = spent + 1, self._steps - 1
+            leaf = OpenNode.of(units.value_at(branch.bound), branch.ones, branch.allowed & ~branch.ones)
+            branch.frontier = Frontier([leaf], settings.heap_bytes)
         while branch.frontier and kernel.spent < end:
             nodes: list[OpenNode] = []
             branch.frontier.move(1, nodes)
             if nodes[0].bound < units.cutoff:
                 branch.frontier.add(kernel.search(nodes[0], end - kernel.spent), units.cutoff)
         branch.bound = max(branch.bound, units.objective_at(branch.frontier.least_bound))
-        self.progress.oracle_nodes += kernel.take_node_count()
         self._work += kernel.spent - spent
 
     def _between_steps(self, *, improved: bool) -> None:

@@ -68,6 +68,8 @@ class Ledger:
         self._abs_gap, self._least_gap, self._accepts = abs_gap, least_gap, accepts
         self.best: list[Point] = []
         self.presolve = Presolve()
+        self.nodes = 0
+        """Those that our own search has examined."""
         empty = any(selection.q < np.count_nonzero(selection.ones) for selection in program.selections)
         self.proven = math.inf if empty else program.objective.least(*program.bounds)
         self._points: dict[Support, Point | None] = {}

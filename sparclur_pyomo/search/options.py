@@ -51,6 +51,10 @@ class SearchSettings:
     shortest_task: float = 20_000_000
     loads_a_task: int = 50
     """A task leaves about ten nodes to be loaded again, so its budget is worth at least this many loads."""
+    smallest_window: int = 6
+    """The fewest tasks that are under way at once."""
+    heap_bytes: float = 100_000_000
+    """The memory for open nodes, past which a search goes depth first."""
     report_seconds: float = 0.2
     longest_silence: float = 2.0
     """The seconds after which a verbose solve prints a line, though nothing has changed."""

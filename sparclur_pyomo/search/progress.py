@@ -121,7 +121,7 @@ class Progress:
     Attributes:
         options: With the method decided, and the warm start as one of the program's supports.
         user: The Pyomo model that steps show and the answer is left in, if there is one.
-        nodes, oracle_nodes: Those of the MIP solver, and those of our own search.
+        nodes: Those of the MIP solver. The ledger counts those of our own search.
         reason: What went wrong, if a solver's failure stopped the solve.
     """
 
@@ -129,7 +129,7 @@ class Progress:
         self.ledger: Ledger = answers.ledger
         self.options, self.clock, self.user, self._answers = options, clock, user, answers
         self.solver: str | None = None
-        self.iterations = self.nodes = self.oracle_nodes = 0
+        self.iterations = self.nodes = 0
         self.history: list[HistoryEntry] = []
         self.stopped: Status | None = None
         self.reason = ""
@@ -158,7 +158,7 @@ class Progress:
             solver=self.solver,
             iterations=self.iterations,
             nodes=self._nodes,
-            oracle_nodes=self.oracle_nodes,
+            oracle_nodes=self.ledger.nodes,
             time=self.clock.elapsed,
             history=list(self.history),
         )
@@ -262,7 +262,7 @@ class Progress:
 
     @property
     def _nodes(self) -> int:
-        return self.oracle_nodes if self.solver is None else self.nodes
+        return self.ledger.nodes if self.solver is None else self.nodes
 
     def _entry(self) -> HistoryEntry:
         incumbent, bound = map(self._answers.as_written, (self.ledger.incumbent, self.ledger.bound))
@@ -270,7 +270,7 @@ class Progress:
 
     def _print(self) -> None:
         entry, self._printed = self._entry(), time.monotonic()
-        oracle = "" if self.solver is None else f"oracle nodes {self.oracle_nodes:<9} "
+        oracle = "" if self.solver is None else f"oracle nodes {self.ledger.nodes:<9} "
         line = (
             f"{entry.time:7.2f} s  iteration {entry.iteration:<5} nodes {entry.nodes:<9} {oracle}"
             f"incumbent {entry.incumbent:<12.8g} bound {entry.bound:<12.8g} gap {self.ledger.gap():.4%}"

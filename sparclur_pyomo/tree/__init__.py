@@ -65,34 +65,25 @@ class _Stages:
         self._dived: CompiledTree | None = None
 
     def run(self, sub: Subproblem) -> None:
-        progress, checkpoints = self.progress, self.checkpoints
+        progress, checkpoints, long_work = self.progress, self.checkpoints, sub.settings.long_work
         with progress.presolving():
             sub = presolve.prepared(
                 sub, progress.options.warm_start, instead=lambda sub: self.resumed or self._dive(sub)
             )
         progress.report(force=True)
-        compiled = None if progress.over else self._dived or self._before_relaxing(sub)
-        tree = None if progress.over else self._trial_in_python(sub)
-        if compiled is None and not progress.over:
-            with progress.presolving():
-                # Restarts seldom help, so a kernel's search leaves them until it has proved long.
-                sub = presolve.reduced(sub, restart=sub.oracle.tree_kernel is None and not self.resumed)
-            compiled = None if progress.over else compiled_tree(sub, with_diagonal=True)
-        if progress.over:
+        if progress.over or (tree := self._dived or self._tree_for(sub)) is None:
             return
-        if compiled is None:
-            if tree is None or sub.node is not tree.sub.node:
-                tree = PythonTree(sub, checkpoints.nodes_within(sub))
-                tree.spent = checkpoints.work
+        if self.resumed:
+            tree.resume(checkpoints.nodes_within(tree.units), checkpoints.work)
+        if isinstance(tree, PythonTree):
             # Python's threads would only wait for each other, so only an executor shares this search out.
-            shared = progress.options.executor is not None
-            self._search(tree, checkpoints.work + sub.settings.long_work if shared else math.inf)
-        elif self.resumed:
-            compiled.resume(checkpoints.nodes_within(compiled.units), checkpoints.work)
-        else:
-            self._search_from_root(compiled, sub.settings.long_work)
+            self._search(
+                tree, math.inf if progress.options.executor is None else checkpoints.work + long_work
+            )
+        elif not self.resumed:
+            self._search_from_root(tree, long_work)
         if not progress.over:
-            self._share_out(compiled or cast(PythonTree, tree))
+            self._share_out(tree)
 
     def _dive(self, sub: Subproblem) -> bool:
         """In the wide kernel, a dive finds what forward selection would, and sooner. False without one."""
@@ -109,59 +100,65 @@ class _Stages:
                 # An answer is owed even if the dive was cut short.
                 with Clock(seconds_left() + GRACE_SECONDS).running():
                     heuristics.at_once(sub)
-        self.progress.oracle_nodes += tree.take_node_count()
         # Under a loose gap the search would pass over the better supports that swaps can find.
         if options.rel_gap > _LOOSE_GAP and sub.ledger.best:
             heuristics.descend(sub, sub.support)
         self._dived = tree if tree.engine.precise else None  # The dive has lowered the incumbent.
         return True
 
-    def _before_relaxing(self, sub: Subproblem) -> "CompiledTree | None":
-        """The compiled tree, if it does without the root relaxation. Tall data gets only a trial search."""
-        if sub.oracle.tree_kernel == "gram" and sub.oracle.tall:
-            # It takes about as long as computing the diagonal of the diagonal cut would.
-            gram = cast(GramOracle, sub.oracle.for_kernel).gram
-            worth_trying = gram.shape[1] <= sub.settings.trial_columns and not self.resumed
-            if worth_trying and (trial := compiled_tree(sub, with_diagonal=False)):
-                self._search_from_root(trial, _TRIAL_WORK + 3 * gram.size * gram.shape[1])
+    def _tree_for(self, sub: Subproblem) -> "CompiledTree | PythonTree | None":
+        """The tree for the main search, after as much presolve as it needs. None if the solve ends first."""
+        progress, kernel, trial = self.progress, sub.oracle.tree_kernel, None
+        if sub.oracle.tall and kernel in ("gram", None):
+            trial = None if self.resumed else self._trial(sub)
+        elif tree := compiled_tree(sub, with_diagonal=False):
+            return tree  # These kernels solve their own relaxations.
+        if not progress.over:
+            with progress.presolving():
+                # Restarts seldom help, so a kernel's search leaves them until it has proved long.
+                sub = presolve.reduced(sub, restart=kernel is None and not self.resumed)
+        if progress.over:
             return None
-        return compiled_tree(sub, with_diagonal=False)
+        if isinstance(trial, PythonTree) and trial.sub.node is sub.node:
+            return trial  # Presolve has fixed nothing, so the trial goes on.
+        return compiled_tree(sub, with_diagonal=True) or PythonTree(sub)
 
-    def _trial_in_python(self, sub: Subproblem) -> PythonTree | None:
-        """On tall data a short search takes fewer fits than presolve. It goes on if that fixes nothing."""
-        if sub.oracle.tree_kernel is not None or not sub.oracle.tall or self.resumed:
-            return None
-        # A likelihood is large, so even a small relative gap can hide a better support that a swap finds.
-        with self.progress.presolving():
-            heuristics.descend(sub, sub.support if sub.node.contains(sub.support) else sub.node.smallest)
-        tree = PythonTree(sub, self.checkpoints.nodes_within(sub))
-        self._search(tree, 1)
-        sub.ledger.note_root()
-        self._search(tree, 10 * sub.settings.long_work)
+    def _trial(self, sub: Subproblem) -> "CompiledTree | PythonTree | None":
+        """On tall data, a short search often ends sooner than the rest of presolve would."""
+        tree: CompiledTree | PythonTree | None
+        if sub.oracle.tree_kernel is None:
+            # A likelihood is large, so even a small relative gap can hide a better support that a swap finds.
+            with self.progress.presolving():
+                heuristics.descend(sub, sub.support if sub.node.contains(sub.support) else sub.node.smallest)
+            tree, budget = PythonTree(sub), 10 * sub.settings.long_work
+        else:
+            # That is about as long as computing the diagonal of the diagonal cut would take.
+            J, p, _ = cast(GramOracle, sub.oracle.for_kernel).gram.shape
+            budget = _TRIAL_WORK + 3 * J * p**3
+            tree = compiled_tree(sub, with_diagonal=False) if p <= sub.settings.trial_columns else None
+        if tree is not None:
+            self._search_from_root(tree, budget)
         return tree
 
-    def _search_from_root(self, tree: "CompiledTree", budget: float) -> None:
+    def _search_from_root(self, tree: "CompiledTree | PythonTree", budget: float) -> None:
         self._search(tree, 1)
         tree.sub.ledger.note_root()
-        presolve.note_fixings(tree.sub, *tree.root_fixings())
-        self._search(tree, budget, descend=True)
+        if not isinstance(tree, PythonTree):
+            presolve.note_fixings(tree.sub, *tree.root_fixings())
+        self._search(tree, budget)
 
     def _share_out(self, tree: "CompiledTree | PythonTree") -> None:
-        progress, options = self.progress, self.progress.options
-        schedule = Schedule(tree, tree.explorer(), options.executor, options.threads)
-        try:
-            with closing(schedule):
-                # Heuristics run on one thread, so they get less of the work where there are many.
-                first = tree.sub.settings.first_restart * max(schedule.pool.named_threads / 2, 1)
-                for stage in itertools.dropwhile(lambda k: first * 2**k <= tree.spent, itertools.count()):
-                    self._search(schedule, first * 2**stage, descend=True)
-                    if progress.over:
-                        return
-                    restart_heuristics(tree.sub, stage)
-        finally:
-            progress.oracle_nodes += schedule.take_node_count()
+        options = self.progress.options
+        with closing(Schedule(tree, tree.explorer(), options.executor, options.threads)) as schedule:
+            # Heuristics run on one thread, so they get less of the work where there are many.
+            first = tree.sub.settings.first_restart * max(schedule.pool.named_threads / 2, 1)
+            for stage in itertools.dropwhile(lambda k: first * 2**k <= tree.spent, itertools.count()):
+                self._search(schedule, first * 2**stage)
+                if self.progress.over:
+                    return
+                restart_heuristics(tree.sub, stage)
 
-    def _search(self, searcher: Searcher, budget: float, *, descend: bool = False) -> None:
+    def _search(self, searcher: Searcher, budget: float) -> None:
         """Run rounds until the solve is over, or the search has done this much work in all."""
         progress, sub, ledger = self.progress, searcher.sub, searcher.sub.ledger
         self.checkpoints.searcher = searcher
@@ -169,9 +166,7 @@ class _Stages:
             check_deadline()
             incumbent = ledger.incumbent
             searcher.run_round()
-            progress.oracle_nodes += searcher.take_node_count()
-            long = searcher.spent > sub.settings.long_work
-            if descend and ledger.incumbent < incumbent and long and not ledger.done:
+            if ledger.incumbent < incumbent and searcher.spent > sub.settings.long_work and not ledger.done:
                 heuristics.descend(sub, sub.support)
             self.checkpoints.save_if_due()
             progress.report()

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from sparclur_pyomo.runtime.clock import TimeUp
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.node_bounds import NodeBounder
 from sparclur_pyomo.search.subproblem import Subproblem
-from sparclur_pyomo.tree.tasks import OpenNode, SearchTask, TaskResult, pack, unpack
+from sparclur_pyomo.tree.tasks import OpenNode, SearchTask, TaskResult, root_of, unpack
 
 
 class _Entry(NamedTuple):
@@ -28,27 +28,27 @@ class _Entry(NamedTuple):
 class PythonTree:
     """Searches some nodes in turn, include before exclude."""
 
-    def __init__(self, sub: Subproblem, nodes: Iterable[OpenNode]) -> None:
+    def __init__(self, sub: Subproblem) -> None:
         self.sub = self.units = sub
-        self.spent, self._solved, self._bounder = 0.0, 0, NodeBounder(sub)
+        self._bounder = NodeBounder(sub)
+        self.resume([root_of(sub)], 0.0)
+
+    def resume(self, nodes: list[OpenNode], spent: float) -> None:
+        """Take over from an earlier search."""
         self.stack: list[_Entry] = []
-        for node in reversed(list(nodes)):
-            self.stack.append(_Entry(node, sub.s, node.bound, min(node.bound, self._least_below(0))))
+        self.spent = spent
+        for node in reversed(nodes):
+            self.stack.append(_Entry(node, self.sub.s, node.bound, min(node.bound, self._least_below(0))))
 
     def open_nodes(self) -> list[OpenNode]:
         """From the bottom of the stack up."""
         return [
-            OpenNode(bound, 0, pack(node.ones, node.free)) if isinstance(node, Node) else node
+            OpenNode.of(bound, node.ones, node.free) if isinstance(node, Node) else node
             for node, _, bound, _ in self.stack
         ]
 
     def explorer(self) -> "PythonExplorer":
         return PythonExplorer(self.sub)
-
-    def take_node_count(self) -> int:
-        """The number of nodes solved since the last call."""
-        count, self._solved = self._solved, 0
-        return count
 
     def run_round(self) -> None:
         """Solve the top node. It stays on the stack until its children take its place."""
@@ -62,7 +62,8 @@ class PythonTree:
             ones, free = unpack(node.states, len(self.sub.features))
             node = self.sub.node.within(ones, ones | free)
         verdict = self._bounder.examine(node, entry.start)
-        self._solved, self.spent = self._solved + 1, self.spent + self.sub.settings.node_work
+        self.sub.ledger.nodes += 1
+        self.spent += self.sub.settings.node_work
         if verdict.branch is None:
             return []
         bound, start = max(entry.bound, verdict.bound), verdict.s
@@ -94,15 +95,14 @@ class PythonExplorer:
     def explore(self, task: SearchTask, stopped: Callable[[], bool]) -> TaskResult:
         sub = pickle.loads(self._pickled)
         sub.ledger.task_cutoff, found = task.objective_cutoff, sub.ledger.found
-        tree = PythonTree(sub, task.nodes)
+        tree = PythonTree(sub)
+        tree.resume(task.nodes, 0.0)
         with suppress(TimeUp):
             while tree.stack and tree.spent < task.budget and len(found) < task.max_found and not stopped():
                 tree.run_round()
         waiting, nodes = sum(isinstance(entry.node, OpenNode) for entry in tree.stack), tree.open_nodes()
         supports = [sub.inner(support) for support in found]
-        return TaskResult(
-            nodes[waiting:], nodes[:waiting][::-1], supports, tree.take_node_count(), tree.spent
-        )
+        return TaskResult(nodes[waiting:], nodes[:waiting][::-1], supports, sub.ledger.nodes, tree.spent)
 
     def pickled(self) -> bytes:
         return pickle.dumps(self)

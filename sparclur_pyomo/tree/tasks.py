@@ -14,7 +14,6 @@ import numpy as np
 from sparclur_pyomo.data.arrays import Mask, Support
 from sparclur_pyomo.search.subproblem import Subproblem
 
-_HEAP_BYTES = 100_000_000
 _NODE_BYTES = 200
 """What Python needs for a node, besides its packed masks."""
 
@@ -24,11 +23,15 @@ class OpenNode(NamedTuple):
     serial: int
     """Breaks ties between equal bounds."""
     states: bytes
-    """The node's chosen and free features, from `pack`."""
+    """The masks of the node's chosen and free features, packed as bits."""
+
+    @classmethod
+    def of(cls, bound: float, ones: Mask, free: Mask) -> "OpenNode":
+        return cls(bound, 0, np.packbits(np.concatenate([ones, free])).tobytes())
 
 
-def pack(ones: Mask, free: Mask) -> bytes:
-    return np.packbits(np.concatenate([ones, free])).tobytes()
+def root_of(sub: Subproblem) -> OpenNode:
+    return OpenNode.of(sub.value_at(sub.ledger.proven), sub.node.ones, sub.node.free)
 
 
 def unpack(states: bytes, size: int) -> tuple[Mask, Mask]:
@@ -44,8 +47,8 @@ class Frontier:
     the stack stays short.
     """
 
-    def __init__(self, nodes: Iterable[OpenNode]) -> None:
-        self._serial = itertools.count()
+    def __init__(self, nodes: Iterable[OpenNode], heap_bytes: float) -> None:
+        self._serial, self._heap_bytes = itertools.count(), heap_bytes
         self._heap = [OpenNode(node.bound, next(self._serial), node.states) for node in nodes]
         heapq.heapify(self._heap)
         self._stack: list[tuple[OpenNode, float]] = []
@@ -66,7 +69,7 @@ class Frontier:
         for bound, _, states in nodes:
             if bound < cutoff:
                 node = OpenNode(bound, next(self._serial), states)
-                if len(self._heap) * (_NODE_BYTES + len(states)) < _HEAP_BYTES:
+                if len(self._heap) * (_NODE_BYTES + len(states)) < self._heap_bytes:
                     heapq.heappush(self._heap, node)
                 else:
                     self._stack.append((node, min(bound, self._least_on_stack)))
@@ -145,10 +148,7 @@ class Searcher(Protocol):
     """The work done so far."""
 
     def run_round(self) -> None:
-        """Search for a moment, offer what was found, and prove the least bound of the open nodes."""
-
-    def take_node_count(self) -> int:
-        """The number of nodes solved since the last call."""
+        """Search for a moment, offer what was found, count the nodes, and prove the least bound left."""
 
     def open_nodes(self) -> list[OpenNode]:
         """They hold every support that is still of interest, even if a round was interrupted."""

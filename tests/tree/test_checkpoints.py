@@ -18,8 +18,6 @@ from tree.searches import KINDS, search
 import sparclur_pyomo as sp
 from sparclur_pyomo import tree as branch_and_bound
 from sparclur_pyomo.cli import main
-from sparclur_pyomo.tree import parallel as schedule
-from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.checkpoint import file as checkpoint_file
 
 SAVED = Path(__file__).parent / "saved"
@@ -243,9 +241,8 @@ def test_a_proof_with_a_loose_gap_is_no_proof_with_a_tight_one(path):
     refused(path, "differs in its abs_gap", search("limited loss").solve)
 
 
-def test_a_full_heap_is_saved_with_its_overflow(path, every_round, unaided, monkeypatch):
-    monkeypatch.setattr(frontier, "_HEAP_BYTES", 500)
-    monkeypatch.setattr(schedule, "_SMALLEST_WINDOW", 1)
+def test_a_full_heap_is_saved_with_its_overflow(path, every_round, unaided, tune):
+    tune(heap_bytes=500, smallest_window=1)
     search("tall").check(in_pieces(search("tall").solve, path, 30)[-1])
 
 

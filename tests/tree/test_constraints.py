@@ -11,7 +11,7 @@ from reference import FLAWS, plain_case, random_case
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.tree import engines, worker
+from sparclur_pyomo.tree import compiled, engines
 
 
 def exclusions(block, s, rng):
@@ -90,9 +90,9 @@ def add_rows(model, s, rng, count, first=()):
 def shape(request, short_tasks, tune, monkeypatch):
     """Choose the tree, and check that a kernel ran if one should."""
     tune(enumerable=0)
-    step, with_rows = worker.Worker.step, []
+    step, with_rows = compiled.Worker.step, []
     monkeypatch.setattr(
-        worker.Worker, "step", lambda one, *a: with_rows.append(one.constraints.present) or step(one, *a)
+        compiled.Worker, "step", lambda one, *a: with_rows.append(one.constraints.present) or step(one, *a)
     )
     if request.param == "python":
         monkeypatch.setattr(engines, "choose_engine", lambda *_, **__: None)

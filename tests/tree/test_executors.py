@@ -35,14 +35,15 @@ def client():
 @pytest.fixture
 def on_outcome(short_tasks, unaided, monkeypatch):
     """A list of functions. Each outcome that a schedule takes in calls the next, if there is one."""
-    take_in, calls = schedule.Schedule._take_in, []
+    run_round, calls = schedule.Schedule.run_round, []
 
-    def watched(*arguments):
-        take_in(*arguments)
-        if calls:
+    def watched(self):
+        spent = self.spent
+        run_round(self)
+        if calls and self.spent > spent:
             calls.pop(0)()
 
-    monkeypatch.setattr(schedule.Schedule, "_take_in", watched)
+    monkeypatch.setattr(schedule.Schedule, "run_round", watched)
     return calls
 
 

@@ -16,7 +16,7 @@ from tree.searches import subproblem
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.program import Node
-from sparclur_pyomo.tree import engines, worker
+from sparclur_pyomo.tree import compiled, engines
 from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
 
@@ -28,8 +28,8 @@ every_shape = pytest.mark.parametrize("shape", SHAPES)
 def engines_used(unaided, monkeypatch):
     """Give the kernel tall problems too. Returns the kinds of engine that have run."""
     monkeypatch.setattr(SmoothOracle, "majorisable", True)
-    step, used = worker.Worker.step, set()
-    monkeypatch.setattr(worker.Worker, "step", lambda one, *a: used.add(type(one.engine)) or step(one, *a))
+    step, used = compiled.Worker.step, set()
+    monkeypatch.setattr(compiled.Worker, "step", lambda one, *a: used.add(type(one.engine)) or step(one, *a))
     return used
 
 
@@ -37,9 +37,9 @@ def solve_one_node(data, state, q, mu):
     """A worker that has solved this node, and branched."""
     root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, np.full(data.size, mu))
     sub = subproblem(data.problem(q=q), root, screening=False, logic_rules=False)
-    one = worker.Worker(engines.choose_engine(sub, with_diagonal=False))
-    one.queue = [frontier.OpenNode(0.0, 0, frontier.pack(state == IN, state == FREE))]
-    one.work(np.inf, 1)
+    one = compiled.Worker(engines.choose_engine(sub, with_diagonal=False))
+    one.load(frontier.OpenNode.of(0.0, state == IN, state == FREE))
+    one.step(np.inf, 1)
     return one
 
 

@@ -13,11 +13,11 @@ from tree.searches import subproblem
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.program import Node
-from sparclur_pyomo.tree import engines, worker
+from sparclur_pyomo.tree import compiled, engines
 from sparclur_pyomo.tree.engines.tall import NewtonEngine
 from sparclur_pyomo.tree.kernels import families as elementary
 from sparclur_pyomo.tree.kernels.stack import FREE, IN, OUT
-from sparclur_pyomo.tree.tasks import OpenNode, pack
+from sparclur_pyomo.tree.tasks import OpenNode
 
 every_kind = pytest.mark.parametrize("kind", ["logistic", "poisson"])
 every_shape = pytest.mark.parametrize("shape", [*(shape for shape in SHAPES if shape != "wide"), "rare"])
@@ -25,8 +25,8 @@ every_shape = pytest.mark.parametrize("shape", [*(shape for shape in SHAPES if s
 
 @pytest.fixture
 def engines_used(monkeypatch):
-    step, used = worker.Worker.step, set()
-    monkeypatch.setattr(worker.Worker, "step", lambda one, *a: used.add(type(one.engine)) or step(one, *a))
+    step, used = compiled.Worker.step, set()
+    monkeypatch.setattr(compiled.Worker, "step", lambda one, *a: used.add(type(one.engine)) or step(one, *a))
     return used
 
 
@@ -44,11 +44,11 @@ def tall(kind, shape):
 def new_worker(data, q, mu):
     root = Node(np.zeros(data.size, bool), np.ones(data.size, bool), q, np.full(data.size, mu))
     sub = subproblem(data.problem(q=q), root)
-    return worker.Worker(NewtonEngine(sub, sub.oracle))
+    return compiled.Worker(NewtonEngine(sub, sub.oracle))
 
 
 def load(one, state):
-    one.load(OpenNode(0.0, 0, pack(state == IN, state == FREE)))
+    one.load(OpenNode.of(0.0, state == IN, state == FREE))
 
 
 def test_the_logarithm_is_exact_to_rounding():
@@ -88,7 +88,7 @@ def test_every_cut_and_bound_in_a_search_lies_below_the_supports_that_it_covers(
             one.engine.data.full_fit[:] = np.random.default_rng(0).normal(size=one.engine.data.full_fit.shape)
             one.engine.data.null_value[:] = np.inf  # No step is ever shortened.
         load(one, np.full(data.size, FREE))
-        while one.work(np.inf, 1):
+        while one.step(np.inf, 1)[0]:
             for level in np.flatnonzero(one.stack.bounds[: one.stack.top[0] + 1] < np.inf):
                 state, delta = one.stack.states[level], one.levels.delta[level].sum(axis=0)
                 ones, allowed = set(np.flatnonzero(state == IN)), set(np.flatnonzero(state != OUT))
@@ -110,9 +110,8 @@ def test_the_cost_of_dropping_a_feature_is_proved_to_a_thousandth(kind, shape):
         value = data.value(tuple(np.flatnonzero(kept).tolist()))
         for share, proposals in (0.999, 0), (1.001, 1):
             load(one, np.where(kept, IN, OUT))
-            one.found = []
-            one.work(everything + share * (value - everything), 1e9)
-            assert len(one.found) == proposals
+            found = one.step(everything + share * (value - everything), 1e9)[1]
+            assert (found is not None) + one.busy == proposals
 
 
 @every_kind

@@ -17,7 +17,7 @@ from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.rules.screening import reduced_costs
 from sparclur_pyomo.runtime import clock
 from sparclur_pyomo.search import node_bounds
-from sparclur_pyomo.tree import engines, worker
+from sparclur_pyomo.tree import compiled, engines
 from sparclur_pyomo.tree import parallel as schedule
 from sparclur_pyomo.tree import tasks as frontier
 from sparclur_pyomo.tree.engines.tall import NewtonEngine, TallEngine
@@ -41,14 +41,14 @@ def each_kernel_on_its_own_shape(tune):
 def threads(short_tasks, monkeypatch):
     """Use two threads from the start. Returns whether work was done on the main thread, and off it."""
     monkeypatch.setattr(pools, "available_cores", lambda: 2)
-    step, busy = worker.Worker.step, set()
+    step, busy = compiled.Worker.step, set()
 
     def watched(*arguments):
         if (answer := step(*arguments))[0]:
             busy.add(threading.current_thread() is threading.main_thread())
         return answer
 
-    monkeypatch.setattr(worker.Worker, "step", watched)
+    monkeypatch.setattr(compiled.Worker, "step", watched)
     return busy
 
 
@@ -109,8 +109,10 @@ def test_a_time_limit_in_the_middle_of_two_workers(name, threads, unaided, monke
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_with_no_room_for_waiting_nodes_the_search_goes_depth_first(name, threads, unaided, monkeypatch):
-    monkeypatch.setattr(frontier, "_HEAP_BYTES", 0)
+def test_with_no_room_for_waiting_nodes_the_search_goes_depth_first(
+    name, threads, unaided, tune, monkeypatch
+):
+    tune(heap_bytes=0)
     run_round, waiting = schedule.Schedule.run_round, []
     monkeypatch.setattr(
         schedule.Schedule, "run_round", lambda s: waiting.append(len(s._frontier._heap)) or run_round(s)
@@ -135,9 +137,14 @@ def test_a_dive_loses_nothing(flaw):
 
 
 def test_the_dive_stops_at_the_time_limit(monkeypatch):
-    case, work, rounds = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1), worker.Worker.work, []
+    case, step, rounds = plain_case(2, n=12, p=30, q=3, gamma=0.1, n_clusters=1), compiled.Worker.step, []
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: 60.0 * len(rounds)))
-    monkeypatch.setattr(worker.Worker, "work", lambda *a: rounds.append(work(*a)) or rounds[-1])
+
+    def counted(worker, cutoff, budget):
+        rounds.extend([budget] if budget else [])  # A call with no budget only loads the kernel.
+        return step(worker, cutoff, budget)
+
+    monkeypatch.setattr(compiled.Worker, "step", counted)
     result = sp.solve(case.problem(), method="bnb", time_limit=30)
     case.check_valid(result)
     assert result.status == "time_limit" and len(rounds) == 1
@@ -171,9 +178,9 @@ def solve_one_node(case, cutoff=np.inf):
     """Run a kernel on a node with one feature in and one out. Returns the worker, the oracle and the node."""
     node = root_node(case.size, (0,), (1,), case.q, case.mu)
     sub = subproblem(case.problem(), node, logic_rules=False, enumerable=0)
-    one = worker.Worker(engines.choose_engine(sub, with_diagonal=False))
-    one.queue = [frontier.OpenNode(0.0, 0, frontier.pack(node.ones, node.free))]
-    one.work(cutoff, 1)
+    one = compiled.Worker(engines.choose_engine(sub, with_diagonal=False))
+    one.load(frontier.OpenNode.of(0.0, node.ones, node.free))
+    one.step(cutoff, 1)
     assert one.stack.top[0] == 1
     return one, sub.oracle, node
 
@@ -214,7 +221,7 @@ def test_a_time_limit_that_is_not_reached_changes_nothing():
 @pytest.mark.parametrize("method", ["bnb", "lazy"])
 def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, tune, monkeypatch):
     tune(few_supports=0, python_nodes=1)
-    case, step = plain_case(1, n=24, p=9, q=4, gamma=5.0), worker.Worker.step
+    case, step = plain_case(1, n=24, p=9, q=4, gamma=5.0), compiled.Worker.step
     expected = sp.solve(case.problem(), method=method)
     limit = 0.5 + 3 * expected.time
     delays = [limit]
@@ -223,7 +230,7 @@ def test_loading_a_kernel_is_outside_the_time_limit(method, unaided, tune, monke
         time.sleep(delays.pop() if delays else 0)
         return step(*arguments)
 
-    monkeypatch.setattr(worker.Worker, "step", slow_at_first)
+    monkeypatch.setattr(compiled.Worker, "step", slow_at_first)
     result = sp.solve(case.problem(), method=method, time_limit=limit)
     assert not delays and (result.status, result.oracle_nodes) == ("optimal", expected.oracle_nodes)
 

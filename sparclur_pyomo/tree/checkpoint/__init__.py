@@ -14,7 +14,7 @@ from sparclur_pyomo.data.arrays import Ints
 from sparclur_pyomo.search.subproblem import Subproblem
 from sparclur_pyomo.tree.checkpoint import file
 from sparclur_pyomo.tree.checkpoint.file import Snapshot
-from sparclur_pyomo.tree.tasks import OpenNode, Searcher, pack
+from sparclur_pyomo.tree.tasks import OpenNode, Searcher
 
 _SAVE_SECONDS = 30.0
 _BLOCK_ENTRIES = 4_000_000
@@ -59,9 +59,7 @@ class Checkpoints:
                 warnings.warn(f"the checkpoint could not be updated: {error}", RuntimeWarning, stacklevel=2)
 
     def nodes_within(self, sub: Subproblem) -> list[OpenNode]:
-        """The nodes to start from, less what this call's presolve has ruled out, over its features."""
-        if not self.work:
-            return [OpenNode(sub.value_at(self._whole.ledger.proven), 0, pack(sub.node.ones, sub.node.free))]
+        """The saved nodes, less what this call's presolve has ruled out, over its features."""
         nodes = sorted(_renumbered(self._first.nodes, self._first.features, sub), key=lambda node: node.bound)
         return [OpenNode(sub.value_at(bound), 0, states) for bound, _, states in nodes]
 
@@ -75,7 +73,7 @@ class Checkpoints:
             bound=-math.inf,
             work=0.0,
             features=root.features,
-            nodes=[OpenNode(-math.inf, 0, pack(root.node.ones, root.node.free))],
+            nodes=[OpenNode.of(-math.inf, root.node.ones, root.node.free)],
         )
 
     def _resume(self, saved: Snapshot) -> None:
@@ -142,4 +140,4 @@ def _renumbered(nodes: list[OpenNode], features: Ints, sub: Subproblem) -> Itera
         ones, allowed = ones | sub.node.ones, allowed & sub.node.allowed
         kept &= ~(ones & ~allowed).any(axis=1) & (ones.sum(axis=1) <= sub.node.q)
         for k in np.flatnonzero(kept).tolist():
-            yield OpenNode(block[k].bound, 0, pack(ones[k], allowed[k] & ~ones[k]))
+            yield OpenNode.of(block[k].bound, ones[k], allowed[k] & ~ones[k])

@@ -15,7 +15,7 @@ from sparclur_pyomo.runtime.clock import Clock, seconds_left
 from sparclur_pyomo.tree.parallel.pools import Pool, PoolLost, local_pool, remote_pool
 from sparclur_pyomo.tree.tasks import Explorer, Frontier, OpenNode, Searcher, SearchTask, TaskResult
 
-_SMALLEST_WINDOW, _LARGEST_WINDOW = 6, 384
+_LARGEST_WINDOW = 384
 _TASKS_A_THREAD = 3
 _SCARCE_SHARE = 1 / 8
 _MAX_BATCH, _MAX_FOUND = 256, 64
@@ -39,7 +39,7 @@ class Schedule:
         self.sub, self.units, self.spent = tree.sub, tree.units, tree.spent
         self._resumed_at = max(tree.spent - 2 * tree.sub.settings.long_work, 0.0)
         """The work of earlier calls, left out of ``searched`` so that a short call is not all set-up."""
-        self._frontier = Frontier(tree.open_nodes())
+        self._frontier = Frontier(tree.open_nodes(), tree.sub.settings.heap_bytes)
         try:
             self.pool = (
                 local_pool(explorer, threads)
@@ -49,18 +49,12 @@ class Schedule:
         except PoolLost as error:
             self.pool = _pool_in_place_of_lost(explorer, error)
         self._issued: deque[_Issued] = deque()
-        self._solved = 0
         self._batch = 1.0
         """How many nodes lately fill a task's budget."""
         self._max_found = 1
 
     def open_nodes(self) -> list[OpenNode]:
         return [*(node for issued in self._issued for node in issued.task.nodes), *self._frontier]
-
-    def take_node_count(self) -> int:
-        """The number of nodes solved since the last call."""
-        count, self._solved = self._solved, 0
-        return count
 
     def run_round(self) -> None:
         """Fill the window, and take in the oldest task's outcome if it comes within a moment."""
@@ -93,7 +87,7 @@ class Schedule:
         root is always a small part of the search.
         """
         tasks = self.spent / max(self.sub.settings.shortest_task, self.pool.shortest_task)
-        grown = min(_SMALLEST_WINDOW + int(math.sqrt(tasks)), _LARGEST_WINDOW)
+        grown = min(self.sub.settings.smallest_window + int(math.sqrt(tasks)), _LARGEST_WINDOW)
         return max(grown, _TASKS_A_THREAD * self.pool.named_threads)
 
     def _budget(self) -> float:
@@ -125,7 +119,8 @@ class Schedule:
                 sub.offer(support, sub.value(support))
         self._frontier.add([*reversed(outcome.untouched), *outcome.opened], self.units.cutoff)
         self._issued.remove(issued)
-        self.spent, self._solved = self.spent + outcome.work, self._solved + outcome.solved
+        self.spent += outcome.work
+        sub.ledger.nodes += outcome.solved
         if outcome.found:
             # Supports that turn out to be of no use should not keep cutting tasks short.
             self._max_found = 1 if self.units.cutoff < cutoff else min(2 * self._max_found, _MAX_FOUND)
