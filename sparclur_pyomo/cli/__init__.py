@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Standard output holds the answer alone, whatever a library prints along the way.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
-            answer = resolve_name(f"{__name__}.commands.{args.run}")(args)
+            answer = resolve_name(f"{__name__}.{args.run}")(args)
         if answer:
             print(answer, flush=True)
     except BrokenPipeError:

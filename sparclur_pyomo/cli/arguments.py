@@ -148,7 +148,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, run: str, purpose: str) -> argparse.ArgumentParser:
-        """``run`` names a module in commands/, and its function."""
+        """``run`` names a module beside this one, and its function."""
         own = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
         own.set_defaults(run=run)
         return own

@@ -3,10 +3,7 @@
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-ADJUSTABLE = "sparclur-pyomo"
-"""The label of a figure that a picture may resize, as it does one of its own."""
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a8a8a"
 RING: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2, "color": ORANGE}
 """The style of the marker around a chosen point."""
@@ -18,8 +15,6 @@ def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
         import matplotlib.pyplot as plt
 
         return plt.subplots(figsize=(width, height), layout="constrained")[1]
-    if isinstance(ax.figure, Figure) and ax.figure.get_label() == ADJUSTABLE:
-        ax.figure.set_size_inches(width, height)
     return ax
 
 

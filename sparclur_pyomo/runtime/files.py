@@ -14,7 +14,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A file of the same name to write, which takes the place of ``path`` only if the block succeeds."""
     place = Path(path).resolve()
     try:
-        _refuse_unwritable(Path(path))
+        refuse_unwritable(Path(path))
         with TemporaryDirectory(dir=place.parent, prefix=".sparclur-") as folder:
             draft = Path(folder, Path(path).name)
             yield draft
@@ -28,14 +28,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
-def _refuse_unwritable(path: Path) -> None:
+def refuse_unwritable(path: Path) -> None:
     """Renaming a draft would replace what could not itself be written."""
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise OSError(
-            errno.EISDIR if path.is_dir() else errno.EINVAL, "Not a regular file, so it is not replaced"
-        )
+    if path.exists() and not path.is_file():
+        code = errno.EISDIR if path.is_dir() else errno.EINVAL
+        raise OSError(code, "Not a regular file: it is a folder or a device, and is not replaced", str(path))
     # `os.access` lets a superuser write anything.
-    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
-        raise OSError(errno.EACCES, "The file is read-only")
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise OSError(errno.EACCES, "The file is read-only", str(path))

@@ -7,7 +7,6 @@ import zlib
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
@@ -22,7 +21,7 @@ from sparclur_pyomo.cli.tables import TEXT, Table, as_text, decimal_mark, fold, 
 
 Row = tuple[int, list[str]]
 
-PARQUET = (".parquet", ".pq")
+PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _SEPARATORS = "\t;,|"
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?\1*\s*', re.IGNORECASE)
 _QUOTED_OR_BLANK = re.compile(r'((?<!\S)"(?:[^"]|"")*"?)|[ \t]+')
@@ -48,21 +47,16 @@ class Candidate(NamedTuple):
         return f"row {self.number}" + (f" of sheet {self.sheet!r}" if self.sheet else "")
 
 
-def read_table(args: Namespace, wanted: Sequence[str], *, keep_blank: bool = False) -> Table:
-    """Read ``args.file``. The header is the row that holds the ``wanted`` names.
-
-    ``keep_blank`` keeps the rows in which every cell is empty, so that an output can line up with the file.
-    """
+def read_table(args: Namespace, wanted: Sequence[str]) -> Table:
+    """Read ``args.file``. The header is the row that holds the ``wanted`` names."""
     path: Path = args.file
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers", ".zip", ".bz2", ".xz"):
         raise ValueError(f"{path}: {suffix} files are not read; save it as CSV, TSV, gzip, Parquet or xlsx")
+    require_library(path)
+    read = _parquet if suffix in PARQUET else _workbook if suffix in _WORKBOOKS else _delimited
     try:
-        if suffix in PARQUET:
-            table = _parquet(args)
-        else:
-            with (_workbook if suffix in (".xlsx", ".xlsm") else _delimited)(args, wanted) as (header, rows):
-                table = _assemble(header, rows, args, wanted, keep_blank)
+        table = read(args, wanted)
     except UnicodeError:
         encoding = args.encoding.removesuffix("-sig")
         raise ValueError(
@@ -72,18 +66,18 @@ def read_table(args: Namespace, wanted: Sequence[str], *, keep_blank: bool = Fal
         raise ValueError(f"{path} is damaged, or is not a {suffix} file: {error}") from None
     except LookupError as error:
         raise ValueError(f"--encoding: {error}") from None
-    if not len(table.rows):
+    if not len(table.rows) and not table.blank:
         raise ValueError(f"{path} has a header but no rows of data")
     return table
 
 
-def require(package: str, path: Path) -> None:
-    if not find_spec(package):
-        raise ImportError(f"{path.suffix} files need {package}: pip install {package}")
+def require_library(path: Path) -> None:
+    for package, suffixes in ("pyarrow", PARQUET), ("openpyxl", _WORKBOOKS):
+        if path.suffix.lower() in suffixes and not find_spec(package):
+            raise ImportError(f"{path.suffix} files need {package}: pip install {package}")
 
 
-@contextmanager
-def _delimited(args: Namespace, wanted: Sequence[str]) -> Iterator[tuple[Candidate, Iterator[Row]]]:
+def _delimited(args: Namespace, wanted: Sequence[str]) -> Table:
     csv.field_size_limit(2**31 - 1)
     opener = gzip.open if args.file.suffix.lower() == ".gz" else open
     with opener(args.file, "rt", encoding=args.encoding, newline="") as file:
@@ -95,7 +89,9 @@ def _delimited(args: Namespace, wanted: Sequence[str]) -> Iterator[tuple[Candida
         split = re.search(f"[{_SEPARATORS}]", next(filter(str.strip, top[skipped:]), ""))
         advice = "" if split else "; if it holds several names, give their separator with --sep"
         header = _header(_top_records(top, skipped, separator, args.quotes), args, wanted, advice)
-        yield header, _records(chain(top[header.number - 1 :], file), header, args.quotes)
+        return _assemble(
+            header, _records(chain(top[header.number - 1 :], file), header, args.quotes), args, wanted
+        )
 
 
 def _top_records(
@@ -148,9 +144,7 @@ def _swallows_rows(cells: list[str], separator: str) -> bool:
     return False
 
 
-@contextmanager
-def _workbook(args: Namespace, wanted: Sequence[str]) -> Iterator[tuple[Candidate, Iterator[Row]]]:
-    require("openpyxl", args.file)
+def _workbook(args: Namespace, wanted: Sequence[str]) -> Table:
     from openpyxl import load_workbook
 
     with args.file.open("rb") as file:
@@ -176,11 +170,10 @@ def _workbook(args: Namespace, wanted: Sequence[str]) -> Iterator[tuple[Candidat
             # A sheet leaves out a row's last empty cells, so the first row may be too short.
             width = max(len(cells) for _, cells in rows(header.sheet, header.number - 1))
             header = header._replace(cells=[""] * width)
-        yield header, rows(header.sheet, header.number - 1)
+        return _assemble(header, rows(header.sheet, header.number - 1), args, wanted)
 
 
-def _parquet(args: Namespace) -> Table:
-    require("pyarrow", args.file)
+def _parquet(args: Namespace, wanted: Sequence[str]) -> Table:
     try:
         # NumPy's own integers have no room for a null, and floats would round long keys.
         frame = pd.read_parquet(args.file, dtype_backend="numpy_nullable")
@@ -191,7 +184,7 @@ def _parquet(args: Namespace) -> Table:
     names = _numbered(frame.shape[1]) if args.no_header else list(map(str, frame.columns))
     typed = [column for _, column in frame.iloc[rows - 1].reset_index(drop=True).items()]
     columns = _named(names, [_typed_cells(column, decimal_mark(args)) for column in typed])
-    return Table(columns, rows, typed=dict(zip(map(tidy, names), typed, strict=True)))
+    return Table(args, columns, rows, typed=dict(zip(map(tidy, names), typed, strict=True)))
 
 
 def _typed_cells(column: pd.Series, decimal: str) -> Any:
@@ -206,68 +199,48 @@ def _typed_cells(column: pd.Series, decimal: str) -> Any:
     )
 
 
-def _header(
-    candidates: Iterator[Candidate], args: Namespace, wanted: Sequence[str], advice: str
-) -> Candidate:
-    """The row at which the table begins."""
-    candidates = (row for row in candidates if row.names and row.number not in args.drop_rows)
-    first = next(candidates, None)
-    if first is None:
-        raise ValueError(f"{args.file} is empty" + (f" below row {args.skip_rows}" if args.skip_rows else ""))
-    return first if args.no_header else _find_header(first, candidates, wanted, advice)
+def _assemble(header: Candidate, rows: Iterator[Row], args: Namespace, wanted: Sequence[str]) -> Table:
+    """Make a table of the rows from the header on.
 
-
-def _assemble(
-    header: Candidate, rows: Iterator[Row], args: Namespace, wanted: Sequence[str], keep_blank: bool
-) -> Table:
-    """Make a table of the rows from the header on."""
+    In text, a record with no values still has its separators. A sheet or a single column has none to show,
+    so there any empty row is a record if another follows it.
+    """
     dropped = set(args.drop_rows)
-    rows = _without_spacing((row for row in rows if row[0] not in dropped), header)
-    rows = (row for row in rows if keep_blank or row[1])
+    rows = (row for row in rows if row[0] not in dropped)
     names = _numbered(len(header.cells)) if args.no_header else next(rows)[1]
-    numbers, blank, blocks = [], [], [np.empty((0, len(names)), dtype=TEXT)]
+    numbers, blank, empty, blocks = [], [], [], [np.empty((0, len(names)), dtype=TEXT)]
     # Rows are packed a block at a time, as Python's own strings take four times the memory.
     while block := list(islice(rows, max(_CELLS_AT_ONCE // len(names), 1))):
-        numbers += [number for number, _ in block]
-        blank += [number for number, cells in block if not cells]
-        cells = [_padded(row, names, header.separator) for row in block]
-        blocks.append(np.strings.strip(np.array(cells, dtype=TEXT)))
+        packed = []
+        for number, cells in block:
+            if any(map(str.strip, cells)):
+                numbers.append(number)
+                packed.append(_padded(number, cells, names, header.separator))
+            elif header.separator and len(cells) >= min(len(names), 2):
+                blank.append(number)
+            elif header.sheet or len(names) == 1:
+                empty.append(number)
+        blocks.append(np.strings.strip(np.array(packed, dtype=TEXT).reshape(-1, len(names))))
+    last = max(numbers + blank, default=0)
+    blank += [number for number in empty if number < last]
     columns = _named(names, list(np.concatenate(blocks).T))
     if args.no_header:
         columns = {
             name: cells for name, cells in columns.items() if np.count_nonzero(cells) or name in wanted
         }
-    return Table(columns, np.array(numbers, dtype=np.intp), header.separator, blank)
-
-
-def _without_spacing(rows: Iterator[Row], header: Candidate) -> Iterator[Row]:
-    """The rows that are records. One in which every value is missing comes with no cells.
-
-    In text, such a record still has its separators. A sheet or a single column has none to show, so there
-    any empty row is a record if another follows it.
-    """
-    width, waiting = len(header.cells), list[Row]()
-    for number, cells in rows:
-        has_values = any(map(str.strip, cells))
-        if has_values or (header.separator and len(cells) >= min(width, 2)):
-            yield from waiting
-            yield number, cells if has_values else []
-            waiting.clear()
-        elif header.sheet or width == 1:
-            waiting.append((number, []))
+    return Table(args, columns, np.array(numbers, dtype=np.intp), header.separator, blank)
 
 
 def _numbered(width: int) -> list[str]:
     return [str(position + 1) for position in range(width)]
 
 
-def _padded(row: Row, header: list[str], separator: str | None) -> list[str]:
+def _padded(number: int, cells: list[str], header: list[str], separator: str | None) -> list[str]:
     """A row's cells, one for each of the header's."""
-    number, cells = row
     if len(cells) == len(header):
         return cells
     # A sheet leaves out a row's last empty cells. In text, a short row may have lost any of its fields.
-    cut_short = separator and cells and any(map(str.strip, header[len(cells) :]))
+    cut_short = separator and any(map(str.strip, header[len(cells) :]))
     if cut_short or any(map(str.strip, cells[len(header) :])):
         raise ValueError(
             f"row {number} has {counted(len(cells), 'field')}, but the header has {len(header)}: "
@@ -293,16 +266,19 @@ def _named(header: list[str], columns: list[np.ndarray]) -> dict[str, np.ndarray
     return {name: cells for name, cells in zip(names, columns, strict=True) if name}
 
 
-def _find_header(
-    first: Candidate, others: Iterator[Candidate], wanted: Sequence[str], advice: str
+def _header(
+    candidates: Iterator[Candidate], args: Namespace, wanted: Sequence[str], advice: str
 ) -> Candidate:
     """The first row if it holds the ``wanted`` names, or else the only row that does."""
+    others = (row for row in candidates if row.names and row.number not in args.drop_rows)
+    if (first := next(others, None)) is None:
+        raise ValueError(f"{args.file} is empty" + (f" below row {args.skip_rows}" if args.skip_rows else ""))
     names = set(map(fold, wanted))
 
     def absent(row: Candidate) -> int:
         return len(names.difference(map(fold, row.cells)))
 
-    if not names or (not absent(first) and len(first.names) > 1):
+    if args.no_header or not names or (not absent(first) and len(first.names) > 1):
         return first
     rows = [first, *others]
     unnamed = "; if no row names the columns, pass --no-header" if wanted[0].isdigit() else ""

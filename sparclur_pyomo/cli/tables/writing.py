@@ -6,15 +6,15 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from sparclur_pyomo.cli.tables.reading import PARQUET, require
-from sparclur_pyomo.runtime.files import replacing
+from sparclur_pyomo.cli.tables.reading import PARQUET, require_library
+from sparclur_pyomo.runtime.files import refuse_unwritable, replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]+(?:[eE][-+]?\d+)?")
@@ -28,39 +28,39 @@ TABLES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", *PARQUET, "")
 PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-def check_outputs(
-    outputs: Mapping[str, Path | None], inputs: Sequence[Path], suffixes: Mapping[str, Sequence[str]]
-) -> None:
-    """Refuse, before any work is done, what could not be written or must not be. The keys are flags."""
+def check_outputs(args: Namespace, inputs: Sequence[Path], **outputs: Sequence[str]) -> None:
+    """Refuse, before any work is done, what could not be written or must not be.
+
+    ``outputs`` has each flag that names a file to write, with its suffixes if it cannot take just any.
+    """
     taken: dict[Path, str] = {}
-    for flag, path in outputs.items():
+    for name, suffixes in outputs.items():
+        flag, path = f"--{name}", getattr(args, name)
         if path is None:
             continue
-        if flag in suffixes and path.suffix.lower() not in suffixes[flag]:
+        if suffixes and path.suffix.lower() not in suffixes:
             raise ValueError(
-                f"{flag} {path}: the name must end in one of {', '.join(filter(None, suffixes[flag]))}"
+                f"{flag} {path}: the name must end in one of {', '.join(filter(None, suffixes))}"
             )
         place = path.resolve()
         if place.exists() and any(source.exists() and place.samefile(source) for source in inputs):
             raise ValueError(f"{flag} {path} would overwrite an input file")
         if taken.setdefault(place, flag) != flag:
             raise ValueError(f"{taken[place]} and {flag} name the same file")
-        if path.exists() and not path.is_file():
-            raise ValueError(f"{flag} {path} is a folder or a device: name a file")
+        refuse_unwritable(path)
         if not place.parent.is_dir():
             raise ValueError(f"{flag} {path}: there is no folder {path.parent}")
-        if not os.access(place.parent, os.W_OK) or (place.exists() and not os.access(place, os.W_OK)):
+        if not os.access(place.parent, os.W_OK):
             raise ValueError(f"{flag} {path}: no permission to write there")
 
 
 def write_table(frame: Any, path: Path) -> None:
+    require_library(path)
     suffix = path.suffix.lower()
     with replacing(path) as draft:
         if suffix in PARQUET:
-            require("pyarrow", path)
             frame.to_parquet(draft, index=False)
         elif suffix == ".xlsx":
-            require("openpyxl", path)
             _write_workbook(frame, draft)
         else:
             tabs = ".tsv" in map(str.lower, path.suffixes[-2:])
@@ -119,11 +119,8 @@ def _save_workbook(frame: Any, path: Path) -> None:
     sheet = book.create_sheet("predictions")
 
     def cell(value: Any) -> Any:
-        if (
-            value is None
-            or isinstance(value, float)
-            or (isinstance(value, int) and abs(value) < _SHEET_INTEGERS)
-        ):
+        exact = isinstance(value, int) and abs(value) < _SHEET_INTEGERS
+        if exact or isinstance(value, float | None):
             return value
         value = str(value)
         if len(value) >= _CELL_CHARACTERS:
@@ -137,18 +134,16 @@ def _save_workbook(frame: Any, path: Path) -> None:
     book.save(path)
 
 
-@contextmanager
-def picture(path: Path, title: str | None = None) -> Iterator[Any]:
-    """Axes to draw on, which are saved when the block ends."""
-    from matplotlib.figure import Figure
+def save_picture(path: Path, draw: Callable[[], Any], title: str | None = None) -> None:
+    """``draw`` calls a function of `sp.plot`."""
+    import matplotlib.pyplot as plt
 
-    from sparclur_pyomo.plot.canvas import ADJUSTABLE, plain
+    from sparclur_pyomo.plot.canvas import plain
 
-    # A figure outside pyplot needs no display.
-    figure = Figure(layout="constrained", label=ADJUSTABLE)
-    ax = figure.subplots()
-    yield ax
+    plt.switch_backend("agg")  # It needs no display.
+    ax = draw()
+    plt.close(ax.figure)
     if title:
         ax.set_title(plain(title))
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=150)
+        ax.figure.savefig(draft, dpi=150)

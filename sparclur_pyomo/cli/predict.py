@@ -8,10 +8,16 @@ import pandas as pd
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import say
-from sparclur_pyomo.cli.tables import Table
-from sparclur_pyomo.cli.tables.cells import Cells, complete_rows, note_filled, offset_from, refuse_totals
+from sparclur_pyomo.cli.tables import Table, note_filled, offset_from
 from sparclur_pyomo.cli.tables.reading import read_table
-from sparclur_pyomo.cli.tables.writing import PICTURES, TABLES, as_csv, check_outputs, picture, write_table
+from sparclur_pyomo.cli.tables.writing import (
+    PICTURES,
+    TABLES,
+    as_csv,
+    check_outputs,
+    save_picture,
+    write_table,
+)
 
 _NEEDS_OFFSET = (
     "the model was fitted with an offset: name its column with --offset or --exposure, or pass --rates"
@@ -19,8 +25,7 @@ _NEEDS_OFFSET = (
 
 
 def run(args: Namespace) -> str:
-    outputs = {"--output": args.output, "--plot": args.plot}
-    check_outputs(outputs, [args.model, args.file], {"--output": TABLES, "--plot": PICTURES})
+    check_outputs(args, [args.model, args.file], output=TABLES, plot=PICTURES)
     for path in (args.model, args.file):
         path.stat()  # A mistyped name need not wait for scikit-learn to load.
     from sparclur_pyomo.estimators.base import model_of
@@ -31,26 +36,26 @@ def run(args: Namespace) -> str:
     if (args.times or args.plot) and fitted.task.loss != "cox":
         raise ValueError(f"{'--times' if args.times else '--plot'} gives survival, which needs a Cox model")
     needs, sides = _needs(fitted), _offset_column(args, fitted, training)
-    table = read_table(args, [*needs, *sides.values(), *args.keep] or _names(fitted), keep_blank=True)
+    args.na = [*args.na, *training.get("na", ())]
+    table = read_table(args, [*needs, *sides.values(), *args.keep] or _names(fitted))
     if args.no_header and max(map(int, table.columns), default=0) < training.get("last_column", 0):
         say(
             "warning",
             "this file has fewer columns than fit read: check that none has moved to another number",
         )
-    cells, kept = Cells(table, args, training.get("na", ())), table.find_all(args.keep)
-    columns = _columns(cells, needs, sides, allow_unseen=model.unseen == "pooled")
-    X = _usable_rows(pd.DataFrame(columns, range(len(table.rows))), table, args.missing, fitted, training)
+    kept, records = table.find_all(args.keep), sorted([*table.rows.tolist(), *table.blank])
+    X = table.frame(_columns(table, needs, sides, allow_unseen=model.unseen == "pooled")).reindex(records)
+    X = _usable_rows(X, table, args.missing, fitted, training)
 
-    frame = _predictions(model, X, 0 if args.rates else offset_from(sides, X), args.times)
-    frame = frame.reindex(range(len(table.rows)))
+    frame = _predictions(model, X, 0 if args.rates else offset_from(sides, X), args.times).reindex(records)
     for position, name in enumerate(kept):
         if name in frame:
             raise ValueError(f"--keep {name!r}: the output has a column of that name already")
-        frame.insert(position, name, table.typed[name] if table.typed else table.columns[name].tolist())
+        cells = table.typed[name] if table.typed else pd.Series(table.columns[name].tolist())
+        frame.insert(position, name, cells.set_axis(table.rows).reindex(records, fill_value=""))
     if args.plot:
         names = [", ".join(map(str, row)) for row in frame.loc[X.index, kept].to_numpy(object)]
-        with picture(args.plot) as ax:
-            sp.plot.survival(model, X.set_axis(names if kept else table.rows[X.index]), ax=ax)
+        save_picture(args.plot, lambda: sp.plot.survival(model, X.set_axis(names) if kept else X))
     if not args.output:
         return as_csv(frame)
     write_table(frame, args.output)
@@ -58,21 +63,21 @@ def run(args: Namespace) -> str:
 
 
 def _columns(
-    cells: Cells, needs: dict[str, Any], sides: dict[str, str], *, allow_unseen: bool
+    table: Table, needs: dict[str, Any], sides: dict[str, str], *, allow_unseen: bool
 ) -> dict[str, Any]:
     """What the model reads, under its own names."""
-    columns, find = {}, cells.table.find
+    columns = {}
     for name, labels in needs.items():
         if labels is None:
-            columns[name] = cells.numbers(find(name))
+            columns[name] = table.numbers(table.find(name))
         else:
-            columns[name] = cells.known_labels(find(name), labels, allow_unseen=allow_unseen)
+            columns[name] = table.known_labels(table.find(name), labels, allow_unseen=allow_unseen)
     for flag, name in sides.items():
         try:
-            found = find(name)
+            found = table.find(name)
         except ValueError as error:
             raise ValueError(f"{error}; {_NEEDS_OFFSET}") from None
-        columns[name] = cells.amounts(found, flag)
+        columns[name] = table.amounts(found, flag)
     return columns
 
 
@@ -82,7 +87,6 @@ def _usable_rows(
     """The rows that can be predicted, after any gaps are filled."""
     from sparclur_pyomo.estimators.table.columns import filled
 
-    refuse_totals(X, table)
     medians = training.get("medians") or {_names(model)[k]: fill for k, fill in model.schema.fills.items()}
     if missing == "median" and not medians:
         raise ValueError("--missing median needs the training medians: fit with missing='median'")
@@ -92,7 +96,7 @@ def _usable_rows(
         X = X.apply(lambda cells: filled(cells, medians.get(cells.name)))
     elif all(name in medians for name in X.columns[X.isna().any()]):
         advice += ", or --missing median"
-    return X[complete_rows(X, table, advice=None if missing == "drop" else advice)]
+    return X.loc[table.complete_rows(X, advice=None if missing == "drop" else advice)]
 
 
 def _training(model: Any) -> dict[str, Any]:

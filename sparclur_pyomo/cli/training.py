@@ -1,6 +1,7 @@
-"""From a table and the flags to what an estimator is fitted on."""
+"""From a table and the flags to an estimator, and what it is fitted on."""
 
 import re
+import sys
 from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass
@@ -11,11 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import sparclur_pyomo as sp
 from sparclur_pyomo.cli import counted, listed, say
-from sparclur_pyomo.cli.tables import Table, tidy
-from sparclur_pyomo.cli.tables.cells import Cells, complete_rows, note_filled, offset_from, refuse_totals
+from sparclur_pyomo.cli.tables import Table, note_filled, offset_from, tidy
 from sparclur_pyomo.cli.tables.reading import read_table
-from sparclur_pyomo.data.checks import check_classes, looks_like_identifier
+from sparclur_pyomo.data.checks import looks_like_identifier
 
 _SIDES = {"event": "cox", "offset": "poisson", "exposure": "poisson", "weights": None}
 """The flags that name a column of numbers beside the target, each with the task that it implies."""
@@ -37,8 +38,8 @@ class Training:
     clusters: list[str]
     sides: dict[str, str]
     """The column of each of --event, --offset, --exposure, --weights and --group that is given."""
-    header: Table
-    """The table without its cells, in which to look up other flags' names."""
+    options: dict[str, Any]
+    """The estimator's options that name features."""
 
     @cached_property
     def X(self) -> pd.DataFrame:
@@ -99,32 +100,106 @@ def read_training(args: Namespace) -> Training:
     roles |= {f"--{flag}": [name] for flag, name in sides.items()}
     features = _candidates(table, table.find_all(args.features), forced, roles)
 
-    cells = Cells(table, args)
     columns = {
-        name: cells.labels(name, as_written=name in categorical)
+        name: table.labels(name, as_written=name in categorical)
         for name in clusters + roles.get("--group", [])
     }
     for name in clusters:
         _check_clusters(name, columns[name])
-    columns[target] = _target(cells, target, task, as_written=target in categorical)
-    columns |= {name: cells.amounts(name, flag) for flag, name in sides.items() if flag in _SIDES}
+    columns[target] = _target(table, target, task, as_written=target in categorical)
+    columns |= {name: table.amounts(name, flag) for flag, name in sides.items() if flag in _SIDES}
     for name in features:
         declared = name in table.typed and table.typed[name].dtype == "category"
         if name in categorical or (declared and name not in numeric):
-            columns[name] = cells.labels(name, as_written=True)
-        elif name in numeric or cells.holds_numbers(name):
-            columns[name] = cells.numbers(name, f", or --categorical {name!r} if these are categories")
+            columns[name] = table.labels(name, as_written=True)
+        elif name in numeric or table.holds_numbers(name):
+            columns[name] = table.numbers(name, f", or --categorical {name!r} if these are categories")
             if name not in numeric + forced:
                 _warn_of_row_numbers(name, columns[name])
         else:
-            columns[name] = _categories(cells, name)
-    frame = _usable_rows(pd.DataFrame(columns), features, table, args.missing)
+            columns[name] = _categories(table, name)
+    frame = _usable_rows(table.frame(columns), features, table, args.missing)
     if categories := [name for name in features if columns[name].dtype == object]:
         say("note", f"read as categories: {listed(map(repr, categories))}")
     frame = frame.astype(dict.fromkeys(categories, "category"))
-    return Training(
-        frame, target, task, features, clusters, sides, Table(dict.fromkeys(table.columns), table.rows)
+    return Training(frame, target, task, features, clusters, sides, _column_options(args, table, features))
+
+
+def make_model(args: Namespace, data: Training, *, depth: int | None = None, folds: int | None = None) -> Any:
+    """The estimator that the flags describe. A flag that is left out takes its default."""
+    if data.task is None and set(data.y) == {0, 1}:
+        say(
+            "note",
+            f"column {data.target!r} holds only 0 and 1, and is fitted as a number: "
+            "--task classification fits its probability, and --task regression silences this note",
+        )
+    if args.common and not data.clusters and depth is None:
+        raise ValueError("--common gives all clusters the same slopes: name them with --cluster")
+    options = data.options | search_options(args)
+    options |= {name: getattr(args, name, None) for name in ("clip", "common", "refit", "scoring")}
+    options["missing"] = "median" if args.missing == "median" else None
+    if depth is None:
+        options["cluster_column"] = data.clusters or None
+    if folds is None:
+        options |= {"q": args.q, "gamma": args.gamma, "max_depth": depth}
+    else:
+        options |= {
+            "cv": folds,
+            "progress": sys.stderr.isatty(),
+            "qs": None if args.q is None else list(range(min(args.q, 1), args.q + 1)),
+            "gammas": args.gamma and [args.gamma],
+            "max_depths": None if depth is None else list(range(depth + 1)),
+        }
+    if data.task == "poisson":
+        options["loss"] = "poisson"
+    task = {"classification": "Classifier", "cox": "Cox"}.get(data.task or "", "Regressor")
+    kind = getattr(sp, f"SparClur{'' if depth is None else 'Tree'}{task}{'' if folds is None else 'CV'}")
+    return kind(
+        **{name: None if value == "none" else value for name, value in options.items() if value is not None}
     )
+
+
+def search_options(args: Namespace) -> dict[str, Any]:
+    names = ("method", "solver", "time_limit", "threads")
+    return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
+
+
+def _column_options(args: Namespace, table: Table, features: list[str]) -> dict[str, Any]:
+    """The flags that name features, in the table's own spelling. None stands for the estimator's default."""
+    pairs = [table.term(text) for text in args.interactions or ()]
+
+    def candidate(text: str, flag: str) -> str:
+        term = table.term(text)
+        for column in set(term).difference(features):
+            raise ValueError(f"{flag}: column {column!r} is not a candidate feature")
+        # An interaction has one name, whichever way round it is written here.
+        listed = [pair for pair in pairs if set(pair) == set(term)]
+        return ":".join(listed[-1] if listed else sorted(term, key=features.index))
+
+    def by_name(given: list[tuple[str, Any]], flag: str) -> Any:
+        """One value for all features, or a mapping from some."""
+        if not all(name for name, _ in given):
+            if len(given) > 1:
+                raise ValueError(f"{flag} takes one value for every feature, or else only COL=VALUE pairs")
+            return given[0][1]
+        values = {candidate(name, flag): value for name, value in given}
+        if len(values) < len(given):
+            raise ValueError(f"{flag} names a column twice")
+        return values or None
+
+    for text, pair in zip(args.interactions or (), pairs, strict=True):
+        if len(pair) != 2:
+            raise ValueError(f"--interactions takes pairs of columns, such as age:dose, not {text!r}")
+        candidate(text, "--interactions")
+    if args.hierarchy and args.interactions is None:
+        raise ValueError("--hierarchy ties interactions to their columns: give --interactions too")
+    return {
+        "force_in": list(dict.fromkeys(candidate(text, "--force-in") for text in args.force_in)),
+        "mu": by_name(args.mu, "--mu"),
+        "coef_bounds": by_name(args.coef_bounds, "--coef-bounds"),
+        "interactions": None if args.interactions is None else pairs or True,
+        "hierarchy": args.hierarchy,
+    }
 
 
 def _task(args: Namespace) -> str | None:
@@ -177,24 +252,23 @@ def _warn_of_row_numbers(name: str, values: Any) -> None:
         )
 
 
-def _target(cells: Cells, name: str, task: str | None, *, as_written: bool) -> Any:
+def _target(table: Table, name: str, task: str | None, *, as_written: bool) -> Any:
     if task in ("poisson", "cox"):
-        return cells.amounts(name, "count" if task == "poisson" else "time")
+        return table.amounts(name, "count" if task == "poisson" else "time")
     if task != "classification":
-        return cells.numbers(name, ", or --task classification if these are classes")
-    labels = cells.labels(name, as_written=as_written)
+        return table.numbers(name, ", or --task classification if these are classes")
+    labels = table.labels(name, as_written=as_written)
     n_classes = len(set(labels) - {None})
     if not as_written and looks_like_identifier(n_classes, len(labels)):
         raise ValueError(
             f"column {name!r} has {n_classes:,} different values, too many for classes: "
             f"pass --task regression, or insist with --categorical {name!r}"
         )
-    check_classes(n_classes, len(labels), name)
     return labels
 
 
-def _categories(cells: Cells, name: str) -> Any:
-    texts = Counter(filter(None, cells.texts(name)))
+def _categories(table: Table, name: str) -> Any:
+    texts = Counter(filter(None, table.texts(name)))
     first = next(iter(texts), "")
     if looks_like_identifier(len(texts), texts.total()) or (len(texts) > _MOST_DATES and _DATE.match(first)):
         numeric = f", --numeric {name!r} if these are amounts" if first.isdigit() else ""
@@ -207,17 +281,15 @@ def _categories(cells: Cells, name: str) -> Any:
         say(
             "note", f"column {name!r} has leading zeros, so it holds codes; --numeric {name!r} says otherwise"
         )
-    return cells.labels(name)
+    return table.labels(name)
 
 
 def _usable_rows(frame: pd.DataFrame, features: list[str], table: Table, missing: str | None) -> pd.DataFrame:
     """The estimator fills the features' gaps. A missing target, cluster, weight or group is never filled."""
-    refuse_totals(frame, table)
     for name in frame.columns[frame.isna().all()]:
         raise ValueError(f"column {name!r} has no values" + f": pass --drop {name!r}" * (name in features))
     advice = None if missing else "pass --missing drop or --missing median"
-    frame = frame[
-        complete_rows(frame.drop(columns=features) if missing == "median" else frame, table, advice=advice)
-    ]
+    needed = frame.drop(columns=features) if missing == "median" else frame
+    frame = frame.loc[table.complete_rows(needed, advice=advice)]
     note_filled(frame)
     return frame.reset_index(drop=True)

@@ -12,9 +12,8 @@ import pandas as pd
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.cli import counted, say
-from sparclur_pyomo.cli.commands import make_model
-from sparclur_pyomo.cli.tables.training import Training, read_training
-from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, picture
+from sparclur_pyomo.cli.tables.writing import PICTURES, as_json, check_outputs, save_picture
+from sparclur_pyomo.cli.training import Training, make_model, read_training
 
 _FEWEST_ROWS = 2
 
@@ -37,8 +36,7 @@ def run(args: Namespace) -> str:
         sp.save(model, args.output, metadata={"table": data.reading(args)})
     if args.plot:
         draw = sp.plot.tree if len(model.clusters_) > 1 and hasattr(model, "tree_") else sp.plot.coefficients
-        with picture(args.plot, title=data.target) as ax:
-            draw(model, ax=ax)
+        save_picture(args.plot, lambda: draw(model), title=data.target)
     sections = list(_sections(args, model, data, held_out))
     if args.json:
         return as_json(_facts(model, data) | {key: facts for key, facts, _ in sections})
@@ -75,8 +73,7 @@ def _check_flags(args: Namespace) -> None:
         raise ValueError("--scoring is what cross-validation chooses by: give --cv too")
     if args.checkpoint and (args.solver or args.method not in (None, "auto", "bnb")):
         raise ValueError("--checkpoint needs the branch and bound: leave out --solver and --method")
-    outputs = {"--output": args.output, "--plot": args.plot, "--checkpoint": args.checkpoint}
-    check_outputs(outputs, [args.file], {"--plot": PICTURES})
+    check_outputs(args, [args.file], output=(), plot=PICTURES, checkpoint=())
     if args.solver is not None:
         from sparclur_pyomo.master.solvers import make_solver
 

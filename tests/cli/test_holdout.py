@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.cli.commands import fit as command
+from sparclur_pyomo.cli import fit as command
 
 FIT = "fit clean.csv --target score -q 3"
 
