@@ -13,7 +13,7 @@ import pandas as pd
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Support
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.design import stack_blocks
+from sparclur_pyomo.data.design import Blocks
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.oracle import Loss, make_oracle, response_reader
 from sparclur_pyomo.oracle.base import Cut, Oracle
@@ -97,29 +97,39 @@ class Problem:
         common: bool = False,
         coupling: Any = None,
     ) -> None:
-        data = Data(
-            X,
-            y,
-            clusters,
-            fit_intercept=fit_intercept,
-            sample_weight=sample_weight,
-            feature_groups=feature_groups,
-            feature_names=feature_names,
-            offset=offset,
-            read=response_reader(loss),
-        )
-        self._pose(
-            data,
-            gamma=gamma,
-            q=q,
-            mu=mu,
-            loss=loss,
-            force_in=force_in,
-            force_out=force_out,
-            coef_bounds=coef_bounds,
-            common=common,
-            coupling=coupling,
-        )
+        data = X
+        if not isinstance(data, Data):
+            data = Data(
+                X,
+                y,
+                clusters,
+                fit_intercept=fit_intercept,
+                sample_weight=sample_weight,
+                feature_groups=feature_groups,
+                feature_names=feature_names,
+                offset=offset,
+                read=response_reader(loss),
+            )
+        self.data: Data = data
+        self.loss: Any = loss
+        self.bounds = read_bounds(coef_bounds, data.features)
+        self.forced_in: Support = data.features.resolve(force_in, "force_in")
+        self.forced_out: Support = data.features.resolve(force_out, "force_out")
+        for both in set(self.forced_in) & set(self.forced_out):
+            raise ValueError(f"{data.features.label(both)!r} is in both force_in and force_out")
+        self.common = checks.flag(common, "common")
+        self.coupling: dict[tuple[int, int], float] = {}
+        """The positive weights, by pairs of the clusters' positions."""
+        self.constraints: tuple[Any, Floats] | None = None
+        if coupling is not None:
+            from sparclur_pyomo.oracle.linked import read_coupling
+
+            self._require_plain_loss("coupling")
+            self.coupling = read_coupling(coupling, data.clusters)
+        if self.common and self.coupling:
+            raise ValueError("coupling has no effect with common=True, which makes the coefficients equal")
+        self._set_sizes(gamma, q, mu)
+        self.oracle = self._make_oracle()
 
     @classmethod
     def from_blocks(cls, Xs: Sequence[Any], ys: Sequence[Any], **options: Any) -> "Problem":
@@ -141,14 +151,12 @@ class Problem:
             if isinstance(blocks, list | tuple) and blocks and np.ndim(blocks[0]) > 0:
                 options[name] = _joined(blocks, name, shapes)
         clusters = np.repeat(np.arange(len(Xs)), [shape[0] for shape in shapes])
-        return cls(stack_blocks(Xs), _joined(ys, "ys", shapes), clusters, **options)
+        return cls(Blocks(Xs), _joined(ys, "ys", shapes), clusters, **options)
 
     @classmethod
     def from_data(cls, data: Data, **options: Any) -> "Problem":
         """Pose a problem on data that is already validated, sharing its caches."""
-        problem = cls.__new__(cls)
-        problem._pose(data, **options)
-        return problem
+        return cls(data, None, **options)
 
     def replace(self, **changes: Any) -> "Problem":
         """The same problem with another q, mu or gamma. It keeps the oracle unless gamma changes."""
@@ -232,41 +240,6 @@ class Problem:
             f"Problem(n={len(data.y)}, p={self.n_features}, clusters={len(data.clusters)}, "
             f"gamma={self.gamma:g}, q={self.q}, mu={mu}, loss={self.loss!r})"
         )
-
-    def _pose(
-        self,
-        data: Data,
-        *,
-        gamma: float,
-        q: int | None = None,
-        mu: Any = 0.0,
-        loss: Any = "squared",
-        force_in: Any = (),
-        force_out: Any = (),
-        coef_bounds: Any = None,
-        common: bool = False,
-        coupling: Any = None,
-    ) -> None:
-        self.data, self.loss, self.bounds = data, loss, read_bounds(coef_bounds, data.features)
-        self.forced_in: Support = data.features.resolve(force_in, "force_in")
-        self.forced_out: Support = data.features.resolve(force_out, "force_out")
-        for both in set(self.forced_in) & set(self.forced_out):
-            raise ValueError(f"{data.features.label(both)!r} is in both force_in and force_out")
-        self.common = checks.flag(common, "common")
-        self.coupling: dict[tuple[int, int], float] = {}
-        """The positive weights, by pairs of the clusters' positions."""
-        self.constraints: tuple[Any, Floats] | None = None
-        if coupling is not None:
-            from sparclur_pyomo.oracle.linked import read_coupling
-
-            self._require_plain_loss("coupling")
-            self.coupling = read_coupling(coupling, data.clusters)
-            if self.common and self.coupling:
-                raise ValueError(
-                    "coupling has no effect with common=True, which makes the coefficients equal"
-                )
-        self._set_sizes(gamma, q, mu)
-        self.oracle = self._make_oracle()
 
     def _require_plain_loss(self, what: str) -> None:
         if self.loss not in ("squared", "logistic", "poisson"):

@@ -12,7 +12,7 @@ import pandas as pd
 
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.data.design import Design, Panel, as_matrix
+from sparclur_pyomo.data.design import LARGEST, Design, Panel, as_matrix
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import arrange, encode
 
@@ -86,20 +86,15 @@ class Data:
         self.rows, self.clusters = arrange(clusters, checked_weights(sample_weight, n_rows), n_rows)
 
         response = read(y, n_rows)
-        self.y, self.classes, self.log_link = (
-            response.values[self.rows.order],
-            response.classes,
-            response.log_link,
-        )
+        self.y = response.values[self.rows.order]
+        self.classes, self.log_link = response.classes, response.log_link
         self.offset = read_offset(offset, n_rows, log_link=self.log_link)[self.rows.order]
-        self.fit_intercept, centred = (
-            fit_intercept and not response.relative,
-            fit_intercept or response.relative,
-        )
+        self.fit_intercept = fit_intercept and not response.relative
+        centred = fit_intercept or response.relative
         target = self.y.reshape(len(self.y), -1)[:, :1].copy()
         self.y_means = self.rows.standardise(target, centre=centred)[:, 0]
         self.target = target[:, 0]
-        if np.abs(self.target).max() > 1e140:
+        if np.abs(self.target).max() > LARGEST:
             raise ValueError("y is too large to square in floating point: rescale it")
         self.design = Design(matrix, self.rows, self.features, centred=centred, target=self.target)
 

@@ -91,7 +91,7 @@ class Features:
         """The entries of s for a support. Its numbers are positions whatever the labels, as in a result."""
         items = as_items(items, argument)
         found = {self._resolve_one(item, argument) for item in items}
-        columns = [self._column_key(item) for item in items]
+        columns = [item if isinstance(item, str) else self.name(item) for item in items]
         if len(set(columns)) < len(columns):
             repeated = items[columns.index(Counter(columns).most_common(1)[0][0])]
             raise ValueError(
@@ -122,9 +122,6 @@ class Features:
         """`require_positions` for the columns and for the groups."""
         require_positions(self._numbered, self.n_columns, "column")
         require_positions(self._numbered_groups, self.grouping.size, "group")
-
-    def _column_key(self, item: Any) -> Hashable:
-        return item if isinstance(item, str) else self.names[item]
 
     def _resolve_one(self, item: Any, argument: str) -> int:
         if not isinstance(item, str):

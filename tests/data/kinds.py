@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from sparclur_pyomo.data.design import stack_blocks
+from sparclur_pyomo.data.design import Blocks
 
 
 def _memmap(X, folder):
@@ -26,7 +26,7 @@ def _mixed_frame(X, folder):
 
 def _blocks(X, folder):
     top, middle, bottom = np.array_split(X, 3)
-    return stack_blocks([top, scipy.sparse.csr_array(middle), np.asfortranarray(bottom)])
+    return Blocks([top, scipy.sparse.csr_array(middle), np.asfortranarray(bottom)])
 
 
 def _repeated_entries(X, folder):

@@ -46,11 +46,7 @@ class Chunked(Matrix):
         for i, source, place in overlaps(self.row_chunks.slices, rows):
             for k in np.unique(owners):
                 places.append((place, owners == k))
-                tasks.append(
-                    dask.delayed(_call)(
-                        self.read, chunks[i, k], "gather", index[owners == k] - starts[k], source
-                    )
-                )
+                tasks.append(self._task(chunks[i, k], "gather", index[owners == k] - starts[k], source))
         values = np.empty((len(range(self.shape[0])[rows]), len(index)), order="F")
         for where, part in zip(places, _compute(tasks), strict=True):
             values[where] = part
@@ -64,12 +60,13 @@ class Chunked(Matrix):
             for i in np.flatnonzero(self.row_chunks.sizes)
         }
         strips = [
-            _stack(
-                [dask.delayed(_call)(self.read, chunks[i, k], "summarise", part) for i, part in parts.items()]
-            )
+            _stack([self._task(chunks[i, k], "summarise", part) for i, part in parts.items()])
             for k in np.flatnonzero(self.column_chunks.sizes)
         ]
         return side_by_side(_compute(strips))
+
+    def _task(self, chunk: Any, method: str, *arguments: Any) -> Any:
+        return dask.delayed(_call)(self.read, chunk, method, *arguments)
 
 
 def _call(read: Callable[[Any], Matrix], chunk: Any, method: str, *arguments: Any) -> Any:

@@ -4,22 +4,25 @@ import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.data.design.matrix import LARGEST, TILE, Dense, Matrix, Request, spans, unusable
+from sparclur_pyomo.data.design.matrix import TILE, Dense, Matrix, Request, spans
 from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.runtime.clock import check_deadline
 
+LARGEST = 1e140
+"""Beyond this, sums of squares may overflow."""
 MAX_ENTRIES = 2.5e8
 """No single dense array is built beyond this size, 2 GB."""
 
 _CACHED_ENTRIES = 3e7
 _CACHED_SHARE = 0.02
 _STEP_ENTRIES = 2**16
+_SUSPECT_CHECKSUM = 1e120
 
 
 class Panel:
@@ -62,70 +65,50 @@ def packed(blocks: list[Floats]) -> tuple[Panel, Floats]:
     return Panel(whole[:, :-1], Rows.of_sizes([len(block) for block in blocks])), whole[:, -1].copy()
 
 
-class CachedColumns(NamedTuple):
-    """Sorted columns: centred, weighted and in working order, but not scaled."""
-
-    positions: Ints
-    values: Floats
-    means: Floats
-
-    def take(self, index: Ints) -> "CachedColumns":
-        at = np.searchsorted(self.positions, index)
-        return CachedColumns(index, self.values[:, at], self.means[:, at])
-
-
 class ColumnCache:
+    """Reads columns as the design has them before scaling, and keeps as many as ``capacity``."""
+
     def __init__(self, matrix: Matrix, rows: Rows, centred: bool) -> None:
         self.matrix, self.rows, self.centred = matrix, rows, centred
         n_rows, n_columns = matrix.shape
         wanted = np.inf if matrix.slow_to_gather else max(_CACHED_SHARE * n_rows * n_columns, 2 * TILE)
         self.capacity = int(min(wanted, _CACHED_ENTRIES) // n_rows)
-        """How many columns may be kept."""
         self._shuffled = not np.array_equal(rows.order, np.arange(len(rows.order)))
-        self.held = self.prepare(np.empty(0, np.intp), np.empty((n_rows, 0)))
+        self._held: tuple[Any, ...] = (
+            np.empty(0, np.intp),
+            np.empty((len(rows.order), 0)),
+            np.empty((rows.n_clusters, 0)),
+        )
+        """Positions, values and means. Threads may share a cache, so this is read once and replaced whole."""
 
-    def prepare(self, index: Ints, raw: Floats) -> CachedColumns:
-        """Order, centre and weight gathered values, reusing their memory."""
+    def prepare(self, raw: Floats) -> tuple[Floats, Floats]:
+        """Order, centre and weight gathered values, reusing their memory. Also returns their means."""
         order = self.rows.order
         if self._shuffled:
-            for strip in spans(len(index), TILE // len(raw)):
+            for strip in spans(raw.shape[1], TILE // len(raw)):
                 raw[: len(order), strip] = raw.T[strip].take(order, axis=1).T
         values = np.asfortranarray(raw[: len(order)])
-        return CachedColumns(index, values, self.rows.standardise(values, centre=self.centred))
+        return values, self.rows.standardise(values, centre=self.centred)
 
-    def get(self, index: Ints) -> CachedColumns:
-        """A copy of some columns, in the order asked for."""
-        # Threads may share a cache, so what it holds is read once and replaced whole.
-        held = self.held
-        if len(held.positions) == self.matrix.shape[1]:
-            return held.take(index)
-        missing = np.setdiff1d(index, held.positions)
-        if len(missing):
-            if float(len(index)) * self.matrix.shape[0] > MAX_ENTRIES:
-                raise ValueError(
-                    f"{len(index):,} columns of X's {self.matrix.shape[0]:,} rows would take "
-                    f"{8e-9 * len(index) * self.matrix.shape[0]:.1f} GB at once: use fewer features or rows"
-                )
-            if len(held.positions) + len(missing) > self.capacity:
-                held = held.take(np.intersect1d(index, held.positions))
-            held = _joined(held, self.prepare(missing, self.matrix.gather(missing)))
-            if len(held.positions) <= self.capacity:
-                self.held = held
-            elif np.array_equal(held.positions, index):
-                return held
-        return held.take(index)
-
-
-def _joined(old: CachedColumns, new: CachedColumns) -> CachedColumns:
-    if not len(old.positions):
-        return new
-    positions = np.union1d(old.positions, new.positions)
-    values = np.empty((len(old.values), len(positions)), order="F")
-    means = np.empty((len(old.means), len(positions)))
-    for part in old, new:
-        at = np.searchsorted(positions, part.positions)
-        values[:, at], means[:, at] = part.values, part.means
-    return CachedColumns(positions, values, means)
+    def get(self, index: Ints) -> tuple[Floats, Floats]:
+        """A copy of some columns in the order asked for, and their means."""
+        if float(len(index)) * self.matrix.shape[0] > MAX_ENTRIES:
+            raise ValueError(
+                f"{len(index):,} columns of X's {self.matrix.shape[0]:,} rows would take "
+                f"{8e-9 * len(index) * self.matrix.shape[0]:.1f} GB at once: use fewer features or rows"
+            )
+        if len(index) > self.capacity:
+            return self.prepare(self.matrix.gather(index))
+        held = self._held
+        if len(missing := np.setdiff1d(index, held[0])):
+            if len(held[0]) + len(missing) > self.capacity:
+                held = tuple(part[..., np.isin(held[0], index)] for part in held)
+            new = missing, *self.prepare(self.matrix.gather(missing))
+            held = self._held = tuple(map(np.hstack, zip(held, new, strict=True))) if len(held[0]) else new
+        positions, values, means = held
+        order = positions.argsort()
+        at = order[positions.searchsorted(index, sorter=order)]
+        return values[:, at], means[:, at]
 
 
 SMALL = 2 * TILE
@@ -152,36 +135,37 @@ class Design:
             index = np.arange(self.n_columns)
             raw = matrix.gather(index)
             _refuse_unusable(raw, index, features)
-            self._cache.held = self._cache.prepare(index, raw)
+            self._values, self._means = self._cache.prepare(raw)
         else:
             self._check_room(1)
             sums = matrix.summarise(self._request(target[:, None], check=True))
-            suspects = np.flatnonzero(sums.suspect)
+            suspects = np.flatnonzero(~(np.abs(sums.checksums) < _SUSPECT_CHECKSUM))
             for strip in spans(len(suspects), self._cache.capacity):
                 _refuse_unusable(matrix.gather(suspects[strip]), suspects[strip], features)
             self._products.append((target.copy(), sums.products[: rows.n_clusters, 0]))
 
     def columns(self, index: Ints) -> Floats:
         """Some columns, n × k."""
-        values = self._cache.get(index).values
+        values = self._values[:, index] if self._small else self._cache.get(index)[0]
         if self._scaled:
             values /= self.scale[index]
         return values
 
     def panel(self) -> Panel | None:
         """All the columns, if X is small. They are copied only to be scaled, so leave them unchanged."""
-        values = self._cache.held.values
-        return Panel(values / self.scale if self._scaled else values, self.rows) if self._small else None
+        if not self._small:
+            return None
+        return Panel(self._values / self.scale if self._scaled else self._values, self.rows)
 
     def means(self, index: Ints) -> Floats:
         """What centring took from some columns, J × k, after scaling; zeros if there is no centring."""
-        return self._cache.get(index).means / self.scale[index]
+        return (self._means[:, index] if self._small else self._cache.get(index)[1]) / self.scale[index]
 
     def correlate(self, alpha: Floats) -> Floats:
         """``X_jᵀ alpha_j`` for each cluster: J × p for a vector, J × p × K for an n × K matrix."""
         scale = self.scale if alpha.ndim == 1 else self.scale[:, None]
         if self._small:
-            return self.rows.products(self._cache.held.values, alpha) / scale
+            return self.rows.products(self._values, alpha) / scale
         for vector, product in tuple(self._products):
             if np.array_equal(vector, alpha):
                 return product / scale
@@ -201,7 +185,7 @@ class Design:
     def _measure_deviations(self) -> Floats:
         totals = self.rows.totals
         if self._small:
-            values = self._cache.held.values
+            values = self._values
             if not self.centred:
                 values = self.matrix.gather(np.arange(self.n_columns))[self.rows.order]
                 self.rows.standardise(values, centre=True)
@@ -301,8 +285,7 @@ class Design:
 def _refuse_unusable(values: Floats, columns: Ints, features: Features) -> None:
     if values.min() >= -LARGEST and values.max() <= LARGEST:  # A NaN fails both.
         return
-    bad = unusable(values)
-    row, k = np.unravel_index(bad.argmax(), bad.shape)
+    row, k = np.unravel_index((np.abs(values) <= LARGEST).argmin(), values.shape)
     value, where = values[row, k], f"at row {row}, column {features.name(columns[k])!r}"
     if math.isfinite(value):
         raise ValueError(f"X contains {value:g} {where}, which is too large to square: rescale it")

@@ -11,12 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sparclur_pyomo.data.arrays import Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.runtime.clock import check_deadline
-
-LARGEST = 1e140
-"""Beyond this, sums of squares may overflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +33,7 @@ class Request:
     squares: bool = False
     """Sum ``weights · (x − anchor)²`` too. ``vectors`` must then hold the weights alone."""
     check: bool = False
-    """Mark the columns that may have an entry that is `unusable`."""
+    """Take `Sums.checksums`."""
 
     def part(self, rows: slice) -> "Request":
         return replace(
@@ -84,31 +81,25 @@ class Sums:
     """`Request.totals`."""
     products: Floats
     """J × K × p."""
-    anchors: Floats | None
+    anchors: Floats
     """J × p."""
     squares: Floats | None
     """J × p."""
-    suspect: Mask
-    """The columns that may have an unusable entry. If one has, the sums mean nothing."""
+    checksums: Floats
+    """NaN or huge for each column that may have an unusable entry. If one has, the sums mean nothing."""
 
     @classmethod
-    def zeros(cls, request: Request, n_columns: int) -> "Sums":
-        n_clusters, n_vectors = request.totals.shape
-        return cls(
-            request.clusters,
-            request.totals,
-            np.zeros((n_clusters, n_vectors, n_columns)),
-            np.zeros((n_clusters, n_columns)) if request.anchored else None,
-            np.zeros((n_clusters, n_columns)) if request.squares else None,
-            np.zeros(n_columns, dtype=bool),
-        )
+    def zeros(cls, clusters: Ints, totals: Floats, n_columns: int, squares: bool) -> "Sums":
+        products, anchors = np.zeros((*totals.shape, n_columns)), np.zeros((len(clusters), n_columns))
+        second = np.zeros(anchors.shape) if squares else None
+        return cls(clusters, totals, products, anchors, second, np.zeros(n_columns))
 
 
 def side_by_side(parts: Sequence[Sums]) -> Sums:
     """Join the sums of rectangles that have the same rows."""
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
-        for name in ("products", "anchors", "squares", "suspect")
+        for name in ("products", "anchors", "squares", "checksums")
         if getattr(parts[0], name) is not None
     }
     return replace(parts[0], **joined)
@@ -118,31 +109,20 @@ def side_by_side(parts: Sequence[Sums]) -> Sums:
 def stacked(parts: Sequence[Sums]) -> Sums:
     """Join the sums of rectangles that have the same columns, moving each to its cluster's first anchor."""
     first, clusters = parts[0], np.unique(np.concatenate([part.clusters for part in parts]))
-    totals, products, anchors, squares = (
-        None if table is None else np.zeros((len(clusters), *table.shape[1:]))
-        for table in (first.totals, first.products, first.anchors, first.squares)
-    )
-    assert totals is not None and products is not None
-    if anchors is not None:
-        for part in reversed(parts):
-            anchors[np.searchsorted(clusters, part.clusters)] = part.anchors
+    totals = np.zeros((len(clusters), first.totals.shape[1]))
+    whole = Sums.zeros(clusters, totals, len(first.checksums), first.squares is not None)
+    for part in reversed(parts):
+        whole.anchors[np.searchsorted(clusters, part.clusters)] = part.anchors
     for part in parts:
         at = np.searchsorted(clusters, part.clusters)
-        totals[at] += part.totals
-        products[at] += part.products
-        if anchors is not None and part.anchors is not None:
-            shift = part.anchors - anchors[at]
-            moved = part.totals[:, :, None] * shift[:, None, :]
-            products[at] += moved
-            if squares is not None and part.squares is not None:
-                squares[at] += part.squares + shift * (2 * part.products[:, 0] + moved[:, 0])
-    suspect = np.any([part.suspect for part in parts], axis=0)
-    return Sums(clusters, totals, products, anchors, squares, suspect)
-
-
-def unusable(values: Floats) -> Mask:
-    """The entries that are NaN, infinite, or too large to square."""
-    return ~((values >= -LARGEST) & (values <= LARGEST))
+        shift = part.anchors - whole.anchors[at]
+        moved = part.totals[:, :, None] * shift[:, None, :]
+        whole.totals[at] += part.totals
+        whole.products[at] += part.products + moved
+        whole.checksums += np.abs(part.checksums)
+        if whole.squares is not None:
+            whole.squares[at] += part.squares + shift * (2 * part.products[:, 0] + moved[:, 0])
+    return whole
 
 
 TILE = 2**18
@@ -184,7 +164,6 @@ def spans(length: int, step: int) -> Iterator[slice]:
         yield slice(start, min(start + step, length))
 
 
-_SUSPECT_CHECKSUM = 1e120
 _SAMPLED_ROWS = 32
 _MAX_CANCELLATION = 1e3
 _MAX_MASKED = 16
@@ -211,35 +190,21 @@ class Dense(Matrix):
             values[slab] = array[slab] if whole else array[slab, index]
         return values
 
+    @np.errstate(all="ignore")  # An unusable entry is reported later, by its row and column.
     def summarise(self, request: Request) -> Sums:
-        # An unusable entry is reported later, by its row and column.
-        with np.errstate(all="ignore"):
-            sums, checksums = Sums.zeros(request, self.shape[1]), np.zeros(self.shape[1])
-            if sums.anchors is None:
-                self._sum_raw(request, sums, checksums)
-            else:
-                self._sum_anchored(request, sums, checksums)
-            sums.suspect = ~(np.abs(checksums) < _SUSPECT_CHECKSUM)
-        return sums
-
-    def _sum_anchored(self, request: Request, sums: Sums, checksums: Floats) -> None:
-        """Subtract the anchors from the sums, which is faster, except where that would lose digits."""
-        assert sums.anchors is not None
-        anchors = sums.anchors
-        anchors[:] = self.array[request.firsts]
+        """Anchors are subtracted from the sums, which is faster, except where that would lose digits."""
+        if not request.anchored:
+            return self._sum_raw(request)
+        anchors = self.array[request.firsts].astype(float)
         shifted = np.arange(self.shape[1]) if request.squares else self._with_large_means(request, anchors)
         if len(shifted) > self.shape[1] / 16:
-            self._sum_sorted(request, sums, checksums, anchors)
-            return
-        self._sum_raw(request, sums, checksums)
+            return self._sum_sorted(request, anchors)
+        sums = replace(self._sum_raw(request), anchors=anchors)
         sums.products -= request.totals[:, :, None] * anchors[:, None, :]
         for strip in spans(len(shifted), TILE // self.shape[0]):
-            columns = shifted[strip]
-            exact = Sums.zeros(request, len(columns))
-            Dense(self.gather(columns))._sum_sorted(
-                request, exact, np.zeros(len(columns)), anchors[:, columns]
-            )
-            sums.products[..., columns] = exact.products
+            few = shifted[strip]
+            sums.products[..., few] = Dense(self.gather(few))._sum_sorted(request, anchors[:, few]).products
+        return sums
 
     def _with_large_means(self, request: Request, anchors: Floats) -> Ints:
         """The columns from which the anchor must be taken before summing, rather than after.
@@ -253,21 +218,21 @@ class Dense(Matrix):
         level = rows.sums(request.weights[rows.order]) @ anchors**2
         return np.flatnonzero(level > _MAX_CANCELLATION**2 * spread)
 
-    def _sum_raw(self, request: Request, sums: Sums, checksums: Floats) -> None:
+    def _sum_raw(self, request: Request) -> Sums:
         """Sum with no anchors, in whichever order of the rows is faster."""
         runs = np.count_nonzero(np.diff(request.codes)) + 1
         # Rows that must be copied anyway may as well be copied in the clusters' order.
         sorting_costs = runs > len(request.clusters) and (self.blas_ready or self.by_columns)
         if sorting_costs and request.totals.size <= _MAX_MASKED:
-            self._sum_masked(request, sums, checksums)
-        else:
-            self._sum_sorted(request, sums, checksums, None)
+            return self._sum_masked(request)
+        return self._sum_sorted(request, None)
 
-    def _sum_masked(self, request: Request, sums: Sums, checksums: Floats) -> None:
+    def _sum_masked(self, request: Request) -> Sums:
         """Read interleaved clusters in storage order, with one vector for each that is zero elsewhere."""
         n_columns, size = self.shape[1], request.totals.size
         entries = 64 * TILE if self.blas_ready else TILE
         height = min(self.shape[0], TILE // 16, entries // (16 if self.by_columns else min(n_columns, 2**12)))
+        sums = Sums.zeros(request.clusters, request.totals, n_columns, False)
         flat = sums.products.reshape(size, n_columns)
         for rows in spans(self.shape[0], height):
             members = request.local[rows] == np.arange(len(request.clusters))[:, None]
@@ -278,26 +243,29 @@ class Dense(Matrix):
                 product = masked @ self._tile(rows, strip)
                 flat[:, strip] += product[:size]
                 if request.check:
-                    checksums[strip] += product[size]
+                    sums.checksums[strip] += product[size]
+        return sums
 
-    def _sum_sorted(self, request: Request, sums: Sums, checksums: Floats, anchors: Floats | None) -> None:
+    def _sum_sorted(self, request: Request, anchors: Floats | None) -> Sums:
         """Read cluster by cluster, in tiles that stay in the cache while every sum is taken."""
         n_rows, n_columns = self.shape
         width = min(n_columns, max(8 * TILE // n_rows, 8) if self.by_columns else TILE // 8)
         # Tiles that are only viewed take no memory, and BLAS spreads larger ones over its threads.
         viewed = (4 if request.check else 64) * TILE if self.blas_ready and anchors is None else TILE
         pieces = list(_pieces(request, viewed // width, TILE // width))
+        sums = Sums.zeros(request.clusters, request.totals, n_columns, request.squares)
         for strip in spans(n_columns, width):
             for cluster, rows in pieces:
                 check_deadline()
                 tile = self._tile(rows, strip)
                 if request.check:
-                    checksums[strip] += request.checksum_weights[rows] @ tile
+                    sums.checksums[strip] += request.checksum_weights[rows] @ tile
                 if anchors is not None:
                     tile = tile - anchors[cluster, strip]
                 sums.products[cluster, :, strip] += request.vectors[:, rows] @ tile
                 if sums.squares is not None:
                     sums.squares[cluster, strip] += request.weights[rows] @ np.square(tile, out=tile)
+        return sums if anchors is None else replace(sums, anchors=anchors)
 
     def _tile(self, rows: Any, strip: slice) -> Floats:
         tile = self.array[rows, strip]

@@ -22,8 +22,8 @@ import numpy as np
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Ints, Support
 from sparclur_pyomo.data.data import Data
-from sparclur_pyomo.data.design.matrix import Matrix, spans
-from sparclur_pyomo.data.design.sparse import Sparse
+from sparclur_pyomo.data.design import Matrix, Sparse
+from sparclur_pyomo.data.design.matrix import spans
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Program
 from sparclur_pyomo.runtime.files import replacing
