@@ -2,25 +2,31 @@
 
 from typing import Any
 
+import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a8a8a"
-RING: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2, "color": ORANGE}
-"""The style of the marker around a chosen point."""
 
 
-def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
+def axes(ax: Axes | None, width: float, height: float) -> Axes:
     """The caller's axes, or new ones of a size in inches."""
-    if ax is None:
-        import matplotlib.pyplot as plt
+    return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
-        return plt.subplots(figsize=(width, height), layout="constrained")[1]
+
+def chart(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
+    """`axes` with a faint grid and an open frame."""
+    ax = axes(ax, width, height)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(alpha=0.25)
+    ax.set_axisbelow(True)
     return ax
 
 
-def room(ax: Axes) -> tuple[float, float]:
-    """The width and height of some axes, in inches."""
-    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+def in_words(ax: Axes, text: str) -> Axes:
+    """Say that there is nothing to draw."""
+    ax.text(0.5, 0.5, text, ha="center", transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
 
 
 def plain(label: Any, longest: int = 40) -> str:
@@ -36,14 +42,3 @@ def short(value: float) -> str:
     """Three significant figures, with an exponent only where it saves room."""
     rounded = float(f"{value:.3g}")
     return (f"{rounded:,.0f}" if 1e3 <= abs(rounded) < 1e7 else f"{rounded:.3g}").replace("-", "−")
-
-
-def open_frame(ax: Axes) -> None:
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(alpha=0.25)
-    ax.set_axisbelow(True)
-
-
-def require_fitted(model: Any, attribute: str, kind: str) -> None:
-    if not hasattr(model, attribute):
-        raise TypeError(f"model must be a fitted {kind}, not this {type(model).__name__}")

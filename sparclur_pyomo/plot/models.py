@@ -1,14 +1,17 @@
-"""A fitted model: its coefficients, its tree and its survival curves."""
+"""A fitted model: its coefficients, its tree, its survival curves, and how its size was chosen."""
 
 import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.plot.canvas import BLUE, GREY, axes, open_frame, plain, require_fitted, room, short
+from sparclur_pyomo.plot.canvas import BLUE, GREY, ORANGE, axes, chart, in_words, plain, short
 from sparclur_pyomo.search.result import Result
 
 _MOST_ROW_LABELS = 150
@@ -20,6 +23,17 @@ _INCHES_A_LEAF = 0.36
 _MOST_INCHES = 100
 _MOST_NAMED = 10
 _MOST_STEPS = 1000
+_RING: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2, "color": ORANGE}
+"""The style of the marker around a chosen point."""
+_CRITERIA = {
+    "bic": "BIC",
+    "aic": "AIC",
+    "cp": "Cp",
+    "adj_r2": "adjusted R²",
+    "r2": "R²",
+    "deviance": "deviance",
+}
+_RISING = ("adj_r2", "r2")
 
 
 def coefficients(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -32,10 +46,10 @@ def coefficients(model: Any, *, ax: Axes | None = None) -> Axes:
     height, width = values.shape
     ax = axes(ax, min(3.2 + 0.8 * max(width, 3), 18), 1.9 + 0.19 * min(max(height, 3), _MOST_ROW_LABELS))
     if not width:
-        ax.text(0.5, 0.5, "no feature is chosen", ha="center", transform=ax.transAxes)
-        ax.set_axis_off()
-        return ax
-    shades, meaning = _shades(model, values)
+        return in_words(ax, "no feature is chosen")
+    shades, meaning = values, "coefficient"
+    if not isinstance(model, Result):
+        shades, meaning = values * model._model.report.deviations, "effect of one\nstandard deviation"
     # The colours are capped, or one cluster with extreme coefficients would leave all the others pale.
     sizes = np.abs(shades[shades != 0])
     limit = min(sizes.max(), 1.5 * np.quantile(sizes, 0.95)) if len(sizes) else 1.0
@@ -43,7 +57,7 @@ def coefficients(model: Any, *, ax: Axes | None = None) -> Axes:
     beyond = "both" if np.abs(shades).max() > limit else "neither"
     ax.figure.colorbar(image, ax=ax, label=meaning, extend=beyond, shrink=min(1.0, 25 / height))
 
-    wide, tall = room(ax)
+    wide, tall = _room(ax)
     across = range(0, width, math.ceil(width / _MOST_COLUMN_LABELS))
     down = range(0, height, math.ceil(height / max(min(int(8 * tall), _MOST_ROW_LABELS), 1)))
     ax.set_xticks(across, [plain(names[k]) for k in across], rotation=35, ha="left", rotation_mode="anchor")
@@ -64,7 +78,7 @@ def _table(model: Any) -> tuple[Floats, list[str], list[Any]]:
         coef, names = model.coef[..., model.support], model.feature_names
         clusters, classes = model.clusters, model.classes
     else:
-        require_fitted(model, "selected_features_", "SparClur estimator or a Result")
+        _require_fitted(model, "selected_features_", "SparClur estimator or a Result")
         coef, names = model.coef_[..., model.support_], list(model.feature_names_[model.support_])
         clusters, classes = model.clusters_, getattr(model, "classes_", None)
     rows: list[Any] = ["all rows"] if clusters == [0] else list(clusters)
@@ -73,18 +87,12 @@ def _table(model: Any) -> tuple[Floats, list[str], list[Any]]:
     return coef.reshape(len(rows), len(names)), names, rows
 
 
-def _shades(model: Any, values: Floats) -> tuple[Floats, str]:
-    if isinstance(model, Result):
-        return values, "coefficient"
-    return values * model._model.report.deviations, "effect of one\nstandard deviation"
-
-
 def tree(model: Any, *, ax: Axes | None = None) -> Axes:
     """The splits of a fitted tree estimator, with each leaf's size and fit.
 
     Each branch carries the condition that its rows meet. `coefficients` shows the leaves' equations.
     """
-    require_fitted(model, "tree_", "SparClur tree estimator")
+    _require_fitted(model, "tree_", "SparClur tree estimator")
     if not hasattr(model.tree_, "paths"):
         raise ValueError(f"a {type(model.tree_).__name__} cannot be drawn as splits")
     paths = model.tree_.paths()
@@ -108,7 +116,7 @@ def tree(model: Any, *, ax: Axes | None = None) -> Axes:
 
     inches = letters * _INCHES_A_LETTER, (len(paths) + 0.5) * _INCHES_A_LEAF
     ax = axes(ax, min(inches[0] + 0.3, _MOST_INCHES), min(inches[1] + 0.6, _MOST_INCHES))
-    wide, tall = room(ax)
+    wide, tall = _room(ax)
     size = _FONT * min(1.0, 1.3 * wide / inches[0], 2 * tall / inches[1])
     text: dict[str, Any] = {"size": size, "textcoords": "offset points", "in_layout": False}
     for node, condition in conditions.items():
@@ -146,20 +154,101 @@ def survival(model: Any, X: Any, times: Any = None, clusters: Any = None, *, ax:
 
     ``times`` defaults to those of the training events. Up to ten curves are named, by a table's index.
     """
-    require_fitted(model, "predict_survival", "Cox estimator")
-    require_fitted(model, "event_times_", "Cox estimator that has its baseline hazards")
+    _require_fitted(model, "predict_survival", "Cox estimator")
+    _require_fitted(model, "event_times_", "Cox estimator that has its baseline hazards")
     if times is None:
         events = model.event_times_
         times = np.union1d(events[:: len(events) // _MOST_STEPS + 1], [0.0, events[-1]])
     curves = model.predict_survival(X, times, clusters)
     at = model._model.task.read_times(times)
     order, few = np.argsort(at), len(curves) <= _MOST_NAMED
-    ax = axes(ax)
+    ax = chart(ax)
     style: dict[str, Any] = {} if few else {"color": BLUE, "alpha": 0.25, "linewidth": 0.8}
     lines = ax.plot(at[order], curves.T[order], drawstyle="steps-post", **style)
     if few:
         labels = X.index if isinstance(X, pd.DataFrame) else range(len(curves))
         ax.legend(lines, [plain(label if isinstance(label, str) else f"row {label}") for label in labels])
     ax.set(xlabel="days" if model._model.task.in_days else "time", ylabel="survival", ylim=(0, 1.02))
-    open_frame(ax)
     return ax
+
+
+def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Held-out loss, or the ``scoring``, against q, with one standard error around the chosen curve.
+
+    There is a curve for each γ or, where several depths were tried, for each depth at its best γ.
+    """
+    _require_fitted(model, "cv_results_", "cross-validated estimator")
+    table = pd.DataFrame({key: column for key, column in model.cv_results_.items() if key != "params"})
+    scoring = model._model.trials.scoring
+    table["shown"] = table["mean_test_score"] * (1 if scoring else -1)
+    chosen = table.loc[model.best_index_]
+    by_depth = "param_max_depth" in table and table["param_max_depth"].nunique() > 1
+    key = "param_max_depth" if by_depth else "param_gamma"
+    folds = table.filter(regex=r"^split\d+_test_score$").shape[1]
+    best_first = table.sort_values("mean_test_score", ascending=False)
+    curves = best_first.drop_duplicates([key, "param_q"]).sort_values("param_q").groupby(key)
+    ax = chart(ax)
+    for (value, curve), shade in zip(curves, np.linspace(0, 0.85, len(curves)), strict=True):
+        colour, label = colormaps["viridis"](shade), f"depth {value}" if by_depth else f"γ = {value:.3g}"
+        ax.plot(curve["param_q"], curve["shown"], marker="o", markersize=4, color=colour, label=label)
+        if value == chosen[key] and folds > 1:
+            error = curve["std_test_score"] / np.sqrt(folds - 1)
+            band = curve["shown"] - error, curve["shown"] + error
+            ax.fill_between(curve["param_q"], *band, color=colour, alpha=0.15, linewidth=0)
+    ax.plot(chosen["param_q"], chosen["shown"], "o", label=f"chosen: q = {model.q_}", **_RING)
+    loss = model._model.task.loss_name
+    ax.set(xlabel="q, the number of features", ylabel=f"held-out {scoring or loss}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend()
+    return ax
+
+
+def best_by_size(table: pd.DataFrame, *, criterion: str = "bic", ax: Axes | None = None) -> Axes:
+    """A criterion against size, above the features that each size holds. The best size is marked.
+
+    ``table`` is what `sparclur_pyomo.best_by_size` returns. The Axes returned is the criterion's.
+    """
+    if not isinstance(table, pd.DataFrame) or not {"features", "certified"} <= set(table):
+        raise TypeError("table must be the DataFrame that best_by_size returns")
+    values = table[checks.choice(criterion, "criterion", [name for name in _CRITERIA if name in table])]
+    if values.isna().all():
+        raise ValueError(f"the table has no value of {criterion!r}: choose another criterion")
+    best = values.idxmax() if criterion in _RISING else values.idxmin()
+    names = list(dict.fromkeys(name for features in table["features"] for name in features))
+    # The curve takes 2.4 inches, and each feature's line below it a fifth of an inch.
+    lines = min(0.2 * len(names) + 0.2, 24)
+    ax = chart(ax, min(4 + 0.3 * max(len(table), 8), 18), 3 + lines)
+    ax.plot(table.index, values, marker="o", markersize=4, color=BLUE)
+    ax.plot([best], [values[best]], "o", label=f"best: size {best}", **_RING)
+    ax.set(ylabel=_CRITERIA[criterion], xlim=(table.index.min() - 0.5, table.index.max() + 0.5))
+    ax.legend()
+    lowest = ax
+    if names and (place := ax.get_subplotspec()):
+        panels = place.subgridspec(2, 1, height_ratios=[2.4, lines], hspace=0.03)
+        ax.set_subplotspec(panels[0])
+        ax.tick_params(labelbottom=False)
+        lowest = chart(ax.figure.add_subplot(panels[1], sharex=ax))
+        _members(lowest, table, names, best)
+    ticks = table.index[:: -(-len(table) // 40)]
+    lowest.set_xticks(ticks, [f"{size}{'' if table['certified'][size] else '*'}" for size in ticks])
+    lowest.set_xlabel("number of features" + " (* not certified)" * (not table["certified"].all()))
+    return ax
+
+
+def _members(ax: Axes, table: pd.DataFrame, names: list[str], best: int) -> None:
+    """A dot for each feature of each size, with the features in the order in which they first enter."""
+    dots = [(size, names.index(name)) for size, features in table["features"].items() for name in features]
+    across, down = np.reshape(dots, (-1, 2)).T
+    ax.scatter(across, down, 45, np.where(across == best, ORANGE, BLUE).tolist(), linewidths=0)
+    ax.set_yticks(range(len(names)), [plain(name) for name in names])
+    ax.set_ylim(len(names) - 0.3, -0.7)
+
+
+def _room(ax: Axes) -> tuple[float, float]:
+    """The width and height of some axes, in inches."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def _require_fitted(model: Any, attribute: str, kind: str) -> None:
+    if not hasattr(model, attribute):
+        raise TypeError(f"model must be a fitted {kind}, not this {type(model).__name__}")

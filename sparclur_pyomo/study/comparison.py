@@ -56,7 +56,8 @@ def compare(
         ``cuts`` leaves out ``"subtree"``, so that the solver does all the searching.
     """
     several = isinstance(problem, Iterable) and not is_model(problem)
-    problems = dict(problem if isinstance(problem, Mapping) else enumerate(problem if several else [problem]))
+    family: Any = problem if several else [problem]
+    problems = dict(family if isinstance(family, Mapping) else enumerate(family))
     if not problems:
         raise ValueError("compare needs at least one problem")
     entries = read_entries(solvers, options, replay=checks.flag(replay, "replay"))
