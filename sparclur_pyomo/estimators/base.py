@@ -10,17 +10,19 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.design import as_matrix
 from sparclur_pyomo.data.features import as_items
 from sparclur_pyomo.estimators import text
 from sparclur_pyomo.estimators.fitting import fit_model
 from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.settings import SAVED_AS, CommonOptions, FitSettings, SearchOptions
 from sparclur_pyomo.estimators.table import Sample
-from sparclur_pyomo.estimators.table.inputs import prediction_input, training_input
+from sparclur_pyomo.estimators.table.columns import as_table
 
 
 class Estimator(CommonOptions, BaseEstimator):
@@ -134,8 +136,7 @@ class TreeEstimator(Estimator):
 
     def apply(self, X: Any) -> Any:
         """The leaf of each row: one of ``clusters_``."""
-        model = model_of(self)
-        return model.leaves(prediction_input(self, X, model.schema), allow_unseen=self.unseen == "pooled")
+        return model_of(self).leaves(prediction_input(self, X), allow_unseen=self.unseen == "pooled")
 
     def export_text(self) -> str:
         """The tree, with each leaf's rule and equation."""
@@ -218,8 +219,38 @@ def read_inputs(
             raise ValueError(
                 f"a saved model does not hold your own {name}: set {name} to it again before a fit"
             )
-    X, header = training_input(estimator, X, y)
-    return Sample.read(X, header, y, clusters, sample_weight, offset, settings), settings
+    X = _validated(estimator, as_table(X), mixed=settings.cluster_column is not None, y=y)
+    return Sample.read(X, y, clusters, sample_weight, offset, settings), settings
+
+
+def prediction_input(estimator: Any, X: Any) -> Any:
+    """X in a form that the schema can read. A table with labels needs only the columns in use."""
+    X, schema = as_table(X), model_of(estimator).schema
+    if schema.matches_by_label(X):
+        return X
+    X = _validated(estimator, X, mixed=bool(schema.levels or schema.cluster_columns), reset=False)
+    if type(X) is np.ndarray:
+        assert_all_finite(X, allow_nan=bool(schema.fills), input_name="X")
+    return pd.DataFrame(X) if schema.levels else X
+
+
+def _validated(estimator: Any, X: Any, *, mixed: bool, **options: Any) -> Any:
+    """scikit-learn's validation of X, without its copies. If X may be ``mixed``, its rows may hold text."""
+    if hasattr(X, "__dask_graph__"):
+        as_matrix(X)  # This refuses a Dask frame, with advice.
+    elif mixed and (isinstance(X, list) or (isinstance(X, np.ndarray) and X.dtype.kind in "OUS")):
+        X = pd.DataFrame(X).infer_objects()
+    elif not isinstance(X, pd.DataFrame):
+        array = check_array(
+            X, accept_sparse=True, ensure_all_finite=False, estimator=estimator, input_name="X"
+        )
+        X = X if isinstance(X, np.memmap) else array  # The core reads a memory map in blocks.
+    elif X.empty:
+        raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}")
+    elif repeated := [name for name in X.columns[X.columns.duplicated()] if isinstance(name, str)]:
+        raise ValueError(f"X has several columns named {repeated[0]!r}")
+    validate_data(estimator, X, skip_check_array=True, **options)
+    return X
 
 
 def model_of(estimator: Estimator) -> FittedModel:
@@ -227,20 +258,20 @@ def model_of(estimator: Estimator) -> FittedModel:
     return estimator._model
 
 
+def rows_of(estimator: Any, X: Any, clusters: Any) -> tuple[Floats, Ints]:
+    """`FittedModel.read`, under the estimator's options as they are now."""
+    X, clip = prediction_input(estimator, X), checks.flag(estimator.clip, "clip")
+    return model_of(estimator).read(X, clusters, allow_unseen=estimator.unseen == "pooled", clip=clip)
+
+
 def scores_of(estimator: Any, X: Any, clusters: Any) -> Floats:
-    model = model_of(estimator)
-    X = prediction_input(estimator, X, model.schema)
-    return model.scores(
-        X, clusters, allow_unseen=estimator.unseen == "pooled", clip=checks.flag(estimator.clip, "clip")
-    )
+    return model_of(estimator).scores(*rows_of(estimator, X, clusters))
 
 
 def adopt(estimator: Any, model: FittedModel) -> Any:
     """Give an estimator its fitted attributes, after a fit or from a file. None aliases the model."""
     schema, report = model.schema, model.report
-    equations, levels, classes, trials = deepcopy(
-        (model.equations, schema.levels, model.task.classes, model.trials)
-    )
+    equations, levels, trials = deepcopy((model.equations, schema.levels, model.trials))
     estimator._model = model
     estimator.n_features_in_ = schema.n_columns
     if schema.header is not None:
@@ -256,8 +287,8 @@ def adopt(estimator: Any, model: FittedModel) -> Any:
     if model.problems:
         estimator.problem_ = model.problems[0] if model.settings.coordinated else model.problems
         estimator.result_ = model.results[0] if model.settings.coordinated else model.results
-    if classes is not None:
-        estimator.classes_ = classes
+    if model.task.classes is not None:
+        estimator.classes_ = model.task.classes.copy()
     if model.baselines and model.baselines[-1]:
         estimator.event_times_ = model.baselines[-1].times.copy()
     if model.tree is not None:

@@ -15,10 +15,11 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.data.equations import per_class
 from sparclur_pyomo.data.rows import as_labels, encode
+from sparclur_pyomo.estimators import base
 from sparclur_pyomo.estimators.base import CVForm, PlainForm, TreeCVForm, TreeForm, model_of, scores_of
 from sparclur_pyomo.estimators.settings import SAVED_AS
 from sparclur_pyomo.estimators.table import read_outcome, read_weights
-from sparclur_pyomo.estimators.table.inputs import as_table, prediction_input
+from sparclur_pyomo.estimators.table.columns import as_table
 from sparclur_pyomo.estimators.tasks import Classification, Counts, OwnLoss, Regression
 from sparclur_pyomo.estimators.tasks.survival import Survival, concordance
 from sparclur_pyomo.oracle import Loss
@@ -47,8 +48,7 @@ class Regressor(RegressorMixin):
         model, scores = model_of(self), scores_of(self, X, clusters)
         if model.offset != "optional":
             model.require_offset(offset)
-        task = model.task
-        return task.predict(scores + read_offset(offset, len(scores), log_link=task.log_link))
+        return model.task.predict(scores + read_offset(offset, len(scores), log_link=model.task.log_link))
 
     def score(
         self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -60,10 +60,8 @@ class Regressor(RegressorMixin):
         model.require_offset(offset)
         scores = scores_of(self, X, clusters)
         offset = read_offset(offset, len(scores), log_link=True)
-        task, y, weights = read_outcome(
-            y, read_weights(sample_weight, len(scores)), len(scores), model.settings
-        )
-        return task.quality(scores + offset, y, cast(Floats, weights), offset)
+        y, weights = read_outcome(y, len(scores), model.settings)[1], read_weights(sample_weight, len(scores))
+        return model.task.quality(scores + offset, y, weights, offset)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -330,18 +328,15 @@ class CoxModel:
         A curve stays level after its stratum's last event.
         """
         model = model_of(self)
-        X, times = prediction_input(self, X, model.schema), cast(Survival, model.task).read_times(times)
-        clip = checks.flag(self.clip, "clip")
-        return model.survival(X, times, clusters, allow_unseen=self.unseen == "pooled", clip=clip)
+        return model.survival(*base.rows_of(self, X, clusters), cast(Survival, model.task).read_times(times))
 
     def score(self: Any, X: Any, y: Any, clusters: Any = None, sample_weight: Any = None) -> float:
         """Harrell's concordance over the pairs of rows that share a stratum; NaN if none can be ordered."""
         scores, schema = self.predict(X, clusters), model_of(self).schema
-        labels = schema.clusters(prediction_input(self, X, schema), as_table(clusters))
+        labels = schema.clusters(base.prediction_input(self, X), clusters)
         owner = encode([0] * len(scores) if labels is None else labels, "clusters")[0]
-        return concordance(
-            scores, Cox.read(as_table(y), len(scores)).values, read_weights(sample_weight, len(scores)), owner
-        )
+        y, weights = Cox.read(as_table(y), len(scores)).values, read_weights(sample_weight, len(scores))
+        return concordance(scores, y, weights, owner)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]

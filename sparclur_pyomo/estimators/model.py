@@ -8,19 +8,21 @@ from typing import Any, cast
 
 import numpy as np
 
-from sparclur_pyomo.data.arrays import Floats, Ints
+from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.table.inputs import as_table
-from sparclur_pyomo.estimators.table.ranges import Ranges
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import Baseline, rows_by_owner
-from sparclur_pyomo.estimators.trees import leaves_of
-from sparclur_pyomo.estimators.trees.splits import SplitTree
+from sparclur_pyomo.estimators.trees import SplitTree, leaves_of
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.search.result import Result, Status
+
+FEWEST_ROWS = 5
+"""A cluster with fewer rows has no ranges or baseline hazard of its own, which would give its rows away."""
+_FEW_ROWS = 10
+"""The range of fewer rows than this says little about how widely a cluster's rows spread."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,36 @@ class Report:
     """The standard deviations of the support's features, pooled within clusters."""
     level_prices: dict[Any, float] = field(default_factory=dict)
     """What ``mu="auto"`` charged each chosen column, if anything."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """The least and greatest values of k features, (J + 1) × k.
+
+    The last row is for all clusters together, so the owner −1 of an unseen cluster finds it.
+    """
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Floats, owner: Ints, counts: Floats | Mask) -> "Ranges":
+        """The ranges over the rows that count, which every cluster has. One with few takes those of all."""
+        rows = np.flatnonzero(counts)
+        rows = rows[np.argsort(owner[rows], kind="stable")]
+        starts, sizes = np.unique(owner[rows], return_index=True)[1], np.bincount(owner[rows], counts[rows])
+        low, high = (extreme.reduceat(values[rows], starts, axis=0) for extreme in (np.minimum, np.maximum))
+        few, widths = sizes < FEWEST_ROWS, high.max(axis=0) - low.min(axis=0)
+        # Such a cluster's values reach the range of all only as round numbers.
+        step = 10 ** np.floor(np.log10(np.where(widths > 0, widths, 1.0)) - 1)
+        low[few] = np.minimum(np.floor(low[few] / step) * step, low[few])
+        high[few] = np.maximum(np.ceil(high[few] / step) * step, high[few])
+        least, greatest = low.min(axis=0), high.max(axis=0)
+        low[few], high[few] = least, greatest
+        return cls(np.vstack([low, least]), np.vstack([high, greatest]))
+
+    def clip(self, values: Floats, owner: Ints) -> Floats:
+        return values.clip(self.low[owner], self.high[owner])
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,24 +155,22 @@ class FittedModel:
     results: Sequence[Result] = ()
     """One for each problem. A saved file holds neither."""
 
-    def scores(self, X: Any, clusters: Any, *, allow_unseen: bool, clip: bool = False) -> Floats:
-        """``xᵀw_j + b_j`` for each row, or for each row and class."""
-        values, owner = self._read(X, clusters, allow_unseen, clip)
+    def scores(self, values: Floats, owner: Ints) -> Floats:
+        """``xᵀw_j + b_j`` for each row that `read` gave, or for each row and class."""
         scores = self.equations.scores(values, owner, self.pooled)
         return scores if self.limits is None else self.limits.clip(scores, owner)
 
-    def survival(self, X: Any, times: Floats, clusters: Any, *, allow_unseen: bool, clip: bool) -> Floats:
+    def survival(self, values: Floats, owner: Ints, times: Floats) -> Floats:
         """Rows × times. A stratum with no baseline of its own takes the pooled model."""
         if self.baselines is None:
             raise ValueError("survival needs baseline hazards, which this model's file lacks: fit it again")
-        values, owner = self._read(X, clusters, allow_unseen, clip)
         owner = np.where(np.array([found is None for found in self.baselines])[owner], -1, owner)
-        scores, curves = self.equations.scores(values, owner, self.pooled), np.empty((len(owner), len(times)))
+        scores, curves = self.scores(values, owner), np.empty((len(owner), len(times)))
         for rows in rows_by_owner(owner):
             curves[rows] = cast(Baseline, self.baselines[owner[rows[0]]]).survival(scores[rows], times)
         return curves
 
-    def _read(self, X: Any, clusters: Any, allow_unseen: bool, clip: bool) -> tuple[Floats, Ints]:
+    def read(self, X: Any, clusters: Any, *, allow_unseen: bool, clip: bool) -> tuple[Floats, Ints]:
         """The support's values, and each row's cluster."""
         values = self.schema.read(X, self.equations.support, allow_unseen=allow_unseen)
         for feature in self.unseen_pairs:
@@ -152,37 +182,44 @@ class FittedModel:
                 )
             held[:] = 0.0
         owner = self.owners(X, clusters, allow_unseen=allow_unseen)
-        if not clip:
-            self._warn_if_far(values, owner)
-        elif self.ranges is None:
-            raise ValueError(
-                "clip=True needs the training ranges, which this model's file lacks: fit it again"
-            )
-        else:
+        if self.ranges is not None and clip:
             values = self.ranges.clip(values, owner)
+        elif self.ranges is not None:
+            self._warn_if_far(self.ranges, values, owner)
+        elif clip:
+            raise ValueError("clip=True needs the training ranges, which this file lacks: fit it again")
         return values, owner
 
     def owners(self, X: Any, clusters: Any, *, allow_unseen: bool) -> Ints:
         """Each row's position among the clusters; −1 where the pooled model predicts it."""
         if self.tree is None:
             advice = ". Set unseen='pooled' to predict with one model for all clusters"
-            labels = self.schema.clusters(X, as_table(clusters))
+            labels = self.schema.clusters(X, clusters)
             return self.equations.owners(labels, X.shape[0], allow_unseen=allow_unseen, advice=advice)
         if clusters is not None:
             raise ValueError("a tree finds each row's cluster itself: leave clusters out")
         codes, leaves = encode(self.leaves(X, allow_unseen=allow_unseen), "leaves", sort=False)
         return self.equations.locate(leaves)[codes]
 
-    def _warn_if_far(self, values: Floats, owner: Ints) -> None:
-        if self.ranges is None:
-            return
-        equations = self.equations
+    def _warn_if_far(self, ranges: Ranges, values: Floats, owner: Ints) -> None:
+        """Warn of values in use that lie further outside their cluster's range than that range is wide."""
+        low, high, equations = ranges.low, ranges.high, self.equations
+        telling = (high > low) & (np.append(self.report.sizes, 0) >= _FEW_ROWS)[:, None]
+        widths = np.where(telling, high - low, (high - low)[-1])
         in_use = np.concatenate([equations.coef, self.pooled.coef]) != 0
-        far = self.ranges.far_outside(values, owner, self.report.sizes)
+        far = (values < (low - widths)[owner]) | (values > (high + widths)[owner])
         far &= (in_use.any(axis=1) if in_use.ndim == 3 else in_use)[owner]
-        if far.any():
-            names = [self.schema.feature_names[feature] for feature in equations.support]
-            warnings.warn(self.ranges.describe(far, values, owner, names, equations.clusters), stacklevel=6)
+        for row, k in np.argwhere(far)[:1]:
+            count, j, clusters = far.any(axis=1).sum(), owner[row], equations.clusters
+            name = self.schema.feature_names[equations.support[k]]
+            where = f"cluster {clusters[j]!r}" if j >= 0 and len(clusters) > 1 else "training"
+            warnings.warn(
+                f"{count:,} of {len(values):,} rows {'lies' if count == 1 else 'lie'} far outside the "
+                f"training range: one has {name} = {values[row, k]:.6g}, where {where} had {low[j, k]:.6g} "
+                f"to {high[j, k]:.6g}. Set clip=True (on the command line, --clip) to hold each feature "
+                "within its cluster's range",
+                stacklevel=6,
+            )
 
     def leaves(self, X: Any, *, allow_unseen: bool) -> Any:
         schema = self.schema

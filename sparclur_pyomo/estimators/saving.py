@@ -20,14 +20,13 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators import classes
 from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
-from sparclur_pyomo.estimators.model import Certificate, FittedModel, Report, Trials
+from sparclur_pyomo.estimators.model import Certificate, FittedModel, Ranges, Report, Trials
 from sparclur_pyomo.estimators.settings import SAVED_AS, FitSettings
-from sparclur_pyomo.estimators.table.ranges import Ranges
 from sparclur_pyomo.estimators.table.schema import Schema
 from sparclur_pyomo.estimators.tasks import Classification, Task
 from sparclur_pyomo.estimators.tasks.survival import Baseline, Survival
 from sparclur_pyomo.estimators.text import summary
-from sparclur_pyomo.estimators.trees.splits import Split, SplitTree
+from sparclur_pyomo.estimators.trees import Split, SplitTree
 from sparclur_pyomo.oracle import Loss
 from sparclur_pyomo.runtime.files import replacing
 from sparclur_pyomo.search.result import Status

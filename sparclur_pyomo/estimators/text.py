@@ -14,7 +14,7 @@ from sparclur_pyomo.data.features import as_items
 from sparclur_pyomo.estimators.model import FittedModel, Trials
 from sparclur_pyomo.estimators.table import by_column
 from sparclur_pyomo.estimators.table.schema import Schema
-from sparclur_pyomo.estimators.trees.splits import Path, Split, SplitTree
+from sparclur_pyomo.estimators.trees import Path, Split, SplitTree
 
 _WIDTH = 100
 _REFITS: dict[str | None, str] = {

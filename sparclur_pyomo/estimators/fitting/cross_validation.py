@@ -19,33 +19,27 @@ from tqdm import tqdm
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.data.equations import Equations, per_class
+from sparclur_pyomo.data.equations import per_class
 from sparclur_pyomo.data.rows import encode
-from sparclur_pyomo.estimators.fitting import solving
-from sparclur_pyomo.estimators.fitting.level_prices import pays_for_levels
-from sparclur_pyomo.estimators.fitting.refit import equations_of, pooled, refit_kind
-from sparclur_pyomo.estimators.model import Trials
+from sparclur_pyomo.estimators.fitting.refit import equations_of, leaf_limits, pooled, refit_kind
+from sparclur_pyomo.estimators.fitting.solving import Solved, pose, solve_each
+from sparclur_pyomo.estimators.model import Ranges, Trials
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table import Sample, by_column
-from sparclur_pyomo.estimators.table.ranges import Ranges
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
-from sparclur_pyomo.estimators.trees import partitions
-from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.search.result import Result, Status
+from sparclur_pyomo.estimators.trees.growing import partitions
 
 _AUTOMATIC_MULTIPLES = (0.1, 1.0, 10.0)
 _SMALL_STRATUM = 10
 
 Grid = list[list[FitSettings]]
 """For each depth, the settings to try: γ by γ, and q rising within each."""
-_Fit = tuple[Equations | None, str | None, bool]
-"""The equations, or None if no support is feasible; the kind of refit; and whether the fit is certified."""
 
 
 def cross_validate(sample: Sample, settings: FitSettings, groups: Any) -> tuple[FitSettings, Trials]:
     """The settings with q, γ and the depth chosen on held-out rows, and the scores of all that were tried."""
-    scoring = scoring_name(settings.scoring, sample.task)
+    scoring = _scoring_name(settings.scoring, sample.task)
     # Workers have no use for cv, and could not be sent one that is a generator.
     grid = _grid(sample, replace(settings, cv=None))
     small = sample.task.needs_events and len(sample.y) < _SMALL_STRATUM * len(sample.labels)
@@ -54,7 +48,7 @@ def cross_validate(sample: Sample, settings: FitSettings, groups: Any) -> tuple[
     folds = _folds(settings.cv, sample, groups, settings.random_state)
     tasks = (delayed(_score_fold)(sample, train, test, grid) for train, test in folds)
     outcomes = run(tasks, len(folds), settings.n_jobs, "folds" if settings.progress else None)
-    scores, certified = (np.array(part) for part in zip(*outcomes, strict=True))
+    scores, certified = np.moveaxis(np.array(outcomes), 2, 0)
     tried = [point for points in grid for point in points]
     best = _choose(tried, -scores, settings.one_standard_error)
     return tried[best], Trials(_tabulate(tried, scores, certified), best, scoring)
@@ -62,7 +56,7 @@ def cross_validate(sample: Sample, settings: FitSettings, groups: Any) -> tuple[
 
 def _grid(sample: Sample, settings: FitSettings) -> Grid:
     qs = _useful_qs(sample, settings)
-    depths = _counts(settings.max_depths, "max_depths") if settings.has_tree else [None]
+    depths = counts(settings.max_depths, "max_depths") if settings.has_tree else [None]
     return [
         [
             replace(settings, q=q, gamma=gamma, gamma_from_auto=automatic, max_depth=depth)
@@ -73,13 +67,9 @@ def _grid(sample: Sample, settings: FitSettings) -> Grid:
     ]
 
 
-def listed_qs(settings: FitSettings) -> list[int]:
-    return _counts(settings.qs, "qs")
-
-
 def _useful_qs(sample: Sample, settings: FitSettings) -> list[int]:
     """Leave out each q that cannot hold the forced features, and all but one that hold every feature."""
-    qs, schema = listed_qs(settings), sample.schema
+    qs, schema = counts(settings.qs, "qs"), sample.schema
     features = by_column.features_of(schema, settings)
     forced = len(features.resolve(schema.features_for(settings.force_in, "force_in"), "force_in"))
     if forced > qs[-1]:
@@ -103,7 +93,7 @@ def _gammas(gammas: Any, automatic: float) -> list[tuple[float, bool]]:
     )
 
 
-def _counts(values: Any, argument: str) -> list[Any]:
+def counts(values: Any, argument: str) -> list[Any]:
     return sorted({checks.count(value, f"each of {argument}") for value in _values(values, argument)})
 
 
@@ -154,73 +144,53 @@ def _folds(cv: Any, sample: Sample, groups: Any, seed: Any) -> list[tuple[Ints, 
 
 
 @quiet_about_strata()
-def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> tuple[Floats, Any]:
+def _score_fold(sample: Sample, train: Ints, test: Ints, grid: Grid) -> list[tuple[float, bool]]:
     """The held-out score of every setting, and whether its fit was certified."""
-    counts = np.bincount(train, minlength=len(sample.y))
-    sample = sample.filled_from(counts > 0)
-    training = sample.repeated(counts)
-    earned, certified = [], []
-    parts = partitions(training, grid[0][0], [points[0].max_depth for points in grid])
+    copies = np.bincount(train, minlength=len(sample.y))
+    sample, outcomes = sample.filled_from(copies > 0), []
+    parts = partitions(sample.repeated(copies), grid[0][0], [points[0].max_depth for points in grid])
     for points, (part, _) in zip(grid, parts, strict=True):
         # The automatic prices are worked out once, for the settings that have them.
-        problems = solving.pose(part, max(points, key=lambda settings: settings.automatic))[1]
-        fits = _fit_each(part, problems, points)
-        used = np.unique(np.concatenate([fit.support for fit, *_ in fits if fit] or [np.zeros(0, np.intp)]))
-        values, owner = gather(sample.matrix, used), part.positions()
-        held_out, y, weights = values[test], sample.y[test], sample.row_weights[test]
-        if points[0].clip:
-            ranges = Ranges.of(values, part.owner, part.row_weights > 0, len(part.labels))
-            held_out = ranges.clip(held_out, part.owner[test])
-        # Settings that share their equations share their score, unless γ sets the pooled model apart.
+        problems = pose(part, max(points, key=lambda settings: settings.automatic))[1]
+        fits = list(solve_each(part, problems, points))
+        used = np.unique(np.concatenate([support for solved in fits for _, _, support in solved.parts()]))
+        values, any_unseen = gather(sample.matrix, used), (part.positions()[test] < 0).any()
         known: dict[Any, float] = {}
-        for settings, (fit, refit, proved) in zip(points, fits, strict=True):
-            key = fit, refit == "shared" or settings.gamma
-            if fit is not None and key not in known:
-                columns, for_all = np.searchsorted(used, fit.support), None
-                if (owner[test] < 0).any():
-                    problem = problems[0].replace(gamma=settings.gamma)
-                    for_all = pooled(part, settings, problem, fit, values[:, columns], refit)
-                scores = fit.scores(held_out[:, columns], owner[test], for_all)
-                if settings.has_tree and (limits := part.score_limits(fit.scores(values[:, columns], owner))):
-                    scores = limits.clip(scores, owner[test])
-                scores = sample.with_offset(scores, test)
-                known[key] = held_out_score(
-                    settings.scoring, sample.task, scores, y, weights, part.owner[test]
-                )
-            earned.append(known.get(key, -math.inf))
-            certified.append(proved)
-    return np.array(earned), np.array(certified)
+        for solved in fits:
+            key: Any = None
+            if solved.has_model:
+                # Many settings share a support. After a refit, γ matters at most to the pooled model.
+                refit = refit_kind(solved)
+                gamma = solved.settings.gamma if refit is None or (any_unseen and refit != "shared") else None
+                key = (gamma, *(tuple(result.support) for result in solved.results))
+                if key not in known:
+                    known[key] = _score(solved, refit, used, values, test, sample.row_weights[test])
+            outcomes.append((known.get(key, -math.inf), solved.certified))
+    return outcomes
 
 
-def _fit_each(sample: Sample, problems: list[Problem], points: list[FitSettings]) -> list[_Fit]:
-    """Fit every setting on shared Gram matrices, each from its neighbour's answer."""
-    prices, given = [problem.mu for problem in problems], not isinstance(points[0].mu, str)
-    starts: dict[int | None, list[Result]] = {}
-    refitted: dict[Any, Equations] = {}
-    previous: list[Result] = []
-    fits: list[_Fit] = []
-    for settings in points:
-        q, gamma = settings.q, settings.gamma
-        problems = [
-            problem.replace(q=q, gamma=gamma, mu=mu if given or pays_for_levels(problem, settings) else 0.0)
-            for problem, mu in zip(problems, prices, strict=True)
-        ]
-        results = solving.solve(
-            problems, sample.schema, settings, starts.get(q, previous if q != points[0].q else [])
-        )
-        proved = all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in results)
-        if not all(math.isfinite(result.objective) for result in results):
-            fits.append((None, None, proved))
-            previous = []
-            continue
-        starts[q] = previous = results
-        refit = refit_kind(settings, sample.task, problems, results)
-        # A refit depends on the support alone, which many settings share.
-        key = (refit or gamma, *(tuple(result.support) for result in results))
-        if key not in refitted:
-            refitted[key] = equations_of(sample.task, problems, results, refit)
-        fits.append((refitted[key], refit, proved))
-    return fits
+def _score(solved: Solved, refit: Any, used: Ints, values: Floats, test: Ints, weights: Floats) -> float:
+    """How well a fit predicts the held-out rows, given the ``used`` features' values. Higher is better."""
+    sample, settings, equations = solved.sample, solved.settings, equations_of(solved, refit)
+    values, owner = values[:, np.searchsorted(used, equations.support)], sample.positions()
+    for_all = pooled(solved, equations, values, refit) if (owner[test] < 0).any() else None
+    held_out = values[test]
+    if settings.clip:
+        held_out = Ranges.of(values, owner, sample.row_weights > 0).clip(held_out, owner[test])
+    scores = equations.scores(held_out, owner[test], for_all)
+    if settings.has_tree and (limits := leaf_limits(sample, equations.scores(values, owner))):
+        scores = limits.clip(scores, owner[test])
+    task, scoring = sample.task, settings.scoring
+    rows = sample.with_offset(scores, test), sample.y[test], weights
+    if scoring is None:
+        return -task.held_out_loss(*rows, sample.owner[test])
+    if isinstance(scoring, str) and scoring in task.scorers:
+        score = task.scorers[scoring](*rows, sample.owner[test])
+    else:
+        score = _ask_scorer(scoring, task, *rows)
+    if not math.isfinite(score):
+        raise ValueError(f"scoring={scoring!r} is {score} on a fold of {len(test)} rows: use fewer folds")
+    return score
 
 
 def _choose(tried: list[FitSettings], losses: Floats, one_standard_error: bool) -> int:
@@ -250,7 +220,7 @@ def _tabulate(tried: list[FitSettings], scores: Floats, certified: Any) -> dict[
     return table
 
 
-def scoring_name(scoring: Any, task: Task) -> str | None:
+def _scoring_name(scoring: Any, task: Task) -> str | None:
     """Validate the option, and return what the summary calls it. None stands for the task's own loss."""
     if callable(scoring):
         if getattr(scoring, "__module__", "").startswith("sklearn.metrics.") and hasattr(scoring, "__name__"):
@@ -264,19 +234,6 @@ def scoring_name(scoring: Any, task: Task) -> str | None:
             f"such as 'neg_mean_absolute_error' or 'roc_auc', not {scoring!r}"
         )
     return scoring
-
-
-def held_out_score(scoring: Any, task: Task, scores: Floats, y: Any, weights: Floats, owner: Ints) -> float:
-    """How well the ``xᵀw + b`` of some rows predict their y. Higher is better."""
-    if scoring is None:
-        return -task.held_out_loss(scores, y, weights, owner)
-    if isinstance(scoring, str) and scoring in task.scorers:
-        score = task.scorers[scoring](scores, y, weights, owner)
-    else:
-        score = _ask_scorer(scoring, task, scores, y, weights)
-    if not math.isfinite(score):
-        raise ValueError(f"scoring={scoring!r} is {score} on a fold of {len(y)} rows: use fewer folds")
-    return score
 
 
 def _ask_scorer(scoring: Any, task: Task, scores: Floats, y: Any, weights: Floats) -> float:

@@ -5,7 +5,6 @@ Each coefficient fits some noise, so a column of many levels would otherwise bea
 
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,8 @@ from sparclur_pyomo.estimators.fitting.shared import null_residuals
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
-from sparclur_pyomo.estimators.trees.linear import matching_pursuit
+from sparclur_pyomo.estimators.trees.growing import matching_pursuit
 from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.search.result import Result
 
 _BLOCK_ENTRIES = 2**22
 
@@ -55,26 +53,10 @@ def level_prices(problem: Problem, sample: Sample) -> float | Floats:
         return 0.0
     residuals, curvature = null_residuals(problem, sample.task)
     # What a coefficient on a standardised column of noise takes off the loss in each cluster, on average.
-    sizes = rows.totals
-    gains = (
-        _noise(data, residuals, allowed)
-        * sizes
-        / (curvature * sizes + 1 / sample.automatic_gamma(problem.common))
-        / 2
-    )
+    ridge = 1 / sample.automatic_gamma(problem.common)
+    gains = _noise(data, residuals, allowed) * rows.totals / (curvature * rows.totals + ridge) / 2
     m = residuals.shape[1]
     return m * gains @ extra + 3 * np.sqrt(2 * m * gains**2 @ extra)
-
-
-def paid_for_levels(problems: list[Problem], results: list[Result]) -> dict[Any, float]:
-    """What each chosen column or group paid for its levels, over all the problems."""
-    paid: dict[Any, float] = {}
-    for problem, result in zip(problems, results, strict=True):
-        features = problem.data.features
-        for entry in np.unique(features.grouping.owner[result.support]).tolist():
-            if price := float(problem.prices[entry]):
-                paid[features.label(entry)] = paid.get(features.label(entry), 0.0) + price
-    return paid
 
 
 def _levels_present(data: Data, rows: Rows, levels: Ints) -> Ints:

@@ -1,8 +1,9 @@
-"""From a sample to problems, results and equations."""
+"""From a sample to problems, and their results."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +22,45 @@ from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.result import Result, Status
 
 
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A sample's problem and its result or, uncoordinated, one of each for every cluster."""
+
+    sample: Sample
+    settings: FitSettings
+    problems: list[Problem]
+    results: list[Result]
+
+    def parts(self) -> Iterator[tuple[Problem, Result, Ints]]:
+        """Each problem, with its result and its support."""
+        for problem, result in zip(self.problems, self.results, strict=True):
+            yield problem, result, np.array(result.support, dtype=np.intp)
+
+    @property
+    def certified(self) -> bool:
+        return all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in self.results)
+
+    @property
+    def infeasible(self) -> bool:
+        return any(result.status == Status.INFEASIBLE for result in self.results)
+
+    @property
+    def has_model(self) -> bool:
+        return all(math.isfinite(result.objective) for result in self.results)
+
+    def require_model(self) -> None:
+        if self.infeasible:
+            raise ValueError(
+                "no choice of features satisfies the constraints or the hierarchy, with this q and force_in"
+            )
+        for result in self.results:
+            if not math.isfinite(result.objective):
+                raise RuntimeError(
+                    f"the search ended with status {result.status.value!r} before it found features that "
+                    "satisfy the constraints: raise time_limit"
+                )
+
+
 def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
     """All the data, and one problem for it or, uncoordinated, one for each cluster."""
     schema, gamma = sample.schema, settings.gamma
@@ -28,8 +68,8 @@ def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
     whole = sample.data(settings.fit_intercept, groups, standardize=settings.standardize)
     parts = [whole]
     if not settings.coordinated and len(whole.clusters) > 1:
-        present = sample.owner[whole.rows.order[whole.rows.starts[:-1]]]
-        parts = [sample.repeated(sample.owner == j).data(settings.fit_intercept, groups) for j in present]
+        alone = (sample.repeated(sample.owner == j) for j in sample.members)
+        parts = [part.data(settings.fit_intercept, groups) for part in alone]
         for part in parts:
             if sample.task.needs_events and not sample.task.has_events(part.y):
                 raise ValueError(
@@ -52,11 +92,10 @@ def pose(sample: Sample, settings: FitSettings) -> tuple[Data, list[Problem]]:
     problems = []
     for part in parts:
         useless = _useless(part, needed) if settings.constraints is None else []
-        problems.append(Problem.from_data(part, force_in=force_in, force_out=force_out + useless, **shared))
-    problems = [
-        problem.replace(mu=level_prices(problem, sample)) if pays_for_levels(problem, settings) else problem
-        for problem in problems
-    ]
+        problem = Problem.from_data(part, force_in=force_in, force_out=force_out + useless, **shared)
+        if pays_for_levels(problem, settings):
+            problem = problem.replace(mu=level_prices(problem, sample))
+        problems.append(problem)
     return whole, problems
 
 
@@ -81,14 +120,25 @@ def _useless(data: Data, needed: list[int]) -> list[int]:
     return np.flatnonzero(~wanted[grouping.owner]).tolist()
 
 
+def solve_each(sample: Sample, problems: list[Problem], points: Sequence[FitSettings]) -> Iterator[Solved]:
+    """Solve for several q and γ on shared Gram matrices, each from the latest answer for the nearest q."""
+    prices = [problem.mu for problem in problems]
+    answers: dict[int, list[Result]] = {-1: []}
+    for settings in points:
+        q, gamma, given = cast(int, settings.q), settings.gamma, not isinstance(settings.mu, str)
+        problems = [
+            problem.replace(q=q, gamma=gamma, mu=mu if given or pays_for_levels(problem, settings) else 0.0)
+            for problem, mu in zip(problems, prices, strict=True)
+        ]
+        solved = solve(sample, settings, problems, answers[max(size for size in answers if size <= q)])
+        if solved.has_model:
+            answers[q] = solved.results
+        yield solved
+
+
 def solve(
-    problems: Sequence[Problem],
-    schema: Schema,
-    settings: FitSettings,
-    starts: Sequence[Result] = (),
-    *,
-    final: bool = False,
-) -> list[Result]:
+    sample: Sample, settings: FitSettings, problems: list[Problem], starts: Any = (), *, final: bool = False
+) -> Solved:
     """Solve the problems within one time limit between them. Ctrl-C keeps a final fit, and ends any other."""
     limit = settings.time_limit
     if limit is not None:
@@ -101,7 +151,7 @@ def solve(
             problem,
             method=settings.method,
             solver=settings.solver,
-            master=master_for(problem, schema, settings),
+            master=master_for(problem, sample.schema, settings),
             rel_gap=settings.rel_gap,
             time_limit=None if limit is None else max(limit - clock.elapsed, 1e-3) / (len(problems) - k),
             threads=settings.threads,
@@ -115,7 +165,7 @@ def solve(
                 raise KeyboardInterrupt
             limit = 0.0
         results.append(result)
-    return results
+    return Solved(sample, settings, problems, results)
 
 
 def master_for(problem: Problem, schema: Schema, settings: FitSettings) -> Any:
@@ -147,16 +197,3 @@ def _families(schema: Schema, settings: FitSettings) -> Ints:
     """For each interaction under a hierarchy, one feature of it and one of each of its two columns."""
     columns = [(schema.n_columns + k, *pair) for k, pair in enumerate(schema.interactions)]
     return np.searchsorted(schema.source, columns if settings.hierarchy else []).reshape(-1, 3)
-
-
-def require_models(results: Sequence[Result]) -> None:
-    for result in results:
-        if result.status == Status.INFEASIBLE:
-            raise ValueError(
-                "no choice of features satisfies the constraints or the hierarchy, with this q and force_in"
-            )
-        if not math.isfinite(result.objective):
-            raise RuntimeError(
-                f"the search ended with status {result.status.value!r} before it found features that "
-                "satisfy the constraints: raise time_limit"
-            )

@@ -13,12 +13,12 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators.base import Estimator, model_of
+from sparclur_pyomo.estimators.base import Estimator, model_of, prediction_input
 from sparclur_pyomo.estimators.fitting.cross_validation import units_of
 from sparclur_pyomo.estimators.model import FittedModel
 from sparclur_pyomo.estimators.statistics import require_estimator, wald
 from sparclur_pyomo.estimators.table import Sample, read_outcome, read_weights
-from sparclur_pyomo.estimators.table.inputs import prediction_input
+from sparclur_pyomo.estimators.tasks import class_weighted
 from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
 
 _NO_FIT = (
@@ -81,11 +81,11 @@ def inference(
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
     wald.require(fitted.task.loss)
     fitted.require_offset(offset)
-    X = prediction_input(model, X, fitted.schema)
-    sample, class_weighted = _read(model, X, y, clusters, sample_weight, offset)
+    X = prediction_input(model, X)
+    sample = _read(model, X, y, clusters, sample_weight, offset)
     units = None if groups is None else units_of(groups, len(sample.y))
     n_rows = np.count_nonzero(sample.row_weights)
-    shared = n_rows if _is_training(fitted, class_weighted) else _shared_rows(fitted, X, sample)
+    shared = n_rows if _is_training(fitted, sample) else _shared_rows(fitted, X, sample)
     if shared:
         which = "these are the" if shared == n_rows else f"{shared:,} of these {n_rows:,} rows are"
         warnings.warn(
@@ -99,20 +99,14 @@ def inference(
             "bound: its estimates may lie outside them",
             stacklevel=2,
         )
-    values = sample.X[:, : len(fitted.equations.support)]
-    weights, offsets = sample.counted().row_weights, sample.with_offset(np.zeros(len(values)))
-    tables, doubts = [], defaultdict(list)
-    members, common = sample.members(), fitted.settings.common and len(sample.labels) > 1
-    small = fitted.settings.fit_intercept and weights.sum() < _SMALL_CLUSTER * len(members)
+    weights, common = sample.counted().row_weights, fitted.settings.common and len(sample.labels) > 1
+    small = fitted.settings.fit_intercept and weights.sum() < _SMALL_CLUSTER * len(sample.members)
     if common and small and fitted.task.classes is not None:
         warnings.warn(_BIASED, stacklevel=2)
-    for j, rows in ({0: np.flatnonzero(weights)} if common else members).items():
-        outcome = wald.Outcomes(
-            sample.y[rows], weights[rows], offsets[rows], None if units is None else units[rows]
-        )
-        table, doubt = _cluster_table(
-            fitted, j, values[rows], outcome, level, sample.owner[rows] if common else None
-        )
+    outcome = wald.Outcomes(sample.y, weights, sample.with_offset(0 * weights), units, sample.owner)
+    tables, doubts = [], defaultdict(list)
+    for j, rows in ({0: np.flatnonzero(weights)} if common else sample.members).items():
+        table, doubt = _cluster_table(fitted, j, sample.X[rows], outcome.of(rows), level, common=common)
         tables.append(table)
         doubts[doubt].append(_ALL if common else sample.labels[j])
     for doubt in filter(None, doubts):
@@ -124,8 +118,8 @@ def inference(
     return table
 
 
-def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: Any) -> tuple[Sample, Sample]:
-    """The support's values in the model's clusters, without and with the weights of the classes."""
+def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: Any) -> Sample:
+    """The support's values in the model's clusters, without the weights of the classes."""
     model, allow_unseen = model_of(estimator), estimator.unseen == "pooled"
     schema, support = model.schema, model.equations.support
     values = schema.read(X, support, allow_unseen=allow_unseen)
@@ -138,15 +132,13 @@ def _read(estimator: Any, X: Any, y: Any, clusters: Any, weights: Any, offset: A
     if not known.all():
         message = f"left out {(~known).sum():,} of the rows, whose cluster or level training did not see"
         warnings.warn(message, stacklevel=3)
-    weights = read_weights(weights, len(values))
-    task, outcome, own = read_outcome(y, weights, len(values), replace(model.settings, class_weight=None))
+    weights = read_weights(weights, len(values)) * known
+    task, y = read_outcome(y, len(values), model.settings)
     if task.classes is not None:
-        outcome = _class_positions(task.classes, model.task.classes)[outcome]
-    sample = Sample(model.task, schema, X, outcome, own, owner.clip(0), model.equations.clusters).on(values)
-    if offset is not None:
-        sample = replace(sample, offset=read_offset(offset, len(values), log_link=task.log_link))
-    class_weighted = replace(sample, weights=read_outcome(y, weights, len(values), model.settings)[2])
-    return sample.repeated(known), class_weighted.repeated(known)
+        y = _class_positions(task.classes, model.task.classes)[y]
+    labels = model.equations.clusters
+    offset = None if offset is None else read_offset(offset, len(values), log_link=task.log_link)
+    return Sample(model.task, schema, X, y, weights, owner.clip(0), labels, offset).on(values)
 
 
 def _class_positions(found: Any, known: Any) -> Ints:
@@ -158,22 +150,19 @@ def _class_positions(found: Any, known: Any) -> Ints:
 
 
 def _cluster_table(
-    model: FittedModel, j: int, values: Floats, outcome: wald.Outcomes, level: float, owner: Ints | None
+    model: FittedModel, j: int, values: Floats, outcome: wald.Outcomes, level: float, *, common: bool
 ) -> tuple[pd.DataFrame, str | None]:
-    """One cluster's rows of the table, or with ``owner`` the common slopes', and what is in doubt."""
-    schema, intercept = model.schema, int(model.settings.fit_intercept)
-    own = _own_features(model, j)
-    features = model.equations.support[own]
+    """One cluster's rows of the table, or the common slopes', and what is in doubt."""
+    schema, support = model.schema, model.equations.support
+    # Uncoordinated, the columns that a cluster did not choose are zero in it.
+    in_use = np.atleast_2d(model.equations.coef[j]).any(axis=0) | model.settings.coordinated
+    own = np.flatnonzero(np.isin(schema.source[support], schema.source[support[in_use]]))
+    features = support[own]
     # Trying each column's levels from last to first leaves the first over, as the one that others determine.
     order = np.lexsort((-features, schema.source[features]))
-    if owner is None:
-        found = wald.estimate(model.task, values[:, own], outcome, order, intercept=bool(intercept))
-        label = model.equations.clusters[j]
-    else:
-        found = wald.estimate_common(
-            model.task, values[:, own], outcome, order, owner, intercept=bool(intercept)
-        )
-        label, intercept = _ALL, 0
+    found = wald.estimate(model.task, values[:, own], outcome, order, model.settings.fit_intercept, common)
+    label = _ALL if common else model.equations.clusters[j]
+    intercept = int(model.settings.fit_intercept and not common)
     names = np.array(["intercept"] * intercept + [schema.feature_names[f] for f in features], dtype=object)
     references = [any(schema.is_reference(factor) for factor in schema.factors(f)) for f in features]
     shown = found.determined | ~np.array([False] * intercept + references, dtype=bool)
@@ -183,13 +172,6 @@ def _cluster_table(
     index = pd.MultiIndex.from_product(list(keys.values()), names=list(keys))
     table = pd.DataFrame({name: v[:, shown].ravel() for name, v in found.columns(level).items()}, index)
     return table, _doubt(found, names, shown)
-
-
-def _own_features(model: FittedModel, j: int) -> Any:
-    """Which of the support's features a cluster has. Uncoordinated, the other columns are zero in it."""
-    columns = model.schema.source[model.equations.support]
-    in_use = np.atleast_2d(model.equations.coef[j]).any(axis=0)
-    return np.isin(columns, columns[in_use | model.settings.coordinated])
 
 
 def _doubt(found: wald.Estimates, names: Any, shown: Mask) -> str | None:
@@ -243,7 +225,8 @@ def _hashes(values: Floats, y: Any) -> Ints:
 
 def _is_training(model: FittedModel, sample: Sample) -> bool:
     """Whether the rows reproduce the figures that the model keeps of its own, which a saved file has too."""
-    report, weights = model.report, sample.row_weights
+    weights = class_weighted(model.task, sample.y, sample.weights, model.settings.class_weight)
+    report, sample = model.report, replace(sample, weights=weights)
     sizes = np.bincount(sample.owner, weights, len(report.sizes))
     if not len(model.equations.support) or not np.allclose(sizes, report.sizes, rtol=1e-9, atol=0):
         return False

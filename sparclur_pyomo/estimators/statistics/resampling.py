@@ -18,9 +18,8 @@ from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.statistics import read_settled, require_estimator
 from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
-from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.estimators.trees.growing import partitions
 from sparclur_pyomo.runtime.threads import blas_threads_for
-from sparclur_pyomo.search.result import Status
 
 
 def stability(
@@ -91,12 +90,12 @@ def _choose(sample: Sample, settings: FitSettings, units: Ints, seed: int) -> tu
         [(part, _)] = partitions(resample, settings, [settings.max_depth])
         if task.needs_events and not settings.coordinated:
             # A stratum with no events chooses nothing.
-            eventful = [j for j, rows in part.members().items() if task.has_events(part.y[rows])]
+            eventful = [j for j, rows in part.members.items() if task.has_events(part.y[rows])]
             part = part.repeated(np.isin(part.owner, eventful)) if eventful else part
-        results = solving.solve(solving.pose(part, settings)[1], part.schema, settings)
-    solving.require_models(results)
-    features = np.array([feature for result in results for feature in result.support], dtype=np.intp)
-    return np.unique(sample.schema.source[features]), all(r.status == Status.OPTIMAL for r in results)
+        solved = solving.solve(part, settings, solving.pose(part, settings)[1])
+    solved.require_model()
+    features = np.concatenate([support for _, _, support in solved.parts()])
+    return np.unique(sample.schema.source[features]), solved.certified
 
 
 def _resample(sample: Sample, units: Ints, rng: np.random.Generator) -> Sample:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,23 +9,22 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.features import columns_labelled
 from sparclur_pyomo.estimators.base import Estimator, model_of
 from sparclur_pyomo.estimators.fitting import solving
-from sparclur_pyomo.estimators.fitting.cross_validation import listed_qs
+from sparclur_pyomo.estimators.fitting.cross_validation import counts
 from sparclur_pyomo.estimators.fitting.refit import equations_of
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.statistics import read_settled, require_estimator
 from sparclur_pyomo.estimators.table import Sample
-from sparclur_pyomo.estimators.table.inputs import as_table
+from sparclur_pyomo.estimators.table.columns import as_table
 from sparclur_pyomo.estimators.tasks import Task
-from sparclur_pyomo.estimators.trees import partitions
+from sparclur_pyomo.estimators.trees.growing import partitions
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.threads import blas_threads_for
-from sparclur_pyomo.search.result import Result, Status
 
 _RANK_TOLERANCE = 1e-10
 _MOST_FEATURES_FOR_CP = 2000
@@ -57,8 +55,14 @@ def best_by_size(
     sample, settings = _read(model, X, y, clusters, sample_weight, offset)
     with blas_threads_for(*sample.matrix.shape):
         whole, problems = solving.pose(sample, settings)
-        solved = _solve_sizes(problems, sample, settings)
-        rows = {size: _row(sample, sized, results) for size, sized, results in solved}
+        least = len(problems[0].forced_in)
+        most = max(len(problem.groups) - len(problem.forced_out) for problem in problems)
+        sizes = range(least, (most if settings.q is None else min(most, settings.q)) + 1)
+        points, rows = [replace(settings, q=size, gamma=problems[0].gamma) for size in sizes], {}
+        for size, solved in zip(sizes, solving.solve_each(sample, problems, points), strict=True):
+            # A larger size allows all that a smaller one does, so if the last has no model, none has.
+            if not solved.infeasible or size == sizes[-1]:
+                rows[size] = _row(solved)
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("size")
         if sample.task.is_least_squares:
             table = table.assign(**_least_squares_criteria(table, sample, settings, whole))
@@ -87,34 +91,18 @@ def _read(
         sample = sample.clustered(model.apply(X))
     else:
         [(sample, _)] = partitions(sample, settings, [settings.max_depth])
-    largest = max(listed_qs(settings)) if settings.cross_validated else settings.q
+    largest = max(counts(settings.qs, "qs")) if settings.cross_validated else settings.q
     return sample, replace(settings, q=largest, mu=0.0)
 
 
-def _solve_sizes(
-    problems: list[Problem], sample: Sample, settings: FitSettings
-) -> Iterator[tuple[int, list[Problem], list[Result]]]:
-    """Each size that has a model, with its problems and results. Each starts from the size before."""
-    least = len(problems[0].forced_in)
-    most = max(len(problem.groups) - len(problem.forced_out) for problem in problems)
-    found: list[Result] = []
-    for size in range(least, (most if settings.q is None else min(most, settings.q)) + 1):
-        sized = [problem.replace(q=size) for problem in problems]
-        results = solving.solve(sized, sample.schema, settings, found)
-        if not any(result.status == Status.INFEASIBLE for result in results):
-            solving.require_models(results)
-            found = results
-            yield size, sized, results
-    solving.require_models(found or results)
-
-
-def _row(sample: Sample, problems: list[Problem], results: list[Result]) -> dict[str, Any]:
+def _row(solved: solving.Solved) -> dict[str, Any]:
+    solved.require_model()
+    sample = solved.sample
     task, y, weights = sample.task, sample.y, sample.row_weights
-    equations = equations_of(task, problems, results, task.unpenalised)
-    owner = equations.locate(sample.labels)[sample.owner]
-    scores = sample.with_offset(equations.scores(gather(sample.matrix, equations.support), owner))
-    deviance = sum(task.deviance(scores[k], y[k], weights[k]) for k in sample.members().values())
-    df = sum(_count_coefficients(task, *pair) for pair in zip(problems, results, strict=True))
+    equations = equations_of(solved, task.unpenalised)
+    scores = equations.scores(gather(sample.matrix, equations.support), sample.positions())
+    deviance = sum(sample.by_cluster(task.deviance, sample.with_offset(scores)))
+    df = sum(_count_coefficients(task, problem, support) for problem, _, support in solved.parts())
     misfit = -2 * task.log_likelihood(deviance, y, weights)
     return {
         "features": sample.schema.names_of(equations.support),
@@ -122,19 +110,18 @@ def _row(sample: Sample, problems: list[Problem], results: list[Result]) -> dict
         "df": df,
         "aic": misfit + 2 * df,
         "bic": misfit + math.log(task.observations(y, weights)) * df,
-        "certified": all(result.status == Status.OPTIMAL for result in results),
+        "certified": solved.certified,
     }
 
 
-def _count_coefficients(task: Task, problem: Problem, result: Result) -> int:
+def _count_coefficients(task: Task, problem: Problem, support: Ints) -> int:
     """The intercepts, and the rank of each cluster's centred columns, which for L levels is L − 1."""
     data, bounds = problem.data, problem.bounds
-    free = [k for k in result.support if bounds is None or bounds.lower[k] < bounds.upper[k]]
-    X = data.design.columns(np.array(free, dtype=np.intp))
+    X = data.design.columns(support if bounds is None else support[(bounds.lower < bounds.upper)[support]])
     # A stratum with no events has no observations, and determines nothing.
     observed = [rows for rows in data.rows.slices if task.observations(data.y[rows], np.ones(len(X[rows])))]
     parts = [np.vstack([X[rows] for rows in observed])] if problem.common else [X[rows] for rows in observed]
-    blocks = [_unit_columns(part) for part in parts if free]
+    blocks = [_unit_columns(part) for part in parts if part.size]
     ranks = sum(int(np.linalg.matrix_rank(block, rtol=_RANK_TOLERANCE)) for block in blocks)
     return (ranks + data.fit_intercept * len(observed)) * task.n_free_scores
 

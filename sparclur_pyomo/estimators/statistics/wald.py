@@ -1,10 +1,17 @@
-"""One cluster's unpenalised fit through statsmodels, with Wald intervals and tests."""
+"""An unpenalised fit through statsmodels, with Wald intervals and tests.
+
+Where rows are dependent or counts overdispersed, the errors are a sandwich, from the spread of the scores.
+The plain sandwich is too narrow when groups are few or uneven, since a fit leans toward each group's own
+rows. So, as in Bell and McCaffrey's CR2, each group's score is enlarged for its leverage, and the tests take
+Student's t with the degrees of freedom of the groups that bear on each coefficient. Rows without groups take
+the stronger correction of HC3, which overdispersed counts need, and the normal distribution.
+"""
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,10 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 from scipy.linalg import block_diag
+from scipy.special import softmax
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.design.design import triangle
-from sparclur_pyomo.estimators.statistics import sandwich
 from sparclur_pyomo.estimators.tasks import Task
 from sparclur_pyomo.estimators.tasks.survival import Survival, rows_by_owner
 from sparclur_pyomo.problem import Problem
@@ -28,6 +35,9 @@ _MOST_REPEATED_ROWS = 5_000_000
 _MOST_INDICATORS = 20_000_000
 _WEAK_RIDGE = 1e4
 """γ times the total weight, for the fit that statsmodels starts from."""
+_FULL_LEVERAGE = 1 - 1e-8
+_MOST_UNMEASURED = 0.01
+"""The share of a coefficient's variance that may lie in directions which one group decides alone."""
 
 
 class Outcomes(NamedTuple):
@@ -35,8 +45,11 @@ class Outcomes(NamedTuple):
     weights: Floats
     offset: Floats
     groups: Ints | None
-    strata: Ints | None = None
-    """For a Cox model of several clusters."""
+    strata: Ints
+    """Each row's cluster, where several have common slopes."""
+
+    def of(self, rows: Ints) -> "Outcomes":
+        return Outcomes._make(None if part is None else part[rows] for part in self)
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,7 @@ class Estimates:
     """The degrees of freedom of Student's t; infinite where the test is normal."""
     determined: Mask
     """The terms that the rows can tell from the others."""
-    diverges: bool = False
+    diverges: bool
 
     def columns(self, level: float) -> dict[str, Floats]:
         margin = stats.t.ppf((1 + level) / 2, self.freedom) * self.errors
@@ -74,55 +87,44 @@ def require(loss: Any) -> None:
     statsmodels()
 
 
-def estimate(task: Task, X: Floats, outcome: Outcomes, order: Ints, *, intercept: bool) -> Estimates:
-    """Fit the intercept and X's columns, but for each that those before it in ``order`` determine."""
-    columns, to_terms = X, np.eye(X.shape[1])
-    if intercept or not task.has_intercept:
-        # Subtracting the first row takes away a large origin, and leaves a constant column exactly zero.
-        columns = X - X[0]
-    if intercept:
-        columns, order = np.column_stack([np.ones(len(X)), columns]), np.append(0, order + 1)
-        to_terms = np.eye(len(order))
-        to_terms[0, 1:] = -X[0]
-    kept = np.zeros(len(order), dtype=bool)
-    kept[order] = _independent(columns[:, order])
-    shape = (task.n_free_scores, len(kept))
-    blank = Estimates(np.full(shape, np.nan), np.full(shape, np.nan), np.full(shape, np.nan), kept)
-    equations = _estimable_equations(task, outcome.y)
-    if not (kept.any() and len(equations)):
-        return blank
-    found = _fit(task, columns[:, kept], outcome, to_terms[np.ix_(kept, kept)])
-    if found is None:
-        return blank
-    places = np.ix_(equations, kept)
-    blank.coef[places], blank.errors[places], blank.freedom[places] = found.coef, found.errors, found.freedom
-    return replace(blank, diverges=found.diverges)
-
-
-def estimate_common(
-    task: Task, X: Floats, outcome: Outcomes, order: Ints, owner: Ints, *, intercept: bool
+def estimate(
+    task: Task, X: Floats, outcome: Outcomes, order: Ints, intercept: bool, common: bool
 ) -> Estimates:
-    """`estimate` for slopes that clusters share, beside an intercept or a baseline hazard for each."""
-    if task.has_intercept and not intercept:
-        return estimate(task, X, outcome, order, intercept=False)
-    # A cluster with one class, or with no events, says nothing of the slopes. Its intercept is infinite.
-    members = rows_by_owner(owner)
-    members = [rows for rows in members if task.has_events(outcome.y[rows])] or members
-    rows, strata = np.concatenate(members), np.repeat(np.arange(len(members)), list(map(len, members)))
-    X = np.concatenate([X[own] - X[own[0]] for own in members])
-    outcome = Outcomes._make(None if part is None else part[rows] for part in outcome)
-    if not task.has_intercept:
-        return estimate(task, X, outcome._replace(strata=strata), order, intercept=False)
-    if float(len(rows)) * len(members) > _MOST_INDICATORS:
-        raise ValueError(
-            f"inference with common=True gives each cluster a column, so rows × clusters may be at most "
-            f"{_MOST_INDICATORS:,}, not {len(rows):,} × {len(members):,}"
-        )
-    k, indicators = X.shape[1], strata[:, None] == np.arange(len(members))
-    order = np.append(k + np.arange(len(members)), order)
-    found = estimate(task, np.hstack([X, indicators]), outcome, order, intercept=False)
-    slopes = {name: getattr(found, name)[..., :k] for name in ("coef", "errors", "freedom", "determined")}
-    return replace(found, **slopes)
+    """Fit X's columns, but for each that those before it in ``order`` determine.
+
+    With ``intercept`` each stratum has one. It is the first term, unless only ``common`` slopes are wanted.
+    """
+    to_terms = np.eye(X.shape[1])
+    if intercept or not task.has_intercept:
+        # A stratum with one class, or with no events, says nothing of the slopes. Its intercept is infinite.
+        members = rows_by_owner(outcome.strata)
+        members = [rows for rows in members if task.has_events(outcome.y[rows])] or members
+        rows, J = np.concatenate(members), len(members)
+        strata = np.repeat(np.arange(J), [len(own) for own in members])
+        # Subtracting a stratum's first row takes away a large origin, and leaves a constant exactly zero.
+        origins = X[[own[0] for own in members]]
+        X, outcome = X[rows] - origins[strata], outcome.of(rows)._replace(strata=strata)
+    if intercept:
+        if J > 1 and len(X) * J > _MOST_INDICATORS:
+            raise ValueError(
+                f"inference with common=True gives each cluster a column, so rows × clusters may be at most "
+                f"{_MOST_INDICATORS:,}, not {len(X):,} × {J:,}"
+            )
+        X, order = np.hstack([strata[:, None] == np.arange(J), X]), np.append(np.arange(J), order + J)
+        to_terms = np.eye(len(order))
+        to_terms[:J, J:] = -origins
+    kept = np.zeros(len(order), dtype=bool)
+    kept[order] = _independent(X[:, order])
+    figures, diverges = np.full((3, task.n_free_scores, len(kept)), np.nan), False
+    equations = _estimable_equations(task, outcome.y)
+    if kept.any() and len(equations):
+        # Separation is found from the curvature, so statsmodels' own warnings would only repeat it.
+        with warnings.catch_warnings(action="ignore"), suppress(np.linalg.LinAlgError):
+            found, diverges = _fit(task, X[:, kept], outcome, to_terms[np.ix_(kept, kept)])
+            figures[:, equations[:, None], kept.nonzero()[0]] = found
+    first = J if common and intercept else 0
+    coef, errors, freedom = figures[..., first:]
+    return Estimates(coef, errors, freedom, kept[first:], diverges)
 
 
 def _estimable_equations(task: Task, y: Any) -> Ints:
@@ -145,25 +147,19 @@ def _independent(X: Floats) -> Mask:
     return kept
 
 
-def _fit(task: Task, X: Floats, outcome: Outcomes, to_terms: Floats) -> Estimates | None:
-    """``to_terms`` times the coefficients of independent columns; None if the rows cannot give them.
+def _fit(task: Task, X: Floats, outcome: Outcomes, to_terms: Floats) -> tuple[Any, bool]:
+    """``to_terms`` times the coefficients of independent columns, with their errors and degrees of freedom.
 
-    statsmodels gets orthogonal columns of one size, so that its tolerances do not depend on X's units.
+    All are NaN if the rows cannot give them. Also says whether the likelihood has no maximum.
     """
+    # statsmodels gets orthogonal columns of one size, so that its tolerances do not depend on X's units.
     Q, R = np.linalg.qr(X)
     X, back = Q * math.sqrt(len(X)), to_terms @ np.linalg.inv(R) * math.sqrt(len(X))
-    # Separation is found from the curvature, so statsmodels' own warnings would only repeat it.
-    with warnings.catch_warnings(action="ignore"), suppress(np.linalg.LinAlgError):
-        return _estimates(task, X, outcome, _FITS[task.loss](X, outcome), back)
-    return None
-
-
-def _estimates(task: Task, X: Floats, outcome: Outcomes, result: Any, back: Floats) -> Estimates | None:
-    """``back`` times the coefficients of a fit by statsmodels, with the errors that suit the rows."""
+    result = _FITS[task.loss](X, outcome)
     coef, covariance = np.atleast_2d(result.params.T), result.cov_params()
     freedom = result.df_resid if task.is_least_squares else math.inf
     if not (np.isfinite(coef).all() and np.isfinite(covariance).all() and freedom > 0):
-        return None
+        return np.nan, False
     contrasts = block_diag(*[back] * len(coef))
     errors = np.sqrt(np.abs((contrasts @ covariance * contrasts).sum(axis=1)))
     diverges = not task.is_least_squares and np.abs(covariance).max() * outcome.weights.sum() * _FLAT > 1
@@ -172,27 +168,7 @@ def _estimates(task: Task, X: Floats, outcome: Outcomes, result: Any, back: Floa
         # A few counts can show too little spread by chance, and separated rows show none. Within groups,
         # though, a comparison can really be more precise than the likelihood says.
         errors = np.maximum(errors, robust) if diverges or outcome.groups is None else robust
-    errors, freedom = errors.reshape(coef.shape), np.resize(freedom, coef.shape)
-    return Estimates(coef @ back.T, errors, freedom, np.ones(len(back), dtype=bool), diverges)
-
-
-def _sandwich(
-    task: Task, X: Floats, outcome: Outcomes, result: Any, contrasts: Floats
-) -> tuple[Floats, Floats]:
-    """`sandwich.errors` for a fit by statsmodels."""
-    y, weights, bread = outcome.y, outcome.weights, result.normalized_cov_params
-    if isinstance(task, Survival):
-        strata = rows_by_owner(np.zeros(len(y), np.intp) if outcome.strata is None else outcome.strata)
-        found = [sandwich.of_survival(X[rows], y[rows], weights[rows], result.params) for rows in strata]
-        back = np.concatenate(strata).argsort()
-        parts = sandwich.Contributions(*(np.concatenate(each)[back] for each in zip(*found, strict=True)))
-        bread, contrasts = block_diag(0, bread), np.pad(contrasts, [(0, 0), (1, 0)])
-    elif task.n_free_scores > 1:
-        parts = sandwich.of_classes(X, np.unique(y, return_inverse=True)[1], result.params.T)
-    else:
-        variances = np.ones(len(y)) if task.is_least_squares else result.family.variance(result.fittedvalues)
-        parts = sandwich.of_residuals(X, y - result.fittedvalues, variances)
-    return sandwich.errors(parts, weights, outcome.groups, contrasts, bread)
+    return (coef @ back.T, errors.reshape(coef.shape), np.resize(freedom, coef.shape)), diverges
 
 
 def _least_squares(X: Floats, outcome: Outcomes) -> Any:
@@ -215,17 +191,14 @@ def _multinomial(X: Floats, outcome: Outcomes) -> Any:
 def _cox(X: Floats, outcome: Outcomes) -> Any:
     rows = _repeated_rows(outcome.weights, "Cox")
     time, event = outcome.y[rows].T
-    strata = None if outcome.strata is None else outcome.strata[rows]
-    model = statsmodels().PHReg(time, X[rows], event, strata=strata, ties="breslow")
-    return model.fit(start_params=_start("cox", X, outcome), disp=False)
+    model = statsmodels().PHReg(time, X[rows], event, strata=outcome.strata[rows], ties="breslow")
+    return model.fit(start_params=_start("cox", X, outcome, outcome.strata), disp=False)
 
 
-def _start(loss: str, X: Floats, outcome: Outcomes) -> Floats:
+def _start(loss: str, X: Floats, outcome: Outcomes, strata: Ints | None = None) -> Floats:
     """Our own estimate. From zero, statsmodels' whole Newton steps diverge if an effect is strong."""
-    gamma = _WEAK_RIDGE / outcome.weights.sum()
-    problem = Problem(
-        X, outcome.y, outcome.strata, gamma=gamma, q=0, loss=loss, sample_weight=outcome.weights, common=True
-    )
+    y, weights, gamma = outcome.y, outcome.weights, _WEAK_RIDGE / outcome.weights.sum()
+    problem = Problem(X, y, strata, gamma=gamma, q=0, loss=loss, sample_weight=weights, common=True)
     return problem.oracle.fit(problem.data.features.resolve(range(X.shape[1]), "support")).coef[0]
 
 
@@ -246,3 +219,94 @@ _FITS: dict[str, Callable[[Floats, Outcomes], Any]] = {
     "cox": _cox,
 }
 """statsmodels' fit for each loss that is a likelihood."""
+
+
+def _contributions(task: Task, X: Floats, outcome: Outcomes, result: Any) -> tuple[Floats, Floats]:
+    """What one copy of each of n rows adds to a likelihood of p parameters, at the maximum in ``result``.
+
+    They are the gradients, or scores, n × p, and the roots, n × r × p. A row's information is ``rootᵀ root``.
+    """
+    y = outcome.y
+    if isinstance(task, Survival):
+        scores, roots = np.empty((2, len(X), 1 + X.shape[1]))
+        for rows in rows_by_owner(outcome.strata):
+            scores[rows], roots[rows] = _of_stratum(X[rows], y[rows], outcome.weights[rows], result.params)
+        return scores, roots[:, None]
+    if task.n_free_scores > 1:
+        chances = softmax(np.column_stack([np.zeros(len(X)), X @ result.params]), axis=1)
+        residuals = (np.eye(chances.shape[1]) - chances[:, None])[:, :, 1:]
+        by_outcome = (residuals[..., None] * X[:, None, None]).reshape(*chances.shape, -1)
+        observed = np.unique(y, return_inverse=True)[1]
+        return by_outcome[np.arange(len(y)), observed], by_outcome * np.sqrt(chances)[..., None]
+    # The others are generalised linear models with their canonical links.
+    variances = np.ones(len(y)) if task.is_least_squares else result.family.variance(result.fittedvalues)
+    return X * (y - result.fittedvalues)[:, None], (X * np.sqrt(variances)[:, None])[:, None]
+
+
+def _of_stratum(X: Floats, y: Floats, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
+    """A Cox model's scores, as Lin and Wei's residuals, and roots. A first parameter scales the baseline.
+
+    The partial likelihood's information is no sum over rows. The roots only measure leverage, so they are
+    those of a Poisson model with the same expected events.
+    """
+    moment, event = np.unique(y[:, 0], return_inverse=True)[1], y[:, 1]
+    risks = softmax(X @ coef)
+    at_risk = np.zeros((moment.max() + 1, 1 + X.shape[1]))
+    np.add.at(at_risk, moment, (weights * risks)[:, None] * np.column_stack([np.ones(len(X)), X]))
+    at_risk = at_risk[::-1].cumsum(axis=0)[::-1]
+    hazards, means = np.bincount(moment, weights * event) / at_risk[:, 0], at_risk[:, 1:] / at_risk[:, :1]
+    expected = risks * hazards.cumsum()[moment]
+    scores = event[:, None] * (X - means[moment]) - expected[:, None] * X
+    scores += risks[:, None] * (hazards[:, None] * means).cumsum(axis=0)[moment]
+    design = np.column_stack([np.ones(len(X)), X - np.average(X, axis=0, weights=weights * expected)])
+    return np.column_stack([event - expected, scores]), design * np.sqrt(expected)[:, None]
+
+
+def _sandwich(task: Task, X: Floats, outcome: Outcomes, result: Any, contrasts: Floats) -> tuple[Floats, Any]:
+    """The standard errors and degrees of freedom of ``contrasts @ parameters``.
+
+    A weight counts as repeated rows, which are independent if there are no groups. An error is NaN if one
+    group alone decides the estimate, and so shows no spread.
+    """
+    weights, groups, inverse_information = outcome.weights, outcome.groups, result.normalized_cov_params
+    scores, roots = _contributions(task, X, outcome, result)
+    # No estimate depends on the parameter that scales a baseline hazard.
+    extra = [(0, 0), (scores.shape[1] - contrasts.shape[1], 0)]
+    influence, contrasts = np.pad(contrasts @ inverse_information, extra), np.pad(contrasts, extra)
+    # In the coordinates that `whiten` gives, the information of all the rows is the identity.
+    R = np.linalg.qr((roots * np.sqrt(weights)[:, None, None]).reshape(-1, scores.shape[1]), mode="r")
+    whiten = np.linalg.inv(R)
+    directions = contrasts @ whiten
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    to_estimates = R @ influence.T
+    variance, unmeasured, concentration = np.zeros((3, len(contrasts)))
+    for copies, score, root in _by_size(scores @ whiten, roots @ whiten, weights, groups):
+        _, singular, axes = np.linalg.svd(root, full_matrices=False)
+        leverage = singular**2
+        alone = leverage > _FULL_LEVERAGE
+        stretch = np.where(alone, 1, 1 - leverage) ** (-1 if groups is None else -0.5) - 1
+        score = score + np.einsum("gap,ga->gp", axes, stretch * np.einsum("gap,gp->ga", axes, score))
+        variance += copies @ (score @ to_estimates) ** 2
+        shares = leverage[..., None] * (axes @ directions.T) ** 2
+        unmeasured += copies @ (shares * alone[..., None]).sum(axis=1)
+        concentration += copies @ shares.sum(axis=1) ** 2
+    # Groups with shares s of a variance are worth 1/Σs² equal ones, of which the estimate itself uses one.
+    freedom = np.inf if groups is None else 1 / concentration - 1
+    return np.where(unmeasured > _MOST_UNMEASURED, np.nan, np.sqrt(variance)), freedom
+
+
+def _by_size(
+    scores: Floats, roots: Floats, weights: Floats, groups: Ints | None
+) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """The groups of each size together: how often each one occurs, its score, and its rows' roots stacked."""
+    if groups is None:
+        # A row that weighs less than 1 is no more than itself, so its leverage cannot pass 1.
+        copies = np.maximum(weights, 1)
+        yield copies, scores * (weights / copies)[:, None], roots * np.sqrt(weights / copies)[:, None, None]
+        return
+    scores, roots = scores * weights[:, None], roots * np.sqrt(weights)[:, None, None]
+    order = np.argsort(groups, kind="stable")
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    for size in np.unique(sizes):
+        rows = order[starts[sizes == size, None] + np.arange(size)]
+        yield np.ones(len(rows)), scores[rows].sum(axis=1), roots[rows].reshape(len(rows), -1, roots.shape[2])

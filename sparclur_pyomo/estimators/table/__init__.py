@@ -1,7 +1,7 @@
 """From the user's table to training rows that are ready for the core."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
@@ -16,15 +16,10 @@ from sparclur_pyomo.data.design import Matrix, as_matrix
 from sparclur_pyomo.data.rows import as_counts, encode
 from sparclur_pyomo.estimators.settings import FitSettings
 from sparclur_pyomo.estimators.table.by_column import with_interactions
-from sparclur_pyomo.estimators.table.columns import medians, most_levels
-from sparclur_pyomo.estimators.table.inputs import as_table
-from sparclur_pyomo.estimators.table.ranges import Ranges
+from sparclur_pyomo.estimators.table.columns import as_table, medians, most_levels
 from sparclur_pyomo.estimators.table.schema import Schema
-from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.estimators.tasks import Task, class_weighted
 from sparclur_pyomo.oracle import response_reader
-
-_STRETCH = 0.1
-"""How far a leaf's predictions may pass its responses, as a share of their range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,31 +41,23 @@ class Sample:
 
     @classmethod
     def read(
-        cls,
-        X: Any,
-        header: list[str] | None,
-        y: Any,
-        clusters: Any,
-        weights: Any,
-        offset: Any,
-        settings: FitSettings,
+        cls, X: Any, y: Any, clusters: Any, weights: Any, offset: Any, settings: FitSettings
     ) -> "Sample":
         """Validate the user's data, and turn X's columns into features."""
         n_rows = X.shape[0]
-        weights = None if weights is None else read_weights(weights, n_rows)
-        unfilled = (X, np.ones(n_rows) if weights is None else weights)
-        task, y, weights = read_outcome(y, weights, n_rows, settings)
+        given = None if weights is None else read_weights(weights, n_rows)
+        task, y = read_outcome(y, n_rows, settings)
+        weights = class_weighted(task, y, given, settings.class_weight)
         present = np.ones(n_rows, dtype=bool) if weights is None else weights > 0
-        schema = with_interactions(Schema.of(X, header, settings.cluster_column, present), settings, n_rows)
+        schema = with_interactions(Schema.of(X, settings.cluster_column, present), settings, n_rows)
         _refuse_many_levels(schema, n_rows, schema.positions(settings.force_out, "force_out"))
-        sample = cls(task, schema, X, y, weights, np.zeros(n_rows, np.intp))
-        if offset is not None:
-            sample = replace(sample, offset=read_offset(offset, n_rows, log_link=task.log_link))
+        offset = None if offset is None else read_offset(offset, n_rows, log_link=task.log_link)
+        sample = cls(task, schema, X, y, weights, np.zeros(n_rows, np.intp), offset=offset)
         if settings.missing == "median":
-            sample = replace(sample, unfilled=unfilled).filled_from(present)
+            sample = replace(sample, unfilled=(X, read_weights(given, n_rows))).filled_from(present)
         else:
             sample = replace(sample, X=schema.numeric(X))
-        return sample.clustered(schema.clusters(X, as_table(clusters)))
+        return sample.clustered(schema.clusters(X, clusters))
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -93,6 +80,7 @@ class Sample:
         X = values if values.shape[1] else np.zeros((len(values), 1))
         return replace(self, schema=Schema(X.shape[1]), X=X)
 
+    @cached_property
     def members(self) -> dict[int, Ints]:
         """The rows that carry weight in each cluster that has any, by its position in ``labels``."""
         rows = np.flatnonzero(self.row_weights)
@@ -126,38 +114,19 @@ class Sample:
         """Some rows' ``xᵀw + b``, plus their offsets."""
         return scores if self.offset is None else scores + self.offset[rows]
 
+    def by_cluster(self, figure: Callable[..., Any], scores: Floats, *more: Floats) -> list[Any]:
+        """``figure(scores, y, weights, *more)`` on the rows of each cluster that has any."""
+        parts = (scores, self.y, self.row_weights, *more)
+        return [figure(*(part[rows] for part in parts)) for rows in self.members.values()]
+
     def quality(self, scores: Floats) -> Floats:
         """`Task.quality` for each cluster that has rows. The scores include any offset."""
-        parts = (scores, self.y, self.row_weights, self.with_offset(np.zeros(len(self.y))))
-        return np.array([self.task.quality(*(part[k] for part in parts)) for k in self.members().values()])
-
-    def score_limits(self, scores: Floats) -> Ranges | None:
-        """Each cluster's range of responses as ``xᵀw + b``, given its rows' fitted such scores.
-
-        It stretches a little toward fitted scores that lie outside it, but not across zero. A tree
-        of one leaf is the plain model, and has none.
-        """
-        exact, n_clusters = self.task.response_scores(self.y), len(self.members())
-        if exact is None or n_clusters == 1:
-            return None
-        exact = exact - self.with_offset(np.zeros(len(exact)))
-        ends = np.column_stack([scores, np.where(np.isfinite(exact), exact, scores)])
-        both = Ranges.of(ends, self.positions(), self.counted().row_weights, n_clusters)
-        (fitted_low, low), (fitted_high, high) = both.low.T, both.high.T
-        room = _STRETCH * (high - low)
-        return Ranges(
-            fitted_low.clip(np.where(low >= 0, np.maximum(low - room, 0), low - room), low),
-            fitted_high.clip(high, np.where(high <= 0, np.minimum(high + room, 0), high + room)),
-        )
+        return np.array(self.by_cluster(self.task.quality, scores, self.with_offset(np.zeros(len(scores)))))
 
     def positions(self) -> Ints:
         """Each row's position among the clusters that carry weight; −1 if its own carries none."""
         present = np.bincount(self.owner, self.row_weights) > 0
         return np.where(present, present.cumsum() - 1, -1)[self.owner]
-
-    def tree_targets(self) -> Floats:
-        """The n × K numbers whose squared error a tree's splits lower."""
-        return self.task.tree_targets(self.y, self.row_weights, self.offset)
 
     def automatic_gamma(self, common: bool) -> float:
         """1/√n, where n is the weight behind a coefficient. Light weights count as if they averaged one."""
@@ -166,12 +135,7 @@ class Sample:
 
     def data(self, fit_intercept: bool, groups: Any = None, *, standardize: bool = False) -> Data:
         schema = self.schema
-        named = (
-            schema.header
-            or schema.levels
-            or schema.interactions
-            or (schema.from_table and schema.cluster_columns)
-        )
+        named = schema.from_table or schema.interactions
         data = Data(
             self.matrix,
             self.y,
@@ -194,15 +158,13 @@ def read_weights(weights: Any, n_rows: int) -> Any:
     return checked_weights(check_array(weights, ensure_2d=False, input_name="sample_weight"), n_rows)
 
 
-def read_outcome(
-    y: Any, weights: Floats | None, n_rows: int, settings: FitSettings
-) -> tuple[Task, Any, Floats | None]:
+def read_outcome(y: Any, n_rows: int, settings: FitSettings) -> tuple[Task, Any]:
     """`Task.read`, for a y of the right length."""
     y = as_table(y)
     y = y if hasattr(y, "iloc") or isinstance(y, list) else np.asarray(y)
     if np.shape(y)[:1] != (n_rows,):
         raise ValueError(f"y has shape {np.shape(y)}, but X has {n_rows} rows")
-    return settings.task.read(y, weights, settings)
+    return settings.task.read(y, settings)
 
 
 def _refuse_many_levels(schema: Schema, n_rows: int, force_out: list[int]) -> None:

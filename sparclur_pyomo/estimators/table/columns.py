@@ -1,8 +1,9 @@
-"""A table's column, as numbers or as levels, and what fills its gaps under ``missing="median"``."""
+"""A table's columns, as numbers or as levels, and what fills their gaps under ``missing="median"``."""
 
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -14,12 +15,31 @@ from sparclur_pyomo.data.design import as_matrix, gather
 from sparclur_pyomo.data.design.matrix import spans
 from sparclur_pyomo.data.rows import encode
 
-MISSING_ADVICE = ". Set missing='median' to fill the gaps in features"
-
 Fills = dict[int, Hashable]
 """A number or a level for each column of X that has values."""
 
 _BLOCK_ENTRIES = 2**22
+
+
+def as_table(X: Any) -> Any:
+    """A table of Polars, Arrow or the like as one of pandas. Anything else stays as it is."""
+    if isinstance(X, pd.DataFrame) or hasattr(X, "__dask_graph__"):
+        return X
+    table = nw.from_native(X, pass_through=True)
+    if isinstance(table, nw.LazyFrame):
+        raise TypeError("a lazy table has no rows yet: collect it first")
+    if not isinstance(table, nw.DataFrame):
+        return X
+    # `to_pandas` would need PyArrow, which users of Polars may not have.
+    return pd.DataFrame({column.name: _cells(column) for column in table.iter_columns()}, copy=False)
+
+
+def _cells(column: Any) -> Any:
+    if column.dtype not in (nw.Categorical, nw.Enum):
+        return column.to_numpy()
+    # Polars keeps no order for the levels of a Categorical.
+    ordered = column.dtype == nw.Enum or not column.implementation.is_polars()
+    return pd.Categorical(column.to_list(), column.cat.get_categories().to_list() if ordered else None)
 
 
 def most_levels(n_rows: int) -> int:

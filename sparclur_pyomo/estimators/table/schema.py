@@ -1,6 +1,5 @@
 """How the columns of a user's table become features and clusters."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,8 +23,8 @@ from sparclur_pyomo.data.features import (
 )
 from sparclur_pyomo.data.rows import encode
 from sparclur_pyomo.estimators.table.columns import (
-    MISSING_ADVICE,
     Fills,
+    as_table,
     filled,
     filled_matrix,
     indicators,
@@ -33,6 +32,7 @@ from sparclur_pyomo.estimators.table.columns import (
     numbers,
 )
 
+_MISSING_ADVICE = ". Set missing='median' to fill the gaps in features"
 _DENSE_ENTRIES = 1e7
 """Past this size, features that are nearly all indicators are held as a sparse matrix."""
 
@@ -59,8 +59,9 @@ class Schema:
     """The column of each label that is a number. It serves to check a fit's options, and is not saved."""
 
     @classmethod
-    def of(cls, X: Any, header: list[str] | None, cluster_column: Any, present: Mask) -> "Schema":
+    def of(cls, X: Any, cluster_column: Any, present: Mask) -> "Schema":
         """``present`` marks the rows that carry weight. A level that none of them has is left unseen."""
+        header = list(X.columns) if _is_named(X) else None
         schema = cls(X.shape[1], header, numbered=numbered(getattr(X, "columns", ())))
         if cluster_column is not None:
             schema = replace(schema, cluster_columns=schema.positions(cluster_column, "cluster_column"))
@@ -217,7 +218,7 @@ class Schema:
                 values[:, wanted] = block.toarray() if scipy.sparse.issparse(block) else block
         else:
             values = self._filled(gather(as_matrix(X), self.source[features]), features)
-        return require_finite(values, [self.feature_names[feature] for feature in features], MISSING_ADVICE)
+        return require_finite(values, [self.feature_names[feature] for feature in features], _MISSING_ADVICE)
 
     def _filled(self, values: Any, features: Ints) -> Any:
         if not self.fills:
@@ -228,7 +229,7 @@ class Schema:
     def clusters(self, X: Any, clusters: Any) -> Any:
         """Each row's cluster label, from the cluster columns or else the argument."""
         if not self.cluster_columns:
-            return clusters
+            return as_table(clusters)
         if clusters is not None:
             raise ValueError("give either cluster_column or clusters, not both")
         if isinstance(X, pd.DataFrame):
@@ -245,7 +246,7 @@ class Schema:
         numbered = set(map(str, range(self.n_columns)))
         if found == numbered:
             return known == numbered
-        return bool(found & known) or (known != numbered and is_named(X) == (self.header is not None))
+        return bool(found & known) or (known != numbered and _is_named(X) == (self.header is not None))
 
     def _columns(self, X: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
         if not self.matches_by_label(X):
@@ -267,14 +268,9 @@ class Schema:
                 yield wanted, numbers(cells, name)[:, None]
 
 
-def is_named(X: Any) -> bool:
+def _is_named(X: Any) -> bool:
     """Whether X is a table whose columns can be matched by name."""
     return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
-
-
-def require_distinct_names(X: Any) -> None:
-    if is_named(X) and not X.columns.is_unique:
-        raise ValueError(f"X has several columns named {Counter(X.columns).most_common(1)[0][0]!r}")
 
 
 def _is_plain(X: pd.DataFrame) -> bool:

@@ -54,8 +54,8 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, y: Any, weights: Floats | None, settings: FitSettings) -> tuple[Self, Any, Floats | None]:
-        """Validate y. Returns the task, y as numbers, and the rows' final weights."""
+    def read(cls, y: Any, settings: FitSettings) -> tuple[Self, Any]:
+        """Validate y. Returns the task, and y as numbers."""
 
     def held_out_loss(self, scores: Floats, y: Any, weights: Floats, owner: Ints) -> float:
         """What cross-validation minimises for a unit of weight, given each held-out row's cluster."""
@@ -111,10 +111,8 @@ class Regression(Task):
     is_least_squares, unpenalised, dispersions = True, "ols", (0.0, math.inf)
 
     @classmethod
-    def read(
-        cls, y: Any, weights: Floats | None, settings: FitSettings
-    ) -> tuple[Self, Floats, Floats | None]:
-        return cls(), checks.vector(column_or_1d(y, warn=True), "y", len(y)), weights
+    def read(cls, y: Any, settings: FitSettings) -> tuple[Self, Floats]:
+        return cls(), checks.vector(column_or_1d(y, warn=True), "y", len(y))
 
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         if y.min() == y.max():
@@ -146,7 +144,7 @@ class Classification(Task):
             self.loss, self.left_sides = "multinomial", tuple(f"score({label})" for label in self.classes)
 
     @classmethod
-    def read(cls, y: Any, weights: Floats | None, settings: FitSettings) -> tuple[Self, Ints, Floats | None]:
+    def read(cls, y: Any, settings: FitSettings) -> tuple[Self, Ints]:
         codes, classes = encode(column_or_1d(y, warn=True) if np.ndim(y) > 1 else y, "y")
         checks.check_classes(len(classes), len(codes), getattr(y, "name", None))
         task = cls(classes)
@@ -154,12 +152,7 @@ class Classification(Task):
             check_classification_targets(task.classes[codes])
         if len(classes) < 2:
             raise ValueError(f"y holds only one class, {classes[0]!r}: a classifier needs at least two")
-        if settings.class_weight is not None:
-            factors = _class_factors(settings.class_weight, classes, np.bincount(codes, weights))[codes]
-            weights = factors if weights is None else weights * factors
-            if not weights.any():
-                raise ValueError("class_weight leaves every row with a weight of zero")
-        return task, codes, weights
+        return task, codes
 
     def quality(self, scores: Floats, y: Ints, weights: Floats, offset: Any = 0.0) -> float:
         return float(np.average(per_class(scores).argmax(axis=1) == y, weights=weights))
@@ -194,15 +187,24 @@ def _area_under_curve(ranking: Floats, positive: Mask, weights: Floats) -> float
     return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))
 
 
-def _class_factors(class_weight: Any, classes: list[Any], totals: Any) -> Floats:
-    if not isinstance(class_weight, Mapping):
+def class_weighted(task: Task, y: Any, weights: Floats | None, class_weight: Any) -> Floats | None:
+    """The rows' weights, times their classes' factors if there are any."""
+    if class_weight is None:
+        return weights
+    classes, totals = pd.Index(task.classes, tupleize_cols=False).tolist(), np.bincount(y, weights)
+    if isinstance(class_weight, Mapping):
+        # A fold may lack a class, so a key that names no class is a mistake only if some class has no key.
+        spare = [label for label in class_weight if label not in classes]
+        if spare and not all(label in class_weight for label in classes):
+            raise ValueError(f"class_weight names {spare[0]!r}, but the classes are {classes}")
+        factors = np.array([checks.number(class_weight.get(c, 1), f"class_weight[{c!r}]") for c in classes])
+    else:
         checks.choice(class_weight, "class_weight, unless it is a dict or None,", ["balanced"])
-        return totals[totals > 0].mean() / np.where(totals > 0, totals, 1.0)
-    # A fold may lack a class, so a key that names no class is a mistake only if some class has no key.
-    spare = [label for label in class_weight if label not in classes]
-    if spare and not all(label in class_weight for label in classes):
-        raise ValueError(f"class_weight names {spare[0]!r}, but the classes are {classes}")
-    return np.array([checks.number(class_weight.get(c, 1), f"class_weight[{c!r}]") for c in classes])
+        factors = totals[totals > 0].mean() / np.where(totals > 0, totals, 1.0)
+    weights = factors[y] if weights is None else weights * factors[y]
+    if not weights.any():
+        raise ValueError("class_weight leaves every row with a weight of zero")
+    return weights
 
 
 class Counts(Task):
@@ -213,10 +215,8 @@ class Counts(Task):
     log_link, dispersions = True, (0.1, math.inf)
 
     @classmethod
-    def read(
-        cls, y: Any, weights: Floats | None, settings: FitSettings
-    ) -> tuple[Self, Floats, Floats | None]:
-        return cls(), Poisson.read(column_or_1d(y, warn=True), len(y)).values, weights
+    def read(cls, y: Any, settings: FitSettings) -> tuple[Self, Floats]:
+        return cls(), Poisson.read(column_or_1d(y, warn=True), len(y)).values
 
     def predict(self, scores: Floats) -> Floats:
         return np.exp(scores)
@@ -269,10 +269,8 @@ class OwnLoss(Task):
         self.loss = loss
 
     @classmethod
-    def read(
-        cls, y: Any, weights: Floats | None, settings: FitSettings
-    ) -> tuple[Self, Floats, Floats | None]:
-        return cls(settings.loss), Regression.read(y, weights, settings)[1], weights
+    def read(cls, y: Any, settings: FitSettings) -> tuple[Self, Floats]:
+        return cls(settings.loss), Regression.read(y, settings)[1]
 
     def quality(self, scores: Floats, y: Floats, weights: Floats, offset: Any = 0.0) -> float:
         return float(np.average(self.loss.value(y, scores), weights=weights))

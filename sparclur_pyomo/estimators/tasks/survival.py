@@ -29,10 +29,8 @@ class Survival(Task):
         """Whether the times were timedeltas, which are held as days."""
 
     @classmethod
-    def read(
-        cls, y: Any, weights: Floats | None, settings: FitSettings
-    ) -> tuple[Self, Floats, Floats | None]:
-        return cls(survival_columns(y)[0].dtype.kind == "m"), Cox.read(y, len(y)).values, weights
+    def read(cls, y: Any, settings: FitSettings) -> tuple[Self, Floats]:
+        return cls(survival_columns(y)[0].dtype.kind == "m"), Cox.read(y, len(y)).values
 
     @property
     def scorers(self) -> dict[str, Callable[..., float]]:
