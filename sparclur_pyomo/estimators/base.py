@@ -1,10 +1,10 @@
 """The scikit-learn face of a fit. An estimator holds its arguments, and then their `FittedModel`."""
 
 import sys
+import traceback
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
-from types import FrameType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -180,7 +180,7 @@ def train(
 ) -> E:
     """What every ``fit`` does."""
     try:
-        _refuse_columns_under_rfe(estimator, sys._getframe(1).f_back)
+        _refuse_columns_under_selectors(estimator)
         sample, settings = read_inputs(estimator, X, y, clusters, sample_weight, offset)
         return adopt(estimator, fit_model(sample, replace(settings, checkpoint=checkpoint), groups))
     except BaseException:
@@ -190,16 +190,26 @@ def train(
         raise
 
 
-def _refuse_columns_under_rfe(estimator: Any, caller: FrameType | None) -> None:
-    """``RFE`` passes ever fewer columns, with no labels, so a position would come to mean another column."""
-    if caller is None or type(caller.f_locals.get("self")).__name__ != "RFE":
-        return
-    for name in ("cluster_column", "force_in", "force_out", "mu", "coef_bounds", "interactions"):
-        given = getattr(estimator, name, None)
-        if name in ("mu", "coef_bounds"):
-            given = given if isinstance(given, Mapping) else None
-        if given is not None and not isinstance(given, bool | np.bool_) and as_items(given, name):
-            raise ValueError(f"{name} names columns, but RFE drops and renumbers them: use SelectFromModel")
+def _refuse_columns_under_selectors(estimator: Any) -> None:
+    """These selectors pass some of the columns, with no labels, so a position would mean another column.
+
+    Such a call of ``fit`` is just like a user's own with a narrower array. Only the callers tell them apart.
+    """
+    callers = {frame.f_code.co_qualname.partition(".")[0] for frame, _ in traceback.walk_stack(None)}
+    for selector in callers & {"RFE", "SequentialFeatureSelector"}:
+        for name in ("cluster_column", "force_in", "force_out", "mu", "coef_bounds", "interactions"):
+            if _names_columns(name, getattr(estimator, name, None)):
+                raise ValueError(
+                    f"{name} names columns, but {selector} drops and renumbers them: use SelectFromModel"
+                )
+
+
+def _names_columns(option: str, given: Any) -> bool:
+    if option == "coef_bounds" and isinstance(given, tuple | list):
+        return any(_names_columns("mu", side) for side in given)
+    if option in ("mu", "coef_bounds"):
+        return isinstance(given, Mapping | pd.Series) and len(given) > 0
+    return not isinstance(given, bool | np.bool_ | None) and len(as_items(given, option)) > 0
 
 
 def settings_of(estimator: Estimator) -> FitSettings:

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.feature_selection import RFE, RFECV, SelectFromModel, SequentialFeatureSelector
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import sparclur_pyomo as sp
 
@@ -191,6 +193,24 @@ def test_rfe_keeps_the_chosen_columns_unless_it_would_shift_a_named_one(arrays):
     assert selector.fit(X, y, clusters=clusters).get_support(indices=True).tolist() == [1, 4]
     with pytest.raises(ValueError, match="cluster_column names columns, but RFE"):
         selector.set_params(estimator__cluster_column=0).fit(np.c_[clusters, X], y)
+
+
+@pytest.mark.parametrize("option", [{"force_in": [3]}, {"force_out": "x0"}, {"coef_bounds": ({1: 0}, None)}])
+def test_no_selector_shifts_a_named_column(arrays, option):
+    model = sp.SparClurRegressor(q=2, **option)
+    for selector in (
+        RFE(make_pipeline(StandardScaler(), model), importance_getter=lambda steps: steps[-1].coef_),
+        RFECV(model, cv=2),
+        SequentialFeatureSelector(model, direction="backward", cv=2),
+    ):
+        with pytest.raises(ValueError, match=f"{min(option)} names columns, but .* drops and renumbers"):
+            selector.fit(*arrays[:2])
+
+
+def test_a_selector_takes_options_that_name_no_column(arrays):
+    model = sp.SparClurRegressor(q=2, mu=0.1, coef_bounds=(-1e3, None), interactions=False)
+    selector = SequentialFeatureSelector(model, n_features_to_select=2, cv=2).fit(*arrays[:2])
+    assert selector.get_support(indices=True).tolist() == [1, 4]
 
 
 def test_a_column_of_many_levels_is_refused_or_costs_little_memory():
