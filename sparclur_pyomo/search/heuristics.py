@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Mask, Support, indicator, support_of
-from sparclur_pyomo.program import Node
-from sparclur_pyomo.rules.relaxation import largest, rounded
+from sparclur_pyomo.rules.relaxation import largest
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.propagation import constraints_of
 from sparclur_pyomo.search.subproblem import Subproblem, objective_estimates
@@ -174,13 +173,6 @@ def on_working_set(sub: Subproblem, scores: Floats) -> None:
     held[largest(scores, node.free & ~held, count)] = True
     part = sub.restrict(np.flatnonzero(held))
     descend(part, forward(part))
-
-
-@heuristic
-def round_off(sub: Subproblem, s: Floats, node: Node) -> None:
-    """Offer a node's rounded relaxation."""
-    support = rounded(s, node)
-    sub.offer(support, sub.value(support))
 
 
 def _better_moves(sub: Subproblem, violations: Violations, support: Support, beat: float) -> list[Support]:

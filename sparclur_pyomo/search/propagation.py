@@ -152,7 +152,7 @@ class Propagator:
         self.sub, self.system = sub, constraints_of(sub)
         self._costs = sub.source.coefficients[self.system.extras] / sub.weight
 
-    def tighten(self, node: Node, least_loss: float = 0.0) -> Node:
+    def tighten(self, node: Node) -> Node:
         """The node less the supports that some constraint rules out by itself. It may come back empty."""
         system, size = self.system, self.system.size
         at_root = system.columns.lower[size:], system.columns.upper[size:]
@@ -160,11 +160,7 @@ class Propagator:
         upper: Floats = np.append(node.allowed, at_root[1])
         while True:
             upper[:size][system.rivals(lower[:size] > 0) > 0] = 0.0
-            slack = (
-                system.sides
-                - system.row_sum(system.terms(lower, upper))
-                - system.loss_weights * max(least_loss, 0.0)
-            )
+            slack = system.sides - system.row_sum(system.terms(lower, upper))
             slack[0] += self._cutoff
             if (slack < 0).any() or (lower > upper).any():
                 return replace(node, q=-1)
