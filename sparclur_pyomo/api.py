@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 from sparclur_pyomo.data import checks
 from sparclur_pyomo.problem import Problem, require_problem
 from sparclur_pyomo.search.options import Cuts, Method, Options, SolveOptions
-from sparclur_pyomo.search.result import Result, Solution, Status, Step
+from sparclur_pyomo.search.result import Relaxation, Result, Solution, Status, Step
 from sparclur_pyomo.start import is_model, run, start
 
 if TYPE_CHECKING:
     from sparclur_pyomo.outer_loop.iterative import Loop
-    from sparclur_pyomo.search.rounding import Relaxation
 
 
 def solve(
@@ -201,15 +200,13 @@ def solve_path(
 
 def solve_relaxation(
     problem: Problem | Any, *, master: Any = None, time_limit: float | None = None
-) -> "Relaxation":
+) -> Relaxation:
     """The convex `.Relaxation` of a problem or a model, in which no variable need be an integer.
 
     The bound holds at the time limit and on Ctrl-C too. No value is loaded into a model or a master.
     """
+    from sparclur_pyomo.search.relaxed import relax_model, round_relaxation
+
     if master is None and not is_model(problem):
-        from sparclur_pyomo.search.rounding import round_relaxation
-
         return round_relaxation(start(problem, Options(method="relaxation", time_limit=time_limit)))
-    from sparclur_pyomo.search.relaxed_model import relax_model
-
     return relax_model(start(problem, Options(master=master, time_limit=time_limit)))

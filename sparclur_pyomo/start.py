@@ -85,7 +85,7 @@ def run(progress: Progress, solver: "Solver | None" = None) -> Progress:
 
             branch_and_bound(progress.subproblems[0], progress)
         else:
-            from sparclur_pyomo.search.rounding import round_relaxation
+            from sparclur_pyomo.search.relaxed import round_relaxation
 
             with progress.solving(), progress.limited():
                 round_relaxation(progress)

@@ -1,9 +1,9 @@
-"""What `solve` and `solve_model` return."""
+"""What `solve`, `solve_model` and their kin return."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sparclur_pyomo.data.equations import Equations, per_class, require_finite
 from sparclur_pyomo.data.features import Features, columns_labelled
 from sparclur_pyomo.oracle.base import Cut
 
-_HINT = "cause      find_conflict(model) lists constraints that cannot all hold"
+T = TypeVar("T")
 
 
 class Status(StrEnum):
@@ -67,7 +67,42 @@ class Presolve:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Result:
+class _Certificate:
+    """What a solve proved, and what that took."""
+
+    objective: float
+    bound: float
+    gap: float
+    status: Status
+    method: str
+    solver: str | None
+    iterations: int
+    nodes: int
+    oracle_nodes: int
+    time: float
+    history: list[HistoryEntry]
+    presolve: Presolve
+
+    def _report(self, *details: str) -> str:
+        proved = not np.isnan(self.bound)  # A block's result has no bound of its own.
+        engine, nodes = self.method, f"{self.nodes} nodes"
+        if self.solver:
+            engine += f" on {self.solver}"
+            nodes += f" and {self.oracle_nodes} by the oracle" if self.oracle_nodes else ""
+        lines = [
+            f"status     {self.status.value}" + f" (gap {self.gap:.4%})" * proved,
+            f"objective  {self.objective:.10g}",
+            *[f"bound      {self.bound:.10g}"] * proved,
+            *details,
+            f"method     {engine}: {self.iterations} iterations, {nodes}, {self.time:.3g} s",
+        ]
+        if self.status == Status.INFEASIBLE:
+            lines.append("cause      find_conflict(model) lists constraints that cannot all hold")
+        return "\n".join(lines)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Result(_Certificate):
     """A model, and the proof of how good it is: no allowed support has an objective below ``bound``.
 
     Attributes
@@ -99,18 +134,6 @@ class Result:
     coef: Floats
     intercept: Floats
     classes: list[Hashable] | None
-    objective: float
-    bound: float
-    gap: float
-    status: Status
-    method: str
-    solver: str | None
-    iterations: int
-    nodes: int
-    oracle_nodes: int
-    time: float
-    history: list[HistoryEntry]
-    presolve: Presolve
     _features: Features
     _log_link: bool = False
     _has_offset: bool = False
@@ -147,18 +170,8 @@ class Result:
         return self._equations().to_frame(self.feature_names, self.classes, with_intercept=with_intercept)
 
     def __str__(self) -> str:
-        proved = not np.isnan(self.bound)  # A block's result has no bound of its own.
-        return "\n".join(
-            [
-                f"status     {self.status.value}" + f" (gap {self.gap:.4%})" * proved,
-                f"objective  {self.objective:.10g}",
-                *[f"bound      {self.bound:.10g}"] * proved,
-                f"features   {', '.join(self.feature_names) or 'none'}",
-                f"clusters   {len(self.clusters)}",
-                _effort(self),
-                *[_HINT] * (self.status == Status.INFEASIBLE),
-            ]
-        )
+        names = ", ".join(self.feature_names) or "none"
+        return self._report(f"features   {names}", f"clusters   {len(self.clusters)}")
 
     def __repr__(self) -> str:
         return (
@@ -212,7 +225,7 @@ class Step:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Solution:
+class Solution(_Certificate):
     """The best solution of a model, and the proof of how good it is: none is better than ``bound``.
 
     ``objective``, ``bound``, ``gap`` and ``status`` are about the model's own objective, and in its sense.
@@ -223,45 +236,38 @@ class Solution:
     bound and gap are NaN, since the proof is about the model's objective.
     """
 
-    status: Status
-    objective: float
-    bound: float
-    gap: float
-    method: str
-    solver: str | None
-    iterations: int
-    nodes: int
-    oracle_nodes: int
-    time: float
-    history: list[HistoryEntry]
-    presolve: Presolve
     _results: dict[Any, Result]
 
     def __getitem__(self, block: Any) -> Result:
-        if block not in self._results:
-            raise KeyError(f"{getattr(block, 'name', block)!r} is not one of the model's loss blocks")
-        return self._results[block]
+        return _of_block(self._results, block)
 
     def __str__(self) -> str:
-        lines = [
-            f"status     {self.status.value} (gap {self.gap:.4%})",
-            f"objective  {self.objective:.10g}",
-            f"bound      {self.bound:.10g}",
-        ]
-        for block, result in self._results.items():
-            lines.append(
-                f"{block.name:<10} loss {result.objective:.10g}: {', '.join(result.feature_names) or 'none'}"
-            )
-        lines += [_effort(self), *[_HINT] * (self.status == Status.INFEASIBLE)]
-        return "\n".join(lines)
+        details = (
+            f"{block.name:<10} loss {result.objective:.10g}: {', '.join(result.feature_names) or 'none'}"
+            for block, result in self._results.items()
+        )
+        return self._report(*details)
 
     def __repr__(self) -> str:
         return f"Solution(status={self.status.value!r}, objective={self.objective:.10g}, gap={self.gap:.3g})"
 
 
-def _effort(answer: Result | Solution) -> str:
-    engine, nodes = answer.method, f"{answer.nodes} nodes"
-    if answer.solver:
-        engine += f" on {answer.solver}"
-        nodes += f" and {answer.oracle_nodes} by the oracle" if answer.oracle_nodes else ""
-    return f"method     {engine}: {answer.iterations} iterations, {nodes}, {answer.time:.3g} s"
+@dataclass(frozen=True, eq=False)
+class Relaxation:
+    """A relaxation's ``s``, ``bound`` and ``status``. For a model, ``[block]`` has that block's own."""
+
+    s: Floats
+    bound: float
+    support: list[int]
+    """The columns that rounding s chooses."""
+    status: Status
+    _blocks: dict[Any, "Relaxation"] = field(default_factory=dict, repr=False)
+
+    def __getitem__(self, block: Any) -> "Relaxation":
+        return _of_block(self._blocks, block)
+
+
+def _of_block(by_block: dict[Any, T], block: Any) -> T:
+    if block not in by_block:
+        raise KeyError(f"{getattr(block, 'name', block)!r} is not one of the model's loss blocks")
+    return by_block[block]

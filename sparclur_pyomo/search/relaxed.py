@@ -1,9 +1,4 @@
-"""The convex relaxation of a model, or of a master with side constraints.
-
-Tangent cuts make it a linear program, whose optimum is the bound and so holds at any time. Cuts at that
-program's answers alone would close the gap slowly. So each answer also names the variables that are worth
-moving, SLSQP finds the best point over those, and the tangents there are nearly all that the bound needs.
-"""
+"""The convex relaxation of a whole problem or model, and its rounding."""
 
 import math
 import warnings
@@ -19,19 +14,45 @@ from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
 from sparclur_pyomo.program import Node, Program
 from sparclur_pyomo.program.constraints import LOSS_TOLERANCE
 from sparclur_pyomo.program.linear_program import Imprecise, minimise
-from sparclur_pyomo.rules.relaxation import rounded
+from sparclur_pyomo.rules.relaxation import relax, rounded
 from sparclur_pyomo.runtime.clock import check_deadline
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.progress import Progress
-from sparclur_pyomo.search.result import Status
-from sparclur_pyomo.search.rounding import RELAXATION_GAP, Relaxation
+from sparclur_pyomo.search.result import Relaxation, Status
 
+_GAP = 1e-6
+"""A relaxation is solved once its bound is within this share of the objective's largest term at s."""
 _MAX_ROUNDS = 300
 _FEASIBILITY = 10 * LOSS_TOLERANCE
 """A point counts as feasible if it breaks no constraint by more than this share of its terms."""
 
 
+def round_relaxation(progress: Progress) -> Relaxation:
+    """Offer the rounded relaxation of a plain problem, and prove its bound."""
+    [whole] = progress.subproblems
+    allowed = np.flatnonzero(whole.node.allowed)
+    sub = whole if whole.oracle.large or not len(allowed) else whole.restrict(allowed)
+    bound, solved = 0.0, False
+    with progress.limited():
+        # Short runs leave a bound behind if the time limit falls between them.
+        for _ in range(40):
+            relaxed = relax(sub.oracle, sub.node, sub.s, strong=False, accuracy=1e-8, max_steps=10)
+            progress.ledger.prove_for_all(sub.objective_at(relaxed.costs.bound))
+            progress.iterations += 1
+            stalled = np.array_equal(sub.s, relaxed.s)
+            sub, bound = sub.but(s=relaxed.s), max(bound, relaxed.costs.bound)
+            solved = bound >= (1 - _GAP) * relaxed.value
+            if stalled or bound >= (1 - 1e-8) * relaxed.value:
+                break
+    support = rounded(sub.s, sub.node)
+    sub.submit(support, sub.value(support))
+    columns = progress.ledger.program.problems[0].data.features.grouping.columns(sub.outer(support))
+    status = Status.OPTIMAL if solved else progress.stopped or Status.FEASIBLE
+    return Relaxation(sub.widened().s, bound, columns.tolist(), status)
+
+
 def relax_model(progress: Progress) -> Relaxation:
+    """The relaxation of a model, or of a master with side constraints."""
     program, user = progress.ledger.program, progress.user
     assert user is not None
     if any(math.isinf(problem.gamma) for problem in program.problems):
@@ -70,6 +91,10 @@ def _rounded(s: Floats, ledger: Ledger) -> Support:
 class CuttingPlanes:
     """Minimises a program's objective with each loss at least c(s), and with no variable an integer.
 
+    Tangent cuts make that a linear program, whose optimum is the bound and so holds at any time. Cuts at its
+    answers alone would close the gap slowly. So each answer also names the variables that are worth moving,
+    SLSQP finds the best point over those, and the tangents there are nearly all that the bound needs.
+
     Attributes:
         best: The best feasible point. Its entries are NaN until there is one.
     """
@@ -89,7 +114,7 @@ class CuttingPlanes:
 
     @property
     def solved(self) -> bool:
-        return bool(self._value - self.bound <= RELAXATION_GAP * np.abs(self.costs * self.best).max())
+        return bool(self._value - self.bound <= _GAP * np.abs(self.costs * self.best).max())
 
     def run(self) -> None:
         if self.bound == math.inf:

@@ -1,0 +1,1 @@
+"""The suites that run other solvers too."""
