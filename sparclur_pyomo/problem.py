@@ -18,7 +18,6 @@ from sparclur_pyomo.data.features import Features
 from sparclur_pyomo.oracle import Loss, make_oracle, response_reader
 from sparclur_pyomo.oracle.base import Cut, Oracle
 from sparclur_pyomo.oracle.bounds import read_bounds
-from sparclur_pyomo.oracle.squared.capacitance import CapacitanceOracle
 
 
 class Problem:
@@ -339,9 +338,13 @@ def diagonal_cut(problem: Problem, s: Any) -> Cut:
     """For squared loss, a `Cut` that equals c at a binary s, and beats the tangent under a weak ridge."""
     if problem.loss != "squared":
         raise ValueError("diagonal_cut needs loss='squared': use tangent_cut")
-    if not isinstance(problem.oracle, CapacitanceOracle):
-        return problem.oracle.expand(_point(problem, s), strong=True).cut
-    return problem.oracle.diagonal_cut(_point(problem, s))
+    point, oracle = _point(problem, s), problem.oracle.restrict(np.arange(problem.oracle.size))
+    if not oracle.has_cuts:
+        raise ValueError(
+            "gamma=inf has no diagonal cut where a cluster's columns are linearly dependent or too many: "
+            "use a finite gamma"
+        )
+    return oracle.expand(point, strong=True).cut
 
 
 def _point(problem: Problem, s: Any) -> Floats:

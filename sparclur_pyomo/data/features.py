@@ -30,6 +30,22 @@ class Grouping:
         """Add a value for each column into one for each feature."""
         return values if self.trivial else np.bincount(self.owner, values, self.size).astype(float)
 
+    def total_pairs(self, matrix: Floats, features: Ints) -> Floats:
+        """Add a value for each pair of some features' columns into one for each pair of the features."""
+        if self.trivial:
+            return matrix
+        members = (self.owner[self.columns(features), None] == features).astype(float)
+        return members.T @ matrix @ members
+
+    def drop_costs(self, columns: Ints, costs: Floats) -> Floats:
+        """From J × columns drop costs to one a feature. A group costs each cluster its costliest column."""
+        largest = np.zeros((self.size, len(costs)))
+        if self.trivial:
+            largest[columns] = costs.T
+        else:
+            np.maximum.at(largest, self.owner[columns], costs.T)
+        return largest.sum(axis=1)
+
     def restrict(self, features: Ints) -> "Grouping":
         return Grouping(np.searchsorted(features, self.owner[self.columns(features)]))
 

@@ -55,13 +55,15 @@ def make_oracle(
         raise ValueError(
             f"coef_bounds needs one coefficient a column, but loss={loss!r} has one for each class"
         )
-    if basis is not None:
-        from sparclur_pyomo.oracle.linked import linked_oracle
+    if basis is None:
+        if loss == "squared":
+            return SquaredOracle(data, gamma, bounds)
+        return SmoothOracle(make_terms(loss, data), data, gamma, bounds)
+    from sparclur_pyomo.oracle.linked import LinkedSmoothOracle, LinkedSquaredOracle
 
-        return linked_oracle(loss, data, basis, gamma, bounds)
     if loss == "squared":
-        return SquaredOracle(data, gamma, bounds)
-    return SmoothOracle(make_terms(loss, data), data, gamma, bounds)
+        return LinkedSquaredOracle(data, basis, gamma, bounds)
+    return LinkedSmoothOracle(loss, data, basis, gamma, bounds)
 
 
 def make_terms(loss: Any, data: Data) -> Terms:

@@ -1,8 +1,9 @@
 """Common and coupled coefficients, each posed exactly as a plain problem with one cluster.
 
-Each column's coefficients over the clusters are ``w = T v``. For common ones T is a column of ones. For
-coupled ones it turns the ridge and the coupling into a plain ridge on v, whose entries enter as a group. So
-the cuts and the kernels of a plain problem apply, and the whole penalty is in the perspective.
+Each column's coefficients over the clusters are ``w = T v``. T is the *basis*, and any bounds are on v.
+For common coefficients it is a column of ones. For coupled ones it turns the ridge and the coupling into a
+plain ridge on v, whose entries enter as a group. So the cuts and the kernels of a plain problem apply, and
+the whole penalty is in the perspective.
 """
 
 import copy
@@ -13,29 +14,22 @@ import numpy as np
 import pandas as pd
 
 from sparclur_pyomo.data import checks
-from sparclur_pyomo.data.arrays import Floats, Ints, Support
+from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import Design, Panel
 from sparclur_pyomo.data.features import Grouping
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle import make_terms
-from sparclur_pyomo.oracle.base import Fit, Oracle
+from sparclur_pyomo.oracle.base import Fit
 from sparclur_pyomo.oracle.bounds import Bounds
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.losses.cox import Cox
 from sparclur_pyomo.oracle.losses.profiled import Profiled
 from sparclur_pyomo.oracle.smooth import SmoothOracle
-from sparclur_pyomo.oracle.squared import SquaredOracle, is_perfect
+from sparclur_pyomo.oracle.squared import SquaredOracle
 
 MAX_COUPLED_CLUSTERS = 500
 MAX_COUPLED_ENTRIES = 1e8
-
-
-def linked_oracle(loss: Any, data: Data, basis: Floats, gamma: float, bounds: Bounds | None) -> Oracle:
-    """``basis`` is T, and the bounds are on v."""
-    if loss == "squared":
-        return LinkedSquaredOracle(data, basis, gamma, bounds)
-    return LinkedSmoothOracle(loss, data, basis, gamma, bounds)
 
 
 def read_coupling(coupling: Any, clusters: Sequence[Hashable]) -> dict[tuple[int, int], float]:
@@ -116,7 +110,7 @@ class LinkedSquaredOracle(SquaredOracle):
     """Centring each cluster has already taken its intercept out."""
 
     def __init__(self, data: Data, basis: Floats, gamma: float, bounds: Bounds | None) -> None:
-        self.source, design, target = data, data.design, data.target
+        design, target = data.design, data.target
         if basis.shape[1] > 1:
             _check_size(int(np.minimum(data.rows.sizes, design.n_columns + 1).sum()), data)
             design, target = data.compressed  # type: ignore[assignment]
@@ -124,13 +118,10 @@ class LinkedSquaredOracle(SquaredOracle):
         pooled = _pooled(data, self.linked)
         pooled.target = target
         super().__init__(pooled, gamma, bounds)
+        self.data = data
 
     def as_fit(self, value: float, columns: Ints, w: Floats) -> Fit:
-        coef, means = self.linked.coefficients(w), self.source.design.means(self.linked.sources(columns))
-        return Fit(value, coef, self.source.y_means - (means * coef).sum(axis=1))
-
-    def fits_perfectly(self, support: Support) -> bool:
-        return is_perfect(self.source, support, self.fit(support), self.gamma)
+        return super().as_fit(value, self.linked.sources(columns), self.linked.coefficients(w))
 
 
 class LinkedSmoothOracle(SmoothOracle):
@@ -145,11 +136,11 @@ class LinkedSmoothOracle(SmoothOracle):
             terms = Cox(pooled, strata=data) if loss == "cox" else make_terms(loss, pooled)
         super().__init__(terms, pooled, gamma, bounds)
 
-    def as_fit(self, value: float, columns: Ints, w: Floats, intercept: Floats) -> Fit:
-        terms, coef = self.terms, self.linked.coefficients(w)
+    def as_fit(self, value: float, columns: Ints, theta: Floats) -> Fit:
+        terms, coef = self.terms, self.linked.coefficients(theta)
         if not isinstance(terms, Profiled):
             return Fit(value, *terms.model(coef, np.zeros(coef.shape[:2])))
-        coef, intercept = terms.terms.model(coef, terms.intercepts(w[0] @ self.columns(columns)))
+        coef, intercept = terms.terms.model(coef, terms.intercepts(theta[0] @ self.columns(columns)))
         if coef.ndim == 3:
             # A cluster that lacks a class has been given zeros for it, in place of the common coefficients.
             coef[:] = np.take_along_axis(coef, np.abs(coef).argmax(axis=0)[None], axis=0)

@@ -193,8 +193,10 @@ def _better_moves(sub: Subproblem, violations: Violations, support: Support, bea
     if len(support) < node.q:
         add_moves(support, *sub.oracle.gains(support))
     movable = tuple(feature for feature in support if node.free[feature] and len(support) <= node.q)
-    for dropped, found in zip(movable, sub.oracle.gains_without(support, movable), strict=True):
-        add_moves(tuple(feature for feature in support if feature != dropped), *found)
+    for dropped in movable:
+        check_deadline()
+        rest = tuple(feature for feature in support if feature != dropped)
+        add_moves(rest, *sub.oracle.gains(rest))
     return [move for value, move in sorted(moves) if value < _below(beat)]
 
 

@@ -130,3 +130,10 @@ def test_every_spelling_bounds_the_same_column(bounds):
 def test_bad_bounds_name_their_cause(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sp.Problem(np.eye(3), [0, 1, 2], gamma=1.0, **options)
+
+
+@pytest.mark.parametrize(("limit", "offered"), [(0.5, False), (5.0, True)])
+def test_completions_give_way_where_bounds_bind_hard(limit, offered):
+    X, free = np.random.default_rng(0).normal(size=(50, 4)), np.ones(4, dtype=bool)
+    oracle = sp.Problem(X, X.sum(axis=1), gamma=1, coef_bounds=(-limit, limit)).oracle.restrict(np.arange(4))
+    assert (oracle.completions(~free, free, pairs=True) is not None) == offered

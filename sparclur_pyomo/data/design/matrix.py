@@ -120,7 +120,7 @@ def stacked(parts: Sequence[Sums]) -> Sums:
         whole.totals[at] += part.totals
         whole.products[at] += part.products + moved
         whole.checksums += np.abs(part.checksums)
-        if whole.squares is not None:
+        if whole.squares is not None and part.squares is not None:
             whole.squares[at] += part.squares + shift * (2 * part.products[:, 0] + moved[:, 0])
     return whole
 

@@ -140,17 +140,14 @@ class ConstrainedOracle(Oracle):
 
     def fit(self, support: Support) -> Fit:
         columns, section, fit, _ = self._solve_exactly(support)
-        k, start = len(columns), self._terms.start
-        if fit is None:
-            value, theta = math.inf, np.hstack([np.zeros((len(start), k)), start])
-        else:
+        k, start = len(columns), self._terms.start[:, : int(self._terms.has_intercept)]
+        value, theta = math.inf, np.hstack([np.zeros((len(start), k)), start])
+        if fit is not None:
             # The fit may pass a constraint by the rounding of its steps, which can be far longer than w.
             step = step_within(section, fit.theta, fit.roots, 0 * fit.theta, feasible=True)[0]
-            value, theta = fit.value, np.hstack([fit.theta + step, start])
-        w = Bounds(*(side[:, columns] for side in self.polyhedron.bounds)).clip(theta[:, :k])
-        if isinstance(self._origin, SquaredOracle):
-            return self._origin.as_fit(value, self._index[columns], w)
-        return self._origin.as_fit(value, self._index[columns], w[:, None], theta[:, k : k + 1])
+            value, theta = fit.value, fit.theta + step
+        theta[:, :k] = Bounds(*(side[:, columns] for side in self.polyhedron.bounds)).clip(theta[:, :k])
+        return self._origin.as_fit(value, self._index[columns], theta if self._squared else theta[:, None])
 
     def typical_value(self) -> float:
         return self.scale
@@ -165,31 +162,19 @@ class ConstrainedOracle(Oracle):
 
     def cuts(self, s: Floats) -> list[Cut]:
         strongest = self.expand(s, strong=True).cut
-        differs = self._squared and self.free.diagonal is not None and strongest.value < math.inf
+        differs = self._diagonal(True) is not None and strongest.value < math.inf
         return [self.tangent_cut(s), strongest] if differs and math.isfinite(self.gamma) else [strongest]
 
     def expand(self, s: Floats, *, strong: bool) -> Expansion:
-        diagonal = self.free.diagonal if self._squared and (strong or math.isinf(self.gamma)) else None
+        diagonal = self._diagonal(strong)
         inner = self._solve(s, diagonal)
         if inner.fit is None:
             height = _PROHIBITIVE * self.scale
             delta = height * np.minimum(self.grouping.total(inner.relief), 1.0)
             cut: Cut = FeasibilityCut(height * (1 - 1e-12), delta, value=math.inf)
             return Expansion(cut, lambda features: np.zeros((len(features), len(features))))
-        (cut, _, slopes), curvature = self._cut(inner, diagonal), inner.fit.local.curvature
-
-        def hessian(features: Ints) -> Floats:
-            index = self.grouping.columns(features)
-            X, spare = self._columns(index), None if diagonal is None else diagonal - 1 / self.gamma
-            absorbed, resisted = self._responses(inner, index, X, slopes[:, index], spare)
-            matrix = resisted.T @ resisted - absorbed.T @ absorbed
-            matrix += curvature.between(self._terms.rows, X, slopes[:, index, None])
-            if spare is not None:
-                matrix -= np.diag((spare * slopes**2).sum(axis=0)[index])
-            members = (self.grouping.owner[index, None] == features).astype(float)
-            return matrix if self.grouping.trivial else members.T @ matrix @ members
-
-        return Expansion(cut, hessian)
+        cut, slopes = self._cut(inner, diagonal)
+        return Expansion(cut, lambda features: self._hessian(inner, slopes, diagonal, features))
 
     def full_fit(self, allowed: Mask) -> FullFit:
         nothing, k = np.zeros(self.size), len(self.grouping.columns(np.flatnonzero(allowed)))
@@ -219,17 +204,7 @@ class ConstrainedOracle(Oracle):
             gains = self.free.gains(support)[1]
             relief = np.minimum(self.grouping.total(inner.relief), 1.0)
             return math.inf, relief * (self.scale + gains)
-        cut, u, slopes = self._cut(inner, self.free.diagonal if math.isinf(self.gamma) else None, plain=True)
-        if self.large:
-            return inner.fit.value, cut.delta
-        # In the quadratic model, move each column's coefficients as far as pays, and refit the support.
-        index, curvature = np.arange(len(self._index)), inner.fit.local.curvature
-        X = self._columns(index)
-        absorbed, resisted = self._responses(inner, index, X, slopes, None)
-        spread = (resisted**2).sum(axis=0) - (absorbed**2).sum(axis=0)
-        spread += curvature.along(self._terms.rows, X**2, slopes[:, :, None]).sum(axis=0)
-        spread = np.maximum(spread, 0.0) + (slopes**2).sum(axis=0) / self.gamma + 1e-300
-        return inner.fit.value, self.grouping.total((slopes * u).sum(axis=0) ** 2 / (2 * spread))
+        return inner.fit.value, self._cut(inner, self._diagonal(False))[0].delta
 
     def restrict(self, features: Ints) -> Oracle:
         if len(features) == self.size:
@@ -267,6 +242,10 @@ class ConstrainedOracle(Oracle):
             relief = self.polyhedron.relief(indicator((k,), len(self.polyhedron.sides)))
             yield np.minimum(self.grouping.total(cast(Floats, relief)), 1.0)
 
+    def _diagonal(self, strong: bool) -> Floats | None:
+        """D for the diagonal cut if that is asked for, or is the only cut; None for the tangent cut."""
+        return self.free.diagonal if self._squared and (strong or math.isinf(self.gamma)) else None
+
     def _columns(self, columns: Ints) -> Floats:
         return self.free.design.columns(columns).T if self._squared else self.free.columns(columns)
 
@@ -275,70 +254,64 @@ class ConstrainedOracle(Oracle):
         columns = np.flatnonzero(level > 1e-12)
         level, X = level[columns], self._columns(columns)
         D = np.full((len(self._terms.start), 1), 1 / self.gamma) if diagonal is None else diagonal[:, columns]
-        problem = (
-            self.polyhedron.section(columns, level),
-            self._terms,
-            X,
-            1 / self.gamma + D * (1 / level - 1),
-        )
+        section, penalty = self.polyhedron.section(columns, level), 1 / self.gamma + D * (1 / level - 1)
         for feasible in (False, True):
             try:
-                fit = minimise_on(*problem, EPS * self._null_value, feasible=feasible)
-                return _Inner(columns, problem[0], fit, level[:0])
+                fit = minimise_on(section, self._terms, X, penalty, EPS * self._null_value, feasible=feasible)
+                return _Inner(columns, section, fit, level[:0])
             except NoStep:
-                if (relief := self.polyhedron.obstacle(problem[0], columns, level)) is not None:
-                    return _Inner(columns, problem[0], None, relief)
+                if (relief := self.polyhedron.obstacle(section, columns, level)) is not None:
+                    return _Inner(columns, section, None, relief)
         if (level < 1).any() and (self.polyhedron.sides < 0).any():
             # Between supports only the cut is read. This one says that the empty support is infeasible.
-            return _Inner(columns, problem[0], None, np.ones(len(self._index)))
+            return _Inner(columns, section, None, np.ones(len(self._index)))
         raise ValueError(_IMPRECISE)
 
     def _solve_exactly(self, support: Support) -> _Inner:
         """A search discards supports by this value, so in doubt the dual bound must confirm it."""
         inner = self._solve(indicator(support, self.size))
         if inner.fit is not None and not inner.fit.reliable:
-            cut = self._cut(inner, self.free.diagonal if math.isinf(self.gamma) else None)[0]
+            cut = self._cut(inner, self._diagonal(False))[0]
             gap = inner.fit.value - cut.a + cut.delta[list(support)].sum()
             if not abs(gap) <= 1e-7 * inner.fit.value + 1e-12 * self._null_value:
                 raise ValueError(_IMPRECISE)
         return inner
 
-    def _cut(
-        self, inner: _Inner, diagonal: Floats | None, *, plain: bool = False
-    ) -> tuple[Cut, Floats, Floats]:
-        """The cut, ``Xᵀα − Aᵀπ``, and the best responses. `CapacitanceOracle` has a diagonal's algebra."""
+    def _cut(self, inner: _Inner, diagonal: Floats | None) -> tuple[Cut, Floats]:
+        """The cut, and the best responses. `CapacitanceOracle` has a diagonal's algebra."""
         columns, section, fit, _ = inner
         assert fit is not None
         polyhedron, w = self.polyhedron, fit.theta[:, : len(columns)]
         a, alpha = self._terms.plane(fit.local, fit.step)
         u = self.free.design.correlate(alpha[0]) if self._squared else self.free.correlate(alpha)[:, :, 0]
         D = np.full((1, 1), 1 / self.gamma) if diagonal is None else diagonal
-        if diagonal is not None and not plain:
+        if diagonal is not None:
             spare = (D[:, columns] - 1 / self.gamma) * w
             u[:, columns] += spare
             a += float((spare * w).sum()) / 2
         pi = polyhedron.spread(section, fit.multipliers)
-        pi += polyhedron.idle_multipliers(section, u - polyhedron.pull(pi)[0], D)
         pull, sizes = polyhedron.pull(pi)
-        u -= pull
-        slopes, gains = best_response(u, D, self._bounds)
+        slopes, gains = best_response(u - pull, D, self._bounds)
         # Rounding in Aᵀπ can be far larger than u, and δ must cover it.
         error = 8 * EPS * sizes
         gains += error * (np.abs(slopes) + error / D)
         scores = float((np.abs(fit.theta) @ np.linalg.norm(fit.A, axis=1)).sum())
         size = abs(a) + pi @ np.abs(polyhedron.sides) + self._null_value + scores * np.linalg.norm(alpha)
         a -= pi @ polyhedron.sides + 32 * EPS * size
-        return Cut(a, self.grouping.total(gains.sum(axis=0)), value=fit.value), u, slopes
+        return Cut(a, self.grouping.total(gains.sum(axis=0)), value=fit.value), slopes
 
-    def _responses(
-        self, inner: _Inner, index: Ints, X: Floats, slopes: Floats, spare: Floats | None
-    ) -> tuple[Floats, Floats]:
-        """Roots of the curvature that a refit takes from moves of some columns, and that constraints add."""
+    def _hessian(self, inner: _Inner, slopes: Floats, diagonal: Floats | None, features: Ints) -> Floats:
+        """The curvature along the responses, less what a refit absorbs, plus what the constraints resist."""
         columns, section, fit, _ = inner
         assert fit is not None
-        cross = fit.local.curvature.mixed(self._terms.rows, fit.A, X, slopes[:, :, None])
-        if spare is not None:
-            cross[:, : len(columns)] -= (spare[:, index] * slopes)[:, None] * (columns[:, None] == index)
+        index, rows, curvature = self.grouping.columns(features), self._terms.rows, fit.local.curvature
+        X, slopes = self._columns(index), slopes[:, index]
+        matrix = curvature.between(rows, X, slopes[:, :, None])
+        cross = curvature.mixed(rows, fit.A, X, slopes[:, :, None])
+        if diagonal is not None:
+            spare = (diagonal[:, index] - 1 / self.gamma) * slopes
+            matrix -= np.diag((spare * slopes).sum(axis=0))
+            cross[:, : len(columns)] -= spare[:, None] * (columns[:, None] == index)
         absorbed = (fit.roots @ cross).reshape(fit.theta.size, len(index))
         active = np.flatnonzero(fit.multipliers > 0)
         normals = whitened(section.matrix[active], fit.roots)
@@ -347,7 +320,8 @@ class ConstrainedOracle(Oracle):
             direct = self.polyhedron.matrix[general].toarray().reshape(len(general), -1, len(slopes))
             breaches[: len(general)] -= np.einsum("rkj,jk->rk", direct[:, index], slopes)
         norms = np.linalg.norm(normals, axis=1, keepdims=True)
-        return absorbed, np.linalg.pinv(normals / norms, rtol=1e-10) @ (breaches / norms)
+        resisted = np.linalg.pinv(normals / norms, rtol=1e-10) @ (breaches / norms)
+        return self.grouping.total_pairs(matrix - absorbed.T @ absorbed + resisted.T @ resisted, features)
 
 
 _IMPRECISE = (

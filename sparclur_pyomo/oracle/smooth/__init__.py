@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from sparclur_pyomo.oracle.base import Completions, Cut, Expansion, Fit, FullFit
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.losses import Terms
 from sparclur_pyomo.oracle.smooth.drops import ACCURACY, Quadratic
-from sparclur_pyomo.oracle.smooth.newton import EXACT, Coefficients, Fitter, Iterate, NewtonFit, Tolerance
+from sparclur_pyomo.oracle.smooth.newton import EXACT, Fitter, Iterate, Tolerance
 
 _QUICK_ENTRIES, _MAX_HELD_ENTRIES, _MAX_FULL_FIT_WORK = 5e6, 3e7, 2e9
 _MAX_REFIT_ENTRIES = 2**22
@@ -43,12 +42,13 @@ class SmoothOracle(Oracle):
         self._squares: Floats | None = None
         self._fitter = Fitter(terms, gamma)
         self._remembers = False
-        self._last: dict[str, Coefficients] = {}
+        self._last: dict[str, tuple[Ints, Floats]] = {}
+        """The latest fit of each kind: its columns in the design, and its θ."""
         self._ancestors: list[Quadratic] = []
         """Quadratic models of the fits on ever smaller sets of columns: those of a tree node's ancestors."""
         self._gains: dict[Support, tuple[float, Floats]] = {}
         """Swaps and restarts keep coming back to the same supports."""
-        self._fresh: dict[Support, NewtonFit] = {}
+        self._fresh: dict[Support, Iterate] = {}
         """The latest fit that started afresh, shared by all restrictions. A path asks for it thrice."""
         self._measure()
 
@@ -72,18 +72,18 @@ class SmoothOracle(Oracle):
         return "newton" if suits and not self._favours_relaxation else None
 
     def fit(self, support: Support) -> Fit:
-        solution = self._solve_support(support)
-        w, intercept = solution.w.copy(), solution.intercept.copy()  # The solution may be kept.
-        return self.as_fit(solution.point.value, solution.columns, w, intercept)
+        point = self._solve_support(support)
+        return self.as_fit(point.value, self.grouping.columns(support), point.coef)
 
-    def as_fit(self, value: float, columns: Ints, w: Floats, intercept: Floats) -> Fit:
-        """J × m × k coefficients of the centred columns, and their intercepts, as the user sees them."""
+    def as_fit(self, value: float, columns: Ints, theta: Floats) -> Fit:
+        """A `Fitter`'s θ for the centred columns, as the user sees it."""
+        w, intercept = theta[:, :, : len(columns)].copy(), theta[:, :, len(columns) :].sum(axis=2)
         if self.terms.has_intercept:
-            intercept = intercept - (w * self.design.means(self._index[columns])[:, None]).sum(axis=2)
+            intercept -= (w * self.design.means(self._index[columns])[:, None]).sum(axis=2)
         return Fit(value, *self.terms.model(w, intercept))
 
     def value(self, support: Support) -> float:
-        return self._solve_support(support).point.value
+        return self._solve_support(support).value
 
     def rounding(self, value: float) -> float:
         return 2 * EPS * self._fitter.null_total
@@ -117,12 +117,12 @@ class SmoothOracle(Oracle):
             bounds = bounds_on(self.bounds, columns)
             within = bounds if k <= max(rank, 64) else None
             tolerance = Tolerance(np.clip(ACCURACY * gap / enough, 1e-6, 1e-2) if gap else 1e-6, 2)
-            solution = self._fitter.solve(X, np.ones(k), start, tolerance if self.tall else EXACT, within)
-            self._remember("full_fit", solution)
-            point, (value, delta) = solution.point, self._fitter.bound(X, solution.point, bounds)
-            has_model = point.factors and point.unconverged is None and not solution.rotated
+            point = self._fitter.solve(X, np.ones(k), start, tolerance if self.tall else EXACT, within)
+            self._remember("full_fit", columns, point)
+            value, delta = self._fitter.bound(X, point, bounds)
+            has_model = point.factors and point.unconverged is None and point.unrotated is None
             if not (k and self.tall and has_model) or 0 < enough <= value:
-                costs = self._by_feature(columns, delta)
+                costs = self.grouping.drop_costs(columns, delta)
                 return _full_fit(value, costs, costs)
             model = Quadratic(self.terms, point, columns, value)
         value = model.bound
@@ -131,12 +131,12 @@ class SmoothOracle(Oracle):
         if self._remembers:
             outer = [outer for outer in self._ancestors if outer.covers(columns, strictly=True)]
             self._ancestors = [*outer[-int(_MAX_HELD_ENTRIES / (n * (k + 10 * m))) - 1 :], model]
-        importance, owner = self._by_feature(columns, model.drops[0]), self.grouping.owner[columns]
+        importance, owner = self.grouping.drop_costs(columns, model.drops[0]), self.grouping.owner[columns]
         # Proving a drop cost takes time, so prove only those whose estimate is nearly enough to matter.
         costs = model.drop_costs(np.flatnonzero((free & (value + 1.1 * importance >= enough))[owner]))
         squares = np.square(model.theta[:, :, model.kept[:k]]).sum(axis=(0, 1))
         ridge = math.inf if self.bounds else np.bincount(owner, squares, self.size) / (2 * self.gamma)
-        return _full_fit(value, self._by_feature(columns, costs), importance, ridge)
+        return _full_fit(value, self.grouping.drop_costs(columns, costs), importance, ridge)
 
     def exceeds(self, support: Mask, enough: float) -> bool:
         model = self._inherited(self.grouping.columns(np.flatnonzero(support)))
@@ -149,13 +149,9 @@ class SmoothOracle(Oracle):
         self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
     ) -> Completions | None:
         """From the parent's model, if it allowed just these features. So a poor model is tried only once."""
-        columns, model = (
-            self.grouping.columns(np.flatnonzero(ones | free)),
-            next(reversed(self._ancestors), None),
-        )
-        if pairs or not (
-            free.any() and model and model.far_reaching and np.array_equal(columns, model.columns)
-        ):
+        columns = self.grouping.columns(np.flatnonzero(ones | free))
+        model = self._ancestors[-1] if self._ancestors and free.any() and not pairs else None
+        if not (model and model.far_reaching and np.array_equal(columns, model.columns)):
             return None
         bounds = model.with_each(np.flatnonzero(free)[:, None] == self.grouping.owner[columns], enough)
         return Completions(float(bounds.max()), bounds, bounds)
@@ -167,8 +163,7 @@ class SmoothOracle(Oracle):
         return value, gains.copy()
 
     def _estimate_gains(self, support: Support) -> tuple[float, Floats]:
-        solution = self._solve_support(support)
-        point = solution.point
+        point = self._solve_support(support)
         u = self.correlate(point.local.alpha)
         if self.bounds is not None:
             u = u * (self._fitter.respond(u, self.bounds)[0] != 0)
@@ -187,15 +182,12 @@ class SmoothOracle(Oracle):
     def restrict(self, features: Ints) -> Oracle:
         columns, part = self.grouping.columns(features), copy.copy(self)
         part.grouping, part._index = self.grouping.restrict(features), self._index[columns]
-        part._remembers, part._last, part._ancestors = True, {}, []
+        part._remembers, part._last, part._ancestors = True, dict(self._last), []
         part._squares, part._gains, part.bounds = None, {}, bounds_on(self.bounds, columns)
         if float(len(columns)) * len(self.rows.order) <= (
             _QUICK_ENTRIES if len(features) == self.size else _MAX_HELD_ENTRIES
         ):
             part.held = self.columns(columns)
-        for kind, last in self._last.items():
-            kept = last.on(np.intersect1d(last.columns, columns))
-            part._last[kind] = Coefficients(columns.searchsorted(kept.columns), kept.w, kept.intercept)
         part._measure()
         return part
 
@@ -227,52 +219,45 @@ class SmoothOracle(Oracle):
             return self.rows.products(self.held.T, alpha.T)
         return self.design.correlate(np.ascontiguousarray((alpha / self._root_weights).T))[:, self._index]
 
-    def _by_feature(self, columns: Ints, costs: Floats) -> Floats:
-        """From J × columns drop costs to one a feature. A group costs at least its costliest column."""
-        largest = np.zeros((self.size, len(costs)))
-        if self.grouping.trivial:
-            largest[columns] = costs.T
-        else:
-            np.maximum.at(largest, self.grouping.owner[columns], costs.T)
-        return largest.sum(axis=1)
-
     def _inherited(self, columns: Ints) -> Quadratic | None:
         """The nearest ancestor's model, on these columns."""
         return next((model.on(columns) for model in reversed(self._ancestors) if model.covers(columns)), None)
 
-    def _start(self, columns: Ints, kind: str, model: Quadratic | None = None) -> Coefficients:
-        """Coefficients to start from: a model's, or else those of the last fit, if possible of this kind."""
-        if model is None:
-            return self._last.get(kind, self._last.get("support", self._fitter.cold)).on(columns)
-        intercept = model.theta[:, :, -1] if self.terms.has_intercept else self.terms.start
-        return Coefficients(columns, model.theta[:, :, model.kept[: len(columns)]], intercept)
+    def _start(self, columns: Ints, kind: str, model: Quadratic | None = None) -> Floats:
+        """A θ to start from: a model's, or else that of the last fit, if possible of this kind."""
+        if model is not None:
+            return model.theta[:, :, model.kept]
+        if not (last := self._last.get(kind) or self._last.get("support")):
+            return self._fitter.cold(len(columns))
+        (known, theta), index = last, self._index[columns]
+        place = np.minimum(known.searchsorted(index), len(known) - 1)
+        return np.concatenate([theta[:, :, place] * (known[place] == index), theta[:, :, len(known) :]], 2)
 
-    def _remember(self, kind: str, solution: NewtonFit) -> None:
-        if self._remembers and solution.point.unconverged is None and len(solution.columns):
-            self._last[kind] = Coefficients(solution.columns, solution.w, solution.intercept)
+    def _remember(self, kind: str, columns: Ints, point: Iterate) -> None:
+        if self._remembers and point.unconverged is None and len(columns):
+            self._last[kind] = self._index[columns], point.coef
 
-    def _solve_support(self, support: Support) -> NewtonFit:
+    def _solve_support(self, support: Support) -> Iterate:
         columns = self.grouping.columns(support)
         model, bounds = self._inherited(columns), bounds_on(self.bounds, columns)
         start = self._start(columns, "support", model)
         if model is not None or "support" in self._last or not len(columns):
-            solution = self._fitter.solve_exactly(self.columns(columns), start, bounds)
+            point = self._fitter.solve_exactly(self.columns(columns), start, bounds)
         else:
             key = tuple(self._index[columns].tolist())
-            solution = self._fresh.get(key) or self._fitter.solve_exactly(self._read(columns), start, bounds)
+            point = self._fresh.get(key) or self._fitter.solve_exactly(self._read(columns), start, bounds)
             self._fresh.clear()
-            if solution.point.A.size <= _QUICK_ENTRIES:
-                self._fresh[key] = solution
-        self._remember("support", solution := replace(solution, columns=columns))
-        return solution
+            if point.A.size <= _QUICK_ENTRIES:
+                self._fresh[key] = point
+        self._remember("support", columns, point)
+        return point
 
     def _expand(self, s: Floats, tolerance: Tolerance) -> Expansion:
         level = s if self.grouping.trivial else s[self.grouping.owner]
         columns = np.flatnonzero(level > 1e-100)
         start, bounds = self._start(columns, "point"), bounds_on(self.bounds, columns, level[columns])
-        solution = self._fitter.solve(self.columns(columns), level[columns], start, tolerance, bounds)
-        self._remember("point", solution)
-        point = solution.point
+        point = self._fitter.solve(self.columns(columns), level[columns], start, tolerance, bounds)
+        self._remember("point", columns, point)
         a, alpha = self._fitter.plane(point)
         responses, gains = self._fitter.respond(self.correlate(alpha), self.bounds)
         delta = self.grouping.total(gains.sum(axis=0))
@@ -282,10 +267,7 @@ class SmoothOracle(Oracle):
             X, slopes = self.columns(index), responses[:, index]
             absorbed = np.concatenate(self._refit_roots(point, X, slopes))
             matrix = point.local.curvature.between(self.rows, X, slopes) - absorbed.T @ absorbed
-            if self.grouping.trivial:
-                return matrix
-            members = (self.grouping.owner[index, None] == features).astype(float)
-            return members.T @ matrix @ members
+            return self.grouping.total_pairs(matrix, features)
 
         return Expansion(Cut(a, delta, value=point.value), hessian)
 

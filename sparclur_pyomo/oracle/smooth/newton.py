@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import EPS, Floats, Mask
 from sparclur_pyomo.oracle.bounds import Bounds, best_response, minimise_quadratic
 from sparclur_pyomo.oracle.losses import Local, Terms
 from sparclur_pyomo.oracle.losses.curvature import Softmax
@@ -58,68 +58,63 @@ class Iterate:
     """The largest ratio of a Hessian's diagonal entry to its pivot."""
     unconverged: int | None
     """A cluster that did not converge."""
-    held: Mask | None = None
+    held: Mask | None
     """J × k: which coefficients are at a bound, if there are bounds."""
+    unrotated: Floats | None = None
+    """θ for the columns as they were given, if A is a rotation of them."""
 
-
-@dataclass(frozen=True)
-class Coefficients:
-    """Each cluster's coefficients on some sorted columns, and its intercepts."""
-
-    columns: Ints
-    w: Floats
-    """J × m × columns."""
-    intercept: Floats
-
-    def on(self, columns: Ints) -> "Coefficients":
-        """These coefficients as a start for other columns: zero on those that are new."""
-        if not len(self.columns):
-            return Coefficients(columns, np.zeros((*self.intercept.shape, len(columns))), self.intercept)
-        place = np.minimum(self.columns.searchsorted(columns), len(self.columns) - 1)
-        return Coefficients(columns, self.w[:, :, place] * (self.columns[place] == columns), self.intercept)
-
-
-@dataclass(frozen=True)
-class NewtonFit(Coefficients):
-    point: Iterate
-    rotated: bool
-    """Whether ``point`` is in another basis than the columns."""
+    @property
+    def coef(self) -> Floats:
+        return self.theta if self.unrotated is None else self.unrotated
 
 
 class Fitter:
-    """Runs Newton's method, first rotating the columns if they are too many or too collinear for it."""
+    """Runs Newton's method. A θ is J × m × k, with a last entry for the intercepts if there are any."""
 
     def __init__(self, terms: Terms, gamma: float) -> None:
         self.terms, self.gamma = terms, gamma
-        self.cold = Coefficients(np.zeros(0, np.intp), np.zeros((*terms.start.shape, 0)), terms.start)
-        self._null = terms.rows.sums(terms.at(terms.start[terms.owner].T).losses)
-        self.null_total = float(self._null.sum())
+        self.null = terms.rows.sums(terms.at(terms.start[terms.owner].T).losses)
+        """Each cluster's loss with no feature."""
+        self.null_total = float(self.null.sum())
         self._most_columns = max(1.5 * terms.rows.sizes.max(), 32)
         self._ones = np.ones((1, len(terms.owner)))
 
-    def solve(
-        self, X: Floats, level: Floats, start: Coefficients, tolerance: Tolerance, bounds: Bounds | None
-    ) -> NewtonFit:
-        """Fit k × n columns, each with the penalty ``‖w‖² / (2γ level)``. Bounds rule out a rotation."""
-        penalty, w, intercept = 1 / (self.gamma * level), start.w, start.intercept
-        tolerance = tolerance if self.terms.trusted else Tolerance(EXACT.error, 0)
-        rotated = len(X) > self._most_columns and bounds is None
-        if not rotated:
-            point = self._minimise(X, penalty, w, intercept, tolerance, bounds)
-            w = point.theta[:, :, : len(X)]
-            rotated = point.inflation > _MAX_INFLATION and len(X) > 1 and bounds is None
-        if rotated:
-            X, back = self._orthogonalised(X, penalty)
-            w = (start.w * penalty) @ back.transpose(0, 2, 1)
-            point = self._minimise(X, np.ones(len(X)), w, intercept, tolerance, None)
-            w = point.theta[:, :, : len(X)] @ back
-        intercept = point.theta[:, :, -1] if self.terms.has_intercept else intercept
-        return NewtonFit(start.columns, w, intercept, point, rotated)
+    def cold(self, k: int) -> Floats:
+        """The θ for k columns that uses none of them."""
+        theta = np.zeros((*self.terms.start.shape, k + self.terms.has_intercept))
+        theta[:, :, k:] = self.terms.start[:, :, None]
+        return theta
 
-    def solve_exactly(self, X: Floats, start: Coefficients, bounds: Bounds | None) -> NewtonFit:
+    def solve(
+        self, X: Floats, level: Floats, start: Floats, tolerance: Tolerance, bounds: Bounds | None
+    ) -> Iterate:
+        """Fit k × n columns, each with the penalty ``‖w‖² / (2γ level)``.
+
+        If they are too many or too collinear, and have no bounds, they are rotated so that each cluster's are
+        orthogonal, with a penalty of one, and no more in number than the largest cluster's rows.
+        """
+        penalty, k, rows = 1 / (self.gamma * level), len(X), self.terms.rows
+        tolerance = tolerance if self.terms.trusted else Tolerance(EXACT.error, 0)
+        if k <= self._most_columns or bounds is not None:
+            point = self._minimise(X, penalty, start, tolerance, bounds)
+            if not (point.inflation > _MAX_INFLATION and k > 1 and bounds is None):
+                return point
+        scale, rank = 1 / np.sqrt(penalty), min(k, int(rows.sizes.max()))
+        rotated, back = np.zeros((rank, X.shape[1])), np.zeros((rows.n_clusters, rank, k))
+        for j, own in enumerate(rows.slices):
+            left, values, right = np.linalg.svd(X[:, own] * scale[:, None], full_matrices=False)
+            rotated[: len(values), own] = values[:, None] * right
+            back[j, : len(values)] = left.T * scale
+        start = np.dstack([(start[:, :, :k] * penalty) @ back.transpose(0, 2, 1), start[:, :, k:]])
+        point = self._minimise(rotated, np.ones(rank), start, tolerance, None)
+        return replace(
+            point, unrotated=np.dstack([point.theta[:, :, :rank] @ back, point.theta[:, :, rank:]])
+        )
+
+    def solve_exactly(self, X: Floats, start: Floats, bounds: Bounds | None) -> Iterate:
         """Fit a support to full accuracy, or raise an error: a search discards supports by this value."""
-        solution, terms = self.solve(X, np.ones(len(X)), start, EXACT, bounds), self.terms
-        point, unconverged = solution.point, solution.point.unconverged
+        point = self.solve(X, np.ones(len(X)), start, EXACT, bounds)
+        terms, unconverged = self.terms, point.unconverged
         collinear = bounds is not None and point.inflation > _MAX_INFLATION
         if unconverged is None and (collinear or not (terms.trusted and point.factors)):
             # Newton's decrement may then understate the error, so the dual bound must confirm the value.
@@ -132,7 +127,7 @@ class Fitter:
                 f"the fit in cluster {terms.clusters[unconverged]!r} does not converge: "
                 f"{hint}rescale the data, or lower gamma"
             )
-        return solution
+        return point
 
     def plane(self, point: Iterate) -> tuple[float, Floats]:
         """`Terms.plane` at a fit, lowered by a bound on the effect of rounding in α."""
@@ -154,100 +149,70 @@ class Fitter:
         return w.transpose(0, 2, 1), gains.sum(axis=1)
 
     def _minimise(
-        self, X: Floats, penalty: Floats, w: Floats, b: Floats, tolerance: Tolerance, bounds: Bounds | None
+        self, X: Floats, penalty: Floats, theta: Floats, tolerance: Tolerance, bounds: Bounds | None
     ) -> Iterate:
-        if self.terms.has_intercept:
-            X, penalty = np.concatenate([X, self._ones]), np.concatenate([penalty, [0.0]])
-            w = np.concatenate([w, b[:, :, None]], axis=2)
+        """Minimise ``losses(θ_j A_j) + ½ Σ penalty·θ_j²`` in each cluster j, starting from ``theta``.
+
+        With bounds, each step goes to the quadratic model's minimum within them.
+        """
+        terms, A = self.terms, X
+        if terms.has_intercept:
+            A, penalty = np.concatenate([X, self._ones]), np.concatenate([penalty, [0.0]])
             if bounds is not None:
                 bounds = Bounds(np.append(bounds.lower, -np.inf), np.append(bounds.upper, np.inf))
-        return minimise(self.terms, X, penalty, w, tolerance, self._null, bounds)
+        starts, noise = terms.rows.starts[:-1], 8 * EPS * self.null
+        negligible = float(noise.sum()) / 64
 
-    def _orthogonalised(self, X: Floats, penalty: Floats) -> tuple[Floats, Floats]:
-        """Rotate the columns so that each cluster's are orthogonal, with a penalty of one, and no more in
-        number than the largest cluster's rows.
+        def evaluate(theta: Floats, scores: Floats) -> tuple[Local, Floats]:
+            local = terms.at(scores)
+            return local, np.add.reduceat(local.losses, starts) + (theta * theta).sum(axis=1) @ penalty / 2
 
-        Returns them, r × n, and the J × r × k maps from their coefficients to those of X.
-        """
-        rows = self.terms.rows
-        scale, rank = 1 / np.sqrt(penalty), min(len(X), int(rows.sizes.max()))
-        rotated, back = np.zeros((rank, X.shape[1])), np.zeros((rows.n_clusters, rank, len(X)))
-        for j, own in enumerate(rows.slices):
-            left, values, right = np.linalg.svd(X[:, own] * scale[:, None], full_matrices=False)
-            rotated[: len(values), own] = values[:, None] * right
-            back[j, : len(values)] = left.T * scale
-        return rotated, back
-
-
-def minimise(
-    terms: Terms,
-    A: Floats,
-    penalty: Floats,
-    theta: Floats,
-    tolerance: Tolerance,
-    null: Floats,
-    bounds: Bounds | None,
-) -> Iterate:
-    """Minimise ``losses(θ_j A_j) + ½ Σ penalty·θ_j²`` in each cluster j, starting from ``theta``.
-
-    A is k × n, and its last row is the intercepts' if there are any. ``null`` holds each cluster's loss with
-    no feature. With bounds, each step goes to the quadratic model's minimum within them.
-    """
-    starts, noise = terms.rows.starts[:-1], 8 * EPS * null
-    negligible = float(noise.sum()) / 64
-
-    def evaluate(theta: Floats, scores: Floats) -> tuple[Local, Floats]:
-        local = terms.at(scores)
-        return local, np.add.reduceat(local.losses, starts) + (theta * theta).sum(axis=1) @ penalty / 2
-
-    theta = theta if bounds is None else bounds.clip(theta)
-    scores = scores_of(terms, A, theta)
-    local, values = evaluate(theta, scores)
-    if (too_far := ~(np.add.reduceat(local.losses, starts) <= 1.5 * null)).any():
-        # A start taken from other columns can be so far out that the losses have no curvature left.
-        theta = np.where(too_far[:, None, None], 0.0, theta)
-        if terms.has_intercept:
-            theta[too_far, :, -1] = terms.start[too_far]
+        theta = theta if bounds is None else bounds.clip(theta)
         scores = scores_of(terms, A, theta)
         local, values = evaluate(theta, scores)
-    for remaining in range(MAX_STEPS, -1, -1):
-        direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local, bounds)
-        step = scores_of(terms, A, direction)
-        value, decrement = float(values.sum()), float(decrements.sum())
-        allowed = tolerance.error * value + negligible
-        converged = decrement <= allowed or (
-            tolerance.order > 0
-            and decrement < 1e-2 * value
-            and np.abs(step).max() < _MAX_UNCHECKED_STEP
-            and _error(local, step, tolerance.order) <= allowed
-        )
-        if converged:
-            theta, value = theta + direction, max(value - decrement / 2, 0.0)
-            break
-        if not remaining:
-            break
-        # Each cluster halves its own step length t until its value falls by enough (Armijo's rule).
-        t = np.ones(len(values))
-        trial = theta + direction, scores + step
-        for attempt in range(60):
-            trial_local, trial_values = evaluate(*trial)
-            accepted = trial_values <= values * (1 + 8 * EPS) + noise - 1e-3 * t * decrements
-            if accepted.all():
+        if (too_far := ~(np.add.reduceat(local.losses, starts) <= 1.5 * self.null)).any():
+            # A start taken from other columns can be so far out that the losses have no curvature left.
+            theta = np.where(too_far[:, None, None], self.cold(len(X)), theta)
+            scores = scores_of(terms, A, theta)
+            local, values = evaluate(theta, scores)
+        for remaining in range(MAX_STEPS, -1, -1):
+            direction, decrements, factors, diagonals = _direction(terms, A, penalty, theta, local, bounds)
+            step = scores_of(terms, A, direction)
+            value, decrement = float(values.sum()), float(decrements.sum())
+            allowed = tolerance.error * value + negligible
+            converged = decrement <= allowed or (
+                tolerance.order > 0
+                and decrement < 1e-2 * value
+                and np.abs(step).max() < _MAX_UNCHECKED_STEP
+                and _error(local, step, tolerance.order) <= allowed
+            )
+            if converged:
+                theta, value = theta + direction, max(value - decrement / 2, 0.0)
                 break
-            t[~accepted] *= 0.5 if attempt < 4 else 0.1
-            trial = theta + t[:, None, None] * direction, scores + t[terms.owner] * step
-        else:
-            break
-        (theta, scores), local, values = trial, trial_local, trial_values
-    held = None
-    if bounds is not None:
-        # Rounding can leave a step to a bound just short of it, or just past it.
-        held = ((theta <= bounds.lower * (1 - 1e-12)) | (theta >= bounds.upper * (1 - 1e-12)))[:, 0]
-        theta = bounds.clip(theta)
-    pivots = np.array([factor.diagonal() for factor in factors])
-    inflation = float((diagonals / pivots**2).max(initial=1.0))
-    unconverged = None if converged else int(decrements.argmax())
-    return Iterate(A, penalty, theta, value, local, step, factors, inflation, unconverged, held)
+            if not remaining:
+                break
+            # Each cluster halves its own step length t until its value falls by enough (Armijo's rule).
+            t = np.ones(len(values))
+            trial = theta + direction, scores + step
+            for attempt in range(60):
+                trial_local, trial_values = evaluate(*trial)
+                accepted = trial_values <= values * (1 + 8 * EPS) + noise - 1e-3 * t * decrements
+                if accepted.all():
+                    break
+                t[~accepted] *= 0.5 if attempt < 4 else 0.1
+                trial = theta + t[:, None, None] * direction, scores + t[terms.owner] * step
+            else:
+                break
+            (theta, scores), local, values = trial, trial_local, trial_values
+        held = None
+        if bounds is not None:
+            # Rounding can leave a step to a bound just short of it, or just past it.
+            held = ((theta <= bounds.lower * (1 - 1e-12)) | (theta >= bounds.upper * (1 - 1e-12)))[:, 0]
+            theta = bounds.clip(theta)
+        pivots = np.array([factor.diagonal() for factor in factors])
+        inflation = float((diagonals / pivots**2).max(initial=1.0))
+        unconverged = None if converged else int(decrements.argmax())
+        return Iterate(A, penalty, theta, value, local, step, factors, inflation, unconverged, held)
 
 
 def _error(local: Local, step: Floats, order: int) -> float:

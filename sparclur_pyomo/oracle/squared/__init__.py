@@ -8,10 +8,10 @@ import numpy as np
 from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Support
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import Design
-from sparclur_pyomo.oracle.base import Cut, Fit, Oracle
+from sparclur_pyomo.oracle.base import Fit, Oracle
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle, gram_pays
-from sparclur_pyomo.oracle.squared.regressions import least_squares
+from sparclur_pyomo.oracle.squared.regressions import solve_orthogonal
 
 _ACCURATE_INFLATION = 100
 """Past this variance inflation factor, the normal equations lose a digit that a factorisation of X keeps."""
@@ -40,16 +40,17 @@ class SquaredOracle(HoldingOracle):
         if math.isfinite(self.gamma) or bounds_on(self.bounds, columns):
             value, coef = self._ridge(support)
         else:
-            solution = self._solve_support(support)
+            solution = self._solve(columns, None)
             value, coef = solution.value, solution.w
             if solution.inflation > _ACCURATE_INFLATION:
-                coef = least_squares(self.design.columns(columns), self.y, self.rows)
+                X, none = self.design.columns(columns), np.zeros(len(columns))
+                coef = np.array([solve_orthogonal(X[own], self.y[own], none) for own in self.rows.slices])
         return self.as_fit(value, columns, coef)
 
     def as_fit(self, value: float, columns: Ints, w: Floats) -> Fit:
         """J × k coefficients, with their intercepts."""
         if not self.data.fit_intercept:
-            return Fit(value, w, np.zeros(self.rows.n_clusters))
+            return Fit(value, w, np.zeros(len(w)))
         return Fit(value, w, self.data.y_means - (self.data.design.means(columns) * w).sum(axis=1))
 
     def rounding(self, value: float) -> float:
@@ -62,11 +63,16 @@ class SquaredOracle(HoldingOracle):
         return rounding
 
     def fits_perfectly(self, support: Support) -> bool:
-        return is_perfect(self.data, support, self.fit(support), self.gamma)
-
-    def diagonal_cut(self, s: Floats) -> Cut:
-        held = self._held
-        return held.diagonal_cut(s) if isinstance(held, GramOracle) else super().diagonal_cut(s)
+        data, rows, fit = self.data, self.data.rows, self.fit(support)
+        parts = data.design.columns(data.features.grouping.columns(support)) * rows.repeat(fit.coef)
+        # Centring has hidden the means, but not their rounding.
+        means = np.abs(data.y_means) + np.abs(data.y_means - fit.intercept)
+        level = means * np.sqrt(rows.totals / rows.sizes) * data.fit_intercept
+        terms = np.abs(data.target) + np.abs(parts).sum(axis=1) + rows.repeat(level)
+        # One huge observation must not excuse the residuals of the others.
+        noise = _PERFECT * (terms + np.median(terms[terms > 0] if terms.any() else terms))
+        residuals = np.abs(data.target - parts.sum(axis=1))
+        return bool((residuals <= noise).all() and (fit.coef**2).sum() <= self.gamma * (noise @ noise))
 
     def restrict(self, features: Ints) -> Oracle:
         if len(features) == self.size:
@@ -77,23 +83,9 @@ class SquaredOracle(HoldingOracle):
 
     @cached_property
     def _held(self) -> HoldingOracle | None:
-        if gram_pays(self.rows, self.design.n_columns):
-            return GramOracle(*self.data.compressed, self.grouping, self.gamma, self.bounds)
-        if isinstance(self.design, Design) and (panel := self.design.panel()):
-            return HoldingOracle(panel, self.y, self.grouping, self.gamma, self.bounds)
+        if isinstance(self.design, Design):
+            if gram_pays(self.rows, self.design.n_columns):
+                return GramOracle(*self.data.compressed, self.grouping, self.gamma, self.bounds)
+            if panel := self.design.panel():
+                return HoldingOracle(panel, self.y, self.grouping, self.gamma, self.bounds)
         return self._hold(np.arange(self.size))
-
-
-def is_perfect(data: Data, support: Support, fit: Fit, gamma: float) -> bool:
-    """Whether a fit's residuals and ridge are no more than rounding."""
-    rows, y = data.rows, data.target
-    parts = data.design.columns(data.features.grouping.columns(support)) * rows.repeat(fit.coef)
-    # Centring has hidden the means, but not their rounding.
-    means = np.abs(data.y_means) + np.abs(data.y_means - fit.intercept)
-    level = means * np.sqrt(rows.totals / rows.sizes) * data.fit_intercept
-    terms = np.abs(y) + np.abs(parts).sum(axis=1) + rows.repeat(level)
-    # One huge observation must not excuse the residuals of the others.
-    noise = _PERFECT * (terms + np.median(terms[terms > 0] if terms.any() else terms))
-    return bool(
-        (np.abs(y - parts.sum(axis=1)) <= noise).all() and (fit.coef**2).sum() <= gamma * (noise @ noise)
-    )

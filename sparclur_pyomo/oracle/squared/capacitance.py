@@ -4,7 +4,6 @@ The largest matrix that it forms is the *capacitance* matrix of the k chosen col
 """
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -41,7 +40,7 @@ class CapacitanceOracle(Oracle):
 
     @property
     def has_cuts(self) -> bool:  # type: ignore[override]
-        return math.isfinite(self.gamma)
+        return math.isfinite(self.gamma) or self.diagonal is not None
 
     @property
     def tree_kernel(self) -> str | None:
@@ -58,17 +57,9 @@ class CapacitanceOracle(Oracle):
             raise ValueError("gamma=inf has no tangent cut, as c(s) jumps at s = 0: use a finite gamma")
         return self._expand(s, None).cut
 
-    def diagonal_cut(self, s: Floats) -> Cut:
-        if not self.has_cuts:
-            raise ValueError(
-                "gamma=inf has no diagonal cut where a cluster's columns are linearly dependent or too "
-                "many: use a finite gamma"
-            )
-        return self.expand(s, strong=True).cut
-
     def cuts(self, s: Floats) -> list[Cut]:
         tangent = [self.tangent_cut(s)] if math.isfinite(self.gamma) else []
-        return tangent + ([self.diagonal_cut(s)] if self.has_cuts and self.diagonal is not None else [])
+        return tangent + ([] if self.diagonal is None else [self._expand(s, self.diagonal).cut])
 
     def expand(self, s: Floats, *, strong: bool) -> Expansion:
         return self._expand(s, self.diagonal if strong else None)
@@ -85,58 +76,33 @@ class CapacitanceOracle(Oracle):
             return FullFit(0.0, costs, costs)
         # Leaving the bounds out only lowers the value, and spares wide data many solves.
         bounds = None if self._too_wide(columns) else bounds_on(self.bounds, columns)
-        solution = self._solve(columns, np.full((1, k), 1 / self.gamma), bounds)
-        value = max(solution.value - self._margin(solution), 0.0)
+        solution = self._solve(columns, bounds)
+        value = max(solution.value - solution.margin, 0.0)
         if solution.inverse is None:
-            importance = np.zeros(self.design.n_columns)
-            importance[columns] = (solution.w**2).sum(axis=0)
-            return FullFit(value, costs, self.grouping.total(importance))
-        # Dropping a group costs each cluster at least what dropping its costliest column does.
+            importance = np.bincount(self.grouping.owner[columns], (solution.w**2).sum(axis=0), self.size)
+            return FullFit(value, costs, importance.astype(float))
         singly = solution.w**2 / (2 * solution.inverse.diagonal(axis1=1, axis2=2))
         if solution.multipliers is not None:
             # Within the bounds no coefficient can go downhill, and one that leaves its bound goes uphill.
             singly -= solution.multipliers * solution.w
-        if self.grouping.trivial:
-            costs[columns] = singly.sum(axis=0)
-        else:
-            largest = np.zeros((self.size, self.rows.n_clusters))
-            np.maximum.at(largest, self.grouping.owner[columns], singly.T)
-            costs = largest.sum(axis=1)
+        costs = self.grouping.drop_costs(columns, singly)
         slack = 16 * k * EPS * solution.inflation * self._y_norm**2
         return FullFit(value, np.maximum(costs - slack, 0.0), costs)
 
     def gains(self, support: Support) -> tuple[float, Floats]:
-        solution = self._solve_support(support)
-        correlations = self.design.correlate(solution.residual)
-        if not isinstance(self.design, Panel):
-            gains = best_response(correlations, 0.5, self.bounds)[1]
-            return solution.value, self.grouping.total(gains.sum(axis=0))
-        gains = best_response(correlations, self._curvatures(solution)[0], self.bounds)[1]
+        """Where the columns are held, the curvature in each allows for a refit of the support."""
+        columns = self.grouping.columns(support)
+        solution = self._solve(columns, bounds_on(self.bounds, columns))
+        curvature: Floats | float = 0.5
+        if isinstance(self.design, Panel):
+            left = self._squared_norms
+            if solution.inverse is not None and len(columns):
+                cross = self._gram(columns, None)
+                refitted = np.einsum("jkp,jkp->jp", cross, solution.inverse @ cross)
+                left = np.maximum(left - refitted, 1e-12 * left)
+            curvature = left + max(1 / self.gamma, 1e-300)
+        gains = best_response(self.design.correlate(solution.residual), curvature, self.bounds)[1]
         return solution.value, self.grouping.total(gains.sum(axis=0))
-
-    def gains_without(self, support: Support, dropped: Support) -> Iterator[tuple[float, Floats]]:
-        """Dropping a column changes the inverse by rank one, so one fit serves for all of them."""
-        plain = isinstance(self.design, Panel) and self.grouping.trivial and self.bounds is None
-        if not (plain and dropped) or (solution := self._solve_support(support)).inverse is None:
-            yield from super().gains_without(support, dropped)
-            return
-        correlations, (curvatures, shares) = (
-            self.design.correlate(solution.residual),
-            self._curvatures(solution),
-        )
-        for k in map(support.index, dropped):
-            w, pivot, share = solution.w[:, k, None], solution.inverse[:, k, k, None], shares[:, k]
-            gains = (correlations + share * (w / pivot)) ** 2 / (curvatures + share * share / pivot)
-            yield solution.value + float((w * w / pivot).sum()) / 2, gains.sum(axis=0) / 2
-
-    def _curvatures(self, solution: RidgeFit) -> tuple[Floats, Floats]:
-        """c's curvature in each column once the fit's have adjusted, and their shares of it, J × k × p."""
-        spread, shares = self._squared_norms, np.empty(0)
-        if solution.inverse is not None and len(solution.columns):
-            cross = self._gram(solution.columns, None)
-            shares = solution.inverse @ cross
-            spread = np.maximum(spread - np.einsum("jkp,jkp->jp", cross, shares), 1e-12 * spread)
-        return spread + max(1 / self.gamma, 1e-300), shares
 
     @cached_property
     def _squared_norms(self) -> Floats:
@@ -163,31 +129,22 @@ class CapacitanceOracle(Oracle):
                 w = np.asarray(np.linalg.solve(ridged, moments[..., None])[..., 0], float)
                 residual = self.y - fitted(X, w, self.rows)
                 return float(residual @ residual + np.vdot(w, w) / self.gamma) / 2, w
-        solution = self._solve_support(support)
+        solution = self._solve(columns, bounds_on(self.bounds, columns))
         return solution.value, solution.w
 
-    def _solve_support(self, support: Support) -> RidgeFit:
-        columns = self.grouping.columns(support)
-        return self._solve(
-            columns, np.full((1, len(columns)), 1 / self.gamma), bounds_on(self.bounds, columns)
-        )
-
-    def _solve(self, columns: Ints, penalty: Floats, bounds: Bounds | None) -> RidgeFit:
-        """Minimise ``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` in each cluster. ``penalty`` broadcasts to J × k."""
+    def _solve(self, columns: Ints, bounds: Bounds | None, penalty: Floats | None = None) -> RidgeFit:
+        """Minimise ``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` in each cluster. The penalty is 1/γ by default."""
         if not len(columns):
             empty = np.zeros((self.rows.n_clusters, 0))
-            return RidgeFit(columns, empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
+            return RidgeFit(empty, self.y, float(self.y @ self.y) / 2, 0.0, empty[:, :, None], 1.0)
         X = self.design.columns(columns)
+        penalty = np.full((1, len(columns)), 1 / self.gamma) if penalty is None else penalty
         normal = None if self._too_wide(columns) else self._normal_equations(columns, X)
-        return Regressions(columns, X, self.y, self.rows, penalty, normal).solve(bounds)
+        return Regressions(X, self.y, self.rows, penalty, normal).solve(bounds)
 
     def _too_wide(self, columns: Ints) -> bool:
         """Whether these columns are too many for the normal equations."""
         return len(columns) > _FEW_COLUMNS and len(columns) > self.rows.sizes.max()
-
-    @staticmethod
-    def _margin(solution: RidgeFit) -> float:
-        return solution.noise * (math.sqrt(2 * solution.value) + solution.noise)
 
     def _expand(self, s: Floats, diagonal: Floats | None) -> Expansion:
         """The cut for ``D = I/γ + E``, written in residuals so that nothing large cancels.
@@ -199,7 +156,7 @@ class CapacitanceOracle(Oracle):
         columns = np.flatnonzero(level > _TINY)
         D = np.full((1, len(level)), 1 / self.gamma) if diagonal is None else diagonal
         penalty = 1 / self.gamma + D[:, columns] * (1 / level[columns] - 1)
-        solution = self._solve(columns, penalty, bounds_on(self.bounds, columns, level[columns]))
+        solution = self._solve(columns, bounds_on(self.bounds, columns, level[columns]), penalty)
         alpha, v = solution.residual, solution.w
         u = self.design.correlate(alpha)
         a = float(self.y @ alpha - alpha @ alpha / 2)
@@ -209,7 +166,7 @@ class CapacitanceOracle(Oracle):
             a += (pull * v).sum() / 2
         slopes, gains = best_response(u, D, self.bounds)
         delta = self.grouping.total(gains.sum(axis=0))
-        a -= self._margin(solution) + 16 * EPS * abs(a)
+        a -= solution.margin + 16 * EPS * abs(a)
 
         def hessian(features: Ints) -> Floats:
             index = self.grouping.columns(features)
@@ -219,20 +176,18 @@ class CapacitanceOracle(Oracle):
                 inner = inner - spare[:, :, None] * np.eye(len(index))
                 cross = cross - spare[:, None, :] * (columns[:, None] == index)
             if len(columns):
-                inner = inner - cross.transpose(0, 2, 1) @ self._apply_inverse(solution, penalty, cross)
+                inner = inner - cross.transpose(0, 2, 1) @ self._apply_inverse(
+                    solution, columns, penalty, cross
+                )
             matrix = (inner * slopes[:, index, None] * slopes[:, None, index]).sum(axis=0)
-            if self.grouping.trivial:
-                return matrix
-            members = (self.grouping.owner[index, None] == features).astype(float)
-            return members.T @ matrix @ members
+            return self.grouping.total_pairs(matrix, features)
 
         return Expansion(Cut(a, delta, value=solution.value), hessian)
 
-    def _apply_inverse(self, solution: RidgeFit, penalty: Floats, sides: Floats) -> Floats:
+    def _apply_inverse(self, solution: RidgeFit, columns: Ints, penalty: Floats, sides: Floats) -> Floats:
         """How the coefficients respond to some sides. Those that a bound holds back do not."""
         if solution.inverse is not None and solution.multipliers is None:
             return solution.inverse @ sides
-        columns = solution.columns
         gram = self._gram(columns, columns)
         if solution.multipliers is not None:
             free = (solution.multipliers == 0)[:, :, None]

@@ -60,48 +60,12 @@ def _follow_path(Q: Floats) -> Floats:
     return d
 
 
-_MAX_ROUNDING = 1e-6
-"""The share of c(∅), for each column, beyond which rounding leaves too little to prune with."""
-
-
-class Completer:
-    """Cholesky's method on Gram matrices Q of unit diagonal, with moments h and each cluster's ``‖y‖²``."""
-
-    def __init__(self, Q: Floats, h: Floats, totals: Floats) -> None:
-        self._Q, self._h = Q, h
-        # A computed value is exact for a Q moved by about p·ε an entry, which changes it by that times ‖w‖₁².
-        # On k columns, ‖w‖₁² ≤ k·trace(Q⁻¹)·‖y‖².
-        spectrum = np.linalg.eigvalsh(self._Q)
-        p, self._margin = Q.shape[1], math.inf
-        if spectrum.min() > 64 * p * EPS:
-            self._margin = 4 * (p + 2) * EPS * float((1 + (1 / spectrum).sum(axis=1)) @ totals)
-        self._null_value = float(totals.sum()) / 2
-        self.usable = self._margin <= _MAX_ROUNDING * self._null_value
-
-    def __call__(self, chosen: Ints, free: Ints, *, pairs: bool) -> Completions:
-        S, g = self._Q[:, free[:, None], free], self._h[:, free]
-        value = self._null_value - (len(chosen) + 2) * self._margin
-        if len(chosen):
-            rows = self._Q[:, chosen]
-            sides = np.concatenate([rows[:, :, free], self._h[:, chosen, None]], axis=2)
-            solved = np.linalg.solve(np.linalg.cholesky(rows[:, :, chosen]), sides)
-            taken = solved.transpose(0, 2, 1) @ solved
-            S, g, value = S - taken[:, :-1, :-1], g - taken[:, -1, :-1], value - taken[:, -1, -1].sum() / 2
-        pivots = S.diagonal(axis1=1, axis2=2)
-        with_one = value - (g * g / pivots).sum(axis=0) / 2
-        if not pairs:
-            return Completions(value, with_one, with_one)
-        ratios = S / pivots[:, :, None]
-        left, spread = g[:, None, :] - ratios * g[:, :, None], pivots[:, None, :] - ratios * S
-        own = np.arange(len(free))
-        spread[:, own, own] = np.inf
-        return Completions(value, with_one, with_one - (left * left / spread).sum(axis=0).max(axis=1) / 2)
-
-
 MAX_PANEL_ENTRIES = 3e7
 MAX_GRAM_ENTRIES = 2e7
 MAX_GRAM_COLUMNS = 1000
 _MAX_PAIRS = 300_000
+_MAX_ROUNDING = 1e-6
+"""The share of c(∅), for each column, beyond which rounding leaves too little to prune with."""
 
 
 def gram_pays(rows: Rows, p: int) -> bool:
@@ -126,9 +90,8 @@ class HoldingOracle(CapacitanceOracle):
             return GramOracle(*self.design.compress(columns, self.y), grouping, self.gamma, bounds)
         if float(len(columns)) * len(self.y) > MAX_PANEL_ENTRIES:
             return None
-        return HoldingOracle(
-            Panel(self.design.columns(columns), self.rows), self.y, grouping, self.gamma, bounds
-        )
+        panel = Panel(self.design.columns(columns), self.rows)
+        return HoldingOracle(panel, self.y, grouping, self.gamma, bounds)
 
 
 class GramOracle(HoldingOracle):
@@ -143,10 +106,6 @@ class GramOracle(HoldingOracle):
         nonzero = (self.gram.diagonal(axis1=1, axis2=2) > 0).sum(axis=1)
         self.tall_clusters = self.rows.sizes >= nonzero
         self.tall = bool(self.tall_clusters.any()) or math.isinf(gamma)
-
-    @property
-    def has_cuts(self) -> bool:  # type: ignore[override]
-        return math.isfinite(self.gamma) or self.diagonal is not None
 
     @property
     def tree_kernel(self) -> str:
@@ -169,7 +128,10 @@ class GramOracle(HoldingOracle):
         """
         unit = 1 / np.sqrt(self.ridged.diagonal(axis1=1, axis2=2))
         moments, totals = self.moments, self.rows.sums(self.y**2)
-        if self.bounds and (full := self._solve_support(tuple(range(self.size)))).multipliers is not None:
+        if (
+            self.bounds
+            and (full := self._solve(np.arange(len(unit[0])), self.bounds)).multipliers is not None
+        ):
             # A bound b adds λ·(b − w), which is never positive within it. λ is that of the full fit.
             moments, totals = moments + full.multipliers, totals + 2 * (full.multipliers * full.w).sum(axis=1)
         return self.ridged * unit[:, :, None] * unit[:, None, :], moments * unit, totals
@@ -189,14 +151,41 @@ class GramOracle(HoldingOracle):
     def completions(
         self, ones: Mask, free: Mask, *, pairs: bool, enough: float = np.inf
     ) -> Completions | None:
-        few = self.rows.n_clusters * np.count_nonzero(free) ** 2 <= _MAX_PAIRS
-        if not (few and self.grouping.trivial and self._completer.usable):
+        """By Cholesky's method on the `normalised` problem."""
+        chosen, others = np.flatnonzero(ones), np.flatnonzero(free)
+        if not self.grouping.trivial or self.rows.n_clusters * len(others) ** 2 > _MAX_PAIRS:
             return None
-        return self._completer(np.flatnonzero(ones), np.flatnonzero(free), pairs=pairs)
+        Q, h, null_value, margin = self._for_completions
+        # Where the bounds' relaxation loses a tenth of c(∅), a node's other bounds do far better.
+        if not margin <= _MAX_ROUNDING * null_value or (self.bounds and null_value < 0.45 * self._y_norm**2):
+            return None
+        S, g, value = Q[:, others[:, None], others], h[:, others], null_value - (len(chosen) + 2) * margin
+        if len(chosen):
+            rows = Q[:, chosen]
+            sides = np.concatenate([rows[:, :, others], h[:, chosen, None]], axis=2)
+            solved = np.linalg.solve(np.linalg.cholesky(rows[:, :, chosen]), sides)
+            taken = solved.transpose(0, 2, 1) @ solved
+            S, g, value = S - taken[:, :-1, :-1], g - taken[:, -1, :-1], value - taken[:, -1, -1].sum() / 2
+        pivots = S.diagonal(axis1=1, axis2=2)
+        with_one = value - (g * g / pivots).sum(axis=0) / 2
+        if not pairs:
+            return Completions(value, with_one, with_one)
+        ratios = S / pivots[:, :, None]
+        left, spread = g[:, None, :] - ratios * g[:, :, None], pivots[:, None, :] - ratios * S
+        own = np.arange(len(others))
+        spread[:, own, own] = np.inf
+        return Completions(value, with_one, with_one - (left * left / spread).sum(axis=0).max(axis=1) / 2)
 
     @cached_property
-    def _completer(self) -> Completer:
-        return Completer(*self.normalised())
+    def _for_completions(self) -> tuple[Floats, Floats, float, float]:
+        """The `normalised` Q and moments, c(∅), and a margin for each chosen column."""
+        Q, h, totals = self.normalised()
+        # A computed value is exact for a Q moved by about p·ε an entry, which changes it by that times ‖w‖₁².
+        # On k columns, ‖w‖₁² ≤ k·trace(Q⁻¹)·‖y‖².
+        spectrum, p, margin = np.linalg.eigvalsh(Q), Q.shape[1], math.inf
+        if spectrum.min() > 64 * p * EPS:
+            margin = 4 * (p + 2) * EPS * float((1 + (1 / spectrum).sum(axis=1)) @ totals)
+        return Q, h, float(totals.sum()) / 2, margin
 
     def _gram(self, left: Ints, right: Ints | None) -> Floats:
         rows = self.gram.take(left, axis=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparclur_pyomo.data.arrays import EPS, Floats, Ints, Mask
+from sparclur_pyomo.data.arrays import EPS, Floats, Mask
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.bounds import Bounds, Face, minimise_within
 
@@ -42,21 +42,11 @@ def solve_normal(gram: Floats, penalty: Floats, moments: Floats) -> tuple[Floats
 
 def solve_orthogonal(X: Floats, y: Floats, penalty: Floats) -> Floats:
     """Minimise ``‖y − Xw‖² + Σ penalty·w²`` by a rank-revealing factorisation."""
-    stacked = np.vstack([X, np.diag(np.sqrt(penalty))])
+    stacked = np.vstack([X, np.diag(np.sqrt(penalty))]) if penalty.any() else X
     norms = np.linalg.norm(stacked, axis=0)
     norms[norms == 0] = 1.0
-    padded = np.concatenate([y, np.zeros(len(penalty))])
+    padded = np.concatenate([y, np.zeros(len(stacked) - len(y))])
     return np.linalg.lstsq(stacked / norms, padded, rcond=RANK_TOLERANCE)[0] / norms
-
-
-def fitted(X: Floats, w: Floats, rows: Rows) -> Floats:
-    """Each row's product with its cluster's coefficients."""
-    return X @ w[0] if len(w) == 1 else np.einsum("nk,nk->n", X, rows.repeat(w))
-
-
-def least_squares(X: Floats, y: Floats, rows: Rows) -> Floats:
-    """Each cluster's unpenalised coefficients; the shortest, where they are not unique."""
-    return np.array([solve_orthogonal(X[part], y[part], np.zeros(X.shape[1])) for part in rows.slices])
 
 
 def solve_wide(X: Floats, y: Floats, penalty: Floats) -> Floats:
@@ -66,26 +56,26 @@ def solve_wide(X: Floats, y: Floats, penalty: Floats) -> Floats:
         kernel = weighted @ X.T
         if np.trace(kernel) < MAX_INFLATION:
             return np.linalg.solve(kernel + np.eye(len(y)), y) @ weighted
-    if len(penalty) <= 500:
-        return solve_orthogonal(X, y, penalty)
-    if penalty.all():
-        left, values, right = np.linalg.svd(X / np.sqrt(penalty), full_matrices=False)
-        return (values / (1 + values**2) * (y @ left)) @ right / np.sqrt(penalty)
-    norms = np.linalg.norm(X, axis=0)
-    norms[norms == 0] = 1.0
-    return np.linalg.lstsq(X / norms, y, rcond=RANK_TOLERANCE)[0] / norms
+        if len(penalty) > 500:
+            left, values, right = np.linalg.svd(X / np.sqrt(penalty), full_matrices=False)
+            return (values / (1 + values**2) * (y @ left)) @ right / np.sqrt(penalty)
+    return solve_orthogonal(X, y, penalty)
+
+
+def fitted(X: Floats, w: Floats, rows: Rows) -> Floats:
+    """Each row's product with its cluster's coefficients."""
+    return X @ w[0] if len(w) == 1 else np.einsum("nk,nk->n", X, rows.repeat(w))
 
 
 @dataclass(frozen=True)
 class RidgeFit:
     """The ridge regressions on some columns."""
 
-    columns: Ints
     w: Floats
     residual: Floats
     value: float
-    noise: float
-    """A bound on the norm of the rounding error in the residual."""
+    margin: float
+    """A bound on what rounding in the residual does to the value."""
     inverse: Floats | None
     """The inverses of the capacitance matrices, if all are well conditioned."""
     inflation: float
@@ -98,7 +88,6 @@ class RidgeFit:
 class Regressions:
     """``½‖y_j − X_j w‖² + ½ Σ penalty·w²`` for each cluster j. ``penalty`` broadcasts to J × k."""
 
-    columns: Ints
     X: Floats
     y: Floats
     rows: Rows
@@ -114,19 +103,21 @@ class Regressions:
             # Rounding can give a multiplier the wrong sign, and a relaxation that used it would be invalid.
             multipliers = gradient * (held & (w == np.where(gradient > 0, bounds.lower, bounds.upper)))
         residual = self._residual(w)
-        value = (residual @ residual + (self.penalty * w * w).sum()) / 2
+        value = float(residual @ residual + (self.penalty * w * w).sum()) / 2
         squares = (
             self.rows.squares(self.X) if self.normal is None else self.normal[0].diagonal(axis1=1, axis2=2)
         )
         reach = (np.abs(w) * np.sqrt(squares)).sum(axis=1)
         noise = 16 * EPS * (math.sqrt(self.y @ self.y) + math.sqrt(reach @ reach))
-        return RidgeFit(self.columns, w, residual, float(value), noise, inverse, inflation, multipliers)
+        return RidgeFit(
+            w, residual, value, noise * (math.sqrt(2 * value) + noise), inverse, inflation, multipliers
+        )
 
     def _minimise(self) -> tuple[Floats, Floats | None, float]:
         """The coefficients with no bounds, the inverses, and the largest variance inflation factor."""
         n_clusters, penalty, inverse = self.rows.n_clusters, self.penalty, None
         if self.normal is None:
-            w, inflation = np.zeros((n_clusters, len(self.columns))), np.full(n_clusters, np.inf)
+            w, inflation = np.zeros((n_clusters, self.X.shape[1])), np.full(n_clusters, np.inf)
         else:
             w, inverse, inflation = solve_normal(self.normal[0], penalty, self.normal[1])
         stable_solve = solve_wide if self.normal is None else solve_orthogonal

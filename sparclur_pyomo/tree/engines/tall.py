@@ -138,15 +138,12 @@ class NewtonEngine(Engine):
 def _observations(oracle: SmoothOracle) -> newton.Observations:
     terms, rows, X = oracle.terms, oracle.rows, cast(Floats, oracle.held)
     family, weights = cast(Family, terms.family), terms.weights
-    null_value = rows.sums(terms.at(terms.start[terms.owner].T).losses)
-    margin = _margin(oracle, family, float(null_value.sum()))
     fitter = Fitter(terms, oracle.gamma)
-    null = fitter.cold.on(np.arange(len(X)))
-    full = fitter.solve(X, np.ones(len(X)), null, _FOR_STARTING, None)
-    null_fit, full_fit = null.w[:, 0], full.w[:, 0]
+    null_value, null = fitter.null, fitter.cold(len(X))
+    margin = _margin(oracle, family, fitter.null_total)
+    null_fit, full_fit = null[:, 0], fitter.solve(X, np.ones(len(X)), null, _FOR_STARTING, None).coef[:, 0]
     if terms.has_intercept:
         X = np.vstack([X, np.ones(len(weights))])
-        null_fit, full_fit = np.hstack([null_fit, null.intercept]), np.hstack([full_fit, full.intercept])
     # A cluster that its intercept fits perfectly, such as one with a single class, has weights of zero.
     kept = rows.sums(weights) > 0
     return newton.Observations(
