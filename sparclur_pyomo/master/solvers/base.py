@@ -43,11 +43,13 @@ class Answer:
 
 @dataclass(frozen=True)
 class Row:
-    """The inequality ``Σ coefficients[k] · variables[index[k]] ≥ lower`` over the watched variables."""
+    """The inequality ``Σ coefficients[k] · variables[index[k]] ≥ lower``, where the watched come first."""
 
     index: Ints
     coefficients: Floats
     lower: float
+    exact: bool = False
+    """Whether it must hold with equality. As two inequalities, it would slow HiGHS down."""
 
 
 class TreeHandler(Protocol):
@@ -86,16 +88,6 @@ class Solver(ABC):
     ) -> Answer:
         """Minimise a linear Pyomo model as it now stands, and report the values of the `watched` variables.
 
-        Between calls the model may gain or lose rows, and its variables may change bounds. The solve may
-        stop after `time_limit` seconds, or once its relative gap is at most `rel_gap`.
+        The objective holds no others. Between calls the model may gain or lose rows, and its variables may
+        change bounds. The solve may stop after `time_limit` seconds, or at a relative gap of `rel_gap`.
         """
-
-
-class TreeSolver(Solver):
-    """A solver with working lazy-constraint callbacks."""
-
-    @abstractmethod
-    def search(
-        self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
-    ) -> Answer:
-        """Run one search tree. An exception in the handler ends the search and is raised here."""

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Adapter, Deadline
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeHandler, TreeSolver
+from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Deadline
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeHandler
+from sparclur_pyomo.master.solvers.persistent import PersistentAdapter
 
 VIOLATION = 1e-5
 """A row violated by less, relative to its size, is within some solver's feasibility tolerance."""
@@ -24,9 +25,8 @@ T = TypeVar("T")
 class Callbacks:
     """The work of a solver's callbacks. It keeps exceptions for later, since none may pass through C code."""
 
-    def __init__(self, handler: TreeHandler, watched: Sequence[Any]) -> None:
-        self.handler = handler
-        self.deadline = Deadline(None)
+    def __init__(self, handler: TreeHandler, watched: Sequence[Any], deadline: Deadline) -> None:
+        self.handler, self.deadline = handler, deadline
         self._integer = np.array([v.is_integer() for v in watched], dtype=bool)
         self._ending: Outcome | None = None
         self.error: BaseException | None = None
@@ -92,26 +92,26 @@ def _violation(row: Row, values: Floats) -> float:
     return float(row.lower - row.coefficients @ values[row.index]) / max(1.0, abs(row.lower) / 5)
 
 
-class TreeAdapter(Adapter, TreeSolver):
+class TreeSolver(PersistentAdapter):
+    """A solver with working lazy-constraint callbacks."""
+
     @abstractmethod
-    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
-        """Search the model that was taken. ``columns`` are the solver's own for the watched variables."""
+    def _search(self, callbacks: Callbacks) -> Answer:
+        """Search the solver's copy of the model. The callbacks take the watched variables' values."""
 
     def search(
         self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
     ) -> Answer:
-        callbacks = Callbacks(handler, watched)
+        """Run one search tree. An exception in the handler ends the search and is raised here."""
+        callbacks = Callbacks(handler, watched, Deadline(time_limit))
 
-        def run(deadline: Deadline) -> Answer:
-            callbacks.deadline = deadline
-            return callbacks.amend(self._search(list(map(self._interface.column, watched)), callbacks))
+        def run() -> Answer:
+            self._held = None
+            return callbacks.amend(self._search(callbacks))
 
-        # A search leaves its callbacks, settings and lazy rows in the solver, so it shares it with nothing.
-        self._objective = None
-        try:
-            answer = self._attempt(model, watched, time_limit, run)
-        finally:
-            self._objective = None
+        # A search leaves its callbacks, settings and lazy rows in the solver's copy, so it has its own.
+        self._held = None
+        answer = self._attempt(model, watched, callbacks.deadline, run)
         if callbacks.error is not None:
             raise callbacks.error
         return answer
