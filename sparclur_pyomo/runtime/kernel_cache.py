@@ -40,17 +40,14 @@ _PATIENCE_SECONDS = 300
 class KernelCache(NullCache):
     """One file for each signature, named for all that its code depends on. gzip's checksum shows damage."""
 
+    cache_path: Path | None = None
+    """The folder that holds the kernel, if any does. numba shows it as ``kernel.stats.cache_path``."""
+
     def __init__(self, kernel: Any) -> None:
         self._kernel, source = kernel, Path(inspect.getfile(inspect.unwrap(kernel)))
         sources = [Path(__file__).with_name("compiler.py"), *sorted(_with_imports(source))]
         self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
         self._defaults = [source.parent / "__pycache__", Path(user_cache_dir("sparclur_pyomo", False))]
-        self._folder: Path | None = None
-
-    @property
-    def cache_path(self) -> Path | None:
-        """The folder that holds the kernel, if any does. numba shows it as ``kernel.stats.cache_path``."""
-        return self._folder
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
@@ -71,7 +68,7 @@ class KernelCache(NullCache):
         for path in paths:
             with suppress(Exception):  # A missing or damaged file is a miss, whatever it raises.
                 result = _unpack(path.read_bytes(), context)
-                self._folder = path.parent
+                self.cache_path = path.parent
                 return result
         return None
 
@@ -79,7 +76,7 @@ class KernelCache(NullCache):
         kernel = self._kernel
         _announce(f"Compiling the kernel {kernel.__name__}")
         try:
-            packed = _ask_child(kernel.__module__, kernel.__name__, self.digest, signature)
+            packed = _ask_child(kernel.__module__, kernel.__name__, self.digest, dumps(signature))
             result = _unpack(packed, context)
         except (OSError, EOFError):
             result = kernel._compiler.compile(signature, None)
@@ -88,7 +85,7 @@ class KernelCache(NullCache):
             with suppress(OSError):
                 with replacing(path) as draft:
                     draft.write_bytes(packed)
-                self._folder = path.parent
+                self.cache_path = path.parent
                 break
         return result
 
@@ -160,7 +157,8 @@ def _answer_parent() -> None:
         if kernel._cache.digest != digest:
             sys.exit("the kernel's sources have changed since the parent imported them")
         with global_compiler_lock:
-            result = kernel._compiler.compile(signature, None)
+            # Unpickled any earlier, the signature's classes would import the packages around the kernel.
+            result = kernel._compiler.compile(pickle.loads(signature), None)
     sys.stdout.buffer.write(_pack(result))
     sys.stdout.flush()
     os._exit(0)  # The parent would otherwise wait while all those objects are freed.

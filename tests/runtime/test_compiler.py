@@ -45,6 +45,16 @@ def tiny(outer):
         add(outer.inner, outer.total)
     return len(outer.inner.values) + outer.flag
 """
+IN_A_PACKAGE = """
+from typing import NamedTuple
+from sparclur_pyomo.runtime.compiler import entry
+
+Pair = NamedTuple("Pair", [("first", int), ("second", int)])
+
+@entry
+def tiny(pair):
+    return pair.first + pair.second
+"""
 CALLEE = """
 from sparclur_pyomo.runtime.compiler import compiled
 
@@ -84,6 +94,16 @@ def test_a_child_compiles_once_for_all_copies_of_the_sources(load, capfd):
     out, err = capfd.readouterr()
     assert not out and len(err.splitlines()) == 1
     assert load()(1) == 2 and capfd.readouterr() == ("", "")
+
+
+def test_the_child_does_not_run_the_package_around_a_kernel(load, tmp_path, monkeypatch):
+    package, runs = tmp_path / "tiny_package", tmp_path / "runs"
+    package.mkdir()
+    (package / "__init__.py").write_text(f"with open({str(runs)!r}, 'a') as file:\n    file.write('run')")
+    (package / "kernel.py").write_text(IN_A_PACKAGE)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("tiny_package.kernel")
+    assert module.tiny(module.Pair(1, 2)) == 3 and runs.read_text() == "run"
 
 
 def test_a_change_to_a_callee_in_another_file_is_noticed(load, no_child):
