@@ -75,6 +75,11 @@ def test_an_input_is_never_overwritten(cli, table, model):
         assert "would overwrite" in cli.error(f"predict model.json clean.csv --output {name}")
 
 
+def test_a_read_only_output_is_refused_before_the_table_is_read(cli):
+    Path("model.json").touch(0o444)
+    assert "model.json: The file is read-only" in cli.error("fit absent.csv --target y --output model.json")
+
+
 def test_a_failed_write_leaves_the_old_file(cli, table, model, monkeypatch):
     def full_disk(frame, path, **options):
         path.write_text("predic")
