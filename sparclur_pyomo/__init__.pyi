@@ -22,9 +22,8 @@ from .estimators.classes import (
     SparClurTreeRegressorCV as SparClurTreeRegressorCV,
 )
 from .estimators.saving import load as load, save as save
+from .estimators.statistics.choice import best_by_size as best_by_size, stability as stability
 from .estimators.statistics.intervals import inference as inference
-from .estimators.statistics.resampling import stability as stability
-from .estimators.statistics.sizes import best_by_size as best_by_size
 from .logic import logic_rules as logic_rules
 from .master.solvers import available_solvers as available_solvers
 from .master.solvers.base import (

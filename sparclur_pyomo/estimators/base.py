@@ -75,7 +75,7 @@ class Estimator(CommonOptions, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.target_tags.required = True
         tags.input_tags.allow_nan = self.missing == "median"
         return tags
 
@@ -261,6 +261,11 @@ def _validated(estimator: Any, X: Any, *, mixed: bool, **options: Any) -> Any:
         raise ValueError(f"X has several columns named {repeated[0]!r}")
     validate_data(estimator, X, skip_check_array=True, **options)
     return X
+
+
+def require_estimator(model: Any) -> None:
+    if not isinstance(model, Estimator):
+        raise TypeError(f"model must be a SparClur estimator, not {type(model).__name__}")
 
 
 def model_of(estimator: Estimator) -> FittedModel:

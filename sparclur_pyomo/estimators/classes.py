@@ -338,11 +338,6 @@ class CoxModel:
         y, weights = Cox.read(as_table(y), len(scores)).values, read_weights(sample_weight, len(scores))
         return concordance(scores, y, weights, owner)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.target_tags.required = True
-        return tags
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SparClurCox(CoxModel, PlainForm):

@@ -19,7 +19,7 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.data.equations import Equations
 from sparclur_pyomo.estimators import classes
-from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, settings_of
+from sparclur_pyomo.estimators.base import Estimator, adopt, model_of, require_estimator, settings_of
 from sparclur_pyomo.estimators.model import Certificate, FittedModel, Ranges, Report, Trials
 from sparclur_pyomo.estimators.settings import SAVED_AS, FitSettings
 from sparclur_pyomo.estimators.table.schema import Schema
@@ -72,8 +72,7 @@ def save(model: Estimator, path: str | os.PathLike[str], *, metadata: dict[str, 
     metadata : dict, optional
         Your own entries, which come back as the loaded model's ``metadata_``.
     """
-    if not isinstance(model, Estimator):
-        raise TypeError(f"save takes a fitted SparClur estimator, not {type(model).__name__}")
+    require_estimator(model)
     fitted = model_of(model)
     # A bad option, set since the fit, would make a file that cannot be opened.
     replace(settings_of(model), task=fitted.settings.task).checked()

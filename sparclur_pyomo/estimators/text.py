@@ -47,10 +47,9 @@ def summary(model: FittedModel) -> Text:
     settings += [f"mu = {mu:g}"] * bool(mu) if isinstance(mu, float) else ["mu by feature"]
     paid = by_column.prices_paid(model.schema, model.settings, model.equations.support) | report.level_prices
     settings += ["a support for each cluster"] * (not model.settings.coordinated)
-    settings += ["common slopes"] * model.settings.common + ["coupled"] * (
-        model.settings.coupling is not None
-    )
-    tied = model.settings.common or model.settings.coupling is not None
+    coupled = model.settings.coupling is not None
+    settings += ["common slopes"] * model.settings.common + ["coupled"] * coupled
+    tied = model.settings.common or coupled
     alone = report.refit == "shared" and (len(report.sizes) == 1 or tied or not model.settings.coordinated)
     facts = {
         "features": ", ".join(model.schema.names_of(model.equations.support)) or "none",
@@ -94,11 +93,8 @@ def _common_equation(model: FittedModel, terms: dict[Term, Floats], titles: list
     lines += _equations(model, terms, 0, "  ", "intercept" if own else "")
     if own:
         found = (", ".join(f"{value:.7g}" for value in row) for row in terms[()])
-        lines += [
-            "",
-            "intercepts",
-            *(f"  {title}: {each}" for title, each in zip(titles, found, strict=True)),
-        ]
+        lines += ["", "intercepts"]
+        lines += (f"  {title}: {each}" for title, each in zip(titles, found, strict=True))
     return lines
 
 
@@ -107,13 +103,11 @@ def tree_text(model: FittedModel) -> Text:
         raise ValueError(f"a {type(model.tree).__name__} cannot be written as splits: use summary()")
     lines: list[str] = []
     rules, terms = leaf_rules(model), _printed_terms(model)
-    previous: tuple[bool, ...] = ()
     for leaf, path in enumerate(model.tree.paths()):
-        sides = tuple(left for _, left in path)
         for depth, (split, left) in enumerate(path):
-            if sides[: depth + 1] != previous[: depth + 1]:
+            if all(later for _, later in path[depth + 1 :]):  # This is the first leaf of the branch.
                 lines.append("|   " * depth + condition(model.schema, split, left))
-        previous, indent = sides, "|   " * len(path)
+        indent = "|   " * len(path)
         [j] = model.equations.locate([leaf])
         size = _size_and_fit(model, j) if j >= 0 else "no training rows: uses the pooled model"
         lines.append(f"{indent}leaf {leaf}: {rules[leaf]} ({size})")
@@ -198,14 +192,21 @@ def _size_and_fit(model: FittedModel, j: int) -> str:
 
 
 def _printed_terms(model: FittedModel) -> dict[Term, Floats]:
-    """Each term's coefficients, J × equations. The intercept comes first."""
+    """Each term's coefficients, J × equations. The intercept comes first.
+
+    A fit gives every level a coefficient, so that the ridge treats all levels alike. Here each reference's
+    indicator is written as one less its column's others.
+    """
     schema, equations = model.schema, model.equations
-    terms: dict[Term, Floats] = {(): equations.intercept}
-    terms |= {schema.factors(f): equations.coef[..., k] for k, f in enumerate(equations.support.tolist())}
-    terms = _against_references(schema, terms)
+    totals: dict[Term, Any] = defaultdict(float, {(): equations.intercept.copy()})
+    for k, feature in enumerate(equations.support.tolist()):
+        for parts in product(*(_expansion(schema, factor) for factor in schema.factors(feature))):
+            term = tuple(factor for factors, _ in parts for factor in factors)
+            totals[term] += equations.coef[..., k] * math.prod(sign for _, sign in parts)
     if not model.task.has_intercept:
-        terms[()] = np.zeros_like(terms[()])  # A baseline hazard takes in the references' effects.
-    return {term: coef.reshape(len(coef), -1) for term, coef in terms.items()}
+        totals[()][:] = 0.0  # A baseline hazard takes in the references' effects.
+    terms = sorted(totals, key=lambda term: (len(term), term))
+    return {term: totals[term].reshape(len(equations.clusters), -1) for term in terms}
 
 
 def _name(schema: Schema, term: Term) -> str:
@@ -216,38 +217,17 @@ def _name(schema: Schema, term: Term) -> str:
 
 def _equations(
     model: FittedModel, terms: dict[Term, Floats], j: int, indent: str, constant: str = ""
-) -> list[str]:
-    names = [_name(model.schema, term) for term in terms]
-    rows = np.array([coef[j] for coef in terms.values()]).T
-    return [
-        line
-        for left, row in zip(model.task.left_sides, rows, strict=True)
-        for line in _equation(left, constant or f"{row[0]:.7g}", row[1:], names[1:], indent)
-    ]
-
-
-def _equation(left: str, intercept: str, coef: Floats, names: list[str], indent: str) -> list[str]:
-    lines = [f"{indent}{left} = {intercept}"]
-    for value, name in zip(coef, names, strict=True):
-        if value:
-            term = f" {'-' if value < 0 else '+'} {abs(value):.7g} * {name}"
-            if len(lines[-1]) + len(term) > _WIDTH:
-                lines.append(indent + " " * (len(left) + 2))
-            lines[-1] += term
-    return lines
-
-
-def _against_references(schema: Schema, terms: dict[Term, Floats]) -> dict[Term, Floats]:
-    """The same equations, with each reference's indicator written as one less its column's others.
-
-    A fit gives every level a coefficient, so that the ridge treats all levels alike.
-    """
-    totals: dict[Term, Any] = defaultdict(float)
-    for term, coef in terms.items():
-        for parts in product(*(_expansion(schema, factor) for factor in term)):
-            factors = tuple(factor for factors, _ in parts for factor in factors)
-            totals[factors] += coef * np.prod([sign for _, sign in parts])
-    return {term: totals[term] for term in sorted(totals, key=lambda term: (len(term), term))}
+) -> Iterator[str]:
+    for k, left in enumerate(model.task.left_sides):
+        line = f"{indent}{left} = {constant or format(terms[()][j, k], '.7g')}"
+        for term, coef in terms.items():
+            if term and (value := coef[j, k]):
+                part = f" {'-' if value < 0 else '+'} {abs(value):.7g} * {_name(model.schema, term)}"
+                if len(line) + len(part) > _WIDTH:
+                    yield line
+                    line = indent + " " * (len(left) + 2)
+                line += part
+        yield line
 
 
 def _expansion(schema: Schema, feature: int) -> list[tuple[Term, int]]:

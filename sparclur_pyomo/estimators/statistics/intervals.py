@@ -13,10 +13,10 @@ from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints, Mask
 from sparclur_pyomo.data.data import read_offset
 from sparclur_pyomo.data.design import gather
-from sparclur_pyomo.estimators.base import Estimator, model_of, prediction_input
+from sparclur_pyomo.estimators.base import Estimator, model_of, prediction_input, require_estimator
 from sparclur_pyomo.estimators.fitting.cross_validation import units_of
 from sparclur_pyomo.estimators.model import FittedModel
-from sparclur_pyomo.estimators.statistics import require_estimator, wald
+from sparclur_pyomo.estimators.statistics import wald
 from sparclur_pyomo.estimators.table import Sample, read_outcome, read_weights
 from sparclur_pyomo.estimators.tasks import class_weighted
 from sparclur_pyomo.estimators.text import chosen_bounds, some_clusters
@@ -103,7 +103,9 @@ def inference(
     small = fitted.settings.fit_intercept and weights.sum() < _SMALL_CLUSTER * len(sample.members)
     if common and small and fitted.task.classes is not None:
         warnings.warn(_BIASED, stacklevel=2)
-    outcome = wald.Outcomes(sample.y, weights, sample.with_offset(0 * weights), units, sample.owner)
+    outcome = wald.Outcomes(
+        sample.y, weights, sample.with_offset(np.zeros(len(weights))), units, sample.owner
+    )
     tables, doubts = [], defaultdict(list)
     for j, rows in ({0: np.flatnonzero(weights)} if common else sample.members).items():
         table, doubt = _cluster_table(fitted, j, sample.X[rows], outcome.of(rows), level, common=common)

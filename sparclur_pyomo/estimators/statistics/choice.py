@@ -1,4 +1,4 @@
-"""The best model of each size, with the criteria that choose among them."""
+"""How firm the choice of features is: the best of each size, and the best on each resample."""
 
 import math
 import warnings
@@ -7,21 +7,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import delayed
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
+from sparclur_pyomo.data import checks
 from sparclur_pyomo.data.arrays import Floats, Ints
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import gather
 from sparclur_pyomo.data.features import columns_labelled
-from sparclur_pyomo.estimators.base import Estimator, model_of
+from sparclur_pyomo.estimators.base import Estimator, model_of, read_inputs, require_estimator, train
 from sparclur_pyomo.estimators.fitting import solving
-from sparclur_pyomo.estimators.fitting.cross_validation import counts
+from sparclur_pyomo.estimators.fitting.cross_validation import counts, run, units_of
 from sparclur_pyomo.estimators.fitting.refit import equations_of
 from sparclur_pyomo.estimators.settings import FitSettings
-from sparclur_pyomo.estimators.statistics import read_settled, require_estimator
 from sparclur_pyomo.estimators.table import Sample
 from sparclur_pyomo.estimators.table.columns import as_table
 from sparclur_pyomo.estimators.tasks import Task
+from sparclur_pyomo.estimators.tasks.survival import quiet_about_strata
 from sparclur_pyomo.estimators.trees.growing import partitions
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.runtime.threads import blas_threads_for
@@ -86,13 +90,28 @@ def _read(
             raise ValueError(f"clusters is needed: the model has {count} of them")
         if fitted.schema.header and fitted.schema.matches_by_label(X):
             X = columns_labelled(X, fitted.schema.header)
-    sample, settings = read_settled(model, X, y, clusters, sample_weight, offset)
+    sample, settings = _read_settled(model, X, y, clusters, sample_weight, offset)
     if fitted and fitted.tree is not None:
         sample = sample.clustered(model.apply(X))
     else:
         [(sample, _)] = partitions(sample, settings, [settings.max_depth])
     largest = max(counts(settings.qs, "qs")) if settings.cross_validated else settings.q
     return sample, replace(settings, q=largest, mu=0.0)
+
+
+def _read_settled(
+    estimator: Any, X: Any, y: Any, clusters: Any, sample_weight: Any, offset: Any, groups: Any = None
+) -> tuple[Sample, FitSettings]:
+    """`read_inputs`, with what cross-validation chose or would choose. The estimator is left as it is."""
+    sample, settings = read_inputs(clone(estimator), X, y, clusters, sample_weight, offset)
+    if settings.has_tree and clusters is not None:
+        raise ValueError("a tree finds each row's cluster itself: leave clusters out")
+    if settings.cross_validated:
+        if not hasattr(estimator, "best_params_"):
+            estimator = train(clone(estimator), X, y, clusters, sample_weight, groups, offset)
+        automatic = isinstance(settings.gammas, str) or model_of(estimator).settings.gamma_from_auto
+        settings = replace(settings, cv=None, gamma_from_auto=automatic, **estimator.best_params_)
+    return sample, settings
 
 
 def _row(solved: solving.Solved) -> dict[str, Any]:
@@ -164,3 +183,84 @@ def _full_variance(sample: Sample, settings: FitSettings, data: Data) -> float:
 def _unit_columns(X: Floats) -> Floats:
     norms = np.linalg.norm(X, axis=0)
     return X / np.where(norms > 0, norms, 1.0)
+
+
+def stability(
+    model: Estimator,
+    X: Any,
+    y: Any,
+    clusters: Any = None,
+    groups: Any = None,
+    n_resamples: int = 100,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    random_state: int | np.random.RandomState | None = 0,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> pd.Series:
+    """Count how often each column of X is chosen over bootstrap resamples.
+
+    A tree is grown again for each resample. A cross-validated model keeps the settings that it chose on all
+    rows. An uncoordinated model counts a column that any cluster chooses. A resample with no events, or one
+    class, is drawn again.
+
+    Parameters
+    ----------
+    model : estimator
+        Fitted or not. It is left as it is.
+    X, y, clusters, sample_weight, offset
+        As for ``fit``.
+    groups : array-like, optional
+        Rows that share a label, such as one person's, are drawn together.
+    n_resamples : int, default=100
+        Each is a fit, with the model's own ``time_limit``.
+    random_state, n_jobs, progress
+        As for :class:`SparClurRegressorCV`.
+
+    Returns
+    -------
+    pandas.Series
+        Each column's share of the resamples, largest first.
+    """
+    require_estimator(model)
+    count = checks.count(n_resamples, "n_resamples", least=1)
+    sample, settings = _read_settled(model, X, y, clusters, sample_weight, offset, groups)
+    units = units_of(groups, len(sample.y))
+    seeds = check_random_state(random_state).randint(2**31 - 1, size=count)
+    tasks = (delayed(_choose)(sample, settings, units, seed) for seed in seeds)
+    chosen, certified = zip(*run(tasks, count, n_jobs, "resamples" if progress else None), strict=True)
+    if not all(certified):
+        message = f"{certified.count(False)} of {count} resamples' fits are not certified optimal"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    schema = sample.schema
+    shares = np.bincount(np.concatenate(chosen), minlength=len(schema.column_names)) / count
+    table = pd.Series(shares, index=pd.Index(schema.column_names, name="feature"), name="frequency")
+    table = table.drop(table.index[schema.cluster_columns])
+    return table.sort_values(ascending=False, kind="stable")
+
+
+@quiet_about_strata()
+def _choose(sample: Sample, settings: FitSettings, units: Ints, seed: int) -> tuple[Ints, bool]:
+    """The columns chosen on one resample, and whether they are certified."""
+    rng = np.random.default_rng(seed)
+    task, resample = sample.task, _resample(sample, units, rng)
+    # If the sample itself has no events, no draw will have one, and the fit says what is wrong.
+    if task.has_events(sample.y[sample.row_weights > 0]):
+        while not task.has_events(sample.y[resample.row_weights > 0]):
+            resample = _resample(sample, units, rng)
+    with blas_threads_for(*sample.matrix.shape):
+        [(part, _)] = partitions(resample, settings, [settings.max_depth])
+        if task.needs_events and not settings.coordinated:
+            # A stratum with no events chooses nothing.
+            eventful = [j for j, rows in part.members.items() if task.has_events(part.y[rows])]
+            part = part.repeated(np.isin(part.owner, eventful)) if eventful else part
+        solved = solving.solve(part, settings, solving.pose(part, settings)[1])
+    solved.require_model()
+    features = np.concatenate([support for _, _, support in solved.parts()])
+    return np.unique(sample.schema.source[features]), solved.certified
+
+
+def _resample(sample: Sample, units: Ints, rng: np.random.Generator) -> Sample:
+    present = np.unique(units[sample.row_weights > 0])
+    return sample.repeated(np.bincount(rng.choice(present, len(present)), minlength=len(units))[units])
