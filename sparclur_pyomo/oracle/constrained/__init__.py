@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -28,7 +28,7 @@ from sparclur_pyomo.oracle.constrained.fitting import (
     step_within,
     whitened,
 )
-from sparclur_pyomo.oracle.constrained.polyhedron import Polyhedron, Section
+from sparclur_pyomo.oracle.constrained.polyhedron import Polyhedron
 from sparclur_pyomo.oracle.constrained.relaxation import LagrangianOracle, with_equalities
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared import SquaredOracle
@@ -40,15 +40,6 @@ _MAX_FULL_FIT = 1500
 """The most coefficients in a fit on all allowed features."""
 _PROHIBITIVE = 100.0
 """A cut at an infeasible support asks for this many times the size of the loss."""
-
-
-class _Inner(NamedTuple):
-    """The inner problem at a point. It has a fit, or else a `Polyhedron.relief` that shows why not."""
-
-    columns: Ints
-    section: Section
-    fit: ConstrainedFit | None
-    relief: Floats
 
 
 def constrained_oracle(
@@ -125,9 +116,9 @@ class ConstrainedOracle(Oracle):
             return self
         relaxed, complete = with_equalities(self.free, self.polyhedron)
         if isinstance(relaxed, LagrangianOracle) and relaxed.tall and relaxed.moments.size <= _MAX_FULL_FIT:
-            _, section, fit, _ = self._solve(np.ones(self.size))
-            if fit is not None:
-                pi = fit.multipliers
+            fit = self._solve(np.ones(self.size))
+            if isinstance(fit, ConstrainedFit):
+                pi, section = fit.multipliers, fit.section
                 relaxed.pull = np.einsum("r,rjk->jk", pi, section.matrix)
                 sizes = np.abs(section.matrix).reshape(len(pi), fit.theta.size) @ np.abs(fit.theta).ravel()
                 relaxed.constant = float(pi @ (section.sides + 64 * EPS * (sizes + np.abs(section.sides))))
@@ -135,16 +126,16 @@ class ConstrainedOracle(Oracle):
         return relaxed if complete else self
 
     def value(self, support: Support) -> float:
-        fit = self._solve_exactly(support).fit
-        return math.inf if fit is None else fit.value
+        fit = self._solve_exactly(support)
+        return fit.value if isinstance(fit, ConstrainedFit) else math.inf
 
     def fit(self, support: Support) -> Fit:
-        columns, section, fit, _ = self._solve_exactly(support)
+        columns, fit = self.grouping.columns(support), self._solve_exactly(support)
         k, start = len(columns), self._terms.start[:, : int(self._terms.has_intercept)]
         value, theta = math.inf, np.hstack([np.zeros((len(start), k)), start])
-        if fit is not None:
+        if isinstance(fit, ConstrainedFit):
             # The fit may pass a constraint by the rounding of its steps, which can be far longer than w.
-            step = step_within(section, fit.theta, fit.roots, 0 * fit.theta, feasible=True)[0]
+            step = step_within(fit.section, fit.theta, fit.roots, 0 * fit.theta, feasible=True)[0]
             value, theta = fit.value, fit.theta + step
         theta[:, :k] = Bounds(*(side[:, columns] for side in self.polyhedron.bounds)).clip(theta[:, :k])
         return self._origin.as_fit(value, self._index[columns], theta if self._squared else theta[:, None])
@@ -168,10 +159,9 @@ class ConstrainedOracle(Oracle):
     def expand(self, s: Floats, *, strong: bool) -> Expansion:
         diagonal = self._diagonal(strong)
         inner = self._solve(s, diagonal)
-        if inner.fit is None:
+        if not isinstance(inner, ConstrainedFit):
             height = _PROHIBITIVE * self.scale
-            delta = height * np.minimum(self.grouping.total(inner.relief), 1.0)
-            cut: Cut = FeasibilityCut(height * (1 - 1e-12), delta, value=math.inf)
+            cut: Cut = FeasibilityCut(height * (1 - 1e-12), height * self._shares(inner), value=math.inf)
             return Expansion(cut, lambda features: np.zeros((len(features), len(features))))
         cut, slopes = self._cut(inner, diagonal)
         return Expansion(cut, lambda features: self._hessian(inner, slopes, diagonal, features))
@@ -199,12 +189,10 @@ class ConstrainedOracle(Oracle):
 
     def gains(self, support: Support) -> tuple[float, Floats]:
         inner = self._solve_exactly(support)
-        if inner.fit is None:
+        if not isinstance(inner, ConstrainedFit):
             # Of the features that could mend the support, the more useful come first.
-            gains = self.free.gains(support)[1]
-            relief = np.minimum(self.grouping.total(inner.relief), 1.0)
-            return math.inf, relief * (self.scale + gains)
-        return inner.fit.value, self._cut(inner, self._diagonal(False))[0].delta
+            return math.inf, self._shares(inner) * (self.scale + self.free.gains(support)[1])
+        return inner.value, self._cut(inner, self._diagonal(False))[0].delta
 
     def restrict(self, features: Ints) -> Oracle:
         if len(features) == self.size:
@@ -224,11 +212,10 @@ class ConstrainedOracle(Oracle):
         while True:
             check_deadline()
             columns = self.grouping.columns(np.flatnonzero(chosen))
-            level = np.ones(len(columns))
-            relief = self.polyhedron.obstacle(self.polyhedron.section(columns, level), columns, level)
+            relief = self.polyhedron.obstacle(self.polyhedron.section(columns, np.ones(len(columns))))
             if relief is None:
                 return support_of(chosen)
-            relief = np.minimum(self.grouping.total(relief), 1.0) * allowed
+            relief = self._shares(relief) * allowed
             if relief.sum() < 1 - 1e-12 or not relief[~chosen].any():
                 return None
             best = np.argsort(-relief * ~chosen, kind="stable")[: 1 + int(chosen.sum()) // 4]
@@ -240,7 +227,11 @@ class ConstrainedOracle(Oracle):
             yield np.zeros(self.size)
         for k in np.flatnonzero(self.polyhedron.sides < 0).tolist():
             relief = self.polyhedron.relief(indicator((k,), len(self.polyhedron.sides)))
-            yield np.minimum(self.grouping.total(cast(Floats, relief)), 1.0)
+            yield self._shares(cast(Floats, relief))
+
+    def _shares(self, relief: Floats) -> Floats:
+        """A `Polyhedron.relief`, by feature."""
+        return np.minimum(self.grouping.total(relief), 1.0)
 
     def _diagonal(self, strong: bool) -> Floats | None:
         """D for the diagonal cut if that is asked for, or is the only cut; None for the tangent cut."""
@@ -249,38 +240,38 @@ class ConstrainedOracle(Oracle):
     def _columns(self, columns: Ints) -> Floats:
         return self.free.design.columns(columns).T if self._squared else self.free.columns(columns)
 
-    def _solve(self, s: Floats, diagonal: Floats | None = None) -> _Inner:
+    def _solve(self, s: Floats, diagonal: Floats | None = None) -> ConstrainedFit | Floats:
+        """The fit at a point, or else a `Polyhedron.relief` that shows why there is none."""
         level = s[self.grouping.owner]
         columns = np.flatnonzero(level > 1e-12)
         level, X = level[columns], self._columns(columns)
         D = np.full((len(self._terms.start), 1), 1 / self.gamma) if diagonal is None else diagonal[:, columns]
         section, penalty = self.polyhedron.section(columns, level), 1 / self.gamma + D * (1 / level - 1)
+        noise = EPS * self._null_value
         for feasible in (False, True):
             try:
-                fit = minimise_on(section, self._terms, X, penalty, EPS * self._null_value, feasible=feasible)
-                return _Inner(columns, section, fit, level[:0])
+                return minimise_on(section, self._terms, X, penalty, noise, feasible=feasible)
             except NoStep:
-                if (relief := self.polyhedron.obstacle(section, columns, level)) is not None:
-                    return _Inner(columns, section, None, relief)
+                if (relief := self.polyhedron.obstacle(section)) is not None:
+                    return relief
         if (level < 1).any() and (self.polyhedron.sides < 0).any():
             # Between supports only the cut is read. This one says that the empty support is infeasible.
-            return _Inner(columns, section, None, np.ones(len(self._index)))
+            return np.ones(len(self._index))
         raise ValueError(_IMPRECISE)
 
-    def _solve_exactly(self, support: Support) -> _Inner:
+    def _solve_exactly(self, support: Support) -> ConstrainedFit | Floats:
         """A search discards supports by this value, so in doubt the dual bound must confirm it."""
         inner = self._solve(indicator(support, self.size))
-        if inner.fit is not None and not inner.fit.reliable:
+        if isinstance(inner, ConstrainedFit) and not inner.reliable:
             cut = self._cut(inner, self._diagonal(False))[0]
-            gap = inner.fit.value - cut.a + cut.delta[list(support)].sum()
-            if not abs(gap) <= 1e-7 * inner.fit.value + 1e-12 * self._null_value:
+            gap = inner.value - cut.a + cut.delta[list(support)].sum()
+            if not abs(gap) <= 1e-7 * inner.value + 1e-12 * self._null_value:
                 raise ValueError(_IMPRECISE)
         return inner
 
-    def _cut(self, inner: _Inner, diagonal: Floats | None) -> tuple[Cut, Floats]:
+    def _cut(self, fit: ConstrainedFit, diagonal: Floats | None) -> tuple[Cut, Floats]:
         """The cut, and the best responses. `CapacitanceOracle` has a diagonal's algebra."""
-        columns, section, fit, _ = inner
-        assert fit is not None
+        section, columns = fit.section, fit.section.columns
         polyhedron, w = self.polyhedron, fit.theta[:, : len(columns)]
         a, alpha = self._terms.plane(fit.local, fit.step)
         u = self.free.design.correlate(alpha[0]) if self._squared else self.free.correlate(alpha)[:, :, 0]
@@ -300,10 +291,11 @@ class ConstrainedOracle(Oracle):
         a -= pi @ polyhedron.sides + 32 * EPS * size
         return Cut(a, self.grouping.total(gains.sum(axis=0)), value=fit.value), slopes
 
-    def _hessian(self, inner: _Inner, slopes: Floats, diagonal: Floats | None, features: Ints) -> Floats:
+    def _hessian(
+        self, fit: ConstrainedFit, slopes: Floats, diagonal: Floats | None, features: Ints
+    ) -> Floats:
         """The curvature along the responses, less what a refit absorbs, plus what the constraints resist."""
-        columns, section, fit, _ = inner
-        assert fit is not None
+        section, columns = fit.section, fit.section.columns
         index, rows, curvature = self.grouping.columns(features), self._terms.rows, fit.local.curvature
         X, slopes = self._columns(index), slopes[:, index]
         matrix = curvature.between(rows, X, slopes[:, :, None])

@@ -22,11 +22,9 @@ class Squares(Terms):
     """Squared loss, for a response that is already centred and weighted. `Local.state` holds the scores."""
 
     def __init__(self, y: Floats, rows: Rows) -> None:
-        self.y, self.rows, self.has_intercept = y, rows, False
-        self.owner, self.start = (
-            np.repeat(np.arange(rows.n_clusters), rows.sizes),
-            np.zeros((rows.n_clusters, 1)),
-        )
+        self.y, self.rows, self.has_intercept, self.flat_directions = y, rows, False, {}
+        self.owner = np.repeat(np.arange(rows.n_clusters), rows.sizes)
+        self.start = np.zeros((rows.n_clusters, 1))
         self._curvature = Scalar(np.ones(len(y)))
 
     def at(self, scores: Floats) -> Local:
@@ -42,6 +40,7 @@ class Squares(Terms):
 class ConstrainedFit:
     """Where the steps ended. It meets the constraints."""
 
+    section: Section
     A: Floats
     """The k × n columns, with a last row of ones if there are intercepts."""
     theta: Floats
@@ -94,7 +93,7 @@ def minimise_on(
             # The step has gained a little by passing the constraints within their rounding. Give that back.
             excess = np.einsum("rjk,jk->r", section.matrix, theta[:, : len(X)]) - section.sides
             value = evaluate(theta)[1] + max(float(multipliers @ excess), 0.0)
-            return ConstrainedFit(A, theta, value, local, step, multipliers, roots, inflation < 1e10)
+            return ConstrainedFit(section, A, theta, value, local, step, multipliers, roots, inflation < 1e10)
         for t in 0.5 ** np.arange(60):
             trial = evaluate(theta + t * direction)
             # Each step may pass the constraints by their rounding, and the next may have to pay for that.
@@ -103,7 +102,7 @@ def minimise_on(
         else:
             break
         theta, (local, value), inside = theta + t * direction, trial, True
-    return ConstrainedFit(A, theta, value, local, 0 * step, multipliers, roots, False)
+    return ConstrainedFit(section, A, theta, value, local, 0 * step, multipliers, roots, False)
 
 
 def step_within(

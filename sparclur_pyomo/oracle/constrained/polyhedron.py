@@ -24,6 +24,9 @@ _MAX_ENTRIES = 5e7
 class Section(NamedTuple):
     """``matrix · w ≤ sides`` on k columns: the constraints that touch them, and then their bounds."""
 
+    columns: Ints
+    level: Floats
+    """Each column's s, which scales its bounds."""
     matrix: Floats
     """constraints × J × k."""
     sides: Floats
@@ -60,7 +63,6 @@ class Polyhedron:
         return Polyhedron(self.matrix[:, self._entries(columns)], self.sides, bounds)
 
     def section(self, columns: Ints, level: Floats) -> Section:
-        """On some columns, whose bounds are scaled by their levels."""
         n_clusters, k, by_entry = self.shape[0], len(columns), self._by_entry
         entries = self._entries(columns)
         starts, counts = by_entry.indptr[entries], by_entry.indptr[entries + 1] - by_entry.indptr[entries]
@@ -80,7 +82,9 @@ class Polyhedron:
         matrix, at = np.zeros((count, n_clusters, k)), numbers.searchsorted(by_entry.indices[stored])
         matrix[at, owner % n_clusters, owner // n_clusters] = by_entry.data[stored]
         matrix[np.arange(len(numbers), count), j, i] = 2 * side - 1
-        return Section(matrix, np.concatenate([self.sides[numbers], ends[side, j, i]]), numbers)
+        return Section(
+            columns, level, matrix, np.concatenate([self.sides[numbers], ends[side, j, i]]), numbers
+        )
 
     def spread(self, section: Section, multipliers: Floats) -> Floats:
         """A section's multipliers, as one for each of the polyhedron's constraints."""
@@ -105,7 +109,7 @@ class Polyhedron:
         ends[np.abs(pull) <= _CANCELLED * sizes] = 0.0
         return np.abs(pull * ends).sum(axis=0) / needed
 
-    def obstacle(self, section: Section, columns: Ints, level: Floats) -> Floats | None:
+    def obstacle(self, section: Section) -> Floats | None:
         """A `relief` that shows a section to be empty, if there is one. It owes nothing to the loss."""
         if (section.sides >= 0).all():
             return None
@@ -120,7 +124,7 @@ class Polyhedron:
         strength = ray * np.linalg.norm(matrix, axis=1)
         ray[strength < 1e-13 * strength.max(initial=0.0)] = 0.0
         relief = self.relief(self.spread(section, ray))
-        return relief if relief is not None and relief[columns] @ level < 1 else None
+        return relief if relief is not None and relief[section.columns] @ section.level < 1 else None
 
     @cached_property
     def equalities(self) -> Mask:

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparclur_pyomo.data.arrays import EPS, Floats
 from sparclur_pyomo.data.design import Panel
-from sparclur_pyomo.data.rows import Rows
+from sparclur_pyomo.data.design.design import packed
 from sparclur_pyomo.oracle.constrained.polyhedron import Polyhedron
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle
 
@@ -50,8 +50,6 @@ def with_equalities(free: HoldingOracle, polyhedron: Polyhedron) -> tuple[Holdin
             weight = np.sqrt(TALL_WEIGHT if gram else WIDE_WEIGHT) / size
             blocks[j].append(weight * np.append(normal[j], polyhedron.sides[k])[None])
             count += 2
-    stacked = [np.vstack(own) for own in blocks]
-    whole, kind = np.vstack(stacked), LagrangianOracle if gram else HoldingOracle
-    panel = Panel(whole[:, :-1], Rows.of_sizes([len(block) for block in stacked]))
-    relaxed = kind(panel, whole[:, -1].copy(), free.grouping, free.gamma, None)
+    kind = LagrangianOracle if gram else HoldingOracle
+    relaxed = kind(*packed([np.vstack(own) for own in blocks]), free.grouping, free.gamma, None)
     return relaxed, count >= len(polyhedron.sides) and not polyhedron.bounded

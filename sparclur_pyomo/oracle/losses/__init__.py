@@ -6,7 +6,7 @@ of the losses. Every cut and bound for a smooth loss is made from one.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,11 @@ class Terms(ABC):
         self.owner = np.repeat(np.arange(self.rows.n_clusters), self.rows.sizes)
         self.start = np.zeros((self.rows.n_clusters, self.m))
         """Intercepts from which to start a fit."""
+        self.flat_directions: dict[int, Floats] = {}
+        """The clusters whose loss ignores some moves of the intercepts, as when one lacks a class.
+
+        Each has an m × m matrix that spans those moves, which keeps its Hessian invertible.
+        """
 
     @abstractmethod
     def at(self, scores: Floats) -> Local:
@@ -75,13 +80,6 @@ class Terms(ABC):
         It should touch near the scores of ``local`` plus ``step``, but must hold for any step. With
         intercepts, α sums to zero in each cluster.
         """
-
-    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
-        """The clusters whose loss ignores some moves of the intercepts, as when one lacks a class.
-
-        Each comes with an m × m matrix that spans those moves, which keeps its Hessian invertible.
-        """
-        yield from ()
 
     def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
         """A function that follows ``α − curvature · (step + t·move)`` for each of k moves (k × m × n).

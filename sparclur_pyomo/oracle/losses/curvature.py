@@ -20,8 +20,12 @@ _BATCH_ENTRIES = 2**21
 
 class Curvature(ABC):
     @abstractmethod
+    def times(self, moves: Floats) -> Floats:
+        """The second derivatives times each of some moves of the scores, … × m × n."""
+
     def quadratic(self, step: Floats) -> Floats:
         """``step_iᵀ H_i step_i`` for every row, from an m × n step."""
+        return (step * self.times(step)).sum(axis=0)
 
     @abstractmethod
     def hessian(self, cluster: slice, A: Floats) -> Floats:
@@ -38,12 +42,13 @@ class Curvature(ABC):
         """
 
     @abstractmethod
-    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
-        """The k × k second derivatives along pairs of those directions, summed over the clusters."""
-
-    @abstractmethod
     def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
         """The J × mw × k second derivatives in a coefficient of A and one of those directions."""
+
+    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
+        """The k × k second derivatives along pairs of those directions, summed over the clusters."""
+        mixed = self.mixed(rows, X, X, slopes).reshape(rows.n_clusters, slopes.shape[2], len(X), len(X))
+        return np.einsum("jalk,jla->lk", mixed, slopes)
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,6 @@ class OneScore(Curvature):
 
     values: Floats
     """Its diagonal, or more."""
-
-    @abstractmethod
-    def times(self, moves: Floats) -> Floats:
-        """H times each of some moves of the scores."""
 
     @abstractmethod
     def roots(self, A: Floats, span: slice = slice(None)) -> Floats:
@@ -72,9 +73,6 @@ class OneScore(Curvature):
     def along(self, rows: Rows, squares: Floats, slopes: Floats) -> Floats:
         return rows.products(squares.T, self.values) * slopes[:, :, 0] ** 2
 
-    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
-        return self.hessian(slice(None), X * by_row(slopes[:, :, 0].T, rows))
-
     def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
         return rows.products(self.times(A).T, X.T) * slopes[:, None, :, 0]
 
@@ -87,9 +85,6 @@ class Scalar(OneScore):
 
     def roots(self, A: Floats, span: slice = slice(None)) -> Floats:
         return A * np.sqrt(self.values[span])
-
-    def quadratic(self, step: Floats) -> Floats:
-        return self.values * step[0] * step[0]
 
 
 @dataclass(frozen=True)
@@ -104,14 +99,12 @@ class Softmax(Curvature):
     contrasts: Floats
 
     def times(self, moves: Floats) -> Floats:
-        """``H_i move_i`` for every row, from … × m × n moves."""
-        logits = self.contrasts.T @ moves
-        centred = logits - (self.P * logits).sum(axis=-2, keepdims=True)
-        return self.contrasts @ (self.P * centred) * self.weights
+        return self.contrasts @ self.changes(moves) * self.weights
 
-    def quadratic(self, step: Floats) -> Floats:
-        logits = self.contrasts.T @ step
-        return self.weights * (self.P * (logits - (self.P * logits).sum(axis=0)) ** 2).sum(axis=0)
+    def changes(self, moves: Floats) -> Floats:
+        """How P changes, to first order, when the scores move."""
+        logits = self.contrasts.T @ moves
+        return self.P * (logits - (self.P * logits).sum(axis=-2, keepdims=True))
 
     def hessian(self, cluster: slice, A: Floats) -> Floats:
         (m, n_classes), width = self.contrasts.shape, len(A)
@@ -133,15 +126,6 @@ class Softmax(Curvature):
             logits, P = slopes[j] @ self.contrasts, self.P[:, own]
             found[j] = (squares[:, own] * (logits**2 @ P - (logits @ P) ** 2)) @ self.weights[own]
         return found
-
-    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
-        matrix = np.zeros((len(X), len(X)))
-        for own, logits in zip(rows.slices, slopes @ self.contrasts, strict=True):
-            means = logits @ self.P[:, own]
-            for logit, probability in zip(logits.T, self.P[:, own], strict=True):
-                deviations = (logit[:, None] - means) * X[:, own]
-                matrix += (deviations * (probability * self.weights[own])) @ deviations.T
-        return matrix
 
     def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
         totals = np.zeros((rows.n_clusters, len(self.P), len(A), len(X)))

@@ -6,7 +6,7 @@ A class that a cluster lacks has its best intercept at −∞. It is given proba
 limit exactly, and is reported with an intercept so low that the difference is lost in rounding.
 """
 
-from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from scipy.linalg import helmert
@@ -25,10 +25,10 @@ _TINY = 1e-300
 class Likelihood(Terms):
     read = staticmethod(read_classes)
     tree_kernel = "likelihood"
-    contrasts: Floats
-    """m × classes: what each score adds to each class's logit."""
 
-    def __init__(self, data: Data, n_classes: int) -> None:
+    def __init__(self, data: Data, contrasts: Floats) -> None:
+        """``contrasts`` is m × classes: what each score adds to each class's logit."""
+        self.contrasts, (self.m, n_classes) = contrasts, contrasts.shape
         super().__init__(data)
         self.labels = data.y.astype(np.intp)
         self.one_hot = (self.labels == np.arange(n_classes)[:, None]).astype(float)
@@ -56,8 +56,8 @@ class Logistic(Likelihood):
         n_classes = _count_classes(data, "logistic")
         if n_classes > 2:
             raise ValueError(f"y holds {n_classes} classes, but loss='logistic' takes two: use 'multinomial'")
-        super().__init__(data, 2)
-        self.contrasts = np.array([[0.0, 1.0]])
+        super().__init__(data, np.array([[0.0, 1.0]]))
+        self.flat_directions = dict.fromkeys(self._lacking, np.ones((1, 1)))
         self.sign = 2.0 * self.labels - 1
         self.signed_weights = self.sign * self.weights
         self.start = np.diff(self.log_counts, axis=1)
@@ -90,9 +90,6 @@ class Logistic(Likelihood):
         wrong = wrong + rate * step[0]
         return lambda moves: self._follow(rows, np.array([wrong, 1 - wrong]), np.array([rate, -rate]) * moves)
 
-    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
-        return ((j, np.ones((1, 1))) for j in self._lacking)
-
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         certain = np.where(self.absent[:, 0], ABSENT_LOG_ODDS, -ABSENT_LOG_ODDS)
         return coef[:, 0], np.where(self.single_class, certain, intercept[:, 0])
@@ -109,10 +106,8 @@ class Multinomial(Likelihood):
     takes_bounds = False
 
     def __init__(self, data: Data) -> None:
-        n_classes = _count_classes(data, "multinomial")
-        self.m = n_classes - 1
-        super().__init__(data, n_classes)
-        self.contrasts = helmert(n_classes)
+        super().__init__(data, contrasts := helmert(_count_classes(data, "multinomial")))
+        self.flat_directions = {j: (contrasts * self.absent[j]) @ contrasts.T for j in self._lacking}
         self.start = self.log_counts @ self.contrasts.T
         self._own = self.labels, np.arange(len(self.labels))
 
@@ -126,18 +121,15 @@ class Multinomial(Likelihood):
         return Local(self.weights * (np.log(total) - logits[self._own]), self._alpha(P), curvature, P)
 
     def plane(self, local: Local, step: Floats) -> tuple[float, Floats]:
-        P = np.maximum(local.state + self._change(local.state, step), 0.0)
+        P = np.maximum(local.state + cast(Softmax, local.curvature).changes(step), 0.0)
         P /= P.sum(axis=0)
         if self.has_intercept:
             P = self._balanced(P)
         return float((entropy(P) @ self.weights).sum()), self._alpha(P)
 
     def dual_steps(self, local: Local, rows: Rows, step: Floats) -> DualSteps:
-        P = local.state
-        return lambda moves: self._follow(rows, P + self._change(P, step), self._change(P, moves))
-
-    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
-        return ((j, (self.contrasts * self.absent[j]) @ self.contrasts.T) for j in self._lacking)
+        changes = cast(Softmax, local.curvature).changes
+        return lambda moves: self._follow(rows, local.state + changes(step), changes(moves))
 
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         present = ~self.absent
@@ -148,11 +140,6 @@ class Multinomial(Likelihood):
 
     def _alpha(self, P: Floats) -> Floats:
         return self.contrasts @ (self.one_hot - P) * self.weights
-
-    def _change(self, P: Floats, moves: Floats) -> Floats:
-        """How P changes, to first order, when the scores move."""
-        logits = self.contrasts.T @ moves
-        return P * (logits - (P * logits).sum(axis=-2, keepdims=True))
 
     def _balanced(self, P: Floats) -> Floats:
         """Scale the over-predicted classes down; what a row loses goes to the under-predicted ones."""

@@ -3,7 +3,6 @@
 Every plane is a tangent, at the scores where the means are some multiples r ≥ 0 of the present ones.
 """
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -44,6 +43,7 @@ class Poisson(Terms):
         self.totals = self.rows.sums(self.weights * self.y)
         self._log_y = np.log(np.where(self.y > 0, self.y, 1.0))
         self._all_zero = (self.totals == 0) & self.has_intercept
+        self.flat_directions = dict.fromkeys(np.flatnonzero(self._all_zero).tolist(), np.ones((1, 1)))
         self._null_intercept = np.zeros(self.rows.n_clusters)
         if self.has_intercept:
             self._absorb_null_intercepts()
@@ -78,9 +78,6 @@ class Poisson(Terms):
             return t, totals(_heights(local, 1 + step + by_row(t, rows) * moves[:, 0]), rows)
 
         return follow
-
-    def flat_directions(self) -> Iterator[tuple[int, Floats]]:
-        return ((j, np.ones((1, 1))) for j in np.flatnonzero(self._all_zero).tolist())
 
     def model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         return coef[:, 0], intercept[:, 0] + self._null_intercept

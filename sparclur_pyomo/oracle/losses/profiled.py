@@ -9,7 +9,7 @@ from sparclur_pyomo.data.arrays import EPS, Floats
 from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.rows import Rows
 from sparclur_pyomo.oracle.losses import DualSteps, Local, Terms
-from sparclur_pyomo.oracle.losses.curvature import Curvature, Scalar, Softmax
+from sparclur_pyomo.oracle.losses.curvature import Curvature
 
 _MAX_STEPS = 200
 
@@ -26,7 +26,7 @@ class Refitted(Curvature):
     """For each cluster, R such that ``RᵀR`` is the inverse of its intercepts' Hessian."""
 
     def times(self, moves: Floats) -> Floats:
-        return cast(Scalar | Softmax, self.local.curvature).times(moves)
+        return self.local.curvature.times(self.followed(moves))
 
     def response(self, descent: Floats) -> Floats:
         """The intercepts' Newton step, … × m × J, for minus a gradient in the scores, … × m × n."""
@@ -35,7 +35,7 @@ class Refitted(Curvature):
 
     def followed(self, moves: Floats, alpha: Floats | float = 0.0) -> Floats:
         """Moves of the scores, each with the move of the intercepts that keeps α balanced."""
-        return moves + self.response(alpha - self.times(moves))[..., self.terms.owner]
+        return moves + self.response(alpha - self.local.curvature.times(moves))[..., self.terms.owner]
 
     def quadratic(self, step: Floats) -> Floats:
         return self.local.curvature.quadratic(self.followed(step))
@@ -47,10 +47,6 @@ class Refitted(Curvature):
     def along(self, rows: Rows, squares: Floats, slopes: Floats) -> Floats:
         return self.local.curvature.along(rows, squares, slopes)
 
-    def between(self, rows: Rows, X: Floats, slopes: Floats) -> Floats:
-        absorbed = (self._absorbed(X) * slopes[0].T).sum(axis=1)
-        return self.local.curvature.between(rows, X, slopes) - absorbed.T @ absorbed
-
     def mixed(self, rows: Rows, A: Floats, X: Floats, slopes: Floats) -> Floats:
         left = self._absorbed(A).reshape(self.intercepts.size, -1)
         right = (self._absorbed(X) * slopes[0].T).sum(axis=1)
@@ -58,11 +54,10 @@ class Refitted(Curvature):
 
     def _absorbed(self, A: Floats) -> Floats:
         """R times the second derivatives in an intercept and a coefficient of A: J·m × m × k."""
-        units = np.eye(self.terms.m)[:, :, None]
-        cross = np.stack([self.terms.rows.products(self.times(unit).T, A.T) for unit in units], axis=1)
-        return np.einsum("jab,jbck->jack", self.roots, cross).reshape(
-            self.intercepts.size, len(units), len(A)
-        )
+        units, times = np.eye(self.terms.m)[:, :, None], self.local.curvature.times
+        cross = np.stack([self.terms.rows.products(times(unit).T, A.T) for unit in units], axis=1)
+        absorbed = np.einsum("jab,jbck->jack", self.roots, cross)
+        return absorbed.reshape(self.intercepts.size, len(units), len(A))
 
 
 class Profiled(Terms):
@@ -81,7 +76,7 @@ class Profiled(Terms):
             curvature, values = self._refitted(local, intercepts), terms.rows.sums(local.losses)
             step, descent = curvature.response(local.alpha).T, terms.rows.sums(local.alpha.T)
             if ((step * descent).sum(axis=1) <= 1e-14 * values + self._noise / 64).all():
-                alpha = local.alpha - curvature.times(step[terms.owner].T)
+                alpha = local.alpha - local.curvature.times(step[terms.owner].T)
                 return Local(local.losses, alpha, curvature, scores)
             if terms.trusted:
                 # Far from its best, a likelihood has so little curvature that the step can be endless.
@@ -112,10 +107,10 @@ class Profiled(Terms):
         return curvature.intercepts + curvature.response(curvature.local.alpha).T
 
     def _refitted(self, local: Local, intercepts: Floats) -> Refitted:
-        rows, identity, curvature = self.terms.rows, np.eye(self.m), cast(Scalar | Softmax, local.curvature)
+        rows, identity, curvature = self.terms.rows, np.eye(self.m), local.curvature
         hessians = np.stack([rows.sums(curvature.times(unit[:, None]).T) for unit in identity], axis=1)
         sizes = np.abs(hessians).sum(axis=(1, 2))
-        for j, flat in self.terms.flat_directions():
+        for j, flat in self.terms.flat_directions.items():
             hessians[j] += flat * (sizes[j] or 1.0)
         # With several scores, rounding is in proportion to the weights, however small the curvature is.
         floor = 1e-200 + 16 * EPS * (self.m - 1) * rows.totals

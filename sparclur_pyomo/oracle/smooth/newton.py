@@ -263,7 +263,7 @@ def hessians_at(terms: Terms, A: Floats, penalty: Floats, local: Local) -> Float
     """Each cluster's Hessian of the losses and the penalty, J × mk × mk."""
     m, k = terms.m, len(A)
     hessians = local.curvature.hessians(terms.rows, A)
-    for j, flat in terms.flat_directions():
+    for j, flat in terms.flat_directions.items():
         intercepts = hessians[j, k - 1 :: k, k - 1 :: k]
         intercepts += flat * (intercepts.trace() or 1.0)
     diagonals = np.einsum("jkk->jk", hessians)  # This is a view.
