@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats, Ints, Support, support_of
-from sparclur_pyomo.oracle.base import Cut, Oracle
-from sparclur_pyomo.oracle.weighted import WeightedSum
+from sparclur_pyomo.oracle.base import Cut, Oracle, WeightedSum
 from sparclur_pyomo.program import Linear, Node, Program, Selection
 from sparclur_pyomo.search.ledger import Ledger
 from sparclur_pyomo.search.options import SearchSettings

@@ -9,7 +9,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from oracle.reference_models import assert_certifies, draw, price
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.oracle import bounds as box
@@ -132,8 +132,14 @@ def test_bad_bounds_name_their_cause(options, message):
         sp.Problem(np.eye(3), [0, 1, 2], gamma=1.0, **options)
 
 
-@pytest.mark.parametrize(("limit", "offered"), [(0.5, False), (5.0, True)])
-def test_completions_give_way_where_bounds_bind_hard(limit, offered):
-    X, free = np.random.default_rng(0).normal(size=(50, 4)), np.ones(4, dtype=bool)
-    oracle = sp.Problem(X, X.sum(axis=1), gamma=1, coef_bounds=(-limit, limit)).oracle.restrict(np.arange(4))
-    assert (oracle.completions(~free, free, pairs=True) is not None) == offered
+@pytest.mark.parametrize(("limit", "kernel"), [(0.5, None), (1.1, "gram"), (5.0, "gram")])
+def test_the_relaxation_of_the_bounds_gives_way_where_they_bind_hard(limit, kernel, unaided):
+    X, free = np.random.default_rng(0).normal(size=(50, 9)), np.ones(9, dtype=bool)
+    y = X @ np.linspace(0.6, 1.2, 9)
+    problem = sp.Problem(X, y, gamma=math.inf, q=4, coef_bounds=(-limit, limit))
+    oracle = problem.oracle.restrict(np.arange(9))
+    assert oracle.tree_kernel == kernel
+    assert (oracle.completions(~free, free, pairs=True) is None) == (kernel is None)
+    least = min(lsq_linear(X[:, S], y, (-limit, limit), "bvls").cost for S in combinations(range(9), 4))
+    result = sp.solve(problem, method="bnb", rel_gap=1e-7)
+    assert (result.status, result.objective) == ("optimal", pytest.approx(least, rel=2e-7))

@@ -20,15 +20,15 @@ from sparclur_pyomo.data.design import Panel
 from sparclur_pyomo.oracle import make_oracle
 from sparclur_pyomo.oracle.base import Completions, Cut, Expansion, FeasibilityCut, Fit, FullFit, Oracle
 from sparclur_pyomo.oracle.bounds import Bounds, best_response
-from sparclur_pyomo.oracle.constrained.fitting import (
+from sparclur_pyomo.oracle.constrained.polyhedron import (
     ConstrainedFit,
     NoStep,
+    Polyhedron,
     Squares,
     minimise_on,
     step_within,
     whitened,
 )
-from sparclur_pyomo.oracle.constrained.polyhedron import Polyhedron
 from sparclur_pyomo.oracle.constrained.relaxation import LagrangianOracle, with_equalities
 from sparclur_pyomo.oracle.smooth import SmoothOracle
 from sparclur_pyomo.oracle.squared import SquaredOracle

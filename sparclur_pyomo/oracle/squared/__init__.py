@@ -10,8 +10,8 @@ from sparclur_pyomo.data.data import Data
 from sparclur_pyomo.data.design import Design
 from sparclur_pyomo.oracle.base import Fit, Oracle
 from sparclur_pyomo.oracle.bounds import Bounds, bounds_on
+from sparclur_pyomo.oracle.squared.capacitance import solve_orthogonal
 from sparclur_pyomo.oracle.squared.gram import GramOracle, HoldingOracle, gram_pays
-from sparclur_pyomo.oracle.squared.regressions import solve_orthogonal
 
 _ACCURATE_INFLATION = 100
 """Past this variance inflation factor, the normal equations lose a digit that a factorisation of X keeps."""

@@ -108,8 +108,8 @@ class GramOracle(HoldingOracle):
         self.tall = bool(self.tall_clusters.any()) or math.isinf(gamma)
 
     @property
-    def tree_kernel(self) -> str:
-        return "gram"
+    def tree_kernel(self) -> str | None:
+        return "gram" if self._relaxes_well else None
 
     @cached_property
     def ridged(self) -> Floats:
@@ -127,14 +127,22 @@ class GramOracle(HoldingOracle):
         So its lower bounds hold, but its fits are not attained.
         """
         unit = 1 / np.sqrt(self.ridged.diagonal(axis1=1, axis2=2))
-        moments, totals = self.moments, self.rows.sums(self.y**2)
-        if (
-            self.bounds
-            and (full := self._solve(np.arange(len(unit[0])), self.bounds)).multipliers is not None
-        ):
-            # A bound b adds λ·(b − w), which is never positive within it. λ is that of the full fit.
-            moments, totals = moments + full.multipliers, totals + 2 * (full.multipliers * full.w).sum(axis=1)
+        moments, totals = self._relaxed
         return self.ridged * unit[:, :, None] * unit[:, None, :], moments * unit, totals
+
+    @cached_property
+    def _relaxed(self) -> tuple[Floats, Floats]:
+        """A bound b adds λ·(b − w), which is never positive within it. λ is that of the full fit."""
+        moments, totals = self.moments, self.rows.sums(self.y**2)
+        full = self.bounds and self._solve(np.arange(self.design.n_columns), self.bounds)
+        if not full or full.multipliers is None:
+            return moments, totals
+        return moments + full.multipliers, totals + 2 * (full.multipliers * full.w).sum(axis=1)
+
+    @property
+    def _relaxes_well(self) -> bool:
+        """Where `normalised` loses a tenth of c(∅) to the bounds, fits within them prune far better."""
+        return self.bounds is None or self._relaxed[1].sum() >= 0.9 * self._y_norm**2
 
     @cached_property
     def diagonal(self) -> Floats | None:
@@ -156,8 +164,7 @@ class GramOracle(HoldingOracle):
         if not self.grouping.trivial or self.rows.n_clusters * len(others) ** 2 > _MAX_PAIRS:
             return None
         Q, h, null_value, margin = self._for_completions
-        # Where the bounds' relaxation loses a tenth of c(∅), a node's other bounds do far better.
-        if not margin <= _MAX_ROUNDING * null_value or (self.bounds and null_value < 0.45 * self._y_norm**2):
+        if not (margin <= _MAX_ROUNDING * null_value and self._relaxes_well):
             return None
         S, g, value = Q[:, others[:, None], others], h[:, others], null_value - (len(chosen) + 2) * margin
         if len(chosen):
