@@ -16,6 +16,13 @@ PRUNING = 1e-7
 # calls a feasible master infeasible. The dual simplex starts from a feasible basis.
 STABLE = dict.fromkeys(["nointopt", "nopresol", "noscale", "dual"], "")
 
+_INFEASIBLE = re.compile(r"HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION")
+
+
+def _time_limit(deadline: Deadline) -> dict[str, int]:
+    seconds = deadline.seconds(math.inf)
+    return {"tmlim": max(round(seconds), 1)} if seconds < 1e6 else {}  # Whole seconds only.
+
 
 class GlpkSolver(ShellSolver):
     name = "glpk"
@@ -24,9 +31,11 @@ class GlpkSolver(ShellSolver):
         return self._printed_version("--version")
 
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
-        seconds = deadline.seconds(math.inf)
-        limit = {"tmlim": max(round(seconds), 1)} if seconds < 1e6 else {}  # Whole seconds only.
-        log = self._call({"mipgap": rel_gap, **STABLE, **limit, **self.options}, deadline)
+        options = {"mipgap": rel_gap, **STABLE, **_time_limit(deadline), **self.options}
+        log = self._call(options, deadline)
+        if _INFEASIBLE.search(log) and "Perturbing LP" in log:
+            # Once it has stalled, the dual simplex can call a feasible master infeasible.
+            log = self._call({**options, **_time_limit(deadline), "primal": ""}, deadline)
         return self._read_log(log, deadline.passed)
 
     def _arguments(self, options: Mapping[str, Any], model_path: str, solution_path: str) -> list[str]:
@@ -45,7 +54,7 @@ class GlpkSolver(ShellSolver):
         if self.options and "Reading problem data" not in log and not cut_short:
             raise ValueError(f"solver_options: glpk does not accept {self.options}: {ending(log)}")
         nodes = int(last(r"\(\d+; (\d+)\)", log) or 0)
-        if re.search(r"HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION", log):
+        if _INFEASIBLE.search(log):
             return Answer(Outcome.INFEASIBLE, nodes=nodes)
         # Progress lines read "mip = INCUMBENT >= BOUND", with ">>>>>" for "mip =" at a new incumbent.
         bound = last(rf"(?m)^\+.* >= +({NUMBER}) ", log)

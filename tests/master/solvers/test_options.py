@@ -10,6 +10,7 @@ from pyomo.contrib.solver.common.factory import SolverFactory as NewFactory
 from reference import plain_case
 
 import sparclur_pyomo as sp
+from benchmarks import instances
 from sparclur_pyomo.master.solvers import make_solver, make_tree_solver
 from sparclur_pyomo.master.solvers.base import Outcome
 
@@ -105,6 +106,24 @@ def test_cbcs_preprocessor_is_never_believed(options, need, tmp_path, monkeypatc
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert_exact(make_solver("cbc", options))
+
+
+def test_glpks_dual_simplex_is_not_believed_once_it_has_stalled(need, tmp_path, monkeypatch):
+    program = tmp_path / "glpsol"
+    program.write_text(
+        f'#!/bin/sh\ncase "$*" in *--primal*) exec {shutil.which("glpsol")} "$@";;\n'
+        '*) echo "Perturbing LP to avoid stalling"; echo "LP HAS NO PRIMAL FEASIBLE SOLUTION";; esac\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert_exact(make_solver(need("glpk")))
+
+
+@pytest.mark.filterwarnings("ignore:Outer approximation")
+def test_glpk_agrees_with_highs_on_a_master_whose_running_sums_stall_it(need, data_folder):
+    problem = instances.named("riboflavin-q3-r0.5-p1500").problem()
+    table = sp.compare(problem, [need("glpk"), "highs"], replay=True, screening=False, iteration_limit=1)
+    assert table["disagreements"].tolist() == [[], []]
 
 
 @pytest.mark.parametrize(("seconds", "outcome"), [(0.001, Outcome.LIMIT), (60, Outcome.INFEASIBLE)])
