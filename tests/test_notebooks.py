@@ -48,7 +48,8 @@ def complaints(code_cells):
 
 @each([path for path in LESSONS + SOLUTIONS if path != IN_JUPYTER])
 @pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning", "error::FutureWarning")
-def test_it_runs_and_gives_the_stored_figures_and_supports(path, tmp_path, monkeypatch, capsys):
+def test_it_runs_and_gives_the_stored_figures_and_supports(path, tmp_path, tune, monkeypatch, capsys):
+    tune(patience_seconds=float("inf"))  # A slow machine is no reason for a warning.
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "notebook"}
     with plt.rc_context():

@@ -124,7 +124,6 @@ class NewtonEngine(Engine):
             drop_costs=np.empty((depth, size)),
             n_allowed=np.empty(depth, np.int64),
             columns=np.empty(p + 1, np.uint32),
-            slopes=np.empty(size),
             proved=np.empty(J),
             estimate=np.empty(J),
             stepped=np.empty(J, np.bool_),

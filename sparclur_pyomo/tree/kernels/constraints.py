@@ -161,11 +161,9 @@ def _forced_state(table: ConstraintTable, slack: Floats, column: int) -> int:
 
 
 @compiled
-def _fix_by_slack(stack: Stack, constraints: NodeConstraints, n_free: int, least_loss: float) -> int:
+def _fix_by_slack(stack: Stack, constraints: NodeConstraints, n_free: int) -> int:
     """Fix the binaries that some constraint has no slack for. Returns how many, or −1 if one cannot hold."""
     table, slack, state, fixed = constraints.table, constraints.slack, stack.states[stack.top[0]], 0
-    for r in range(len(table.loss_weights)):
-        slack[r] -= table.loss_weights[r] * least_loss
     broken = tight = 0
     for r in range(len(slack)):
         broken += slack[r] < 0
@@ -218,10 +216,10 @@ def _fix_by_coverings(stack: Stack, constraints: NodeConstraints, n_free: int, s
 
 
 @compiled
-def propagate(
-    stack: Stack, constraints: NodeConstraints, settings: KernelSettings, cutoff: float, least_loss: float
+def _propagate(
+    stack: Stack, constraints: NodeConstraints, settings: KernelSettings, cutoff: float
 ) -> tuple[int, int, int, float]:
-    """Fix what the constraints imply if the loss is at least ``least_loss``. Returns what `enter` does."""
+    """Fix what the constraints imply. Returns what `enter` does."""
     table, level, checked_ones = constraints.table, stack.top[0], 0
     copy(table.extras, constraints.extras)
     while True:
@@ -234,12 +232,12 @@ def propagate(
         if fixed:
             continue
         ceiling = _measure(stack, constraints, min(cutoff, table.worst))
-        fixed = _fix_by_slack(stack, constraints, n_free, least_loss)
+        fixed = _fix_by_slack(stack, constraints, n_free)
         if fixed == 0 and len(table.coverings):
             fixed = _fix_by_coverings(stack, constraints, n_free, slots)
         for k in range(len(table.knapsacks)):
             if fixed == 0 and 0 < slots <= _MAX_RANKED:
-                room = room_at(constraints, table.knapsacks[k], least_loss)
+                room = constraints.room[table.knapsacks[k]]
                 fixed, fitting = _fix_by_slots(stack, table.negated[k], room, n_free, slots)
                 if fitting < slots:
                     stack.max_size[level], fixed = n_ones + fitting, 1
@@ -254,18 +252,18 @@ def enter(
     """Start on the top node, and list its free features.
 
     Returns the numbers of free features, chosen features and slots, and the ceiling. If slots are negative,
-    the node holds nothing of interest.
+    the node held nothing of interest, and has been taken off the stack.
     """
-    level = stack.top[0]
-    if stack.bounds[level] >= cutoff:
-        return 0, 0, -1, cutoff
-    if not constraints.present:
+    level, n_free, n_ones, slots, ceiling = stack.top[0], 0, 0, -1, cutoff
+    if stack.bounds[level] < cutoff and constraints.present:
+        n_free, n_ones, slots, ceiling = _propagate(stack, constraints, settings, cutoff)
+        table = constraints.table
+        set_units(stack, constraints.objective[LEAST], table.scale * table.loss_weights[0], 0.0)
+    elif stack.bounds[level] < cutoff:
         n_free, n_ones = list_free(stack, stack.states[level], settings)
-        return n_free, n_ones, min(settings.q - n_ones, n_free), cutoff
-    n_free, n_ones, slots, ceiling = propagate(stack, constraints, settings, cutoff, 0.0)
-    set_units(
-        stack, constraints.objective[LEAST], constraints.table.scale * constraints.table.loss_weights[0], 0.0
-    )
+        slots = min(settings.q - n_ones, n_free)
+    stack.top[0] -= slots < 0
+    stack.nodes[0] += slots >= 0
     return n_free, n_ones, slots, ceiling
 
 
@@ -276,35 +274,6 @@ def record_loss(stack: Stack, constraints: NodeConstraints, level: int, bound: f
         weight = constraints.table.scale * constraints.table.loss_weights[0]
         bound = math.inf if bound >= ceiling else constraints.objective[LEAST] + weight * bound
     stack.bounds[level] = max(stack.bounds[level], bound)
-
-
-@compiled
-def fix_by_drop_costs(
-    stack: Stack,
-    constraints: NodeConstraints,
-    settings: KernelSettings,
-    n_free: int,
-    loss: float,
-    costs: Floats,
-    ceiling: float,
-) -> tuple[int, int]:
-    """Fix in the features whose drop cost lifts a bound on the loss to the ceiling, and propagate.
-
-    Their prices lower the ceiling, so this repeats. Returns the free features and slots that are left.
-    """
-    state, first, slots = stack.states[stack.top[0]], True, 0
-    while slots >= 0:
-        fixed = 0
-        for feature in stack.free[:n_free]:
-            if state[feature] == FREE and loss + costs[feature] >= ceiling:
-                state[feature], fixed = IN, fixed + 1
-        if not (fixed or first):
-            break
-        n_free, _, slots, ceiling = propagate(
-            stack, constraints, settings, constraints.objective[CUTOFF], loss
-        )
-        first = False
-    return n_free, slots
 
 
 @compiled

@@ -188,23 +188,6 @@ def linearise(data: Observations, store: Expansions, fits: Fits, columns: Any, l
 
 
 @compiled
-def correct(data: Observations, store: Expansions, fits: Fits, columns: Any, level: int, j: int) -> None:
-    """Clipping P breaks the optimality conditions. One more step with the same factor restores them."""
-    rows = _rows(data, j)
-    source = store.source[level, j]
-    means, P = store.means[source, rows], fits.P[rows]
-    direction, step = fits.by_column, fits.by_row[rows]
-    for k in range(len(columns)):
-        direction[k] = fits.gradient[k] - _ridge(data, columns[k]) * fits.w[j, k]
-    dense.solve(fits.factor[j], len(columns), direction)
-    for k in range(len(columns)):
-        fits.w[j, k] += direction[k]
-    dense.combine(data.X, columns, rows, direction, step)
-    for i in range(len(P)):
-        P[i] = families.clip(data.family, P[i] + families.variance(data.family, means[i]) * step[i])
-
-
-@compiled
 def _balance(data: Observations, j: int, P: Floats) -> None:
     """Make α sum to zero, by moving every mean the same share of the way to zero or to the largest y."""
     rows = _rows(data, j)

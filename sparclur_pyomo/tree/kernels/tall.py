@@ -8,7 +8,6 @@ from sparclur_pyomo.runtime.compiler import by_reference, compiled, entry
 from sparclur_pyomo.tree.kernels.constraints import (
     NodeConstraints,
     enter,
-    fix_by_drop_costs,
     is_worth_proposing,
     may_complete,
     record_loss,
@@ -212,10 +211,8 @@ def search_tall(
         state = stack.states[level]
         n_free, n_ones, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
-            stack.top[0] -= 1
             work += 100
             continue
-        stack.nodes[0] += 1
         direct = slots == 0 or (slots <= 2 and not data.grouped)
         fresh = levels.count[level] < 0
         work += synchronise(levels, data.owner, state, level - fresh, level, not direct) + 300
@@ -264,11 +261,6 @@ def search_tall(
             if settings.screening and by_cut > -math.inf:
                 screen(stack, state, n_free, low, high, ceiling - by_cut)
             feature = branching_feature(costs, stack, state, n_free)
-            if constraints.present:
-                left = fix_by_drop_costs(stack, constraints, settings, n_free, allowed, costs, ceiling)
-                stack.top[0] -= left[1] < 0
-                # A node that has changed is bounded again before it is split.
-                feature = feature if left == (n_free, slots) else -1
         if feature >= 0:
             branch(stack, feature, n_free, by_cut, low, high, ceiling, settings)
             levels.count[level + 1] = -1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.runtime.compiler import by_reference, compiled, entry, inlined
 from sparclur_pyomo.tree.kernels import dense, newton
-from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, fix_by_drop_costs, record_loss
+from sparclur_pyomo.tree.kernels.constraints import NodeConstraints, enter, record_loss
 from sparclur_pyomo.tree.kernels.multipliers import cut_bound
 from sparclur_pyomo.tree.kernels.newton import Expansions, Fits, Observations
 from sparclur_pyomo.tree.kernels.stack import (
@@ -48,8 +48,6 @@ class NewtonLevels(NamedTuple):
     """For each level, the number of features that were allowed when it was last fitted; −1 before that."""
     columns: Any
     """Scratch: the top node's columns, ascending."""
-    slopes: Floats
-    """Scratch: the sum of the clusters' δ."""
     proved: Floats
     """Scratch: for each cluster, its cut's bound on the fit to those columns."""
     estimate: Floats
@@ -98,13 +96,9 @@ def _improve(data: Observations, levels: NewtonLevels, columns: Any, level: int,
         newton.minimise(data, store, fits, columns, level, j)
     levels.stepped[j] = True
     shortfall = newton.linearise(data, store, fits, columns, level, j)
-    for attempt in range(2):
-        a, lost = newton.cut(data, fits, columns, j)
-        bound = _keep_cut(data, levels, columns, level, j, a)
-        work += (data.spans[j, 1] - data.spans[j, 0]) * (len(columns) // 3 + 5) + 500
-        if attempt or lost <= 0.5 * shortfall + data.margin:
-            break
-        newton.correct(data, store, fits, columns, level, j)
+    a, lost = newton.cut(data, fits, columns, j)
+    bound = _keep_cut(data, levels, columns, level, j, a)
+    work += (data.spans[j, 1] - data.spans[j, 0]) * (len(columns) // 3 + 5) + 500
     # The comparison is false for the NaN that an overflow leaves.
     estimate = bound + lost + shortfall
     levels.estimate[j] = estimate if estimate < fits.best_value[j] else fits.best_value[j]
@@ -177,7 +171,7 @@ def _sum_cuts(levels: NewtonLevels, stack: Stack, state: Any, level: int) -> tup
         total = 0.0
         for j in range(len(levels.proved)):
             total += levels.delta[level, j, feature]
-        stack.delta[feature] = levels.slopes[feature] = total
+        stack.delta[feature] = total
         a -= total if state[feature] == IN else 0.0
         gain += total if state[feature] == FREE else 0.0
     return a, a - gain
@@ -210,10 +204,8 @@ def search_tall_likelihood(
         state = stack.states[level]
         n_free, n_ones, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
-            stack.top[0] -= 1
             work += 100
             continue
-        stack.nodes[0] += 1
         work += 1000 + len(data.spans) * len(state) + 2 * len(constraints.table.values)
         constant = settings.mu * n_ones - data.margin
         columns = levels.columns[: _list_columns(data, state, levels.columns)]
@@ -240,11 +232,6 @@ def search_tall_likelihood(
         if settings.screening:
             screen(stack, state, n_free, low, high, ceiling - bound)
         feature = branching_feature(levels.drop_costs[level], stack, state, n_free)
-        if constraints.present:
-            left = fix_by_drop_costs(stack, constraints, settings, n_free, allowed, levels.slopes, ceiling)
-            stack.top[0] -= left[1] < 0
-            # A node that has changed is bounded again before it is split.
-            feature = feature if left == (n_free, slots) else -1
         if feature >= 0:
             _copy_to_child(levels, level)
             branch(stack, feature, n_free, bound, low, high, ceiling, settings)

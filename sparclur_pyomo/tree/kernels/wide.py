@@ -319,10 +319,8 @@ def _search(
         state = stack.states[level]
         n_free, n_ones, slots, ceiling = enter(stack, constraints, settings, cutoff)
         if slots < 0:
-            stack.top[0] -= 1
             work += 100
             continue
-        stack.nodes[0] += 1
         work += 300 + len(constraints.table.values)
         if pairs is not None and slots <= 2 and is_worth_trying(data, pairs, n_free):
             work += eliminate_chosen(data, pairs, stack)
