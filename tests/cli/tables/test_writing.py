@@ -1,6 +1,7 @@
 import csv
 import gc
 import io
+import sys
 from datetime import date
 from pathlib import Path
 
@@ -51,7 +52,8 @@ def test_text_stays_in_its_cell(cli, table, model, note):
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("rows", [3, 900])
-def test_a_workbook_that_cannot_be_written_gets_one_line(cli, table, model, rows):
+def test_a_workbook_that_cannot_be_written_gets_one_line(cli, table, model, rows, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # The limit would cut a new .pyc file short.
     table.sample(rows, replace=True, random_state=0).to_csv("new.csv", index=False)
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
