@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
@@ -11,7 +11,7 @@ from sparclur_pyomo.data.arrays import Floats, Ints, Support
 from sparclur_pyomo.master.layout import SOLVER_TOLERANCE, Layout, cut_row, no_good_row, row_of
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.solvers import make_solver
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
 from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Program, Selection
@@ -22,9 +22,6 @@ from sparclur_pyomo.rules.cliques import Cliques
 from sparclur_pyomo.runtime.clock import check_deadline, seconds_left
 from sparclur_pyomo.runtime.expressions import linear
 from sparclur_pyomo.search.ledger import Ledger
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.master.solvers.callbacks import TreeSolver
 
 _WIDE = 1000
 """A constraint whose coefficients differ by more than this can mislead a solver."""
@@ -101,9 +98,8 @@ class Master:
         return answer
 
     def search(self, handler: TreeHandler, *, time_limit: float | None) -> Answer:
-        answer = cast("TreeSolver", self.solver).search(
-            self.model, self.watched, handler, time_limit=time_limit
-        )
+        assert isinstance(self.solver, TreeSolver)
+        answer = self.solver.search(self.model, self.watched, handler, time_limit=time_limit)
         return replace(answer, bound=self.true_bound(answer.bound))
 
     @property

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row
-from sparclur_pyomo.master.solvers.callbacks import TreeSolver
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeSolver
 from sparclur_pyomo.outer_loop.separation import (
     Separator,
     open_master,

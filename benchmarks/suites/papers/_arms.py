@@ -4,7 +4,6 @@ from collections import deque
 from typing import Any
 
 import pyomo.environ as pyo
-from pyomo.contrib.solver.common.factory import SolverFactory
 
 import sparclur_pyomo as sp
 from benchmarks.suite import Row, timed
@@ -27,8 +26,7 @@ def shared_model(model: str, problem: sp.Problem, best: sp.Result, limit: float)
 def prove(shared: Any, model: str, arm: str, rules: Any, limit: float) -> Row:
     """No support beats the cutoff, so the proof is that the model is infeasible."""
     helped = _with_help(shared.clone(), arm, rules)
-    scip = SolverFactory("scip_direct"), {"misc/usesymmetry": 0}
-    solver = make_solver("highs") if model == "cut master" else make_solver(*scip)
+    solver = make_solver("highs" if model == "cut master" else "scip", None)
     binaries = list(helped.s.values())
     answer, seconds = timed(lambda: solver.solve(helped, binaries, time_limit=limit, rel_gap=0))
     status = "optimal" if answer.outcome is sp.Outcome.INFEASIBLE else answer.outcome.name.lower()

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
-from pyomo.contrib.solver.common.factory import SolverFactory
 from scipy.stats import gmean
 
 import sparclur_pyomo as sp
@@ -113,7 +112,7 @@ def _on_scip(arrays: Instance, rows: list[Any], most: float | None, seed: int, l
     if most is not None:
         m.objective.deactivate()
         _ask_for_cheapest(m, m.s, m.objective.expr, most, seed)
-    solver = make_solver(SolverFactory("scip_direct"), {"misc/usesymmetry": 0})
+    solver = make_solver("scip", None)
     answer, seconds = timed(lambda: solver.solve(m, list(m.s.values()), time_limit=limit, rel_gap=1e-4))
     return {"status": answer.outcome.name.lower(), "nodes": answer.nodes, "time": seconds}
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyomo.environ as pyo
 from pyomo.common.errors import ApplicationError
@@ -17,13 +17,10 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.contrib.appsi.base import Solver as AppsiSolver
 from pyomo.opt.solver import SystemCallSolver
 
-from sparclur_pyomo.master.solvers.adapter import Deadline
-from sparclur_pyomo.master.solvers.base import Solver, SolverUnavailableError
-from sparclur_pyomo.master.solvers.generic import CustomSolver, GenericSolver, exclusive, own_options
+from sparclur_pyomo.master.solvers.adapter import Deadline, exclusive
+from sparclur_pyomo.master.solvers.base import Solver, SolverUnavailableError, TreeSolver
+from sparclur_pyomo.master.solvers.generic import CustomSolver, GenericSolver, own_options
 from sparclur_pyomo.master.solvers.options import without_unsafe
-
-if TYPE_CHECKING:
-    from sparclur_pyomo.master.solvers.callbacks import TreeSolver
 
 INSTALL_HINTS = {
     "highs": "pip install highspy",
@@ -70,7 +67,7 @@ def make_solver(solver: Any = None, options: Mapping[str, Any] | None = None) ->
     return GenericSolver(options, solver, name)
 
 
-def make_tree_solver(solver: Any = None, options: Mapping[str, Any] | None = None) -> "TreeSolver":
+def make_tree_solver(solver: Any = None, options: Mapping[str, Any] | None = None) -> TreeSolver:
     """The adapter for a solver with lazy-constraint callbacks. None means SCIP."""
     name, options = _name_and_options("scip" if solver is None else solver, options)
     if name not in TREE_SOLVERS or isinstance(solver, Solver):
@@ -94,7 +91,7 @@ def _name_and_options(solver: Any, options: Any) -> tuple[str, dict[str, Any]]:
     name = alias[1].lower() if (alias := _ALIAS.fullmatch(name)) else name
     if isinstance(solver, str | AppsiSolver):
         return name, {**getattr(solver, f"{name}_options", {}), **_checked(options)}
-    with exclusive(Deadline(None)):  # A solve in another thread sets its options aside.
+    with exclusive("solver object", Deadline(None)):  # A solve in another thread sets its options aside.
         return name, {**own_options(solver), **_checked(options)}
 
 
@@ -147,9 +144,5 @@ def _adapter(name: str, options: dict[str, Any], program: str | None = None) -> 
     kind = getattr(import_module(f"{__package__}.{name}"), f"{name.capitalize()}Solver")
     adapter = kind(options, program or PROGRAMS[name]) if name in PROGRAMS else kind(options)
     if options:
-        # Solving a model with one variable refuses a mistyped option before any real work.
-        model = pyo.ConcreteModel()
-        model.x = pyo.Var(domain=pyo.Binary)
-        model.objective = pyo.Objective(expr=model.x)
-        adapter.solve(model, [model.x], time_limit=None, rel_gap=0.0)
+        adapter.try_options()
     return adapter

@@ -1,10 +1,13 @@
-"""What every adapter does around its solver: it numbers the variables, catches errors and checks answers."""
+"""What every adapter does around its solver: it reads the model, catches errors and checks the answer."""
 
 import math
+import os
+import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
@@ -12,22 +15,126 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
-from sparclur_pyomo.program.inequalities import Columns
-from sparclur_pyomo.runtime.clock import Clock, TimeUp, deferring_ctrl_c
-from sparclur_pyomo.runtime.expressions import interval
+from sparclur_pyomo.runtime.clock import Clock, TimeUp, check_deadline, deferring_ctrl_c
+from sparclur_pyomo.runtime.expressions import interval, read_constraint
 
+TINY = 1e-9
+"""Solvers take a coefficient of this size or less for zero."""
+HUGE = 1e15
+"""HiGHS drops a row with a coefficient of this size, and no solver gets such a row right."""
 INTEGRALITY = 1e-4
 """Looser than any solver's own tolerance, so that only a relaxation's answer fails it."""
-NO_BOUND = 1e19
-"""Solvers write "no bound yet" as a number of this size or more, of either sign."""
-MOST_POINTS = 10
-"""How many solutions one solve hands back."""
+
+
+SafeTerms = tuple[Sequence[Any], Floats, float, float]
+"""The variables, coefficients and limits of ``lower ≤ Σ coefficient · variable ≤ upper``."""
+
+
+def safe_terms(constraint: Any) -> SafeTerms | None:
+    """A constraint in the form that is safe to give a solver, or None if it is not linear."""
+    check_deadline()
+    if (read := read_constraint(constraint)) is None:
+        return None
+    variables, coefficients, sides = read[0], np.array(read[1], float), np.array(read[3:], float) - read[2]
+    largest = np.abs(coefficients).max(initial=0.0)
+    if not largest < HUGE:
+        raise ValueError(
+            f"constraint {constraint.name} has a coefficient of size {largest:g}, and solvers need "
+            f"finite coefficients below {HUGE:g}: rescale it"
+        )
+    if 0 < largest < 1e-2:
+        # Feasibility tolerances are absolute: a row in tiny units would hold at any point.
+        coefficients, sides = coefficients / largest, sides / largest
+    return relaxed((variables, coefficients, float(sides[0]), float(sides[1])), TINY)
+
+
+def linear_only(constraint: Any, solver: str) -> SafeTerms:
+    """As `safe_terms`, for a solver that takes nothing but linear constraints."""
+    if (terms := safe_terms(constraint)) is None:
+        raise ValueError(f"{constraint.name} is not linear, which {solver} requires")
+    return terms
+
+
+def relaxed(terms: SafeTerms, tiny: float, slack: float = 0.0) -> SafeTerms:
+    """Without the binaries' coefficients up to `tiny` in size, and with `slack` more on each side.
+
+    The sides widen by what the dropped terms could add, so no solution is lost.
+    """
+    variables, coefficients, lower, upper = terms
+    if small := [
+        k for k in np.flatnonzero(np.abs(coefficients) <= tiny).tolist() if variables[k].is_binary()
+    ]:
+        dropped, kept = coefficients[small], np.delete(np.arange(len(variables)), small).tolist()
+        variables, coefficients = [variables[k] for k in kept], coefficients[kept]
+        lower, upper = lower - float(dropped[dropped > 0].sum()), upper - float(dropped[dropped < 0].sum())
+    return variables, coefficients, lower - slack, upper + slack
+
+
+def objective_of(model: Any) -> Any:
+    [objective] = model.component_data_objects(pyo.Objective, active=True)
+    return objective
+
+
+class SentRows:
+    """The rows that a solver has been sent, so that each is read once."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self._expressions: dict[Any, Any] = {}
+
+    def changes(self) -> tuple[list[Any], list[Any]]:
+        """The constraints removed and those added since the last call. A rewritten one is in both lists."""
+        now = {row: row.expr for row in self.model.component_data_objects(pyo.Constraint, active=True)}
+        before, self._expressions = self._expressions, now
+        removed = [row for row, expression in before.items() if now.get(row) is not expression]
+        added = [row for row, expression in now.items() if before.get(row) is not expression]
+        return removed, added
+
+
+def limits(variable: Any) -> tuple[float, float]:
+    """The interval in which a variable lies."""
+    return (variable.value, variable.value) if variable.fixed else interval(variable)
+
+
+class SolutionPool(NamedTuple):
+    """A solver's solutions, best first, each with a value for every one of the variables."""
+
+    variables: Sequence[Any]
+    values: Sequence[Sequence[float] | Floats]
+
+
+def integer_points(solutions: SolutionPool, watched: Sequence[Any]) -> tuple[Floats, ...]:
+    """The distinct integer solutions, as values of the watched variables. The first is left in the model."""
+    # A watched variable that is in no row is unknown to the solver, and any value in its bounds will do.
+    known = set(map(id, solutions.variables))
+    unused = [v for v in watched if id(v) not in known]
+    unused_values = [min(max(0.0, lower), upper) for lower, upper in map(limits, unused)]
+    variables = [*solutions.variables, *unused]
+    position = {id(v): k for k, v in enumerate(variables)}
+    index = np.array([position[id(v)] for v in watched], dtype=np.intp)
+    integer = np.array([v.is_integer() for v in variables], dtype=bool)
+    points: dict[bytes, Floats] = {}
+    for solution in solutions.values:
+        values = np.concatenate([solution, unused_values])
+        whole = np.rint(values[integer]) + 0.0
+        if not np.isfinite(values).all() or np.abs(whole - values[integer]).max(initial=0.0) > INTEGRALITY:
+            continue
+        values[integer] = whole
+        if not points:
+            for variable, value in zip(variables, values.tolist(), strict=True):
+                if not variable.fixed:
+                    variable.set_value(value, skip_validation=True)
+        points.setdefault(whole.tobytes(), values[index])
+    return tuple(points.values())
+
+
 POLL = 0.05
 """Seconds between two looks at the deadline, while waiting."""
 
-_MISTAKES = (ValueError, TypeError, LookupError, AttributeError, NameError, ImportError, AssertionError)
-"""These come from bad input or a bug, and are raised. Any other exception is the solver's own failure."""
-_LICENCE_REFUSALS = ("size-limited license", "Problem size limits exceeded")
+_locks: dict[str, Any] = {}
+if hasattr(os, "register_at_fork"):
+    # A forked child has none of the threads that held these locks, so nobody would release them.
+    os.register_at_fork(after_in_child=_locks.clear)
 
 
 class Deadline(Clock):
@@ -51,79 +158,96 @@ class Deadline(Clock):
         return min(max(self.limit - self.elapsed, 0.0), most)
 
 
-def objective_of(model: Any) -> Any:
-    [objective] = model.component_data_objects(pyo.Objective, active=True)
-    return objective
+@contextmanager
+def exclusive(resource: Literal["expression walker", "solver object"], deadline: Deadline) -> Iterator[None]:
+    """Keep other threads from a resource. Raises `TimeUp` if the deadline passes while they have it."""
+    lock = _locks.setdefault(resource, threading.RLock())
+    while not lock.acquire(timeout=POLL):
+        if deadline.passed:
+            raise TimeUp
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+MOST_POINTS = 10
+"""How many solutions one solve hands back."""
+NO_BOUND = 1e19
+"""Solvers write "no bound yet" as a number of this size or more, of either sign."""
+
+_MISTAKES = (ValueError, TypeError, LookupError, AttributeError, NameError, ImportError, AssertionError)
+"""These come from bad input or a bug, and are raised. Any other exception is the solver's own failure."""
+_LICENCE_REFUSALS = ("size-limited license", "Problem size limits exceeded")
 
 
 class Adapter(Solver):
-    """A solver that is brought up to date with the model, and run. It claims no more than it has shown.
+    """A solver that is brought up to date with the model, run, and then asked for its solutions."""
 
-    Attributes:
-        _variables: The solver's columns: the watched variables, and then the model's others.
-        _found: The solutions of the current run, best first, with a value for each column.
-    """
+    _objective: Any = None
+    """The objective of the model that the solver holds. None makes the next solve start afresh."""
 
-    def _send(self) -> None:
-        """Bring the solver's copy of the model up to date, if it keeps one."""
+    def _load(self, model: Any) -> Any:
+        """The solver's copy of a model, if it keeps one. Its ``update`` takes new constraints and bounds."""
 
     @abstractmethod
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
-        """Solve the model, and give the solver's own account of that.
+        """Solve the model, and give the solver's own account of that, without its solutions."""
 
-        Solutions go in ``_found`` instead, where they outlast an error.
-        """
+    @abstractmethod
+    def _solutions(self) -> SolutionPool:
+        """What the last run found, even if it ended in an error."""
 
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
     ) -> Answer:
-        deadline = Deadline(time_limit)
-        return self._attempt(model, watched, deadline, lambda: self._run(deadline, rel_gap))
+        def run(deadline: Deadline) -> Answer:
+            try:
+                answer = self._run(deadline, rel_gap)
+            except Exception as error:
+                answer = self._answer_to(error)
+            return replace(answer, points=integer_points(self._solutions(), watched))
+
+        return self._attempt(model, watched, time_limit, run)
+
+    def try_options(self) -> None:
+        """Solve a one-variable model, so that a mistyped option is refused before any real work."""
+        model = pyo.ConcreteModel()
+        model.x = pyo.Var(domain=pyo.Binary)
+        model.objective = pyo.Objective(expr=model.x)
+        self.solve(model, [model.x], time_limit=None, rel_gap=0.0)
 
     def _attempt(
-        self, model: Any, watched: Sequence[Any], deadline: Deadline, run: Callable[[], Answer]
+        self, model: Any, watched: Sequence[Any], time_limit: float | None, run: Callable[[Deadline], Answer]
     ) -> Answer:
-        self._read_variables(model, watched)
-        # Some solvers call crossed bounds an error, and Pyomo's miss them on a variable that is in no row.
-        if (self._columns.lower > self._columns.upper).any():
+        # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
+        if any(lower > upper for lower, upper in map(limits, watched)):
             return Answer(Outcome.INFEASIBLE, math.inf)
-        self._found: list[Sequence[float] | Floats] = []
-        answer = Answer(Outcome.LIMIT)
+        deadline, answer = Deadline(time_limit), Answer(Outcome.LIMIT)
         try:
             # Ctrl-C raises only once the answer is back: an exception in a solver's callback loses the bound.
             with deferring_ctrl_c():
-                try:
-                    with deadline.running():  # Sending a large master takes seconds, so it too has the limit.
-                        self._send()
-                    if not deadline.passed:
-                        answer = run()
-                except Exception as error:
-                    answer = self._answer_to(error)
+                # Sending a large master takes seconds, so it too stops at the limit. Pyomo's persistent
+                # interfaces share one expression walker, so threads take turns at it.
+                with deadline.running(), exclusive("expression walker", deadline):
+                    self._send(model)
+                if not deadline.passed:
+                    answer = run(deadline)
         except KeyboardInterrupt:
-            deadline.pressed = True
-        return _believable(replace(answer, points=self._integer_points()), deadline)
+            deadline.pressed, self._objective = True, None
+        except Exception as error:
+            answer = self._answer_to(error)
+        return _believable(answer, deadline)
 
-    def _read_variables(self, model: Any, watched: Sequence[Any]) -> None:
-        by_id = {id(variable): variable for variable in [*watched, *model.component_data_objects(pyo.Var)]}
-        self._model, self._variables, self._n_watched = model, list(by_id.values()), len(watched)
-        limits = np.array([(v.value, v.value) if v.fixed else interval(v) for v in self._variables], float)
-        integer = np.array([variable.is_integer() for variable in self._variables])
-        self._columns = Columns(limits[:, 0], limits[:, 1], integer)
-
-    def _integer_points(self) -> tuple[Floats, ...]:
-        """The distinct integer solutions, over the watched variables. The first is left in the model."""
-        integer = self._columns.integer
-        points: dict[bytes, Floats] = {}
-        for values in np.array(self._found, dtype=float):
-            whole = np.rint(values[integer]) + 0.0
-            if np.isfinite(values).all() and np.allclose(whole, values[integer], rtol=0, atol=INTEGRALITY):
-                values[integer] = whole
-                points.setdefault(whole.tobytes(), values)
-        for best in list(points.values())[:1]:
-            for variable, value in zip(self._variables, best.tolist(), strict=True):
-                if not variable.fixed:
-                    variable.set_value(value, skip_validation=True)
-        return tuple(values[: self._n_watched] for values in points.values())
+    def _send(self, model: Any) -> None:
+        objective = objective_of(model).expr
+        # This stays None if sending stops halfway.
+        held, self._objective, self._model = self._objective, None, model
+        if held is not objective:
+            self._interface: Any = self._load(model)
+        elif self._interface is not None:
+            self._interface.update()
+        self._objective = objective
 
     def _outcome(self, status: Any, outcomes: Mapping[Any, Outcome | None]) -> Outcome:
         """What a solver's status means. In ``outcomes``, None stands for "infeasible or unbounded".
@@ -138,6 +262,7 @@ class Adapter(Solver):
 
     def _answer_to(self, error: Exception) -> Answer:
         """The answer of a solve that an exception ended, unless that is one to raise."""
+        self._objective = None
         message = str(error).strip() or type(error).__name__
         if any(refusal in message for refusal in _LICENCE_REFUSALS):
             raise SolverUnavailableError(
@@ -147,6 +272,18 @@ class Adapter(Solver):
         if isinstance(error, (*_MISTAKES, SolverUnavailableError)) or "Unknown parameter" in message:
             raise error
         return Answer(Outcome.LIMIT if isinstance(error, TimeUp) else Outcome.FAILED, message=message)
+
+    def _set_options(self, set_option: Callable[[str, Any], Any], ours: dict[str, Any]) -> None:
+        """Set our options and then the user's, which the solver may refuse with any kind of exception."""
+        for name, value in ours.items():
+            set_option(name, value)
+        for name, value in self.options.items():
+            try:
+                set_option(name, value)
+            except Exception as error:
+                raise ValueError(
+                    f"solver_options: {self.name} does not accept {name}={value!r} ({str(error).strip()})"
+                ) from None
 
 
 def _believable(answer: Answer, deadline: Deadline) -> Answer:

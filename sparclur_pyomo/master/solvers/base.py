@@ -43,13 +43,11 @@ class Answer:
 
 @dataclass(frozen=True)
 class Row:
-    """The inequality ``Σ coefficients[k] · variables[index[k]] ≥ lower``, where the watched come first."""
+    """The inequality ``Σ coefficients[k] · variables[index[k]] ≥ lower`` over the watched variables."""
 
     index: Ints
     coefficients: Floats
     lower: float
-    exact: bool = False
-    """Whether it must hold with equality. As two inequalities, it would slow HiGHS down."""
 
 
 class TreeHandler(Protocol):
@@ -88,6 +86,16 @@ class Solver(ABC):
     ) -> Answer:
         """Minimise a linear Pyomo model as it now stands, and report the values of the `watched` variables.
 
-        The objective holds no others. Between calls the model may gain or lose rows, and its variables may
-        change bounds. The solve may stop after `time_limit` seconds, or at a relative gap of `rel_gap`.
+        Between calls the model may gain or lose rows, and its variables may change bounds. The solve may
+        stop after `time_limit` seconds, or once its relative gap is at most `rel_gap`.
         """
+
+
+class TreeSolver(Solver):
+    """A solver with working lazy-constraint callbacks."""
+
+    @abstractmethod
+    def search(
+        self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
+    ) -> Answer:
+        """Run one search tree. An exception in the handler ends the search and is raised here."""

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Deadline
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeHandler
-from sparclur_pyomo.master.solvers.persistent import PersistentAdapter
+from sparclur_pyomo.master.solvers.adapter import NO_BOUND, Adapter, Deadline
+from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, TreeHandler, TreeSolver
 
 VIOLATION = 1e-5
 """A row violated by less, relative to its size, is within some solver's feasibility tolerance."""
@@ -25,8 +24,9 @@ T = TypeVar("T")
 class Callbacks:
     """The work of a solver's callbacks. It keeps exceptions for later, since none may pass through C code."""
 
-    def __init__(self, handler: TreeHandler, watched: Sequence[Any], deadline: Deadline) -> None:
-        self.handler, self.deadline = handler, deadline
+    def __init__(self, handler: TreeHandler, watched: Sequence[Any]) -> None:
+        self.handler = handler
+        self.deadline = Deadline(None)
         self._integer = np.array([v.is_integer() for v in watched], dtype=bool)
         self._ending: Outcome | None = None
         self.error: BaseException | None = None
@@ -92,26 +92,26 @@ def _violation(row: Row, values: Floats) -> float:
     return float(row.lower - row.coefficients @ values[row.index]) / max(1.0, abs(row.lower) / 5)
 
 
-class TreeSolver(PersistentAdapter):
-    """A solver with working lazy-constraint callbacks."""
-
+class TreeAdapter(Adapter, TreeSolver):
     @abstractmethod
-    def _search(self, callbacks: Callbacks) -> Answer:
-        """Search the solver's copy of the model. The callbacks take the watched variables' values."""
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
+        """Search the model that was taken. ``columns`` are the solver's own for the watched variables."""
 
     def search(
         self, model: Any, watched: Sequence[Any], handler: TreeHandler, *, time_limit: float | None
     ) -> Answer:
-        """Run one search tree. An exception in the handler ends the search and is raised here."""
-        callbacks = Callbacks(handler, watched, Deadline(time_limit))
+        callbacks = Callbacks(handler, watched)
 
-        def run() -> Answer:
-            self._held = None
-            return callbacks.amend(self._search(callbacks))
+        def run(deadline: Deadline) -> Answer:
+            callbacks.deadline = deadline
+            return callbacks.amend(self._search(list(map(self._interface.column, watched)), callbacks))
 
-        # A search leaves its callbacks, settings and lazy rows in the solver's copy, so it has its own.
-        self._held = None
-        answer = self._attempt(model, watched, callbacks.deadline, run)
+        # A search leaves its callbacks, settings and lazy rows in the solver, so it shares it with nothing.
+        self._objective = None
+        try:
+            answer = self._attempt(model, watched, time_limit, run)
+        finally:
+            self._objective = None
         if callbacks.error is not None:
             raise callbacks.error
         return answer

@@ -2,8 +2,6 @@
 
 import copy
 import math
-import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,12 +14,13 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.common.tempfiles import TempfileManager
 from pyomo.contrib.solver.common.base import LegacySolverWrapper, SolverBase
 from pyomo.contrib.solver.common.results import SolutionStatus
+from pyomo.core.expr import identify_variables
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
-from sparclur_pyomo.master.solvers.adapter import POLL, Adapter, Deadline, objective_of
+from sparclur_pyomo.master.solvers.adapter import Adapter, Deadline, SolutionPool, exclusive, objective_of
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
 from sparclur_pyomo.master.solvers.options import SAFE
-from sparclur_pyomo.runtime.clock import TimeUp, raising_ctrl_c
+from sparclur_pyomo.runtime.clock import raising_ctrl_c
 from sparclur_pyomo.runtime.threads import in_new_thread
 
 _GAP_OPTION = {
@@ -47,24 +46,6 @@ _OUTCOMES = {
     "intermediateNonInteger": Outcome.LIMIT,
 }
 
-_locks: dict[str, Any] = {}
-if hasattr(os, "register_at_fork"):
-    # A forked child has none of the threads that held a lock, so nobody would release it.
-    os.register_at_fork(after_in_child=_locks.clear)
-
-
-@contextmanager
-def exclusive(deadline: Deadline) -> Iterator[None]:
-    """Keep other threads from solver objects. Raises `TimeUp` if the deadline passes while they use one."""
-    lock = _locks.setdefault("solver objects", threading.RLock())
-    while not lock.acquire(timeout=POLL):
-        if deadline.passed:
-            raise TimeUp
-    try:
-        yield
-    finally:
-        lock.release()
-
 
 class GenericSolver(Adapter):
     """Any other Pyomo solver. `options` includes those of the solver object's own that are safe."""
@@ -78,25 +59,25 @@ class GenericSolver(Adapter):
 
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
         solver, model = self._solver, self._model
-        free = [variable for variable in self._variables if not variable.fixed]
+        self._variables = [v for v in model.component_data_objects(pyo.Var) if not v.fixed]
         # They are cleared, to tell the values that the solver gives from those left by an earlier solve.
-        for variable in free:
+        for variable in self._variables:
             variable.set_value(None)
         gap = {_GAP_OPTION[self.name]: rel_gap} if self.name in _GAP_OPTION else {}
         options = {**SAFE.get(self.name, {}), **gap, **self.options}
         modern = isinstance(solver, SolverBase) and not isinstance(solver, LegacySolverWrapper)
         # Threads take turns, since they may share the object, and do share Pyomo's capture of the console.
-        with exclusive(deadline), _borrowed(solver), LoggingIntercept(module="pyomo"):
+        with exclusive("solver object", deadline), _borrowed(solver), LoggingIntercept(module="pyomo"):
             seconds = None if deadline.remaining is None else max(deadline.remaining, 0.01)
             solve = partial(_solve_modern, rel_gap=rel_gap) if modern else _solve_legacy
             call = partial(solve, solver, model, options, seconds)
-            condition, bound, nodes = in_new_thread(call) if self.name == "highs" else call()
-        if any(variable.value is not None for variable in free):
-            # A variable that is in no row is unknown to the solver, and any value in its bounds will do.
-            pairs = zip(self._variables, np.clip(0.0, self._columns.lower, self._columns.upper), strict=True)
-            self._found = [[spare if each.value is None else each.value for each, spare in pairs]]
-        bound = bound if isinstance(bound, int | float) else -math.inf
-        return Answer(self._outcome(condition, _OUTCOMES), bound, (), nodes, f"termination by {condition}")
+            condition, bound = in_new_thread(call) if self.name == "highs" else call()
+        outcome = self._outcome(condition, _OUTCOMES)
+        return Answer(outcome, -math.inf if bound is None else bound, message=f"termination by {condition}")
+
+    def _solutions(self) -> SolutionPool:
+        solved = [variable for variable in self._variables if variable.value is not None]
+        return SolutionPool(solved, [[variable.value for variable in solved]] if solved else [])
 
 
 def own_options(solver: Any) -> Any:
@@ -129,7 +110,7 @@ def _borrowed(solver: Any) -> Iterator[None]:
 
 def _solve_modern(
     solver: Any, model: Any, options: dict[str, Any], seconds: float | None, rel_gap: float
-) -> tuple[str, Any, int]:
+) -> tuple[str, float | None]:
     results = solver.solve(
         model,
         load_solutions=False,
@@ -141,16 +122,12 @@ def _solve_modern(
     )
     if results.solution_status in (SolutionStatus.optimal, SolutionStatus.feasible):
         results.solution_loader.load_vars()
-    return (
-        results.termination_condition.name,
-        results.objective_bound,
-        getattr(results.extra_info, "NNodes", 0),
-    )
+    return results.termination_condition.name, results.objective_bound
 
 
 def _solve_legacy(
     solver: Any, model: Any, options: dict[str, Any], seconds: float | None
-) -> tuple[str, Any, int]:
+) -> tuple[str, float | None]:
     if isinstance(solver, PersistentSolver):
         solver.set_instance(model)
     limit = {} if seconds is None else {"timelimit": max(round(seconds), 1)}
@@ -158,7 +135,8 @@ def _solve_legacy(
     condition = results.solver.termination_condition.name
     if len(results.solution) and _OUTCOMES.get(condition) in (Outcome.SOLVED, Outcome.LIMIT):
         model.solutions.load_from(results)
-    return condition, results.problem.lower_bound if len(results.problem) else None, 0
+    bound = results.problem.lower_bound if len(results.problem) else None
+    return condition, bound if isinstance(bound, int | float) else None
 
 
 class CustomSolver(Adapter):
@@ -178,10 +156,12 @@ class CustomSolver(Adapter):
     def solve(
         self, model: Any, watched: Sequence[Any], *, time_limit: float | None, rel_gap: float
     ) -> Answer:
+        self._found = SolutionPool(watched, [])
         answer = super().solve(model, watched, time_limit=time_limit, rel_gap=rel_gap)
-        if not answer.points:
+        objective = objective_of(model).expr
+        if not answer.points or not {*map(id, identify_variables(objective))} <= {*map(id, watched)}:
             return answer
-        value = pyo.value(objective_of(model))  # The first point has been loaded into the model.
+        value = pyo.value(objective)  # The first point has been loaded into the model.
         rounding = 1e-6 * (1 + abs(value))
         if answer.bound > value + rounding:
             message = f"its bound of {answer.bound:g} is above its own solution's objective of {value:g}"
@@ -192,21 +172,23 @@ class CustomSolver(Adapter):
         return answer
 
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
-        model, watched = self._model, self._variables[: self._n_watched]
+        model, watched = self._model, self._found.variables
         # The user's code does not look at our deadline, so only an exception can stop it.
-        with exclusive(deadline), raising_ctrl_c():
-            answer = self._solver.solve(model, watched, time_limit=deadline.remaining, rel_gap=rel_gap)
+        with exclusive("solver object", deadline), raising_ctrl_c():
+            answer = self._solver.solve(model, list(watched), time_limit=deadline.remaining, rel_gap=rel_gap)
         if not isinstance(answer, Answer) or not isinstance(answer.outcome, Outcome):
             raise TypeError(f"{self.name}.solve must return an Answer with an Outcome, not {answer!r}")
         points = [np.array(point, dtype=float) for point in (() if answer.points is None else answer.points)]
         if any(point.shape != (len(watched),) for point in points):
             raise ValueError(f"{self.name}.solve must return points with a value for each watched variable")
-        unwatched = np.clip(0.0, self._columns.lower, self._columns.upper)[len(watched) :]
-        self._found = [np.append(point, unwatched) for point in points]
+        self._found = SolutionPool(watched, points)
         if answer.outcome is Outcome.INFEASIBLE and points:
             return Answer(Outcome.FAILED, message="it reported infeasibility together with a solution")
         bound = -math.inf if answer.bound is None else float(answer.bound)
         return replace(answer, bound=bound, nodes=int(answer.nodes or 0))
+
+    def _solutions(self) -> SolutionPool:
+        return self._found
 
 
 def _version_of(solver: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Gurobi, through gurobipy."""
+"""Gurobi, through Pyomo's persistent interface."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,11 @@ import gurobipy
 import numpy as np
 from gurobipy import GRB
 
-from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, SolverUnavailableError
-from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeSolver
+from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
+from sparclur_pyomo.master.solvers.persistent import GurobiInterface
 
 # A heuristic's point is refused like any other, and callbacks run one at a time anyway.
 SEARCH = {**SAFE_SEARCH["gurobi"], "Heuristics": 0.0, "Threads": 1}
@@ -27,36 +27,23 @@ _OUTCOMES = {
 }
 
 
-class GurobiSolver(TreeSolver):
+class GurobiSolver(TreeAdapter):
     name = "gurobi"
     _environment: Any = None
-    """Gurobi forbids threads to share one, and its default one logs to the console."""
 
     def version(self) -> str | None:
         return ".".join(map(str, gurobipy.gurobi.version()))
 
-    def _start(self, costs: Floats, constant: float) -> None:
+    def _load(self, model: Any) -> Any:
         if self._environment is None:
             try:
                 self._environment = gurobipy.Env(params={"OutputFlag": 0})
             except gurobipy.GurobiError as error:
                 raise SolverUnavailableError(f"gurobi has no working licence ({error})") from None
-        self._gurobi = gurobi = gurobipy.Model(env=self._environment)
-        columns = zip(self._columns.lower, self._columns.upper, costs, self._types(), strict=True)
-        self._x, gurobi.ObjCon = [gurobi.addVar(*column) for column in columns], constant
-
-    def _add(self, row: Row) -> Any:
-        return self._gurobi.addLConstr(*self._constraint(row))
-
-    def _delete(self, positions: list[int]) -> None:
-        self._gurobi.remove([self._sent[k].handle for k in positions])
-
-    def _constraint(self, row: Row) -> tuple[Any, str, float]:
-        body = gurobipy.LinExpr(row.coefficients.tolist(), [self._x[k] for k in row.index])
-        return body, "=" if row.exact else ">", float(row.lower)
+        return GurobiInterface(model, self._environment)
 
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
-        gurobi, columns = self._gurobi, self._x
+        gurobi, columns = self._interface.native, list(self._interface.columns.values())
 
         def callback(_: Any, where: int) -> None:
             # Incumbents are kept as they come: once out of memory, Gurobi can crash if it is asked for them.
@@ -65,6 +52,7 @@ class GurobiSolver(TreeSolver):
             if deadline.interrupted:
                 gurobi.terminate()
 
+        self._found: list[list[float]] = []
         answer = self._optimise(deadline, {"MIPGap": rel_gap}, callback)
         self._found.clear()
         for number in range(min(gurobi.SolCount, MOST_POINTS)):
@@ -72,12 +60,16 @@ class GurobiSolver(TreeSolver):
             self._found.append(gurobi.getAttr("Xn" if number else "X", columns))
         return answer
 
-    def _search(self, callbacks: Callbacks) -> Answer:
-        gurobi, columns = self._gurobi, self._x[: self._n_watched]
+    def _solutions(self) -> SolutionPool:
+        return SolutionPool(list(self._interface.columns), self._found[:MOST_POINTS])
+
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
+        gurobi = self._interface.native
 
         def add(rows: Sequence[Row]) -> None:
             for row in rows:
-                gurobi.cbLazy(*self._constraint(row))
+                terms = gurobipy.LinExpr(row.coefficients.tolist(), [columns[k] for k in row.index])
+                gurobi.cbLazy(terms, ">", float(row.lower))
 
         def visit(where: int) -> None:
             if where == GRB.Callback.MIPSOL:
@@ -97,7 +89,7 @@ class GurobiSolver(TreeSolver):
         return self._optimise(callbacks.deadline, SEARCH, callback)
 
     def _optimise(self, deadline: Deadline, settings: Mapping[str, Any], callback: Any) -> Answer:
-        gurobi, limit = self._gurobi, deadline.seconds(GRB.INFINITY)
+        gurobi, limit = self._interface.native, deadline.seconds(GRB.INFINITY)
         self._set_options(gurobi.setParam, {**SAFE["gurobi"], **settings, "TimeLimit": limit})
         gurobi.optimize(callback)
         outcome = self._outcome(gurobi.Status, _OUTCOMES)

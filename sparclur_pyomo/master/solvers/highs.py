@@ -1,4 +1,4 @@
-"""HiGHS, through highspy."""
+"""HiGHS, through Pyomo's persistent interface."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ import highspy
 import numpy as np
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
-from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Adapter, Deadline, SolutionPool
+from sparclur_pyomo.master.solvers.base import Answer, Outcome
 from sparclur_pyomo.master.solvers.options import SAFE
-from sparclur_pyomo.master.solvers.persistent import PersistentAdapter
+from sparclur_pyomo.master.solvers.persistent import HighsInterface
 from sparclur_pyomo.runtime.threads import run_to_end
 
 FAST = {
@@ -35,47 +35,42 @@ _OUTCOMES = {
 }
 
 
-class HighsSolver(PersistentAdapter):
+class HighsSolver(Adapter):
     name = "highs"
 
     def version(self) -> str | None:
         return highspy.Highs().version()
 
-    def _start(self, costs: Floats, constant: float) -> None:
-        highs, columns, every = highspy.Highs(), self._columns, np.arange(len(costs))
-        highs.silent()
-        highs.addVars(len(every), columns.lower, columns.upper)
-        highs.changeColsIntegrality(len(every), every, columns.integer.astype(np.uint8))
-        highs.changeColsCost(len(every), every, costs)
-        highs.changeObjectiveOffset(constant)
-        self._highs = highs
-
-    def _add(self, row: Row) -> None:
-        upper = row.lower if row.exact else np.inf
-        status = self._highs.addRow(row.lower, upper, len(row.index), row.index, row.coefficients)
-        if status != highspy.HighsStatus.kOk:  # It would solve without the row, or without a part of it.
-            raise ValueError("highs cannot take the coefficients of a constraint: rescale it")
-
-    def _delete(self, positions: list[int]) -> None:
-        self._highs.deleteRows(len(positions), np.array(positions))
+    def _load(self, model: Any) -> Any:
+        return HighsInterface(model)
 
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
-        highs, met = self._highs, []
+        def collect(event: Any) -> None:
+            found = event.data_out
+            self._found.append((found.objective_function_value, np.array(found.mip_solution)))
+
+        highs = self._interface.native
+        self._found: list[tuple[float, Floats]] = []
         limits = {"time_limit": deadline.seconds(highspy.kHighsInf), "mip_rel_gap": rel_gap}
         self._set_options(self._set_option, {**FAST, **SAFE["highs"], **limits})
         # Otherwise HiGHS spends time repairing the last solution, which the new rows were made to cut off.
         highs.clearSolver()
-        highs.cbMipSolution.subscribe(lambda event: met.append(np.array(event.data_out.mip_solution)))
+        highs.cbMipSolution.subscribe(collect)
         highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(deadline.interrupted))
         run_to_end(highs)
         status, info = highs.getModelStatus(), highs.getInfo()
-        if info.primal_solution_status == highspy.kSolutionStatusFeasible:
-            self._found = [highs.getSolution().col_value, *sorted(met, key=self._costs.dot)][:MOST_POINTS]
         outcome, bound = self._outcome(status, _OUTCOMES), info.mip_dual_bound
         if info.mip_node_count < 0:  # No integer variable is left, so HiGHS solved an LP.
             bound = info.objective_function_value if outcome is Outcome.SOLVED else -np.inf
         return Answer(outcome, bound, (), max(info.mip_node_count, 0), highs.modelStatusToString(status))
 
+    def _solutions(self) -> SolutionPool:
+        highs = self._interface.native
+        found = [values for _, values in sorted(self._found, key=lambda pair: pair[0])]
+        if highs.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible:
+            found.insert(0, highs.getSolution().col_value)
+        return SolutionPool(list(self._interface.columns), found[:MOST_POINTS])
+
     def _set_option(self, name: str, value: Any) -> None:
-        if self._highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+        if self._interface.native.setOptionValue(name, value) == highspy.HighsStatus.kError:
             raise ValueError("no such option, or no such value")

@@ -1,127 +1,190 @@
-"""Solvers that keep their own copy of a master, as numbers, and are sent only the constraints that change.
+"""Pyomo's persistent interfaces, opened up: the only module that touches their private members.
 
-Pyomo's persistent interfaces do not offer callbacks, solution pools or a stop that keeps the bound. They also
-pass on coefficients that are too small to solve with, and cannot be used from two threads.
+Callbacks, solution pools and a stop that keeps the bound all need the solver's own model, which the
+interfaces do not offer. Each class here gives ``native``, that model, and ``columns``, which maps Pyomo's
+variables to the solver's. Every name with a leading underscore is Pyomo's, and a test checks that it exists.
 """
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common.collections import ComponentMap
+from pyomo.common.dependencies import attempt_import
+from pyomo.contrib.solver.solvers.gurobi.gurobi_persistent import GurobiPersistent
+from pyomo.contrib.solver.solvers.highs import Highs
+from pyomo.contrib.solver.solvers.scip.scip_persistent import ScipPersistent
+from pyomo.solvers.plugins.solvers.cplex_persistent import CPLEXPersistent
 
-from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.master.solvers.adapter import Adapter, objective_of
-from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.runtime.clock import check_deadline
-from sparclur_pyomo.runtime.expressions import linear_terms, read_constraint
+from sparclur_pyomo.master.solvers.adapter import SentRows, limits, linear_only, safe_terms
+from sparclur_pyomo.runtime.expressions import linear_terms
 
-TINY = 1e-9
-"""Solvers take a coefficient of this size or less for zero."""
-HUGE = 1e15
-"""HiGHS drops a row with a coefficient of this size, and no solver gets such a row right."""
-
-
-class _Sent(NamedTuple):
-    """One of the solver's rows, and the constraint that it was read from, as that then stood."""
-
-    constraint: Any
-    expression: Any
-    handle: Any
+# Each is imported when it is first used.
+gurobipy, highspy, pyscipopt = (attempt_import(name)[0] for name in ("gurobipy", "highspy", "pyscipopt"))
 
 
-class PersistentAdapter(Adapter):
-    """A change to the objective or the variables, which is rare, makes it start a new copy."""
+class HighsInterface(Highs):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        # Pyomo's set_instance captures the process's output, which deadlocks when two threads do it.
+        self._model = model
+        self._solver_model = self.native = highspy.Highs()
+        self.native.setOptionValue("output_flag", False)
+        self.add_block(model)
 
-    _held: Any = None
-    """The objective and the variables of the solver's copy. None makes the next solve start a new one."""
+    @property
+    def columns(self) -> Any:
+        return ComponentMap((self._vars[key][0], k) for key, k in self._pyomo_var_to_solver_var_map.items())
 
-    @abstractmethod
-    def _start(self, costs: Floats, constant: float) -> None:
-        """Make a copy that has ``_columns`` and this objective, and no rows."""
+    def _add_constraints(self, cons: list[Any]) -> None:
+        # Pyomo's own ignores HiGHS's complaints about a row, and then solves without it.
+        for constraint in cons:
+            variables, coefficients, lower, upper = linear_only(constraint, "highs")
+            index = np.array([self._pyomo_var_to_solver_var_map[id(v)] for v in variables], np.int32)
+            status = self.native.addRow(lower, upper, len(index), index, coefficients)
+            if status != highspy.HighsStatus.kOk and lower <= upper:
+                raise ValueError(f"highs cannot take the coefficients of {constraint.name}: rescale it")
+            position = len(self._pyomo_con_to_solver_con_map)
+            self._pyomo_con_to_solver_con_map[constraint] = position
+            self._solver_con_to_pyomo_con_map[position] = constraint
 
-    @abstractmethod
-    def _add(self, row: Row) -> Any:
-        """Add a last row. Whatever this returns is kept as its ``handle`` in ``_sent``."""
 
-    @abstractmethod
-    def _delete(self, positions: list[int]) -> None:
-        """Delete some rows, and keep the others in order."""
+def scip_sum(columns: Any, coefficients: Any) -> Any:
+    """A linear expression of SCIP's, built term by term: Pyomo's own sum takes quadratic time."""
+    term = pyscipopt.scip.Term
+    return pyscipopt.Expr({term(x): float(value) for x, value in zip(columns, coefficients, strict=True)})
 
-    def _send(self) -> None:
-        objective, columns = objective_of(self._model), self._columns
-        self._position = {id(variable): k for k, variable in enumerate(self._variables)}
-        self._binary = columns.binary
-        key = id(objective.expr), self._position, np.array([columns.lower, columns.upper]).tobytes()
-        held, self._held = self._held, None  # It stays None if sending stops halfway.
-        if held is None or held[0] != key:
-            index, coefficients, constant = self._numbered(linear_terms(objective.expr), objective)
-            self._costs = np.bincount(index, coefficients, len(self._variables)).astype(float)
-            self._sent: list[_Sent] = []
-            self._start(self._costs, float(constant))
-        now = {each: each.expr for each in self._model.component_data_objects(pyo.Constraint, active=True)}
-        stands = [now.get(sent.constraint) is sent.expression for sent in self._sent]
-        if not all(stands):
-            self._delete([k for k, kept in enumerate(stands) if not kept])
-            self._sent = [sent for sent, kept in zip(self._sent, stands, strict=True) if kept]
-        known = {sent.constraint for sent in self._sent}
-        for constraint in (each for each in now if each not in known):
-            check_deadline()
-            self._sent += [
-                _Sent(constraint, now[constraint], self._add(row)) for row in self._rows(constraint)
-            ]
-        # The objects are held too, so that no others can come to have their ids.
-        self._held = key, objective.expr, self._variables
 
-    def _rows(self, constraint: Any) -> list[Row]:
-        """A constraint in a form that is safe to give a solver, and that loses no solution."""
-        index, coefficients, constant, lower, upper = self._numbered(read_constraint(constraint), constraint)
-        largest = float(np.abs(coefficients).max(initial=0.0))
-        if not largest < HUGE:
-            raise ValueError(
-                f"constraint {constraint.name} has a coefficient of size {largest:g}, and solvers need "
-                f"finite coefficients below {HUGE:g}: rescale it"
+class ScipInterface(ScipPersistent):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.linear = True
+        self.set_instance(model)
+        self.native, self.columns = self._solver_model, self._pyomo_var_to_solver_var_map
+
+    def update(self, **options: Any) -> None:
+        self._solver_model.freeTransform()
+        super().update(**options)
+
+    def column(self, variable: Any) -> Any:
+        known = self._pyomo_var_to_solver_var_map.get(variable)
+        return self._add_var(variable) if known is None else known
+
+    def _add_constraint(self, con: Any) -> None:
+        if (terms := safe_terms(con)) is None:
+            self.linear = False
+            super()._add_constraint(con)
+        else:
+            variables, coefficients, lower, upper = terms
+            body, scip = scip_sum(map(self.column, variables), coefficients.tolist()), self._solver_model
+            sides = max(lower, -scip.infinity()), upper if upper < math.inf else None
+            self._pyomo_con_to_solver_con_map[con] = scip.addCons(pyscipopt.ExprCons(body, *sides))
+
+    def _set_objective(self, obj: Any) -> None:
+        if (terms := linear_terms(obj.expr)) is None:
+            self.linear = False
+            super()._set_objective(obj)
+        else:
+            costs = scip_sum(map(self.column, terms[0]), terms[1])
+            self._solver_model.setObjective(costs + float(terms[2]))
+            self._objective = obj
+
+    def _remove_variables(self, variables: list[Any]) -> None:
+        # An unused column is harmless, while deleting one corrupts the solutions that SCIP has kept.
+        for variable in variables:
+            del self._pyomo_var_to_solver_var_map[variable]
+
+
+class GurobiInterface(GurobiPersistent):
+    def __init__(self, model: Any, environment: Any) -> None:
+        super().__init__()
+        self.environment = environment
+        self.set_instance(model)
+        self.native, self.columns = self._solver_model, self._pyomo_var_to_solver_var_map
+
+    def env(self) -> Any:
+        # Pyomo's own is shared by all threads, which Gurobi forbids, and it logs to the console.
+        return self.environment
+
+    def _register_env_client(self) -> None:
+        """The environment is not Pyomo's to count."""
+
+    def _release_env_client(self) -> None:
+        """Nor is it Pyomo's to release."""
+
+    def column(self, variable: Any) -> Any:
+        if variable not in self._pyomo_var_to_solver_var_map:
+            self._add_variables([variable])
+        return self._pyomo_var_to_solver_var_map[variable]
+
+    def _add_constraints(self, cons: list[Any]) -> None:
+        # Pyomo's own keeps coefficients that are too small to solve with, and ignores the time limit.
+        for constraint in cons:
+            terms = safe_terms(constraint)
+            if terms is None or -math.inf < terms[2] < terms[3] < math.inf:
+                super()._add_constraints([constraint])
+                continue
+            variables, coefficients, lower, upper = terms
+            body = gurobipy.LinExpr(coefficients.tolist(), list(map(self.column, variables)))
+            side = ("=", lower) if lower == upper else (">", lower) if lower > -math.inf else ("<", upper)
+            self._pyomo_con_to_solver_con_map[constraint] = self._solver_model.addLConstr(body, *side)
+            self._constraints_added_since_update.add(constraint)
+            self._needs_updated = True
+
+
+class CplexInterface(CPLEXPersistent):
+    """This older interface does not look for the model's changes, so `update` does."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.sent_rows = SentRows(model)
+        self.sent_limits: dict[int, tuple[float, float]] = {}
+        self.set_instance(model, output_fixed_variable_bounds=True)
+
+    def _add_block(self, block: Any) -> None:
+        self.native, self.columns = self._solver_model, self._pyomo_var_to_ndx_map
+        for stream in ("log", "results", "warning", "error"):
+            getattr(self.native, f"set_{stream}_stream")(None)
+        self.sent_rows.changes()
+        super()._add_block(block)
+        self.update()
+
+    def update(self) -> None:
+        removed, added = self.sent_rows.changes()
+        for constraint in removed:
+            if constraint in self._pyomo_con_to_solver_con_map:
+                self.remove_constraint(constraint)
+        for variable in self.sent_rows.model.component_data_objects(pyo.Var, active=True):
+            position, (lower, upper) = self.column(variable), limits(variable)
+            if self.sent_limits.setdefault(position, (lower, upper)) != (lower, upper):
+                self.sent_limits[position] = lower, upper
+                # Pyomo's update_var also sets the type, and setting "binary" resets the bounds.
+                self.native.variables.set_lower_bounds(position, float(lower))
+                self.native.variables.set_upper_bounds(position, float(upper))
+        for constraint in added:
+            self.add_constraint(constraint)
+
+    def column(self, variable: Any) -> int:
+        if variable not in self.columns:
+            self.add_var(variable)
+        return self.columns[variable]
+
+    def _add_constraint(self, con: Any, lin_con_data: Any = None) -> None:
+        # Pyomo's own keeps coefficients that are too small to solve with, and ignores the time limit.
+        if (terms := safe_terms(con)) is None:
+            super()._add_constraint(con, lin_con_data)
+        elif terms[2:] != (-math.inf, math.inf):
+            variables, coefficients, lower, upper = terms
+            sense = "L" if lower == -math.inf else "G" if upper == math.inf else "R"
+            name = self._symbol_map.getSymbol(con, self._labeler)
+            self.native.linear_constraints.add(
+                lin_expr=[[list(map(self.column, variables)), coefficients.tolist()]],
+                senses="E" if lower == upper else sense,
+                rhs=[upper if sense == "L" else lower],
+                range_values=[upper - lower if sense == "R" else 0.0],
+                names=[name],
             )
-        # Feasibility tolerances are absolute: a row in tiny units would hold at any point.
-        unit = largest if 0 < largest < 1e-2 else 1.0
-        coefficients, lower, upper = coefficients / unit, (lower - constant) / unit, (upper - constant) / unit
-        tiny, slack = self._precision(index, coefficients)
-        small = (np.abs(coefficients) <= tiny) & self._binary[index]
-        # The sides widen by what the terms that are dropped could add.
-        lower -= float(coefficients[small].clip(min=0.0).sum()) + slack
-        upper -= float(coefficients[small].clip(max=0.0).sum()) - slack
-        index, coefficients = index[~small], coefficients[~small]
-        if lower == upper:
-            return [Row(index, coefficients, lower, exact=True)]
-        sides = Row(index, coefficients, lower), Row(index, -coefficients, -upper)
-        return [row for row in sides if row.lower > -math.inf]
-
-    def _precision(self, index: Ints, coefficients: Floats) -> tuple[float, float]:
-        """The largest coefficient of a binary to drop from a constraint, and the slack to give its sides."""
-        return TINY, 0.0
-
-    def _numbered(self, terms: Any, component: Any) -> Any:
-        """What was read from a component, with columns in place of its variables."""
-        if terms is None:
-            raise ValueError(f"{component.name} is not linear, which {self.name} requires")
-        index = np.array([self._position[id(variable)] for variable in terms[0]], dtype=np.intp)
-        return index, np.array(terms[1], dtype=float), *terms[2:]
-
-    def _types(self) -> list[str]:
-        """Each column's type, in the letters of SCIP, Gurobi and CPLEX. A "B" would lose a fixing."""
-        columns = self._columns
-        return np.select([columns.binary & columns.varying, columns.integer], ["B", "I"], "C").tolist()
-
-    def _set_options(self, set_option: Callable[[str, Any], Any], ours: dict[str, Any]) -> None:
-        """Set our options and then the user's, which the solver may refuse with any kind of exception."""
-        for name, value in ours.items():
-            set_option(name, value)
-        for name, value in self.options.items():
-            try:
-                set_option(name, value)
-            except Exception as error:
-                raise ValueError(
-                    f"solver_options: {self.name} does not accept {name}={value!r} ({str(error).strip()})"
-                ) from None
+            self._vars_referenced_by_con[con] = ()
+            self._pyomo_con_to_solver_con_map[con] = name
+            self._solver_con_to_pyomo_con_map[name] = con

@@ -1,4 +1,4 @@
-"""SCIP, through PySCIPOpt, and the constraint handler that runs a single tree in it."""
+"""SCIP, through Pyomo's persistent interface, and the constraint handler that runs a single tree in it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,20 +8,19 @@ import pyscipopt
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, SCIP_RESULT
 
 from sparclur_pyomo.data.arrays import Floats
-from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline
+from sparclur_pyomo.master.solvers.adapter import MOST_POINTS, Deadline, SolutionPool
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row
-from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeSolver
+from sparclur_pyomo.master.solvers.callbacks import Callbacks, TreeAdapter
 from sparclur_pyomo.master.solvers.options import SAFE, SAFE_SEARCH
+from sparclur_pyomo.master.solvers.persistent import ScipInterface, scip_sum
 
 ALWAYS = {
     **SAFE["scip"],
     # SCIP's own handler writes to the console, and hides Ctrl-C from Python.
     "misc/catchctrlc": False,
-    # A master is dense, has no structure to find, and is solved again and again under a cutoff.
     "misc/usesymmetry": 0,
-    "conflict/enable": False,
-    "branching/pscost/priority": 100_000,
 }
+SEARCH = {**SAFE_SEARCH["scip"], "conflict/enable": False}
 
 _OUTCOMES = {
     "optimal": Outcome.SOLVED,
@@ -30,13 +29,6 @@ _OUTCOMES = {
     "inforunbd": None,
     "userinterrupt": Outcome.INTERRUPTED,
 }
-
-
-def _constraint(row: Row, columns: Sequence[Any]) -> Any:
-    """It is built term by term, since a sum takes quadratic time."""
-    terms = zip(row.index.tolist(), row.coefficients.tolist(), strict=True)
-    body = pyscipopt.Expr({pyscipopt.scip.Term(columns[k]): value for k, value in terms})
-    return body == float(row.lower) if row.exact else body >= float(row.lower)
 
 
 class _Poll(pyscipopt.Eventhdlr):
@@ -53,46 +45,46 @@ class _Poll(pyscipopt.Eventhdlr):
             self.model.interruptSolve()
 
 
-class ScipSolver(TreeSolver):
+class ScipSolver(TreeAdapter):
     name = "scip"
 
     def version(self) -> str | None:
         scip = pyscipopt.Model()
         return f"{scip.getMajorVersion()}.{scip.getMinorVersion()}.{scip.getTechVersion()}"
 
-    def _start(self, costs: Floats, constant: float) -> None:
-        self._scip, self._poll = scip, poll = pyscipopt.Model(), _Poll()
+    def _load(self, model: Any) -> Any:
+        interface, self._poll = ScipInterface(model), _Poll()
+        scip = interface.native
         scip.hideOutput()
-        scip.includeEventhdlr(poll, "poll", "looks for Ctrl-C")
-        for switch in (scip.setPresolve, scip.setHeuristics, scip.setSeparating):
-            switch(SCIP_PARAMSETTING.OFF)
-        columns = zip(self._types(), self._columns.lower, self._columns.upper, costs, strict=True)
-        self._x = [scip.addVar("", *column) for column in columns]
-        scip.addObjoffset(constant)
-
-    def _add(self, row: Row) -> Any:
-        return self._scip.addCons(_constraint(row, self._x))
-
-    def _delete(self, positions: list[int]) -> None:
-        for k in positions:
-            self._scip.delCons(self._sent[k].handle)
+        scip.includeEventhdlr(self._poll, "poll", "looks for Ctrl-C")
+        if interface.linear:
+            # A master is dense, has no structure to find, and is solved again and again under a cutoff.
+            scip.setPresolve(SCIP_PARAMSETTING.OFF)
+            scip.setHeuristics(SCIP_PARAMSETTING.OFF)
+            scip.setSeparating(SCIP_PARAMSETTING.OFF)
+            scip.setParams({"conflict/enable": False, "branching/pscost/priority": 100_000})
+        return interface
 
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
-        try:
-            return self._optimise(deadline, {"limits/gap": rel_gap})
-        finally:
-            self._found = [[solution[x] for x in self._x] for solution in self._scip.getSols()[:MOST_POINTS]]
-            self._scip.freeTransform()  # Until then the model cannot be changed.
+        return self._optimise(deadline, {"limits/gap": rel_gap})
 
-    def _search(self, callbacks: Callbacks) -> Answer:
+    def _solutions(self) -> SolutionPool:
+        columns, found = self._interface.columns, self._interface.native.getSols()[:MOST_POINTS]
+        return SolutionPool(list(columns), [[solution[x] for x in columns.values()] for solution in found])
+
+    def _search(self, columns: list[Any], callbacks: Callbacks) -> Answer:
+        scip = self._interface.native
+        scip.setPresolve(SCIP_PARAMSETTING.OFF)
+        scip.setHeuristics(SCIP_PARAMSETTING.OFF)
         # It goes after all of SCIP's own handlers, so that it sees only points that satisfy the model.
         last = dict.fromkeys(["enfopriority", "chckpriority"], -9_000_000)
-        handler = _LazyRows(self._x[: self._n_watched], callbacks)
-        self._scip.includeConshdlr(handler, "lazy", "lazy", sepafreq=1, needscons=False, **last)
-        return self._optimise(callbacks.deadline, SAFE_SEARCH["scip"])
+        scip.includeConshdlr(
+            _LazyRows(columns, callbacks), "lazy", "lazy", sepafreq=1, needscons=False, **last
+        )
+        return self._optimise(callbacks.deadline, SEARCH)
 
     def _optimise(self, deadline: Deadline, settings: Mapping[str, Any]) -> Answer:
-        scip = self._scip
+        scip = self._interface.native
         self._set_options(scip.setParam, {**ALWAYS, **settings, "limits/time": deadline.seconds(1e20)})
         scip.hideOutput(scip.getParam("display/verblevel") == 0)
         self._poll.deadline = deadline
@@ -144,7 +136,8 @@ class _LazyRows(pyscipopt.Conshdlr):
 
         rows = callbacks.guard(work) or []
         for row in rows:
-            scip.addCons(_constraint(row, self.columns), removable=True)
+            terms = scip_sum([self.columns[k] for k in row.index], row.coefficients.tolist())
+            scip.addCons(terms >= float(row.lower), removable=True)
         if callbacks.stopping:
             scip.interruptSolve()
         return {"result": SCIP_RESULT.CONSADDED if rows else otherwise}

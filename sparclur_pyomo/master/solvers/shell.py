@@ -1,9 +1,10 @@
 """Solvers that are programs: each solve writes an LP file, starts the program, and reads its log."""
 
+import math
 import re
 import subprocess
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -11,11 +12,19 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from pyomo.repn import generate_standard_repn
 
-from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.master.solvers.adapter import POLL, Deadline
-from sparclur_pyomo.master.solvers.base import Row
-from sparclur_pyomo.master.solvers.persistent import PersistentAdapter
+from sparclur_pyomo.master.solvers.adapter import (
+    POLL,
+    Adapter,
+    Deadline,
+    SentRows,
+    SolutionPool,
+    limits,
+    linear_only,
+    objective_of,
+    relaxed,
+)
 
 # Asked for more precision than they have, GLPK and CBC call feasible masters infeasible and prune
 # optima. So the rows that bound the objective are relaxed, which can only lower the bound.
@@ -23,17 +32,76 @@ RESOLUTION = 1e-7
 """Coefficients up to this part of the row's largest are dropped."""
 SLACK = 1e-4
 """The same part of a master's largest objective."""
+
+
+class LpFile:
+    """A model as the text of an LP file, in which each row is formatted once.
+
+    Pyomo's writer would walk every row again for each solve, and would need a second model to hold the
+    relaxed rows. Column k is named ``x{k}``. A last one, ``one``, carries the objective's constant.
+    """
+
+    def __init__(self, model: Any, solver: str) -> None:
+        self.variables: list[Any] = []
+        self._solver = solver
+        self._names: dict[int, str] = {}
+        self._sent = SentRows(model)
+        self._rows: dict[Any, list[str]] = {}
+        terms = generate_standard_repn(objective_of(model).expr, quadratic=False)
+        self._costs = dict(zip(map(self._name, terms.linear_vars), terms.linear_coefs, strict=True))
+        self._continuous_costs = {id(v) for v in terms.linear_vars if v.is_continuous()}
+        self._constant = float(terms.constant)
+        self.update()
+
+    def update(self) -> None:
+        removed, added = self._sent.changes()
+        for constraint in removed:
+            del self._rows[constraint]
+        for constraint in added:
+            variables, coefficients, lower, upper = terms = linear_only(constraint, self._solver)
+            if not self._continuous_costs.isdisjoint(map(id, variables)):
+                tiny = RESOLUTION * float(np.abs(coefficients).max())
+                variables, coefficients, lower, upper = relaxed(terms, tiny, SLACK)
+            body = _sum(coefficients.tolist(), map(self._name, variables)) or "+0 one\n"
+            sides = {"=": lower} if lower == upper else {">=": lower, "<=": upper}
+            self._rows[constraint] = [
+                f"{body}{sense} {side!r}\n" for sense, side in sides.items() if math.isfinite(side)
+            ]
+
+    def text(self) -> Iterator[str]:
+        names = list(self._names.values())
+        # Naming every column here fixes their order, and declares those whose rows have gone.
+        costs = [float(self._costs.get(name, 0.0)) for name in names]
+        yield "min\nobjective:\n" + _sum([*costs, self._constant], [*names, "one"])
+        yield "s.t.\nunit:\n+1 one = 1\n"
+        for number, row in enumerate(row for rows in self._rows.values() for row in rows):
+            yield f"r{number}:\n{row}"
+        yield "bounds\n0 <= one <= 1\n"
+        for name, (lower, upper) in zip(names, map(limits, self.variables), strict=True):
+            yield f"{lower:+} <= {name} <= {upper:+}\n"
+        integers = [self._name(variable) for variable in self.variables if variable.is_integer()]
+        # With `one` as an integer the model is always a MIP, and the log always has a MIP's form.
+        yield "\n".join(["general", *integers, "one", "end\n"])
+
+    def _name(self, variable: Any) -> str:
+        name = self._names.get(id(variable))
+        if name is None:
+            name = self._names[id(variable)] = f"x{len(self.variables)}"
+            self.variables.append(variable)
+        return name
+
+
+def _sum(coefficients: Iterable[float], names: Iterable[str]) -> str:
+    return "".join([f"{value:+} {name}\n" for value, name in zip(coefficients, names, strict=True)])
+
+
 GRACE = 0.6
 """Seconds that a program gets, past the time limit or Ctrl-C, to stop and write its answer."""
 NUMBER = r"[-+]?\d+\.?\d*(?:e[-+]?\d+)?"
 
 
-class ShellSolver(PersistentAdapter):
-    """We start the program ourselves: on Ctrl-C or a time-out, Pyomo's interface loses the bound.
-
-    Its copy of the master is the text of an LP file, in which each row is formatted once. Column k is named
-    ``x{k}``. A last one, ``one``, carries the objective's constant.
-    """
+class ShellSolver(Adapter):
+    """We start the program ourselves: on Ctrl-C or a time-out, Pyomo's interface loses the bound."""
 
     def __init__(self, options: Mapping[str, Any], program: str) -> None:
         super().__init__(options)
@@ -50,42 +118,24 @@ class ShellSolver(PersistentAdapter):
     def _ask_to_stop(self, process: subprocess.Popen[str]) -> None:
         process.kill()
 
-    def _start(self, costs: Floats, constant: float) -> None:
-        # Naming every column here fixes their order, and declares those that are in no row.
-        self._objective = f"{_sum(np.arange(len(costs)), costs)}{constant:+} one\n"
-        self._continuous_costs = (costs != 0) & ~self._columns.integer
+    def _load(self, model: Any) -> Any:
+        return LpFile(model, self.name)
 
-    def _precision(self, index: Ints, coefficients: Floats) -> tuple[float, float]:
-        if self._continuous_costs[index].any():
-            return RESOLUTION * float(np.abs(coefficients).max()), SLACK
-        return super()._precision(index, coefficients)
-
-    def _add(self, row: Row) -> str:
-        return f"{_sum(row.index, row.coefficients) or '+0 one'} {'=' if row.exact else '>='} {row.lower}\n"
-
-    def _delete(self, positions: list[int]) -> None:
-        """The file is written from the rows that are left."""
-
-    def _lp_text(self) -> Iterator[str]:
-        columns = self._columns
-        yield f"min\nobjective:\n{self._objective}s.t.\nunit:\n+1 one = 1\n"
-        yield from (f"r{number}:\n{sent.handle}" for number, sent in enumerate(self._sent))
-        yield "bounds\n0 <= one <= 1\n"
-        for k, (lower, upper) in enumerate(zip(columns.lower.tolist(), columns.upper.tolist(), strict=True)):
-            yield f"{lower:+} <= x{k} <= {upper:+}\n"
-        # With `one` as an integer the model is always a MIP, and the log always has a MIP's form.
-        yield "\n".join(["general", *(f"x{k}" for k in np.flatnonzero(columns.integer)), "one", "end\n"])
+    def _solutions(self) -> SolutionPool:
+        variables, values = self._interface.variables, self._values
+        found = [] if values is None else [[values.get(k, 0.0) for k in range(len(variables))]]
+        return SolutionPool(variables, found)
 
     def _call(self, options: Mapping[str, Any], deadline: Deadline) -> str:
         """Run the program on the model, keep its solution, and return its log."""
+        self._values = None
         with TemporaryDirectory() as folder:
             model, solution = Path(folder, "master.lp"), Path(folder, "solution.txt")
-            model.write_text("".join(self._lp_text()))
+            model.write_text("".join(self._interface.text()))
             command = [self._program, *self._arguments(options, str(model), str(solution))]
             code, log = self._execute(command, deadline)
-            written = code == 0 and solution.exists()
-            values = self._read_solution(solution.read_text(), log) if written else None
-        self._found = [] if values is None else [[values.get(k, 0.0) for k in range(len(self._variables))]]
+            if code == 0 and solution.exists():
+                self._values = self._read_solution(solution.read_text(), log)
         return log
 
     def _printed_version(self, argument: str) -> str | None:
@@ -108,12 +158,6 @@ class ShellSolver(PersistentAdapter):
                         process.kill()
             finally:
                 process.kill()
-
-
-def _sum(index: Ints, coefficients: Floats) -> str:
-    return "".join(
-        [f"{value:+} x{k}\n" for k, value in zip(index.tolist(), coefficients.tolist(), strict=True)]
-    )
 
 
 def is_flag(value: Any) -> bool:

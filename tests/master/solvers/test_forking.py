@@ -13,8 +13,7 @@ from scipy.optimize import linprog
 
 import sparclur_pyomo as sp
 from sparclur_pyomo.master.solvers import make_solver
-from sparclur_pyomo.master.solvers.adapter import Deadline
-from sparclur_pyomo.master.solvers.generic import exclusive
+from sparclur_pyomo.master.solvers.adapter import Deadline, exclusive
 from sparclur_pyomo.runtime.threads import in_new_thread
 
 pytestmark = [
@@ -57,11 +56,11 @@ def test_after_the_parent_has_started_the_workers_of_both_copies_of_highs():
     assert objective == pytest.approx(sp.solve(CASE.problem()).objective)
 
 
-def test_while_another_thread_holds_the_lock():
+def test_while_another_thread_holds_the_locks():
     held, done = threading.Event(), threading.Event()
 
     def hold():
-        with exclusive(Deadline(None)):
+        with exclusive("expression walker", Deadline(None)), exclusive("solver object", Deadline(None)):
             held.set()
             done.wait()
 

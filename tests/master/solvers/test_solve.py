@@ -168,11 +168,12 @@ def test_a_huge_coefficient_is_refused_by_name(solver):
     assert_solves(master, adapter)
 
 
-def test_an_adapter_refuses_a_nonlinear_row(solver):
+@pytest.mark.parametrize("name", ["highs", "glpk", "cbc"])
+def test_a_linear_solver_refuses_a_nonlinear_row(name, need):
     master = Master()
     master.model.product = pyo.Constraint(expr=master.model.s[0] * master.model.s[1] <= 0)
     with pytest.raises(ValueError, match="product is not linear"):
-        master.solve(make_solver(solver))
+        master.solve(make_solver(need(name)))
 
 
 def test_threads_do_not_disturb_each_other(solver, request):
@@ -195,7 +196,7 @@ def test_a_licence_that_refuses_the_size(name, need):
 
 
 @pytest.mark.parametrize("name", ["scip", "gurobi", "cplex"])
-def test_the_perspective_form_through_a_solver_object(name, need, capfd):
+def test_the_perspective_form(name, need, capfd):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(12, 5)), rng.normal(size=12)
     m = pyo.ConcreteModel()
@@ -210,8 +211,7 @@ def test_the_perspective_form_through_a_solver_object(name, need, capfd):
         return y @ np.linalg.solve(np.eye(12) + (X * s) @ X.T, y)
 
     best = min(Master(p=5, q=2).supports(), key=value)
-    adapter = make_solver(pyo.SolverFactory(f"{need(name)}_direct"))
-    answer = adapter.solve(m, list(m.s.values()), time_limit=None, rel_gap=1e-6)
+    answer = make_solver(need(name)).solve(m, list(m.s.values()), time_limit=None, rel_gap=1e-6)
     assert answer.outcome is Outcome.SOLVED
     assert answer.points[0].tolist() == best.tolist()
     assert answer.bound == pytest.approx(value(best), rel=1e-3)

@@ -58,9 +58,7 @@ def test_a_stop_while_rows_are_being_sent_loses_none(solver, stop, outcome, monk
     for _ in range(8):
         master.add_cut(*master.random_cut())
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "sparclur_pyomo.master.solvers.persistent.check_deadline", Mock(side_effect=[None, stop])
-        )
+        patch.setattr("sparclur_pyomo.master.solvers.adapter.check_deadline", Mock(side_effect=[None, stop]))
         assert master.solve(adapter).outcome is outcome
     assert master.solve(adapter).bound == pytest.approx(master.optimum())
 
