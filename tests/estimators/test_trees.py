@@ -142,3 +142,19 @@ def test_cart_grows_scikit_learns_tree_in_any_units_and_origin(x_unit, x_origin,
     expected = DecisionTreeRegressor(max_depth=3, min_samples_leaf=30).fit(X, y).apply(X)
     X, y = X * x_unit + x_origin, y * y_unit + y_origin
     assert same_partition(sp.SparClurTreeRegressor(q=1, tree="cart").fit(X, y).apply(X), expected)
+
+
+def test_your_own_tree_is_grown_on_each_folds_rows_at_each_depth():
+    X, y = switching()
+    weights, tree = np.arange(len(y)) % 3, DecisionTreeRegressor(min_samples_leaf=30, random_state=0)
+    train, test = np.arange(300), np.arange(300, 400)
+    search = sp.SparClurTreeRegressorCV([2], gammas=[1], max_depths=[0, 2], tree=tree, cv=[(train, test)])
+    scores = search.fit(X, y, weights).cv_results_["mean_test_score"]
+    rows = train[weights[train] > 0]
+    models = [
+        sp.SparClurRegressor(2, gamma=1),
+        sp.SparClurTreeRegressor(2, gamma=1, tree=tree.set_params(max_depth=2)),
+    ]
+    for score, model in zip(scores, models, strict=True):
+        predicted = model.fit(X[rows], y[rows], sample_weight=weights[rows]).predict(X[test])
+        assert -score == pytest.approx(np.average((y[test] - predicted) ** 2, weights=weights[test]))
