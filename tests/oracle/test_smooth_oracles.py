@@ -208,3 +208,10 @@ def test_answers_do_not_depend_on_earlier_questions():
 def test_bad_input_names_its_cause(y, options, message):
     with pytest.raises(ValueError, match=message):
         sp.Problem(np.eye(4), y, **({"gamma": 1.0, "q": 1} | options))
+
+
+@pytest.mark.parametrize(("gamma", "kernel"), [(0.01, "likelihood"), (10.0, "newton")])
+def test_many_tall_features_under_a_strong_ridge_are_searched_by_the_relaxation(gamma, kernel):
+    X = np.random.default_rng(0).normal(size=(300, 40))
+    problem = sp.Problem(X, X[:, 0] > 0, gamma=gamma, q=5, loss="logistic")
+    assert searching(problem).tree_kernel == kernel

@@ -27,7 +27,6 @@ from sparclur_pyomo.oracle.constrained.polyhedron import (
     Squares,
     minimise_on,
     step_within,
-    whitened,
 )
 from sparclur_pyomo.oracle.constrained.relaxation import LagrangianOracle, with_equalities
 from sparclur_pyomo.oracle.smooth import SmoothOracle
@@ -294,8 +293,8 @@ class ConstrainedOracle(Oracle):
     def _hessian(
         self, fit: ConstrainedFit, slopes: Floats, diagonal: Floats | None, features: Ints
     ) -> Floats:
-        """The curvature along the responses, less what a refit absorbs, plus what the constraints resist."""
-        section, columns = fit.section, fit.section.columns
+        """The curvature along the responses, less what a free refit absorbs. It only guides steps."""
+        columns = fit.section.columns
         index, rows, curvature = self.grouping.columns(features), self._terms.rows, fit.local.curvature
         X, slopes = self._columns(index), slopes[:, index]
         matrix = curvature.between(rows, X, slopes[:, :, None])
@@ -305,15 +304,7 @@ class ConstrainedOracle(Oracle):
             matrix -= np.diag((spare * slopes).sum(axis=0))
             cross[:, : len(columns)] -= spare[:, None] * (columns[:, None] == index)
         absorbed = (fit.roots @ cross).reshape(fit.theta.size, len(index))
-        active = np.flatnonzero(fit.multipliers > 0)
-        normals = whitened(section.matrix[active], fit.roots)
-        breaches, general = normals @ absorbed, section.numbers[active[active < len(section.numbers)]]
-        if len(general):
-            direct = self.polyhedron.matrix[general].toarray().reshape(len(general), -1, len(slopes))
-            breaches[: len(general)] -= np.einsum("rkj,jk->rk", direct[:, index], slopes)
-        norms = np.linalg.norm(normals, axis=1, keepdims=True)
-        resisted = np.linalg.pinv(normals / norms, rtol=1e-10) @ (breaches / norms)
-        return self.grouping.total_pairs(matrix - absorbed.T @ absorbed + resisted.T @ resisted, features)
+        return self.grouping.total_pairs(matrix - absorbed.T @ absorbed, features)
 
 
 _IMPRECISE = (

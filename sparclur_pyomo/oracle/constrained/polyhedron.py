@@ -280,7 +280,9 @@ def step_within(
     room = loosened(section, (theta + free)[:, :k], (np.abs(theta) + np.abs(free))[:, :k])
     if (room >= 0).all():
         return free, np.zeros(len(room))
-    normals, length = whitened(section.matrix, roots), 0.0
+    # These are the constraints in coordinates in which the Hessian is the identity.
+    by_cluster = section.matrix.transpose(1, 0, 2) @ roots[:, :, :k].transpose(0, 2, 1)
+    normals, length = by_cluster.transpose(1, 0, 2).reshape(len(room), theta.size), 0.0
     for _ in range(4):
         multipliers, size = least_distance(normals, room, length)
         length = float(np.linalg.norm(multipliers @ normals))
@@ -302,12 +304,6 @@ def _shortest(normals: Floats, room: Floats, multipliers: Floats) -> Iterator[Fl
     active = multipliers > 0
     norms = np.linalg.norm(normals[active], axis=1)
     yield np.linalg.lstsq(normals[active] / norms[:, None], room[active] / norms)[0]
-
-
-def whitened(matrix: Floats, roots: Floats) -> Floats:
-    """Constraints on J × k coefficients, in coordinates in which the Hessian is the identity."""
-    by_cluster = matrix.transpose(1, 0, 2) @ roots[:, :, : matrix.shape[2]].transpose(0, 2, 1)
-    return by_cluster.transpose(1, 0, 2).reshape(len(matrix), roots.shape[0] * roots.shape[1])
 
 
 def _inverse_roots(hessians: Floats, penalty: Floats) -> tuple[Floats, float]:
