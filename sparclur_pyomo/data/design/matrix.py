@@ -195,24 +195,25 @@ class Dense(Matrix):
         """Anchors are subtracted from the sums, which is faster, except where that would lose digits."""
         if not request.anchored:
             return self._sum_raw(request)
-        anchors = self.array[request.firsts].astype(float)
-        shifted = np.arange(self.shape[1]) if request.squares else self._with_large_means(request, anchors)
+        shifted = np.arange(self.shape[1]) if request.squares else self._with_large_means(request)
         if len(shifted) > self.shape[1] / 16:
-            return self._sum_sorted(request, anchors)
-        sums = replace(self._sum_raw(request), anchors=anchors)
-        sums.products -= request.totals[:, :, None] * anchors[:, None, :]
+            return self._sum_sorted(request, anchored=True)
+        sums = self._sum_raw(request)
+        sums.anchors[:] = self.array[request.firsts]
+        sums.products -= request.totals[:, :, None] * sums.anchors[:, None, :]
         for strip in spans(len(shifted), TILE // self.shape[0]):
             few = shifted[strip]
-            sums.products[..., few] = Dense(self.gather(few))._sum_sorted(request, anchors[:, few]).products
+            sums.products[..., few] = Dense(self.gather(few))._sum_sorted(request, anchored=True).products
         return sums
 
-    def _with_large_means(self, request: Request, anchors: Floats) -> Ints:
+    def _with_large_means(self, request: Request) -> Ints:
         """The columns from which the anchor must be taken before summing, rather than after.
 
         A few rows bound a column's norm about its anchors from below. Where the anchors' own norm is not
         far above that, subtracting afterwards cannot lose more than a few digits.
         """
         rows, spread = request.rows, np.zeros(self.shape[1])
+        anchors = self.array[request.firsts].astype(float, copy=False)
         for row in rows.order[:: -max(self.shape[0] // _SAMPLED_ROWS, 1)]:
             spread += request.weights[row] * (self.array[row] - anchors[request.local[row]]) ** 2
         level = rows.sums(request.weights[rows.order]) @ anchors**2
@@ -225,7 +226,7 @@ class Dense(Matrix):
         sorting_costs = runs > len(request.clusters) and (self.blas_ready or self.by_columns)
         if sorting_costs and request.totals.size <= _MAX_MASKED:
             return self._sum_masked(request)
-        return self._sum_sorted(request, None)
+        return self._sum_sorted(request, anchored=False)
 
     def _sum_masked(self, request: Request) -> Sums:
         """Read interleaved clusters in storage order, with one vector for each that is zero elsewhere."""
@@ -246,26 +247,28 @@ class Dense(Matrix):
                     sums.checksums[strip] += product[size]
         return sums
 
-    def _sum_sorted(self, request: Request, anchors: Floats | None) -> Sums:
+    def _sum_sorted(self, request: Request, *, anchored: bool) -> Sums:
         """Read cluster by cluster, in tiles that stay in the cache while every sum is taken."""
         n_rows, n_columns = self.shape
         width = min(n_columns, max(8 * TILE // n_rows, 8) if self.by_columns else TILE // 8)
         # Tiles that are only viewed take no memory, and BLAS spreads larger ones over its threads.
-        viewed = (4 if request.check else 64) * TILE if self.blas_ready and anchors is None else TILE
+        viewed = (4 if request.check else 64) * TILE if self.blas_ready and not anchored else TILE
         pieces = list(_pieces(request, viewed // width, TILE // width))
         sums = Sums.zeros(request.clusters, request.totals, n_columns, request.squares)
+        if anchored:
+            sums.anchors[:] = self.array[request.firsts]
         for strip in spans(n_columns, width):
             for cluster, rows in pieces:
                 check_deadline()
                 tile = self._tile(rows, strip)
                 if request.check:
                     sums.checksums[strip] += request.checksum_weights[rows] @ tile
-                if anchors is not None:
-                    tile = tile - anchors[cluster, strip]
+                if anchored:
+                    tile = tile - sums.anchors[cluster, strip]
                 sums.products[cluster, :, strip] += request.vectors[:, rows] @ tile
                 if sums.squares is not None:
                     sums.squares[cluster, strip] += request.weights[rows] @ np.square(tile, out=tile)
-        return sums if anchors is None else replace(sums, anchors=anchors)
+        return sums
 
     def _tile(self, rows: Any, strip: slice) -> Floats:
         tile = self.array[rows, strip]
