@@ -114,10 +114,10 @@ class SparclurSolver:
 
 def _chosen_columns(model: Any) -> dict[Any, list[int]]:
     """For each loss block, the columns of the features whose binaries hold 1."""
-    from sparclur_pyomo.modelling.block import is_loss_block
+    from sparclur_pyomo.modelling.block import loss_blocks
 
     chosen = {}
-    for block in filter(is_loss_block, model.block_data_objects(active=True)):
+    for block in loss_blocks(model):
         block.loss_definition.check()
         features = [feature for feature, s in block.s.items() if (s.value or 0) > 0.5]
         chosen[block] = block.loss_definition.problem.data.features.grouping.columns(features).tolist()

@@ -168,7 +168,8 @@ class Master:
         model.extras = pyo.Var([] if user is None else [f"{k}_{user.variables[k].name}" for k in extras])
         model.rungs = pyo.Var(range(len(columns.lower) - len(layout.columns)))
         variables = [*model.s.values(), *model.eta.values(), *model.extras.values(), *model.rungs.values()]
-        kinds = columns.integer.astype(int) + columns.binary
+        # GLPK resets the bounds of what an LP file calls binary, so a fixed one is a general integer.
+        kinds = columns.integer.astype(int) + (columns.binary & columns.varying)
         for k in [
             *np.flatnonzero(~columns.varying[: layout.size]),
             *range(layout.losses.stop, len(variables)),

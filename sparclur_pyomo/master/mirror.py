@@ -9,6 +9,7 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.layout import Layout, cut_row
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.modelling.block import DERIVED_RULES, LAST_SOLVE, KeptCut, temporary_blocks
+from sparclur_pyomo.modelling.matrix import set_values
 from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Selection
@@ -75,9 +76,7 @@ class Mirror:
 
     def show(self, point: Floats) -> None:
         """Put the master's latest answer in the user's variables."""
-        for variable, value in zip(self.variables, (point * self._units).tolist(), strict=True):
-            if not variable.fixed:
-                variable.set_value(value, skip_validation=True)
+        set_values(self.variables, (point * self._units).tolist())
 
     def close(self) -> None:
         """Leave the temporary rows readable, but deactivated."""

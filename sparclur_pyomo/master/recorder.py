@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from sparclur_pyomo.master.solvers.adapter import objective_of
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver
 from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
 from sparclur_pyomo.runtime.clock import cpu_seconds
-from sparclur_pyomo.runtime.expressions import interval
 
 _STATUSES = {
     Outcome.SOLVED: "optimal",
@@ -114,29 +112,13 @@ class Recorder(Solver):
 
 
 def write_model(model: Any, path: str) -> None:
-    """Write a minimisation under its own names, in the format that the path's suffix gives."""
+    """Write a master under its own names, in the format that the path's suffix gives."""
     options = {"symbolic_solver_labels": True}
-    with ExitStack() as undo:
-        for variable in model.component_data_objects(pyo.Var):
-            if variable.is_integer() and not (variable.is_binary() and variable.bounds == (0, 1)):
-                _give_whole_bounds(variable, undo)
-        if path.endswith(".mps"):
-            # GLPK refuses an OBJSENSE section, and every program minimises when there is none.
-            model.write(path, io_options={**options, "skip_objective_sense": True}, int_marker=True)
-            _mark_infinite_bounds(Path(path))
-        else:
-            model.write(path, io_options=options)
-
-
-def _give_whole_bounds(variable: Any, undo: ExitStack) -> None:
-    """GLPK refuses an integer's fractional bound, and resets the bounds of what an LP file calls binary."""
-    bounds = interval(variable)
-    for name in ("domain", "lower", "upper"):
-        undo.callback(setattr, variable, name, getattr(variable, name))
-    variable.domain, variable.bounds = pyo.Integers, bounds
-
-
-def _mark_infinite_bounds(path: Path) -> None:
-    """Pyomo bounds an unbounded integer by 10E20, which GLPK takes literally, and then finds no solution."""
-    text = re.sub(r"(?m)^ UI (BOUND \S+) 10E20$", r" PL \1", path.read_text())
-    path.write_text(re.sub(r"(?m)^ LI (BOUND \S+) -10E20$", r" MI \1", text))
+    if not path.endswith(".mps"):
+        model.write(path, io_options=options)
+        return
+    # GLPK refuses an OBJSENSE section, and every program minimises when there is none.
+    model.write(path, io_options={**options, "skip_objective_sense": True}, int_marker=True)
+    # Pyomo bounds an unbounded integer by 10E20, which GLPK takes literally, and then finds no solution.
+    text = re.sub(r"(?m)^ UI (BOUND \S+) 10E20$", r" PL \1", Path(path).read_text())
+    Path(path).write_text(re.sub(r"(?m)^ LI (BOUND \S+) -10E20$", r" MI \1", text))

@@ -289,3 +289,8 @@ def _no_members(block: Any) -> list[Any]:
 
 def is_loss_block(block: Any) -> bool:
     return isinstance(getattr(block, "loss_definition", None), LossDefinitionData)
+
+
+def loss_blocks(model: Any) -> list[Any]:
+    """A model's active loss blocks, itself included."""
+    return list(filter(is_loss_block, model.block_data_objects(active=True)))

@@ -1,22 +1,18 @@
-"""Refuses the models on which a certificate could not be trusted, naming the component at fault."""
+"""Checks on a whole model: that it is of the kind that a solve takes, and that it has not changed."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyomo.environ as pyo
 
-from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.modelling.block import is_loss_block
-from sparclur_pyomo.modelling.matrix import describe
-from sparclur_pyomo.modelling.variables import is_coefficient, variable_ids
+from sparclur_pyomo.modelling.block import is_loss_block, loss_blocks
+from sparclur_pyomo.modelling.matrix import describe, variable_ids
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.rules.block import without_rules
 
 _USE_SOLVE_MODEL = (
     "To solve a model with an objective, a parent or other loss blocks of your own, use solve_model"
 )
-_ONLY_LIMITED = "A loss may stand only where less is better"
 
 
 def check_master(master: Any, problem: Problem) -> None:
@@ -30,8 +26,8 @@ def check_master(master: Any, problem: Problem) -> None:
     unchanged = len(objectives) == 1 and objectives[0].expr is definition.as_built["objective"]
     if not unchanged or not objectives[0].is_minimizing():
         raise ValueError(f"master's objective was changed. {_USE_SOLVE_MODEL}")
-    for block in master.component_data_objects(pyo.Block, active=True):
-        if is_loss_block(block):
+    for block in loss_blocks(master):
+        if block is not master:
             raise ValueError(f"master holds the loss block {block.name}. {_USE_SOLVE_MODEL}")
     if master.parent_block() is not None:
         _check_parent(master)
@@ -50,16 +46,6 @@ def _check_parent(master: Any) -> None:
             )
 
 
-def check_extras(variables: Sequence[Any]) -> None:
-    """The loss of a block that takes no part would be a free variable, with nothing to hold it up."""
-    for variable in variables:
-        block = variable.parent_block()
-        if is_coefficient(variable):
-            raise ValueError(f"{variable.name} is used, but its block is deactivated or not in the model")
-        if is_loss_block(block) and variable is block.eta:
-            raise ValueError(f"{block.name}.loss is used, but that block is deactivated or not in the model")
-
-
 def require_concrete(model: Any) -> None:
     if getattr(model, "ctype", None) is not pyo.Block or model.is_indexed() or not model.is_constructed():
         raise TypeError(f"model must be a concrete Pyomo model, not {type(model).__name__}")
@@ -76,20 +62,36 @@ def the_objective(model: Any) -> Any:
     return objectives[0]
 
 
-def check_objective(
-    objective: Any, costs: Floats, constant: float, losses: slice, blocks: Sequence[Any]
-) -> None:
-    if not np.isfinite(np.append(costs, constant)).all():
-        raise ValueError(f"{describe(objective)} holds a number that is not finite")
-    for loss in np.flatnonzero(costs[losses] < 0).tolist():
-        raise ValueError(f"{describe(objective)} pushes {blocks[loss].loss.name} up. {_ONLY_LIMITED}")
+class _Reading(NamedTuple):
+    component: Any
+    expression: Any
+    facts: Any
 
 
-def check_losses_are_limited(
-    on_losses: Any, sources: Ints, rows: Sequence[Any], blocks: Sequence[Any]
-) -> None:
-    for k, loss in zip(*(on_losses < 0).nonzero(), strict=True):
-        raise ValueError(
-            f"{describe(rows[sources[k]])} pushes {blocks[loss].loss.name} up. {_ONLY_LIMITED}: on the "
-            "small side of an inequality"
-        )
+class ModelSnapshot:
+    """What a solve reads of a model, kept so that later changes can be found.
+
+    It holds components and not their ids, so it can be cloned and pickled with its model.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._readings = list(_readings(model))
+
+    def differences(self, model: Any) -> tuple[list[Any], list[Any]]:
+        """The components that were changed, deactivated or deleted, and those that are new."""
+        now, changed = {id(reading.component): reading for reading in _readings(model)}, []
+        for old in self._readings:
+            new = now.pop(id(old.component), None)
+            if new is None or new.expression is not old.expression or new.facts != old.facts:
+                changed.append(old.component)
+        return changed, [reading.component for reading in now.values()]
+
+
+def _readings(model: Any) -> Iterator[_Reading]:
+    for each in without_rules(model, (pyo.Constraint, pyo.Objective, pyo.Expression)):
+        yield _Reading(each, getattr(each, "expr", None), getattr(each, "sense", None))
+    for each in model.component_data_objects(pyo.Var, active=True):
+        yield _Reading(each, None, (each.bounds, each.is_integer(), each.fixed and (each.value,)))
+    for parameter in model.component_objects(pyo.Param, active=True):
+        if parameter.mutable:
+            yield _Reading(parameter, None, parameter.extract_values_sparse())

@@ -9,11 +9,11 @@ import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
 from scipy import sparse
 
-from sparclur_pyomo.modelling.matrix import INFINITE, MatrixReader, describe
+from sparclur_pyomo.modelling.matrix import INFINITE, MatrixReader, columns_of, describe
 from sparclur_pyomo.modelling.variables import entries_of
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Selection
-from sparclur_pyomo.runtime.expressions import interval, linear, linear_terms
+from sparclur_pyomo.runtime.expressions import linear, linear_terms
 
 if TYPE_CHECKING:
     from sparclur_pyomo.oracle.constrained import ConstrainedOracle
@@ -55,7 +55,13 @@ def _unfixed(expressions: Sequence[Any]) -> list[Any]:
 def _constrained(block: Any, entries: dict[tuple[int, int], Any], constraints: list[Any]) -> Problem:
     definition, variables = block.loss_definition, list(entries.values())
     problem = definition.problem
-    ends = np.array([_ends(variable) for variable in variables]).reshape(-1, 2) * [-1, 1]
+    columns = columns_of(variables)
+    ends = np.column_stack([-columns.lower, columns.upper])
+    for variable, (below, above) in zip(variables, ends.tolist(), strict=True):
+        if not variable.is_continuous():
+            raise ValueError(f"the variable {variable.name} must stay continuous. {USE_MIQP}")
+        if not (below > -INFINITE and above > -INFINITE):
+            raise ValueError(f"the variable {variable.name} is fixed or bounded at no finite value")
     entry, side = np.nonzero(ends < INFINITE)
     if not constraints and not len(entry):
         definition.keep_cuts_for(None)
@@ -79,17 +85,6 @@ def _constrained(block: Any, entries: dict[tuple[int, int], Any], constraints: l
         raise ValueError(f"{culprit} cannot be imposed: {error}") from None
     definition.keep_cuts_for(tuple(array.tobytes() for array in (*arrays, sides)))
     return problem
-
-
-def _ends(variable: Any) -> tuple[float, float]:
-    if not variable.is_continuous():
-        raise ValueError(f"the variable {variable.name} must stay continuous. {USE_MIQP}")
-    lower, upper = interval(variable)
-    if variable.fixed:
-        lower = upper = math.nan if variable.value is None else variable.value
-    if not (lower < INFINITE and upper > -INFINITE):
-        raise ValueError(f"the variable {variable.name} is fixed or bounded at no finite value")
-    return lower, upper
 
 
 def load_coefficients(block: Any, problem: Problem, support: Sequence[int]) -> None:

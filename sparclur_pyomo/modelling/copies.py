@@ -7,9 +7,8 @@ import pyomo.environ as pyo
 from pyomo.common.modeling import unique_component_name
 
 from sparclur_pyomo.modelling import checks
-from sparclur_pyomo.modelling.block import is_loss_block
-from sparclur_pyomo.modelling.matrix import active_rows
-from sparclur_pyomo.modelling.variables import nearest_allowed
+from sparclur_pyomo.modelling.block import is_loss_block, loss_blocks
+from sparclur_pyomo.modelling.matrix import impossible_variables, users_constraints
 from sparclur_pyomo.problem import Problem
 
 
@@ -27,17 +26,13 @@ class ModelCopy:
         self._original = original
         self._copies: dict[int, Any] = {}
         self.model = copy.deepcopy(original, self._copies)
-        blocks = filter(is_loss_block, original.block_data_objects(active=True))
-        self.blocks = {block: self._copies[id(block)] for block in blocks}
+        self.blocks = {block: self._copies[id(block)] for block in loss_blocks(original)}
 
     def users_constraints(self) -> dict[Any, Any]:
         """Each active constraint that the user wrote, and its copy."""
         for block in self.blocks.values():
             block.loss_definition.check()
-        ours = {row for block in self.blocks.values() for row in block.loss_definition.own_constraints()}
-        theirs = set(active_rows(self.model)) - ours
-        pairs = ((row, self._copies[id(row)]) for row in active_rows(self._original))
-        return {row: copied for row, copied in pairs if copied in theirs}
+        return {row: self._copies[id(row)] for row in users_constraints(self._original)}
 
     def problem_of_master(self) -> Problem | None:
         """The problem for which `solve` would take this as the master, if there is one."""
@@ -56,9 +51,4 @@ class ModelCopy:
 
     def variable_with_no_value(self) -> Any:
         """One whose bounds cross, or that is fixed outside them, if there is any."""
-        for variable in self._original.component_data_objects(pyo.Var, active=True):
-            nearest = nearest_allowed(variable)
-            misplaced = variable.fixed and variable.value is not None and abs(variable.value - nearest) > 1e-5
-            if misplaced or (variable.has_lb() and nearest < variable.lb - 1e-9):
-                return variable
-        return None
+        return next(iter(impossible_variables(self._original)), None)

@@ -7,13 +7,12 @@ import numpy as np
 import pyomo.environ as pyo
 
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
-from sparclur_pyomo.modelling.block import is_loss_block
-from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
-from sparclur_pyomo.modelling.snapshot import ModelSnapshot
-from sparclur_pyomo.modelling.variables import CoefficientVar, entries_of, find_binaries, variable_ids
+from sparclur_pyomo.modelling.block import is_loss_block, loss_blocks
+from sparclur_pyomo.modelling.checks import ModelSnapshot
+from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows, columns_of, variable_ids
+from sparclur_pyomo.modelling.variables import CoefficientVar, entries_of, find_binaries
 from sparclur_pyomo.program.constraints import Constraints
-from sparclur_pyomo.program.inequalities import Inequalities
-from sparclur_pyomo.runtime.expressions import interval
+from sparclur_pyomo.program.inequalities import Columns, Inequalities
 
 _REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
 
@@ -36,12 +35,10 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
     formulation = model.component("formulation") if type(model.component("w")) is CoefficientVar else None
     reader, size = MatrixReader(binaries), len(binaries)
     try:
-        rows = active_rows(model, formulation)
-        matrix, sides, sources = reader.inequalities(rows)
+        matrix, sides, sources = reader.inequalities(active_rows(model, formulation))
     except ValueError as error:
         raise ValueError(f"{error}. {_REMEDY}") from None
-    blocks = filter(is_loss_block, model.block_data_objects(active=True))
-    used = [entry for block in blocks for entry in entries_of(block).values()]
+    used = [entry for block in loss_blocks(model) for entry in entries_of(block).values()]
     if formulation is not None:
         used += [w for w in model.w.values() if w.fixed or w.bounds != (None, None) or not w.is_continuous()]
         owners = {id(model.w), *map(id, formulation.component_objects(pyo.Var))}
@@ -49,15 +46,14 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
     for variable in used:
         name = variable.parent_component().name
         raise ValueError(f"the model uses {name}, whose constraints can raise the loss. {_REMEDY}")
-    columns = reader.columns(np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
-    within_bounds = all(_allows(variable, int(value)) for variable, value in zip(binaries, s, strict=True))
+    columns, allowed = reader.columns(Columns(s, s, np.ones(size, dtype=bool))), columns_of(binaries)
     constraints = Constraints(
-        Inequalities(matrix, sides, columns), slice(size, size), lambda k: rows[sources[k]].name
+        Inequalities(matrix, sides, columns), slice(size, size), lambda k: sources[k].name
     )
     found: list[Floats] = []
     constraints.complete(s, s[:0], no_costs, 0.0, found.append)
-    if not (within_bounds and found):
+    if not (found and ((allowed.lower <= s) & (s <= allowed.upper)).all()):
         raise ValueError(
             f"the model's constraints forbid the support {list(support)}, on which the rules rest, so they "
             f"could cut off its optimum. {_REMEDY}"
@@ -101,9 +97,3 @@ class StillSafe:
         except ValueError:
             return False
         return True
-
-
-def _allows(variable: Any, value: int) -> bool:
-    """Whether a variable's bounds and fixing leave it this value. It need not be an integer."""
-    lower, upper = interval(variable)
-    return lower <= value <= upper and (not variable.fixed or variable.value == value)

@@ -1,23 +1,103 @@
-"""Reads Pyomo's constraints and objectives as sparse arrays, each of them once."""
+"""Reads Pyomo's variables, constraints and objectives as arrays, each of them once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.gc_manager import PauseGC
+from pyomo.core.expr import identify_variables
 from scipy import sparse
 
-from sparclur_pyomo.data.arrays import Floats, Ints
-from sparclur_pyomo.modelling.block import SolverGuard
+from sparclur_pyomo.data.arrays import Floats
+from sparclur_pyomo.modelling.block import SolverGuard, loss_blocks
 from sparclur_pyomo.program.inequalities import Columns
 from sparclur_pyomo.rules.block import without_rules
-from sparclur_pyomo.runtime.expressions import interval, linear_terms, read_constraint
+from sparclur_pyomo.runtime.expressions import linear_terms, read_constraint
 
 INFINITE = 1e20
 """Solvers take a bound of this size for none, so modellers write it for none."""
+_INTEGRALITY = 1e-5
+"""The loosest of the solvers' default tolerances. People fix variables at the values that solvers return."""
+_FEASIBILITY = 1e-8
+"""How far Pyomo's writers let a fixed variable pass its bound."""
 _PLAIN = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.Param, pyo.Expression, pyo.Suffix)
+
+
+def columns_of(variables: Sequence[Any]) -> Columns:
+    """What each variable's bounds, domain and fixing allow. The ends cross where they allow nothing.
+
+    An integer's ends are whole. Those of a variable that was fixed with no value are NaN.
+    """
+    lower, upper = np.array([each.bounds for each in variables], dtype=float).reshape(-1, 2).T
+    lower, upper = np.where(lower > -INFINITE, lower, -np.inf), np.where(upper < INFINITE, upper, np.inf)
+    integer = np.array([each.domain is pyo.Binary or each.is_integer() for each in variables], dtype=bool)
+    lower[integer], upper[integer] = np.ceil(lower[integer] - 1e-9), np.floor(upper[integer] + 1e-9)
+    for k in np.flatnonzero([each.fixed for each in variables]).tolist():
+        value = math.nan if variables[k].value is None else variables[k].value
+        if integer[k]:
+            lower[k] = max(np.ceil(value - _INTEGRALITY), lower[k])
+            upper[k] = min(np.floor(value + _INTEGRALITY), upper[k])
+        else:
+            slack = _FEASIBILITY * max(abs(value), 1)
+            lower[k], upper[k] = max(value, lower[k] - slack), min(value, upper[k] + slack)
+    return Columns(lower + 0.0, upper + 0.0, integer)
+
+
+def impossible_variables(model: Any, skipped: Sequence[Any] = ()) -> list[Any]:
+    """Those of a model's variables, used or not, that may take no value.
+
+    Raises a `ValueError` if one that is used was fixed with no value.
+
+    Args:
+        skipped: Variables whose bounds the caller reads anyway.
+    """
+    known = {id(variable) for variable in skipped if not variable.fixed}
+    variables = [each for each in model.model().component_data_objects(pyo.Var) if id(each) not in known]
+    columns = columns_of(variables)
+    faulty = [variables[k] for k in np.flatnonzero(~(columns.lower <= columns.upper)).tolist()]
+    if not faulty:
+        return []
+    used = set().union(*map(variable_ids, without_rules(model, (pyo.Constraint, pyo.Objective))))
+    unset = {id(variable) for variable in faulty if variable.fixed and variable.value is None}
+    for variable in faulty:
+        if id(variable) in unset and id(variable) in used:
+            raise ValueError(f"the variable {variable.name} is fixed, but has no value: give fix() one")
+    present = used.union(map(id, model.component_data_objects(pyo.Var, active=True))) - unset
+    return [variable for variable in faulty if id(variable) in present]
+
+
+@contextmanager
+def whole_fixings(model: Any) -> Iterator[None]:
+    """For a while, round each integer variable that is fixed at nearly a whole number."""
+    rounded = [
+        (variable, variable.value)
+        for variable in model.model().component_data_objects(pyo.Var)
+        if variable.fixed and variable.value and variable.is_integer() and math.isfinite(variable.value)
+        if 0 < abs(variable.value - round(variable.value)) <= _INTEGRALITY
+    ]
+    try:
+        for variable, value in rounded:
+            variable.set_value(round(value), skip_validation=True)
+        yield
+    finally:
+        for variable, value in rounded:
+            variable.set_value(value, skip_validation=True)
+
+
+def set_values(variables: Iterable[Any], values: Iterable[float]) -> None:
+    """Put a solution in those of some variables that are not fixed."""
+    for variable, value in zip(variables, values, strict=True):
+        if not variable.fixed:
+            variable.set_value(value, skip_validation=True)
+
+
+def variable_ids(component: Any) -> set[int]:
+    """The ids of the variables in a constraint or an objective. A compiled constraint has no ``expr``."""
+    parts = [component.expr] if component.ctype is pyo.Objective else component.to_bounded_expression()
+    return {id(variable) for part in parts for variable in identify_variables(part)}
 
 
 def active_rows(model: Any, outside: Any = None) -> list[Any]:
@@ -31,29 +111,29 @@ def active_rows(model: Any, outside: Any = None) -> list[Any]:
                     f"{component.name} is a {kind.__name__}: only linear constraints can be checked. Write "
                     "it as linear rows, or apply a transformation such as gdp.bigm"
                 )
-    constraints = without_rules(model, pyo.Constraint)
-    return [each for each in constraints if outside is None or each.parent_block() is not outside]
+    return [each for each in without_rules(model, pyo.Constraint) if each.parent_block() is not outside]
+
+
+def users_constraints(model: Any) -> list[Any]:
+    """The active constraints that are not the loss blocks' own."""
+    ours = {id(row) for block in loss_blocks(model) for row in block.loss_definition.own_constraints()}
+    return [row for row in active_rows(model) if id(row) not in ours]
 
 
 class MatrixReader:
     """Numbers the variables as it meets them, after some known ones. A fixed variable reads as a constant."""
 
     def __init__(self, known: Sequence[Any]) -> None:
-        self.variables, self._n_known = list(known), len(known)
+        self.variables = list(known)
         # A variable that is known twice takes its first column.
         self._column = {id(variable): k for k, variable in reversed(list(enumerate(known)))}
-
-    @property
-    def has_only_distinct_knowns(self) -> bool:
-        """Whether no other variable has been met, and no known one stands in two columns."""
-        return len(self._column) == len(self.variables) == self._n_known
 
     def terms(self, expression: Any, component: Any) -> tuple[list[int], Sequence[float], float]:
         """The columns, coefficients and constant of a component's linear expression."""
         return self._numbered(linear_terms(expression), component)
 
-    def inequalities(self, rows: Sequence[Any]) -> tuple[Any, Floats, Ints]:
-        """``matrix · x ≤ sides``, with the position in ``rows`` that each came from. A range gives two."""
+    def inequalities(self, rows: Sequence[Any]) -> tuple[Any, Floats, list[Any]]:
+        """``matrix · x ≤ sides``, with the constraint that each came from. A range gives two."""
         indices: list[int] = []
         data: list[float] = []
         limits: list[float] = []
@@ -69,36 +149,33 @@ class MatrixReader:
             (np.array(data, dtype=float), indices, starts), (len(rows), len(self.variables))
         )
         matrix.eliminate_zeros()
+        sizes = np.zeros((len(rows), 1))
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(sizes[:, 0], matrix.tocoo().row, np.abs(matrix.data))
         ends, constants = np.split(np.array(limits, dtype=float).reshape(-1, 3), [2], axis=1)
-        for k in np.flatnonzero(
-            ~np.isfinite(abs(matrix).sum(axis=1) + constants[:, 0]) | np.isnan(ends).any(1)
-        ):
-            raise ValueError(f"{describe(rows[int(k)])} holds a number that is not finite")
+        for k in np.flatnonzero((~np.isfinite(sizes + constants) | np.isnan(ends)).any(axis=1)).tolist():
+            raise ValueError(f"{describe(rows[k])} holds a number that is not finite")
         sides = (ends - constants) * [1, -1]
         # What is left of two constants that should cancel is rounding, and no unit for the constraint.
         sides[np.abs(sides) <= 1e-14 * np.abs(constants)] = 0.0
         # A side is measured in its constraint's own units.
-        sizes = abs(matrix).max(axis=1).toarray().reshape(-1, 1)
         sources, flipped = np.nonzero(sides < np.where(sizes > 0, INFINITE * sizes, math.inf))
         matrix = matrix[sources]
         matrix.data *= np.repeat(1 - 2 * flipped, np.diff(matrix.indptr))
-        return matrix, sides[sources, flipped], sources
+        return matrix, sides[sources, flipped], [rows[k] for k in sources.tolist()]
 
-    def columns(self, lower: Floats, upper: Floats, integer: Any) -> Columns:
-        """All the columns, given what is known of the first ones."""
-        extras = self.variables[self._n_known :]
-        for variable in extras:
+    def columns(self, known: Columns) -> Columns:
+        """All the columns, given those of the known variables."""
+        extras = self.variables[len(known.lower) :]
+        new = columns_of(extras)
+        for variable, lower, upper in zip(extras, new.lower.tolist(), new.upper.tolist(), strict=True):
             if not variable.is_integer() and not variable.is_continuous():
                 raise ValueError(f"the variable {variable.name} must be binary, integer or continuous")
-        whole = np.array([variable.is_integer() for variable in extras], dtype=bool)
-        low, high = np.array(list(map(interval, extras)), dtype=float).reshape(-1, 2).T
-        low[low <= -INFINITE], high[high >= INFINITE] = -np.inf, np.inf
-        for k in np.flatnonzero((low >= INFINITE) | (high <= -INFINITE)).tolist():
-            raise ValueError(
-                f"the variable {extras[k].name} is kept past {INFINITE:g}, which counts as infinite"
-            )
-        known, new = (lower, upper, integer), (low, high, whole)
-        return Columns(*(np.append(first, rest) for first, rest in zip(known, new, strict=True)))
+            if lower >= INFINITE or upper <= -INFINITE:
+                raise ValueError(
+                    f"the variable {variable.name} is kept past {INFINITE:g}, which counts as infinite"
+                )
+        return Columns(*map(np.append, vars(known).values(), vars(new).values()))
 
     def _numbered(self, terms: Any, component: Any) -> Any:
         """What was read from a component, with columns in place of its variables."""

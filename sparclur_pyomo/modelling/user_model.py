@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -14,27 +14,30 @@ from scipy import sparse
 
 from sparclur_pyomo.data.arrays import Floats, Ints, indicator
 from sparclur_pyomo.modelling import checks
-from sparclur_pyomo.modelling.block import is_loss_block, master_over, temporary_blocks
+from sparclur_pyomo.modelling.block import is_loss_block, loss_blocks, master_over, temporary_blocks
 from sparclur_pyomo.modelling.coefficients import (
     constrained_problems,
     implied_constraints,
     load_coefficients,
 )
-from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows
-from sparclur_pyomo.modelling.snapshot import ModelSnapshot
-from sparclur_pyomo.modelling.variables import (
-    all_have_values,
-    allowed_values,
-    is_coefficient,
-    nearest_allowed,
+from sparclur_pyomo.modelling.matrix import (
+    MatrixReader,
+    columns_of,
+    describe,
+    impossible_variables,
+    set_values,
+    users_constraints,
     whole_fixings,
 )
+from sparclur_pyomo.modelling.variables import is_coefficient
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Linear, Program, Selection
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
 from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.ledger import Point
+
+_ONLY_LIMITED = "A loss may stand only where less is better"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +69,15 @@ class UserModel:
         values = [*s.tolist(), *etas.tolist(), *point.extras.tolist()]
         for column in range(self.program.extras.start, len(values)):
             values[column] = round(values[column]) if self.variables[column].is_integer() else values[column]
-        for column, variable in self.variables.items():
-            if not variable.fixed:
-                variable.set_value(values[column], skip_validation=True)
+        set_values(self.variables.values(), [values[column] for column in self.variables])
         loaded = set(map(id, self.variables.values()))
-        for variable in self.model.component_data_objects(pyo.Var, active=True):
-            if id(variable) not in loaded and not variable.fixed:
-                variable.set_value(nearest_allowed(variable), skip_validation=True)
+        idle = [
+            each for each in self.model.component_data_objects(pyo.Var, active=True) if id(each) not in loaded
+        ]
+        columns, held = columns_of(idle), np.array([each.value or 0.0 for each in idle])
+        set_values(
+            idle, np.where(columns.integer, np.rint(held), held).clip(columns.lower, columns.upper).tolist()
+        )
         with Clock().running():  # An answer is owed even after the time limit.
             for each in zip(
                 self.blocks, self.program.problems, self.program.parts(point.support), strict=True
@@ -82,7 +87,7 @@ class UserModel:
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """The model is read once, so a change in mid-solve would be ignored. This raises an error instead."""
-        before = ModelSnapshot(self.model)
+        before = checks.ModelSnapshot(self.model)
         yield
         for component in chain(*before.differences(self.model)):
             raise ValueError(
@@ -107,7 +112,7 @@ def read_master(master: Any, problem: Problem, *, lazy: bool = False) -> UserMod
 def read_model(model: Any, *, lazy: bool = False) -> UserModel:
     """Any model with loss blocks and one linear objective."""
     objective = checks.the_objective(model)
-    blocks = [block for block in model.block_data_objects(active=True) if is_loss_block(block)]
+    blocks = loss_blocks(model)
     if not blocks:
         raise ValueError(f"the model {model.name} has no active loss block: add one from loss_block")
     with whole_fixings(model):
@@ -128,88 +133,99 @@ def _read(model: Any, blocks: list[Any], objective: Any, lazy: bool) -> UserMode
         block.loss_definition.check()
         for temporary in temporary_blocks(block):
             temporary.parent_block().del_component(temporary)
-    selections, binaries = _selections(blocks)
-    if not all_have_values(model, binaries):  # No support has a size of −1.
-        selections = [replace(selection, q=-1) for selection in selections]
-    reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
-    losses = slice(len(binaries), len(reader.variables))
-    ours = {id(row) for block in blocks for row in block.loss_definition.own_constraints()}
-    rows = [row for row in active_rows(model) if id(row) not in ours]
-    problems, rows = constrained_problems(blocks, rows, objective)
-    terms = None if objective is None else reader.terms(objective.expr, objective)
+    selections, binaries = _selections(model, blocks)
+    problems, rows = constrained_problems(blocks, users_constraints(model), objective)
     for selection in selections:
         for loss in selection.losses:
             rows += implied_constraints(blocks[loss], problems[loss], selection)
+
+    reader = MatrixReader([*binaries, *(block.eta for block in blocks)])
+    losses = slice(len(binaries), len(reader.variables))
+    used, slopes, constant = ([], [], 0.0) if objective is None else reader.terms(objective.expr, objective)
     for variable in model.component_data_objects(pyo.Var, active=True) if lazy else ():
         if not is_coefficient(variable):
             reader.terms(variable, variable)
-    constrained = rows or lazy or not reader.has_only_distinct_knowns
-    inequalities = reader.inequalities(rows) if constrained else None
-    checks.check_extras(reader.variables[losses.stop :])
+    matrix, sides, sources = _inequalities(reader, rows, losses, blocks, either_side=objective is None)
+    _check_extras(reader.variables[losses.stop :])
 
-    per_unit, costs = _per_unit(len(reader.variables), losses, blocks), np.zeros(len(reader.variables))
-    sense, constant = 1, 0.0
-    if terms is None:
+    costs, sense = np.zeros(len(reader.variables)), 1 if objective is None else int(objective.sense)
+    costs[used] = sense * np.array(slopes, dtype=float)
+    costs[losses] /= [block.scale for block in blocks]
+    if objective is None:
         costs[: losses.stop] = Program.of(problems[0]).objective.coefficients
-    else:
-        used, slopes, constant = terms
-        sense = int(objective.sense)
-        costs[used] = sense * np.array(slopes, dtype=float) * per_unit[used]
-        checks.check_objective(objective, costs, constant, losses, blocks)
+    elif not np.isfinite(np.append(costs, constant)).all():
+        raise ValueError(f"{describe(objective)} holds a number that is not finite")
+    for loss in np.flatnonzero(costs[losses] < 0).tolist():
+        raise ValueError(f"{describe(objective)} pushes {blocks[loss].loss.name} up. {_ONLY_LIMITED}")
     program = Program(problems, selections, Linear(costs, sense * float(constant)))
-    if inequalities is not None:
-        matrix, sides, sources = inequalities
-        matrix.data *= per_unit[matrix.indices]
-        if objective is not None:
-            checks.check_losses_are_limited(matrix[:, losses], sources, rows, blocks)
-        program = _constrained(program, reader, matrix, sides, [rows[k] for k in sources.tolist()], lazy)
+
+    links = _links(binaries, len(costs))
+    if sources or lazy or links.shape[0] or len(costs) > losses.stop:
+        system = Inequalities(matrix, sides, reader.columns(program.inequalities.columns))
+        program = _constrained(program, system.joined(links, np.zeros(links.shape[0])), sources, lazy)
     return UserModel(model, program, blocks, dict(enumerate(reader.variables)), sense)
 
 
-def _per_unit(n_columns: int, losses: slice, blocks: Sequence[Any]) -> Floats:
-    """Pyomo's expressions are over η, and the program's are over the loss itself."""
-    return np.r_[
-        np.ones(losses.start), [1 / block.scale for block in blocks], np.ones(n_columns - losses.stop)
-    ]
-
-
-def _constrained(
-    program: Program, reader: MatrixReader, matrix: Any, sides: Floats, sources: list[Any], lazy: bool
-) -> Program:
-    """The program with these constraints. It has no constraints if q says all that they do."""
-    features, losses = program.features, program.losses
-    columns = reader.columns(*program.bounds, np.arange(losses.stop) < features.stop)
-    links = _links(reader.variables[features], matrix.shape[1])
-    system = Inequalities(matrix, sides, columns).joined(links, np.zeros(links.shape[0]))
-    needed, selections = absorb_cardinality(system, program.selections)
-    if not (lazy or needed.any()) and len(reader.variables) == losses.stop:
-        return replace(program, selections=selections)
-    kept = [sources[k] for k in np.flatnonzero(needed[: len(sources)]).tolist()]
-    constraints = Constraints(
-        system.take(needed), losses, lambda k: kept[k].name if k < len(kept) else "lazy" if lazy else "shared"
-    )
-    return replace(program, selections=selections, constraints=constraints)
-
-
-def _selections(blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
+def _selections(model: Any, blocks: Sequence[Any]) -> tuple[list[Selection], list[Any]]:
     """One selection for each distinct s, and all their binaries in order."""
-    sharing: dict[tuple[int, ...], list[int]] = {}
+    sharing: dict[tuple[int, ...], tuple[list[Any], list[int]]] = {}
     for loss, block in enumerate(blocks):
-        sharing.setdefault(tuple(map(id, block.s.values())), []).append(loss)
+        s = list(block.s.values())
+        sharing.setdefault(tuple(map(id, s)), (s, []))[1].append(loss)
+    binaries = [binary for s, _ in sharing.values() for binary in s]
+    possible = not impossible_variables(model, binaries)
     selections: list[Selection] = []
-    binaries: list[Any] = []
-    for losses in sharing.values():
-        s = list(blocks[losses[0]].s.values())
-        may_be_zero, may_be_one = allowed_values(s)
-        q = len(s)
+    for s, losses in sharing.values():
+        columns, q = columns_of(s), len(s)
+        for k in np.flatnonzero(~columns.binary).tolist():
+            raise ValueError(f"the variable {s[k].name} must stay binary")
         for definition in (blocks[loss].loss_definition for loss in losses):
             problem = definition.problem
-            may_be_zero[list(problem.forced_in)] = may_be_one[list(problem.forced_out)] = False
+            np.maximum.at(columns.lower, list(problem.forced_in), 1.0)
+            np.minimum.at(columns.upper, list(problem.forced_out), 0.0)
             q = min(q, problem.q) if problem.q is not None and definition.keeps_cardinality() else q
-        q = q if (may_be_zero | may_be_one).all() else -1
-        selections.append(Selection(len(binaries), ~may_be_zero, may_be_zero & may_be_one, q, tuple(losses)))
-        binaries += s
+        q = q if possible and (columns.lower <= columns.upper).all() else -1  # No support has this size.
+        start = selections[-1].span.stop if selections else 0
+        selections.append(Selection(start, columns.lower > 0, columns.varying, q, tuple(losses)))
     return selections, binaries
+
+
+def _inequalities(
+    reader: MatrixReader, rows: list[Any], losses: slice, blocks: Sequence[Any], *, either_side: bool = False
+) -> tuple[Any, Floats, list[Any]]:
+    """Pyomo's constraints are over η, and the program's are over the loss itself."""
+    matrix, sides, sources = reader.inequalities(rows)
+    per_unit = np.ones(matrix.shape[1])
+    per_unit[losses] = [1 / block.scale for block in blocks]
+    matrix.data *= per_unit[matrix.indices]
+    for k, loss in zip(*(matrix[:, losses] < 0).nonzero(), strict=True) if rows and not either_side else ():
+        raise ValueError(
+            f"{describe(sources[k])} pushes {blocks[loss].loss.name} up. {_ONLY_LIMITED}: on the "
+            "small side of an inequality"
+        )
+    return matrix, sides, sources
+
+
+def _check_extras(variables: Sequence[Any]) -> None:
+    """The loss of a block that takes no part would be a free variable, with nothing to hold it up."""
+    for variable in variables:
+        block = variable.parent_block()
+        if is_coefficient(variable):
+            raise ValueError(f"{variable.name} is used, but its block is deactivated or not in the model")
+        if is_loss_block(block) and variable is block.eta:
+            raise ValueError(f"{block.name}.loss is used, but that block is deactivated or not in the model")
+
+
+def _constrained(program: Program, system: Inequalities, sources: list[Any], lazy: bool) -> Program:
+    """The program with these constraints. It has no constraints if q says all that they do."""
+    needed, selections = absorb_cardinality(system, program.selections)
+    if not (lazy or needed.any()) and program.extras.start == program.extras.stop:
+        return replace(program, selections=selections)
+    kept, unnamed = list(compress(sources, needed)), "lazy" if lazy else "shared"
+    constraints = Constraints(
+        system.take(needed), program.losses, lambda k: kept[k].name if k < len(kept) else unnamed
+    )
+    return replace(program, selections=selections, constraints=constraints)
 
 
 def _links(binaries: Sequence[Any], n_columns: int) -> Any:
@@ -262,16 +278,12 @@ class LazyConstraints:
             else:
                 raise TypeError(f"lazy_constraints must return a list of inequalities, but one is {each!r}")
         rows = list(scratch.lazy_constraints.values())
-        matrix, sides, sources = self._reader.inequalities(rows)
+        matrix, sides, _ = _inequalities(self._reader, rows, user.program.losses, user.blocks)
         for variable in self._reader.variables[len(user.variables) :]:
             why = ", which is not one of the model's variables"
             why = ": put constraints on w in the model" if is_coefficient(variable) else why
             raise ValueError(f"a lazy constraint holds {variable.name}{why}")
-        losses = user.program.losses
-        per_unit = _per_unit(len(user.variables), losses, user.blocks)
-        matrix.data *= per_unit[matrix.indices]
-        checks.check_losses_are_limited(matrix[:, losses], sources, rows, user.blocks)
-        return (sparse.csr_array((1, len(per_unit))), -np.ones(1)) if impossible else (matrix, sides)
+        return (sparse.csr_array((1, matrix.shape[1])), -np.ones(1)) if impossible else (matrix, sides)
 
     def _values(self, point: Point) -> Floats:
         s = indicator(point.support, self._user.program.features.stop)

@@ -1,22 +1,15 @@
-"""Pyomo variables: the binaries s and the coefficients w, and the values that a variable may take."""
+"""The Pyomo variables of our models: the binaries s and the coefficients w, by position or by name."""
 
 import itertools
-import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.base.var import IndexedVar
-from pyomo.core.expr import identify_variables
 
-from sparclur_pyomo.data.arrays import Mask
 from sparclur_pyomo.problem import Problem
-from sparclur_pyomo.rules.block import without_rules
-from sparclur_pyomo.runtime.expressions import interval
 
 
 class FeatureVar(IndexedVar):
@@ -179,87 +172,3 @@ def entries_of(block: Any) -> dict[tuple[int, int], Any]:
 
 def is_coefficient(variable: Any) -> bool:
     return isinstance(variable.parent_component(), BlockCoefficients)
-
-
-_INTEGRALITY = 1e-5
-"""The loosest of the solvers' default tolerances. People fix variables at the values that solvers return."""
-_FEASIBILITY = 1e-8
-"""How far Pyomo's writers let a fixed variable pass its bound."""
-
-
-@contextmanager
-def whole_fixings(model: Any) -> Iterator[None]:
-    """For a while, round each integer variable that is fixed at nearly a whole number."""
-    rounded = [
-        (variable, variable.value)
-        for variable in model.model().component_data_objects(pyo.Var)
-        if variable.fixed and variable.value and variable.is_integer() and math.isfinite(variable.value)
-        if 0 < abs(variable.value - round(variable.value)) <= _INTEGRALITY
-    ]
-    try:
-        for variable, value in rounded:
-            variable.set_value(round(value), skip_validation=True)
-        yield
-    finally:
-        for variable, value in rounded:
-            variable.set_value(value, skip_validation=True)
-
-
-def all_have_values(model: Any, binaries: Iterable[Any]) -> bool:
-    """Whether each variable of a model, used or not, has some value that it may take.
-
-    Raises a `ValueError` if one that is used was fixed with no value.
-
-    Args:
-        binaries: Those whose bounds `allowed_values` reads, much faster than this does.
-    """
-    skipped = {id(binary) for binary in binaries if not binary.fixed}
-    variables = model.model().component_data_objects(pyo.Var)
-    faulty = [each for each in variables if id(each) not in skipped and not _has_a_value(each)]
-    if not faulty:
-        return True
-    components = without_rules(model, (pyo.Constraint, pyo.Objective))
-    used = {key for component in components for key in variable_ids(component)}
-    unset = {id(variable) for variable in faulty if variable.fixed and variable.value is None}
-    for variable in faulty:
-        if id(variable) in unset and id(variable) in used:
-            raise ValueError(f"the variable {variable.name} is fixed, but has no value: give fix() one")
-    present = used.union(map(id, model.component_data_objects(pyo.Var, active=True))) - unset
-    return present.isdisjoint(map(id, faulty))
-
-
-def allowed_values(binaries: Sequence[Any]) -> tuple[Mask, Mask]:
-    """Whether each binary's bounds and fixing let it be 0, and whether they let it be 1."""
-    lower, upper = np.array([binary.bounds for binary in binaries], dtype=float).T
-    fixed = np.array([binary.value if binary.fixed else None for binary in binaries], dtype=float)
-    integer = np.array([binary.domain is pyo.Binary or binary.is_integer() for binary in binaries])
-    for k in np.flatnonzero(~(integer & (lower > -1) & (upper < 2))).tolist():
-        raise ValueError(f"the variable {binaries[k].name} must stay binary")
-    may_be_zero, may_be_one = ((lower <= x) & (x <= upper) & (np.isnan(fixed) | (fixed == x)) for x in (0, 1))
-    return may_be_zero, may_be_one
-
-
-def variable_ids(component: Any) -> set[int]:
-    """The ids of the variables in a constraint or an objective. A compiled constraint has no ``expr``."""
-    parts = [component.expr] if component.ctype is pyo.Objective else component.to_bounded_expression()
-    return {id(variable) for part in parts for variable in identify_variables(part)}
-
-
-def nearest_allowed(variable: Any) -> float:
-    """The allowed value that is nearest to a variable's own, or to zero if it has none."""
-    lower, upper = interval(variable)
-    value = variable.value or 0
-    return min(max(round(value, 0) if variable.is_integer() else value, lower), upper)
-
-
-def _has_a_value(variable: Any) -> bool:
-    lower, upper = interval(variable)
-    if not variable.fixed:
-        return lower <= upper
-    value = variable.value
-    if value is None:
-        return False
-    if variable.is_integer():
-        return bool(lower <= value <= upper and value % 1 == 0)
-    slack = _FEASIBILITY * max(abs(value), 1)
-    return bool(lower - slack <= value <= upper + slack)

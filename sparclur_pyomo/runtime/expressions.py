@@ -34,14 +34,6 @@ def read_constraint(constraint: Any) -> tuple[Sequence[Any], Sequence[float], fl
     return terms and (*terms, -math.inf if lower is None else lower, math.inf if upper is None else upper)
 
 
-def interval(variable: Any) -> tuple[float, float]:
-    """A variable's bounds, whether or not it is fixed. An integer's are whole, as GLPK needs them."""
-    lower, upper = variable.bounds
-    if variable.is_integer():
-        lower, upper = lower and math.ceil(lower - 1e-9), upper and math.floor(upper + 1e-9)
-    return -math.inf if lower is None else lower, math.inf if upper is None else upper
-
-
 def _plain_terms(expression: Any) -> tuple[list[Any], list[float], float] | None:
     """Read a sum of nonzero numbers times distinct, unfixed variables, faster than Pyomo's walker does."""
     variables, coefficients = [], []

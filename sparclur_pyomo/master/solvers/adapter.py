@@ -15,8 +15,9 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
+from sparclur_pyomo.modelling.matrix import columns_of, set_values
 from sparclur_pyomo.runtime.clock import Clock, TimeUp, check_deadline, deferring_ctrl_c
-from sparclur_pyomo.runtime.expressions import interval, read_constraint
+from sparclur_pyomo.runtime.expressions import read_constraint
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""
@@ -91,11 +92,6 @@ class SentRows:
         return removed, added
 
 
-def limits(variable: Any) -> tuple[float, float]:
-    """The interval in which a variable lies."""
-    return (variable.value, variable.value) if variable.fixed else interval(variable)
-
-
 class SolutionPool(NamedTuple):
     """A solver's solutions, best first, each with a value for every one of the variables."""
 
@@ -108,7 +104,7 @@ def integer_points(solutions: SolutionPool, watched: Sequence[Any]) -> tuple[Flo
     # A watched variable that is in no row is unknown to the solver, and any value in its bounds will do.
     known = set(map(id, solutions.variables))
     unused = [v for v in watched if id(v) not in known]
-    unused_values = [min(max(0.0, lower), upper) for lower, upper in map(limits, unused)]
+    unused_values = columns_of(unused).cheapest_corner(np.zeros(len(unused)))
     variables = [*solutions.variables, *unused]
     position = {id(v): k for k, v in enumerate(variables)}
     index = np.array([position[id(v)] for v in watched], dtype=np.intp)
@@ -121,9 +117,7 @@ def integer_points(solutions: SolutionPool, watched: Sequence[Any]) -> tuple[Flo
             continue
         values[integer] = whole
         if not points:
-            for variable, value in zip(variables, values.tolist(), strict=True):
-                if not variable.fixed:
-                    variable.set_value(value, skip_validation=True)
+            set_values(variables, values.tolist())
         points.setdefault(whole.tobytes(), values[index])
     return tuple(points.values())
 
@@ -221,7 +215,8 @@ class Adapter(Solver):
         self, model: Any, watched: Sequence[Any], time_limit: float | None, run: Callable[[Deadline], Answer]
     ) -> Answer:
         # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
-        if any(lower > upper for lower, upper in map(limits, watched)):
+        columns = columns_of(watched)
+        if (columns.lower > columns.upper).any():
             return Answer(Outcome.INFEASIBLE, math.inf)
         deadline, answer = Deadline(time_limit), Answer(Outcome.LIMIT)
         try:

@@ -17,7 +17,8 @@ from pyomo.contrib.solver.solvers.highs import Highs
 from pyomo.contrib.solver.solvers.scip.scip_persistent import ScipPersistent
 from pyomo.solvers.plugins.solvers.cplex_persistent import CPLEXPersistent
 
-from sparclur_pyomo.master.solvers.adapter import SentRows, limits, linear_only, safe_terms
+from sparclur_pyomo.master.solvers.adapter import SentRows, linear_only, safe_terms
+from sparclur_pyomo.modelling.matrix import columns_of
 from sparclur_pyomo.runtime.expressions import linear_terms
 
 # Each is imported when it is first used.
@@ -155,8 +156,9 @@ class CplexInterface(CPLEXPersistent):
         for constraint in removed:
             if constraint in self._pyomo_con_to_solver_con_map:
                 self.remove_constraint(constraint)
-        for variable in self.sent_rows.model.component_data_objects(pyo.Var, active=True):
-            position, (lower, upper) = self.column(variable), limits(variable)
+        variables = list(self.sent_rows.model.component_data_objects(pyo.Var, active=True))
+        now = columns_of(variables)
+        for position, lower, upper in zip(map(self.column, variables), now.lower, now.upper, strict=True):
             if self.sent_limits.setdefault(position, (lower, upper)) != (lower, upper):
                 self.sent_limits[position] = lower, upper
                 # Pyomo's update_var also sets the type, and setting "binary" resets the bounds.

@@ -6,7 +6,9 @@ import subprocess
 import pyomo.environ as pyo
 import pytest
 from master.solvers.masters import Master
+from reference import plain_case
 
+import sparclur_pyomo as sp
 from sparclur_pyomo.master.recorder import write_model
 
 
@@ -64,19 +66,33 @@ def test_each_program_solves_each_format_to_the_optimum(name, suffix, need, tmp_
     master = Master(mu=5)
     m, best = master.model, min(master.supports(), key=master.value)
     barred, forced = int(best.argmax()), int(best.argmin())
-    m.s[barred].setub(0)
-    m.s[forced].setlb(1)
+    for feature, value in ((barred, 0), (forced, 1)):
+        m.s[feature].domain, m.s[feature].bounds = pyo.Integers, (value, value)
     m.objective.expr += 7
     m.count, m.negated = pyo.Var(domain=pyo.NonNegativeIntegers), pyo.Var(domain=pyo.Integers)
-    m.small, m.free = pyo.Var(domain=pyo.Integers, bounds=(-2.5, 7.5)), pyo.Var()
+    m.small, m.free = pyo.Var(domain=pyo.Integers, bounds=(-2, 7)), pyo.Var()
     m.side = pyo.ConstraintList()
     m.side.add(m.count == sum(m.s.values()) + 2)
     m.side.add(m.negated == -m.count)
     m.side.add(m.small == m.negated + 2)
     m.side.add(pyo.inequality(-9, m.free + m.count, -8))
-    before = [(v.domain, v.bounds) for v in m.component_data_objects(pyo.Var)]
 
     write_model(m, path := str(tmp_path / f"master.{suffix}"))
     optimum = master.optimum(lambda s: s[forced] and not s[barred] and s.sum() <= 2) + 7
     assert READERS[need(name)](path) == pytest.approx(optimum)
-    assert [(v.domain, v.bounds) for v in m.component_data_objects(pyo.Var)] == before
+
+
+@pytest.mark.parametrize("suffix", ["lp", "mps"])
+def test_glpk_keeps_an_exported_masters_fixings_and_fractional_bounds(suffix, need, tmp_path, unaided):
+    problem = plain_case(p=6, q=3, force_in=[0], force_out=[1]).problem()
+    m = sp.build_master(problem)
+    m.on, m.count = (
+        pyo.Var(domain=pyo.Binary, bounds=(1, 1)),
+        pyo.Var(domain=pyo.Integers, bounds=(-2.5, 1.5)),
+    )
+    m.few = pyo.Constraint(expr=sum(m.s.values()) <= m.count + m.on)
+    manifest = sp.export_masters(problem, tmp_path, suffix, master=m, cuts="tangent", screening=False)
+    solved = manifest[manifest["status"] == "optimal"]
+    assert len(solved)
+    for file, objective in zip(solved["file"], solved["objective"], strict=True):
+        assert READERS[need("glpk")](str(tmp_path / file)) == pytest.approx(objective)
