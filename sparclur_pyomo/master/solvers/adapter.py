@@ -180,9 +180,11 @@ class Adapter(Solver):
 
     _objective: Any = None
     """The objective of the model that the solver holds. None makes the next solve start afresh."""
+    _bounds = b""
+    """The watched variables' bounds in that model. They seldom change, so a change starts afresh too."""
 
     def _load(self, model: Any) -> Any:
-        """The solver's copy of a model, if it keeps one. Its ``update`` takes new constraints and bounds."""
+        """The solver's copy of a model, if it keeps one. Its ``update`` takes changed constraints."""
 
     @abstractmethod
     def _run(self, deadline: Deadline, rel_gap: float) -> Answer:
@@ -225,7 +227,7 @@ class Adapter(Solver):
                 # Sending a large master takes seconds, so it too stops at the limit. Pyomo's persistent
                 # interfaces share one expression walker, so threads take turns at it.
                 with deadline.running(), exclusive("expression walker", deadline):
-                    self._send(model)
+                    self._send(model, np.append(columns.lower, columns.upper).tobytes())
                 if not deadline.passed:
                     answer = run(deadline)
         except KeyboardInterrupt:
@@ -234,15 +236,15 @@ class Adapter(Solver):
             answer = self._answer_to(error)
         return _believable(answer, deadline)
 
-    def _send(self, model: Any) -> None:
+    def _send(self, model: Any, bounds: bytes) -> None:
         objective = objective_of(model).expr
         # This stays None if sending stops halfway.
         held, self._objective, self._model = self._objective, None, model
-        if held is not objective:
+        if held is not objective or bounds != self._bounds:
             self._interface: Any = self._load(model)
         elif self._interface is not None:
             self._interface.update()
-        self._objective = objective
+        self._objective, self._bounds = objective, bounds
 
     def _outcome(self, status: Any, outcomes: Mapping[Any, Outcome | None]) -> Outcome:
         """What a solver's status means. In ``outcomes``, None stands for "infeasible or unbounded".

@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 from pyomo.common.dependencies import attempt_import
 from pyomo.contrib.solver.solvers.gurobi.gurobi_persistent import GurobiPersistent
@@ -18,7 +17,6 @@ from pyomo.contrib.solver.solvers.scip.scip_persistent import ScipPersistent
 from pyomo.solvers.plugins.solvers.cplex_persistent import CPLEXPersistent
 
 from sparclur_pyomo.master.solvers.adapter import SentRows, linear_only, safe_terms
-from sparclur_pyomo.modelling.matrix import columns_of
 from sparclur_pyomo.runtime.expressions import linear_terms
 
 # Each is imported when it is first used.
@@ -135,12 +133,11 @@ class GurobiInterface(GurobiPersistent):
 
 
 class CplexInterface(CPLEXPersistent):
-    """This older interface does not look for the model's changes, so `update` does."""
+    """This older interface does not look for changed constraints, so `update` does."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.sent_rows = SentRows(model)
-        self.sent_limits: dict[int, tuple[float, float]] = {}
         self.set_instance(model, output_fixed_variable_bounds=True)
 
     def _add_block(self, block: Any) -> None:
@@ -149,21 +146,12 @@ class CplexInterface(CPLEXPersistent):
             getattr(self.native, f"set_{stream}_stream")(None)
         self.sent_rows.changes()
         super()._add_block(block)
-        self.update()
 
     def update(self) -> None:
         removed, added = self.sent_rows.changes()
         for constraint in removed:
             if constraint in self._pyomo_con_to_solver_con_map:
                 self.remove_constraint(constraint)
-        variables = list(self.sent_rows.model.component_data_objects(pyo.Var, active=True))
-        now = columns_of(variables)
-        for position, lower, upper in zip(map(self.column, variables), now.lower, now.upper, strict=True):
-            if self.sent_limits.setdefault(position, (lower, upper)) != (lower, upper):
-                self.sent_limits[position] = lower, upper
-                # Pyomo's update_var also sets the type, and setting "binary" resets the bounds.
-                self.native.variables.set_lower_bounds(position, float(lower))
-                self.native.variables.set_upper_bounds(position, float(upper))
         for constraint in added:
             self.add_constraint(constraint)
 
