@@ -20,7 +20,7 @@ from sparclur_pyomo.search.result import Result, Solution
 
 if TYPE_CHECKING:
     from sparclur_pyomo.master.solvers.base import Solver
-    from sparclur_pyomo.modelling.user_model import UserModel
+    from sparclur_pyomo.modelling import UserModel
 
 
 def is_model(target: Any) -> bool:
@@ -46,7 +46,7 @@ def start(
         [selection] = program.selections
         size = min(selection.q, int(np.count_nonzero(selection.ones | selection.free)))
     if options.lazy_constraints is not None and user is not None:
-        from sparclur_pyomo.modelling.user_model import LazyConstraints
+        from sparclur_pyomo.modelling import LazyConstraints
 
         accepts = LazyConstraints(options.lazy_constraints, user)
     ledger = Ledger(
@@ -103,8 +103,8 @@ def _read(target: Any, options: Options) -> "UserModel | None":
         raise TypeError("a model takes no option 'master': the model itself is the master")
     elif options.method == "relaxation":
         raise ValueError("method='relaxation' cannot solve a model: choose 'auto', 'bnb', 'lazy' or 'oa'")
+    from sparclur_pyomo.modelling import read_master, read_model
     from sparclur_pyomo.modelling.block import build_master  # Pyomo is slow to import.
-    from sparclur_pyomo.modelling.user_model import read_master, read_model
 
     if is_model(target):
         return read_model(target, lazy=lazy)

@@ -12,7 +12,7 @@ from sparclur_pyomo.master.layout import SOLVER_TOLERANCE, Layout, cut_row, no_g
 from sparclur_pyomo.master.mirror import KINDS, Mirror
 from sparclur_pyomo.master.solvers import make_solver
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Row, Solver, TreeHandler, TreeSolver
-from sparclur_pyomo.modelling.user_model import UserModel
+from sparclur_pyomo.modelling import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Program, Selection
 from sparclur_pyomo.program.conflicts import merge_conflicts

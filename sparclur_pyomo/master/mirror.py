@@ -8,9 +8,9 @@ import pyomo.environ as pyo
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.layout import Layout, cut_row
 from sparclur_pyomo.master.solvers.base import Row
+from sparclur_pyomo.modelling import UserModel
 from sparclur_pyomo.modelling.block import DERIVED_RULES, LAST_SOLVE, KeptCut, temporary_blocks
 from sparclur_pyomo.modelling.matrix import set_values
-from sparclur_pyomo.modelling.user_model import UserModel
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Selection
 from sparclur_pyomo.rules.block import add_cliques, fresh_block

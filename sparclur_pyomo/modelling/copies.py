@@ -8,7 +8,7 @@ from pyomo.common.modeling import unique_component_name
 
 from sparclur_pyomo.modelling import checks
 from sparclur_pyomo.modelling.block import is_loss_block, loss_blocks
-from sparclur_pyomo.modelling.matrix import impossible_variables, users_constraints
+from sparclur_pyomo.modelling.matrix import users_constraints
 from sparclur_pyomo.problem import Problem
 
 
@@ -48,7 +48,3 @@ class ModelCopy:
         for objective in self.model.component_data_objects(pyo.Objective, active=True):
             objective.deactivate()
         self.model.add_component(unique_component_name(self.model, "nothing"), pyo.Objective(expr=0))
-
-    def variable_with_no_value(self) -> Any:
-        """One whose bounds cross, or that is fixed outside them, if there is any."""
-        return next(iter(impossible_variables(self._original)), None)

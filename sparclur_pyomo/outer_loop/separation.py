@@ -13,7 +13,7 @@ from sparclur_pyomo.master.layout import count_row, cover_row, fixing_row, subtr
 from sparclur_pyomo.master.recorder import write_model
 from sparclur_pyomo.master.solvers import PROGRAMS
 from sparclur_pyomo.master.solvers.base import Row, Solver
-from sparclur_pyomo.modelling.user_model import model_to_show
+from sparclur_pyomo.modelling import model_to_show
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.outer_loop.cuts import Cutter, grow_cover
 from sparclur_pyomo.search import heuristics, presolve

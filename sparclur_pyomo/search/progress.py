@@ -22,7 +22,7 @@ from sparclur_pyomo.search.result import HistoryEntry, Result, Solution, Status,
 from sparclur_pyomo.search.subproblem import Subproblem, subproblems_of
 
 if TYPE_CHECKING:
-    from sparclur_pyomo.modelling.user_model import UserModel
+    from sparclur_pyomo.modelling import UserModel
 
 
 _MAX_HISTORY = 2000

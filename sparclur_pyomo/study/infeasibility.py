@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from sparclur_pyomo.modelling.copies import ModelCopy
+from sparclur_pyomo.modelling.matrix import impossible_variables
 from sparclur_pyomo.runtime.clock import Clock
 from sparclur_pyomo.search.options import Options
 from sparclur_pyomo.search.progress import Progress
@@ -74,7 +75,7 @@ def _is_infeasible(progress: Progress) -> bool:
 
 
 def _cause(progress: Progress, copy: ModelCopy) -> str:
-    if (variable := copy.variable_with_no_value()) is not None:
+    for variable in impossible_variables(copy.model):
         return f"the bounds, domain and fixing of {variable.name} allow it no value"
     blocks = list(copy.blocks)
     for selection in progress.ledger.program.selections:

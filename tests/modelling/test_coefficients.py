@@ -13,7 +13,7 @@ from oracle.reference_models import draw
 from oracle.tied_models import Tied
 
 import sparclur_pyomo as sp
-from sparclur_pyomo.modelling.user_model import read_model
+from sparclur_pyomo.modelling import read_model
 
 
 def on(shape, *entries):
