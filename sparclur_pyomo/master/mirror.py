@@ -10,12 +10,11 @@ from sparclur_pyomo.master.layout import Layout, cut_row
 from sparclur_pyomo.master.solvers.base import Row
 from sparclur_pyomo.modelling import UserModel
 from sparclur_pyomo.modelling.block import DERIVED_RULES, LAST_SOLVE, KeptCut, temporary_blocks
-from sparclur_pyomo.modelling.matrix import set_values
 from sparclur_pyomo.oracle.base import Cut
 from sparclur_pyomo.program import Selection
 from sparclur_pyomo.rules.block import add_cliques, fresh_block
 from sparclur_pyomo.rules.cliques import Cliques
-from sparclur_pyomo.runtime.expressions import linear
+from sparclur_pyomo.runtime.expressions import linear, set_values
 
 KINDS = ("limits", "cuts", "covers", "subtrees", "lazy", "no_goods", "fixings", "cutoff")
 

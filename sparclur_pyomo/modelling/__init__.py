@@ -22,10 +22,8 @@ from sparclur_pyomo.modelling.coefficients import (
 )
 from sparclur_pyomo.modelling.matrix import (
     MatrixReader,
-    columns_of,
     describe,
     impossible_variables,
-    set_values,
     users_constraints,
     whole_fixings,
 )
@@ -33,8 +31,9 @@ from sparclur_pyomo.modelling.variables import is_coefficient
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Linear, Program, Selection
 from sparclur_pyomo.program.constraints import Constraints, absorb_cardinality
-from sparclur_pyomo.program.inequalities import Inequalities
+from sparclur_pyomo.program.inequalities import Columns, Inequalities
 from sparclur_pyomo.runtime.clock import Clock
+from sparclur_pyomo.runtime.expressions import read_variables, set_values
 from sparclur_pyomo.search.ledger import Point
 
 _ONLY_LIMITED = "A loss may stand only where less is better"
@@ -74,10 +73,8 @@ class UserModel:
         idle = [
             each for each in self.model.component_data_objects(pyo.Var, active=True) if id(each) not in loaded
         ]
-        columns, held = columns_of(idle), np.array([each.value or 0.0 for each in idle])
-        set_values(
-            idle, np.where(columns.integer, np.rint(held), held).clip(columns.lower, columns.upper).tolist()
-        )
+        (lower, upper, integer), held = read_variables(idle), np.array([each.value or 0.0 for each in idle])
+        set_values(idle, np.where(integer, np.rint(held), held).clip(lower, upper).tolist())
         with Clock().running():  # An answer is owed even after the time limit.
             for each in zip(
                 self.blocks, self.program.problems, self.program.parts(point.support), strict=True
@@ -176,7 +173,7 @@ def _selections(model: Any, blocks: Sequence[Any]) -> tuple[list[Selection], lis
     possible = not impossible_variables(model, binaries)
     selections: list[Selection] = []
     for s, losses in sharing.values():
-        columns, q = columns_of(s), len(s)
+        columns, q = Columns(*read_variables(s)), len(s)
         for k in np.flatnonzero(~columns.binary).tolist():
             raise ValueError(f"the variable {s[k].name} must stay binary")
         for definition in (blocks[loss].loss_definition for loss in losses):

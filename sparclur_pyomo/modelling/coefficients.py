@@ -9,11 +9,11 @@ import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
 from scipy import sparse
 
-from sparclur_pyomo.modelling.matrix import INFINITE, MatrixReader, columns_of, describe
+from sparclur_pyomo.modelling.matrix import MatrixReader, describe
 from sparclur_pyomo.modelling.variables import entries_of
 from sparclur_pyomo.problem import Problem
 from sparclur_pyomo.program import Selection
-from sparclur_pyomo.runtime.expressions import linear, linear_terms
+from sparclur_pyomo.runtime.expressions import INFINITE, linear, linear_terms, read_variables
 
 if TYPE_CHECKING:
     from sparclur_pyomo.oracle.constrained import ConstrainedOracle
@@ -55,8 +55,7 @@ def _unfixed(expressions: Sequence[Any]) -> list[Any]:
 def _constrained(block: Any, entries: dict[tuple[int, int], Any], constraints: list[Any]) -> Problem:
     definition, variables = block.loss_definition, list(entries.values())
     problem = definition.problem
-    columns = columns_of(variables)
-    ends = np.column_stack([-columns.lower, columns.upper])
+    ends = np.column_stack(read_variables(variables)[:2]) * [-1, 1]
     for variable, (below, above) in zip(variables, ends.tolist(), strict=True):
         if not variable.is_continuous():
             raise ValueError(f"the variable {variable.name} must stay continuous. {USE_MIQP}")

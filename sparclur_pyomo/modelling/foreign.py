@@ -9,10 +9,11 @@ import pyomo.environ as pyo
 from sparclur_pyomo.data.arrays import Floats, Support, indicator
 from sparclur_pyomo.modelling.block import is_loss_block, loss_blocks
 from sparclur_pyomo.modelling.checks import ModelSnapshot
-from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows, columns_of, variable_ids
+from sparclur_pyomo.modelling.matrix import MatrixReader, active_rows, variable_ids
 from sparclur_pyomo.modelling.variables import CoefficientVar, entries_of, find_binaries
 from sparclur_pyomo.program.constraints import Constraints
 from sparclur_pyomo.program.inequalities import Columns, Inequalities
+from sparclur_pyomo.runtime.expressions import read_variables
 
 _REMEDY = "Give logic_rules the objective of a solution of this model as upper_bound"
 
@@ -47,13 +48,16 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
         name = variable.parent_component().name
         raise ValueError(f"the model uses {name}, whose constraints can raise the loss. {_REMEDY}")
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
-    columns, allowed = reader.columns(Columns(s, s, np.ones(size, dtype=bool))), columns_of(binaries)
+    columns, (lower, upper, _) = (
+        reader.columns(Columns(s, s, np.ones(size, dtype=bool))),
+        read_variables(binaries),
+    )
     constraints = Constraints(
         Inequalities(matrix, sides, columns), slice(size, size), lambda k: sources[k].name
     )
     found: list[Floats] = []
     constraints.complete(s, s[:0], no_costs, 0.0, found.append)
-    if not (found and ((allowed.lower <= s) & (s <= allowed.upper)).all()):
+    if not (found and ((lower <= s) & (s <= upper)).all()):
         raise ValueError(
             f"the model's constraints forbid the support {list(support)}, on which the rules rest, so they "
             f"could cut off its optimum. {_REMEDY}"

@@ -1,7 +1,7 @@
-"""Reads Pyomo's variables, constraints and objectives as arrays, each of them once."""
+"""Reads Pyomo's constraints and objectives as sparse arrays, each once, and checks their variables."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,35 +15,15 @@ from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.modelling.block import SolverGuard, loss_blocks
 from sparclur_pyomo.program.inequalities import Columns
 from sparclur_pyomo.rules.block import without_rules
-from sparclur_pyomo.runtime.expressions import linear_terms, read_constraint
+from sparclur_pyomo.runtime.expressions import (
+    FIXING_TOLERANCE,
+    INFINITE,
+    linear_terms,
+    read_constraint,
+    read_variables,
+)
 
-INFINITE = 1e20
-"""Solvers take a bound of this size for none, so modellers write it for none."""
-_INTEGRALITY = 1e-5
-"""The loosest of the solvers' default tolerances. People fix variables at the values that solvers return."""
-_FEASIBILITY = 1e-8
-"""How far Pyomo's writers let a fixed variable pass its bound."""
 _PLAIN = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.Param, pyo.Expression, pyo.Suffix)
-
-
-def columns_of(variables: Sequence[Any]) -> Columns:
-    """What each variable's bounds, domain and fixing allow. The ends cross where they allow nothing.
-
-    An integer's ends are whole. Those of a variable that was fixed with no value are NaN.
-    """
-    lower, upper = np.array([each.bounds for each in variables], dtype=float).reshape(-1, 2).T
-    lower, upper = np.where(lower > -INFINITE, lower, -np.inf), np.where(upper < INFINITE, upper, np.inf)
-    integer = np.array([each.domain is pyo.Binary or each.is_integer() for each in variables], dtype=bool)
-    lower[integer], upper[integer] = np.ceil(lower[integer] - 1e-9), np.floor(upper[integer] + 1e-9)
-    for k in np.flatnonzero([each.fixed for each in variables]).tolist():
-        value = math.nan if variables[k].value is None else variables[k].value
-        if integer[k]:
-            lower[k] = max(np.ceil(value - _INTEGRALITY), lower[k])
-            upper[k] = min(np.floor(value + _INTEGRALITY), upper[k])
-        else:
-            slack = _FEASIBILITY * max(abs(value), 1)
-            lower[k], upper[k] = max(value, lower[k] - slack), min(value, upper[k] + slack)
-    return Columns(lower + 0.0, upper + 0.0, integer)
 
 
 def impossible_variables(model: Any, skipped: Sequence[Any] = ()) -> list[Any]:
@@ -56,8 +36,8 @@ def impossible_variables(model: Any, skipped: Sequence[Any] = ()) -> list[Any]:
     """
     known = {id(variable) for variable in skipped if not variable.fixed}
     variables = [each for each in model.model().component_data_objects(pyo.Var) if id(each) not in known]
-    columns = columns_of(variables)
-    faulty = [variables[k] for k in np.flatnonzero(~(columns.lower <= columns.upper)).tolist()]
+    lower, upper, _ = read_variables(variables)
+    faulty = [variables[k] for k in np.flatnonzero(~(lower <= upper)).tolist()]
     if not faulty:
         return []
     used = set().union(*map(variable_ids, without_rules(model, (pyo.Constraint, pyo.Objective))))
@@ -76,7 +56,7 @@ def whole_fixings(model: Any) -> Iterator[None]:
         (variable, variable.value)
         for variable in model.model().component_data_objects(pyo.Var)
         if variable.fixed and variable.value and variable.is_integer() and math.isfinite(variable.value)
-        if 0 < abs(variable.value - round(variable.value)) <= _INTEGRALITY
+        if 0 < abs(variable.value - round(variable.value)) <= FIXING_TOLERANCE
     ]
     try:
         for variable, value in rounded:
@@ -84,13 +64,6 @@ def whole_fixings(model: Any) -> Iterator[None]:
         yield
     finally:
         for variable, value in rounded:
-            variable.set_value(value, skip_validation=True)
-
-
-def set_values(variables: Iterable[Any], values: Iterable[float]) -> None:
-    """Put a solution in those of some variables that are not fixed."""
-    for variable, value in zip(variables, values, strict=True):
-        if not variable.fixed:
             variable.set_value(value, skip_validation=True)
 
 
@@ -167,7 +140,7 @@ class MatrixReader:
     def columns(self, known: Columns) -> Columns:
         """All the columns, given those of the known variables."""
         extras = self.variables[len(known.lower) :]
-        new = columns_of(extras)
+        new = Columns(*read_variables(extras))
         for variable, lower, upper in zip(extras, new.lower.tolist(), new.upper.tolist(), strict=True):
             if not variable.is_integer() and not variable.is_continuous():
                 raise ValueError(f"the variable {variable.name} must be binary, integer or continuous")
@@ -175,7 +148,7 @@ class MatrixReader:
                 raise ValueError(
                     f"the variable {variable.name} is kept past {INFINITE:g}, which counts as infinite"
                 )
-        return Columns(*map(np.append, vars(known).values(), vars(new).values()))
+        return known.followed_by(new.lower, new.upper, new.integer)
 
     def _numbered(self, terms: Any, component: Any) -> Any:
         """What was read from a component, with columns in place of its variables."""

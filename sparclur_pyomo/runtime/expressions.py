@@ -1,15 +1,22 @@
-"""Pyomo's linear expressions, to and from numbers, faster than its general tools."""
+"""Pyomo's variables and linear expressions, to and from numbers, faster than its general tools."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core import Binary
 from pyomo.core.base.var import ScalarVar, VarData
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from pyomo.repn import generate_standard_repn
 
+INFINITE = 1e20
+"""Solvers take a bound of this size for none, so modellers write it for none."""
+FIXING_TOLERANCE = 1e-5
+"""The loosest of the solvers' default tolerances. People fix variables at the values that solvers return."""
+_FEASIBILITY = 1e-8
+"""How far Pyomo's writers let a fixed variable pass its bound."""
 _VARIABLES = frozenset([VarData, ScalarVar])
 
 
@@ -32,6 +39,33 @@ def read_constraint(constraint: Any) -> tuple[Sequence[Any], Sequence[float], fl
     lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
     terms = linear_terms(body)
     return terms and (*terms, -math.inf if lower is None else lower, math.inf if upper is None else upper)
+
+
+def read_variables(variables: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The least and the most that each variable's bounds, domain and fixing allow, and which are integers.
+
+    The ends cross where no value is allowed. An integer's are whole, and a fixing with no value gives NaN.
+    """
+    lower, upper = np.array([each.bounds for each in variables], dtype=float).reshape(-1, 2).T
+    lower, upper = np.where(lower > -INFINITE, lower, -np.inf), np.where(upper < INFINITE, upper, np.inf)
+    integer = np.array([each.domain is Binary or each.is_integer() for each in variables], dtype=bool)
+    lower[integer], upper[integer] = np.ceil(lower[integer] - 1e-9), np.floor(upper[integer] + 1e-9)
+    for k in np.flatnonzero([each.fixed for each in variables]).tolist():
+        value = math.nan if variables[k].value is None else variables[k].value
+        if integer[k]:
+            lower[k] = max(np.ceil(value - FIXING_TOLERANCE), lower[k])
+            upper[k] = min(np.floor(value + FIXING_TOLERANCE), upper[k])
+        else:
+            slack = _FEASIBILITY * max(abs(value), 1)
+            lower[k], upper[k] = max(value, lower[k] - slack), min(value, upper[k] + slack)
+    return lower + 0.0, upper + 0.0, integer
+
+
+def set_values(variables: Iterable[Any], values: Iterable[float]) -> None:
+    """Put a solution in those of some variables that are not fixed."""
+    for variable, value in zip(variables, values, strict=True):
+        if not variable.fixed:
+            variable.set_value(value, skip_validation=True)
 
 
 def _plain_terms(expression: Any) -> tuple[list[Any], list[float], float] | None:

@@ -15,9 +15,8 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 
 from sparclur_pyomo.data.arrays import Floats
 from sparclur_pyomo.master.solvers.base import Answer, Outcome, Solver, SolverUnavailableError
-from sparclur_pyomo.modelling.matrix import columns_of, set_values
 from sparclur_pyomo.runtime.clock import Clock, TimeUp, check_deadline, deferring_ctrl_c
-from sparclur_pyomo.runtime.expressions import read_constraint
+from sparclur_pyomo.runtime.expressions import read_constraint, read_variables, set_values
 
 TINY = 1e-9
 """Solvers take a coefficient of this size or less for zero."""
@@ -104,7 +103,7 @@ def integer_points(solutions: SolutionPool, watched: Sequence[Any]) -> tuple[Flo
     # A watched variable that is in no row is unknown to the solver, and any value in its bounds will do.
     known = set(map(id, solutions.variables))
     unused = [v for v in watched if id(v) not in known]
-    unused_values = columns_of(unused).cheapest_corner(np.zeros(len(unused)))
+    unused_values = np.clip(0.0, *read_variables(unused)[:2])
     variables = [*solutions.variables, *unused]
     position = {id(v): k for k, v in enumerate(variables)}
     index = np.array([position[id(v)] for v in watched], dtype=np.intp)
@@ -217,8 +216,8 @@ class Adapter(Solver):
         self, model: Any, watched: Sequence[Any], time_limit: float | None, run: Callable[[Deadline], Answer]
     ) -> Answer:
         # Some solvers call crossed bounds an error, and none sees them on a variable that is in no row.
-        columns = columns_of(watched)
-        if (columns.lower > columns.upper).any():
+        lower, upper, _ = read_variables(watched)
+        if (lower > upper).any():
             return Answer(Outcome.INFEASIBLE, math.inf)
         deadline, answer = Deadline(time_limit), Answer(Outcome.LIMIT)
         try:
@@ -227,7 +226,7 @@ class Adapter(Solver):
                 # Sending a large master takes seconds, so it too stops at the limit. Pyomo's persistent
                 # interfaces share one expression walker, so threads take turns at it.
                 with deadline.running(), exclusive("expression walker", deadline):
-                    self._send(model, np.append(columns.lower, columns.upper).tobytes())
+                    self._send(model, np.append(lower, upper).tobytes())
                 if not deadline.passed:
                     answer = run(deadline)
         except KeyboardInterrupt:

@@ -25,7 +25,7 @@ from sparclur_pyomo.master.solvers.adapter import (
     objective_of,
     relaxed,
 )
-from sparclur_pyomo.modelling.matrix import columns_of
+from sparclur_pyomo.runtime.expressions import read_variables
 
 # Asked for more precision than they have, GLPK and CBC call feasible masters infeasible and prune
 # optima. So the rows that bound the objective are relaxed, which can only lower the bound.
@@ -70,7 +70,7 @@ class LpFile:
             ]
 
     def text(self) -> Iterator[str]:
-        names, columns = list(self._names.values()), columns_of(self.variables)
+        names, (lowers, uppers, integer) = list(self._names.values()), read_variables(self.variables)
         # Naming every column here fixes their order, and declares those whose rows have gone.
         costs = [float(self._costs.get(name, 0.0)) for name in names]
         yield "min\nobjective:\n" + _sum([*costs, self._constant], [*names, "one"])
@@ -78,10 +78,10 @@ class LpFile:
         for number, row in enumerate(row for rows in self._rows.values() for row in rows):
             yield f"r{number}:\n{row}"
         yield "bounds\n0 <= one <= 1\n"
-        for name, lower, upper in zip(names, columns.lower.tolist(), columns.upper.tolist(), strict=True):
+        for name, lower, upper in zip(names, lowers.tolist(), uppers.tolist(), strict=True):
             yield f"{lower:+} <= {name} <= {upper:+}\n"
         # With `one` as an integer the model is always a MIP, and the log always has a MIP's form.
-        yield "\n".join(["general", *compress(names, columns.integer), "one", "end\n"])
+        yield "\n".join(["general", *compress(names, integer), "one", "end\n"])
 
     def _name(self, variable: Any) -> str:
         name = self._names.get(id(variable))
