@@ -64,6 +64,10 @@ class Inequalities:
     sides: Floats
     columns: Columns
 
+    def __post_init__(self) -> None:
+        # Even SciPy's `abs` does this in place, which would part the values below from their columns.
+        self.matrix.sum_duplicates()
+
     # The matrix's entries, one by one. NumPy works on these several times faster than SciPy does on it.
     lengths = cached_property(lambda self: np.diff(self.matrix.indptr))
     row = cached_property(lambda self: np.repeat(np.arange(len(self.sides)), self.lengths))

@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 import pytest
 from program.own_variables import KINDS
 from pyomo.repn import generate_standard_repn
+from scipy.optimize import milp
 
 import sparclur_pyomo as sp
 
@@ -145,6 +146,16 @@ def test_models_whose_numbers_differ_widely(case, method):
         assert solution.status == "unbounded"
     else:
         check_solution(m, solution, CASES[case])
+
+
+def test_the_order_of_a_constraints_terms_does_not_matter():
+    A, costs = np.array([[3e7, 4, -6, 8], [6, -2, -7, -8], [-2, 5, 4, -9]]), [1, 2, 5, 4]
+    m, needs, orders = new_model(), [28.5, 11.5, 24.5], [(2, 3, 0, 1), (3, 0, 1, 2), (0, 2, 1, 3)]
+    m.z = pyo.Var(range(4), domain=lambda _, j: pyo.Integers if j % 2 else pyo.Reals, bounds=(0, 1e7))
+    m.needs = pyo.Constraint(range(3), rule=lambda m, k: sum(A[k, j] * m.z[j] for j in orders[k]) >= needs[k])
+    m.objective = pyo.Objective(expr=m.fit.loss + sum(costs[j] * m.z[j] for j in m.z))
+    least = milp(costs, integrality=[0, 1, 0, 1], constraints=(A, needs, np.inf)).fun
+    check_solution(m, sp.solve_model(m), LEAST + least)
 
 
 def test_a_long_chain_of_balances():
