@@ -218,6 +218,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _upgraded(saved: dict[str, Any]) -> dict[str, Any]:
     """A file of format 1 or 2, with the entries that those formats lack or leave out."""
     saved = _ADDED_SINCE_FORMAT_1 | saved
+    # A classifier's file left this out when it was None, which is not today's default.
+    saved["options"] = {"refit": None} | saved["options"]
     saved["columns"] = {"labels": None, "interactions": [], "fills": []} | saved["columns"]
     saved["search"] = saved["search"] and {"scoring": None} | saved["search"]
     saved["report"] = {"level_prices": to_json({})} | saved["report"]

@@ -69,6 +69,7 @@ def test_files_of_each_version_still_predict(kind, version, tmp_path):
     assert type(model).__name__ == kind
     assert_allclose(predicted(model), model.metadata_["expected"])
     assert "certified optimal" in model.summary()
+    assert model.refit == json.loads((SAVED / f"{kind}-{version}.json").read_text())["options"].get("refit")
     sp.save(model, tmp_path / "model.json")
     assert_array_equal(predicted(sp.load(tmp_path / "model.json")), predicted(model))
 
