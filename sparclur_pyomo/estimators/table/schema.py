@@ -61,7 +61,7 @@ class Schema:
     @classmethod
     def of(cls, X: Any, cluster_column: Any, present: Mask) -> "Schema":
         """``present`` marks the rows that carry weight. A level that none of them has is left unseen."""
-        header = list(X.columns) if _is_named(X) else None
+        header = list(map(str, X.columns)) if _is_named(X) else None
         schema = cls(X.shape[1], header, numbered=numbered(getattr(X, "columns", ())))
         if cluster_column is not None:
             schema = replace(schema, cluster_columns=schema.positions(cluster_column, "cluster_column"))

@@ -164,6 +164,14 @@ def test_a_position_that_is_another_columns_label_is_refused(arrays, option):
         sp.SparClurRegressor(q=2, **option).fit(pd.DataFrame(arrays[0], columns=range(1, 7)), arrays[1])
 
 
+def test_names_from_a_numpy_array_are_plain_text(table):
+    X, y = table
+    X = X.set_axis(pd.Index(list(X.columns.to_numpy(str)), dtype=object), axis=1)
+    model, plain = fit(X, y), fit(*table)
+    assert repr(model.selected_features_) == repr(plain.selected_features_)
+    assert_allclose(model.predict(X.iloc[:, ::-1]), plain.predict(table[0]))
+
+
 def test_numbered_columns_and_groups_are_priced_by_name_or_in_order(arrays):
     X, y = pd.DataFrame(arrays[0], columns=range(1, 7)), arrays[1]
     model = sp.SparClurRegressor(q=1, feature_groups=[0, 0, 1, 1, 2, 2])
