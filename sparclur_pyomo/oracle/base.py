@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -188,6 +188,12 @@ class Oracle(ABC):
         """
         cut = self.tangent_cut(indicator(support, self.size))
         return cut.value, cut.delta
+
+    def gains_without(self, support: Support, dropped: Support) -> Iterator[tuple[float, Floats]]:
+        """`gains` at a support less each of some of its features in turn. Here c too may be an estimate."""
+        for feature in dropped:
+            check_deadline()
+            yield self.gains(tuple(other for other in support if other != feature))
 
     def restrict(self, features: Ints) -> "Oracle":
         """The oracle over some sorted features, renumbered from zero."""

@@ -122,10 +122,7 @@ def at_once(sub: Subproblem) -> None:
 
 @heuristic
 def descend(sub: Subproblem, start: Support) -> None:
-    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value.
-
-    Under a limit, it only looks for a feasible support.
-    """
+    """Add, drop or swap one feature at a time, while that lowers the objective, or else the value."""
 
     def merit(support: Support) -> tuple[float, float]:
         value = sub.value(support)
@@ -136,10 +133,11 @@ def descend(sub: Subproblem, start: Support) -> None:
         return
     support, (objective, value) = start, merit(start)
     violations = Violations(sub)
-    while sub.limit is None or math.isinf(objective):
+    while True:
         beat = sub.value_at(objective) if sub.limit is None else value
         beat = beat if sub.ledger.admits(sub.outer(support)) else math.inf
-        moves = _better_moves(sub, violations, support, beat)[: len(support) + 3]
+        cheaper = sub.limit is not None and math.isfinite(objective)
+        moves = _better_moves(sub, violations, support, beat, cheaper=cheaper)[: len(support) + 3]
         for move in (move for move in moves if sub.ledger.admits(sub.outer(move))):
             check_deadline()
             if (found := merit(move)) < (objective, _below(value)):
@@ -175,29 +173,35 @@ def on_working_set(sub: Subproblem, scores: Floats) -> None:
     descend(part, forward(part))
 
 
-def _better_moves(sub: Subproblem, violations: Violations, support: Support, beat: float) -> list[Support]:
-    """The neighbours within the constraints whose estimated value is below ``beat``, best first."""
+def _better_moves(
+    sub: Subproblem, violations: Violations, support: Support, beat: float, *, cheaper: bool
+) -> list[Support]:
+    """The neighbours within the constraints whose estimated value is below ``beat``, best first.
+
+    With ``cheaper``, they stay within the subproblem's limit, and the value only breaks ties in the cost.
+    """
     node, choices = sub.node, 1 if sub.ledger.program.constraints is None else _CHOICES
+    costs, limit = (_costs(sub), sub.cutoff) if cheaper else (np.zeros(len(node.free)), math.inf)
     outside, moves = node.free.copy(), []
     outside[list(support)] = False
 
     def add_moves(rest: Support, loss: float, gains: Floats) -> None:
         value, (violation, with_each) = loss + node.price(rest), violations.around(rest)
-        if rest != support and not violation:
-            moves.append((value, rest))
-        values = value + node.prices - gains
-        for k in largest(-values, outside & (with_each == 0), choices).tolist():
-            moves.append((values[k], tuple(sorted((*rest, k)))))
+        cost, values = costs[list(rest)].sum(), value + node.prices - gains
+        if rest != support and not violation and value < limit:
+            moves.append((cost, value, rest))
+        usable = outside & (with_each == 0) & (values < limit)
+        best = largest(-costs, usable, 4 * _CHOICES) if cheaper else largest(-values, usable, choices)
+        moves.extend((cost + costs[k], values[k], tuple(sorted((*rest, k)))) for k in best.tolist())
 
     check_deadline()
     if len(support) < node.q:
         add_moves(support, *sub.oracle.gains(support))
     movable = tuple(feature for feature in support if node.free[feature] and len(support) <= node.q)
-    for dropped in movable:
-        check_deadline()
-        rest = tuple(feature for feature in support if feature != dropped)
-        add_moves(rest, *sub.oracle.gains(rest))
-    return [move for value, move in sorted(moves) if value < _below(beat)]
+    for dropped, found in zip(movable, sub.oracle.gains_without(support, movable), strict=True):
+        add_moves(tuple(feature for feature in support if feature != dropped), *found)
+    present = costs[list(support)].sum(), _below(beat)
+    return [move for cost, value, move in sorted(moves) if (cost, value) < present]
 
 
 def _costs(sub: Subproblem) -> Floats:

@@ -74,6 +74,7 @@ def prepared(
         heuristics.descend(sub, sub.support)
     elif sub.limit is not None and sub.ledger.best:
         # The incumbent's cost is a budget, which may be all that limits the number of features.
+        heuristics.descend(sub, sub.support)
         sub = _propagated(sub)
         _settle(sub)
     return sub

@@ -103,6 +103,8 @@ class CompiledTree:
             # The dive ends at its first support, or when it has backtracked to the root.
             if self._work(self.engine.load_work, until_found=True) or self.worker.stack.top[0] <= 0:
                 break
+        if self.worker.settings.mu:
+            self._back_up()
         self.spent = 0.0
 
     def run_round(self) -> None:
@@ -125,6 +127,15 @@ class CompiledTree:
         stack, sub = self.worker.stack, self.sub
         free = sub.node.free & (stack.top[0] == 1)
         return [np.flatnonzero(free & (stack.states[:2] == state).all(axis=0)) for state in (IN, OUT)]
+
+    def _back_up(self) -> None:
+        """With no q to end it, a dive goes on to features that do not pay their price."""
+        stack, best = self.worker.stack, math.inf
+        for state in stack.states[1 : stack.top[0] + 1][::-1]:
+            support = support_of(state == IN)
+            if (value := self.sub.value(support)) > best:
+                break
+            self.sub.offer(support, best := value)
 
     def _work(self, budget: float, *, until_found: bool = False) -> bool:
         """Search, and offer what is found. Returns whether it ended early, at a better support."""

@@ -138,9 +138,8 @@ def test_a_restricted_oracle_gives_the_same_values_and_valid_cuts(seed):
 @pytest.mark.parametrize(("n", "p", "n_clusters"), [(30, 8, 1), (30, 8, 3), (12, 140, 2)])
 def test_the_gains_of_every_swap_are_exact_under_squared_loss(n, p, n_clusters):
     case, support = plain_case(n=n, p=p, gamma=1.0, n_clusters=n_clusters), {1, 3, 4, 6}
-    oracle = case.problem().oracle.restrict(np.arange(p))
-    for dropped in (3, 6):
-        value, gains = oracle.gains(tuple(sorted(support - {dropped})))
+    found = case.problem().oracle.restrict(np.arange(p)).gains_without((1, 3, 4, 6), (3, 6))
+    for dropped, (value, gains) in zip((3, 6), found, strict=True):
         swapped = [support - {dropped} | added for added in (set(), {0}, {7})]
         expected = [case.c_at(np.isin(range(p), list(each))) for each in swapped]
         assert [value, value - gains[0], value - gains[7]] == pytest.approx(expected)

@@ -5,6 +5,7 @@ The largest matrix that it forms is the *capacitance* matrix of the k chosen col
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -116,16 +117,32 @@ class CapacitanceOracle(Oracle):
         """Where the columns are held, the curvature in each allows for a refit of the support."""
         columns = self.grouping.columns(support)
         solution = self._solve(columns, bounds_on(self.bounds, columns))
-        curvature: Floats | float = 0.5
-        if isinstance(self.design, Panel):
-            left = self._squared_norms
-            if solution.inverse is not None and len(columns):
-                cross = self._gram(columns, None)
-                refitted = np.einsum("jkp,jkp->jp", cross, solution.inverse @ cross)
-                left = np.maximum(left - refitted, 1e-12 * left)
-            curvature = left + max(1 / self.gamma, 1e-300)
+        curvature = self._curvatures(solution, columns)[0] if isinstance(self.design, Panel) else 0.5
         gains = best_response(self.design.correlate(solution.residual), curvature, self.bounds)[1]
         return solution.value, self.grouping.total(gains.sum(axis=0))
+
+    def gains_without(self, support: Support, dropped: Support) -> Iterator[tuple[float, Floats]]:
+        """Dropping a column changes the inverse by rank one, so one fit serves for all of them."""
+        columns = self.grouping.columns(support)
+        plain = isinstance(self.design, Panel) and self.grouping.trivial and self.bounds is None
+        if not (plain and dropped) or (solution := self._solve(columns, None)).inverse is None:
+            yield from super().gains_without(support, dropped)
+            return
+        correlations = self.design.correlate(solution.residual)
+        curvatures, shares = self._curvatures(solution, columns)
+        for k in map(support.index, dropped):
+            w, pivot, share = solution.w[:, k, None], solution.inverse[:, k, k, None], shares[:, k]
+            gains = (correlations + share * (w / pivot)) ** 2 / (curvatures + share * share / pivot)
+            yield solution.value + float((w * w / pivot).sum()) / 2, gains.sum(axis=0) / 2
+
+    def _curvatures(self, solution: RidgeFit, columns: Ints) -> tuple[Floats, Floats]:
+        """c's curvature in each column once the fit's have adjusted, and their shares of it, J × k × p."""
+        left, shares = self._squared_norms, np.empty(0)
+        if solution.inverse is not None and len(columns):
+            cross = self._gram(columns, None)
+            shares = solution.inverse @ cross
+            left = np.maximum(left - np.einsum("jkp,jkp->jp", cross, shares), 1e-12 * left)
+        return left + max(1 / self.gamma, 1e-300), shares
 
     @cached_property
     def _squared_norms(self) -> Floats:
