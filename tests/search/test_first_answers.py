@@ -1,4 +1,4 @@
-"""What the heuristics have found before any search, which is what a short time limit leaves."""
+"""The answer and the bound before any search, which are what a short time limit leaves."""
 
 import numpy as np
 import pyomo.environ as pyo
@@ -28,3 +28,12 @@ def test_no_swap_is_cheaper_within_a_limit_on_the_loss(seed):
     chosen = np.isin(range(12), sp.solve_model(m, **AT_ONCE)[m.fit].support)
     near = ((points & ~chosen).sum(axis=1) <= 1) & ((chosen & ~points).sum(axis=1) <= 1)
     assert (points[near & (losses <= limit)] @ prices).min() == chosen @ prices
+
+
+def test_the_root_bound_reaches_the_relaxations_under_inequalities_between_clusters():
+    m = pyo.ConcreteModel()
+    m.fit = sp.loss_block(plain_case(n=20, p=40, q=3, gamma=1.0).problem())
+    m.objective = pyo.Objective(expr=m.fit.loss)
+    m.rising = pyo.Constraint(range(40), rule=lambda m, i: m.fit.w[0, i] <= m.fit.w[1, i])
+    relaxed = sp.solve_relaxation(m).bound
+    assert sp.solve_model(m, callback=lambda step: step.bound > 0).presolve.root_bound > 0.97 * relaxed

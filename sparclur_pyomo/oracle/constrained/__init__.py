@@ -280,6 +280,8 @@ class ConstrainedOracle(Oracle):
             u[:, columns] += spare
             a += float((spare * w).sum()) / 2
         pi = polyhedron.spread(section, fit.multipliers)
+        if (section.level < 1).any():  # They are slow, but a relaxation stalls without them.
+            pi += polyhedron.idle_multipliers(section, u - polyhedron.pull(pi)[0], D)
         pull, sizes = polyhedron.pull(pi)
         slopes, gains = best_response(u - pull, D, self._bounds)
         # Rounding in Aᵀπ can be far larger than u, and δ must cover it.

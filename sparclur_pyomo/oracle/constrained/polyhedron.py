@@ -26,6 +26,7 @@ _CANCELLED = 1e-11
 _ROUNDING = 1e-13
 """The share of its terms by which a constraint is loosened, so that equalities never clash by rounding."""
 _MAX_ENTRIES = 5e7
+_MAX_IDLE = 300
 _MODERATE = 1e3
 """The longest step, in `least_distance`'s units, that is accurate."""
 _WELL_CONDITIONED = 1e6
@@ -135,6 +136,27 @@ class Polyhedron:
         ray[strength < 1e-13 * strength.max(initial=0.0)] = 0.0
         relief = self.relief(self.spread(section, ray))
         return relief if relief is not None and relief[section.columns] @ section.level < 1 else None
+
+    def idle_multipliers(self, section: Section, u: Floats, curvature: Floats) -> Floats:
+        """Multipliers that lower ``Σ u² / curvature`` for constraints ``a·w ≤ 0`` outside a section.
+
+        Any would give a valid cut. These keep it from promising gains that such constraints forbid.
+        """
+        pi, idle = np.zeros(len(self.sides)), self.sides == 0
+        idle[section.numbers] = False
+        if idle.any():
+            promise = (u * u / curvature).sum(axis=0)
+            reach = self._sizes.T @ np.repeat(promise, self.shape[0]) / self._sizes.sum(axis=0).clip(1e-300)
+            numbers = np.argsort(np.where(idle, -reach, np.inf), kind="stable")[: min(idle.sum(), _MAX_IDLE)]
+            part, unit = self.matrix[numbers], (np.ones(self.shape) / np.sqrt(curvature)).T.ravel()
+            entries = np.unique(part.indices)
+            if float(len(entries)) * len(numbers) <= _MAX_ENTRIES:
+                normals = part[:, entries].toarray() * unit[entries]
+                norms, wanted = np.linalg.norm(normals, axis=1), (u.T.ravel() * unit)[entries]
+                # The last row is a slight cost on each multiplier, which keeps opposite ones from growing.
+                system = np.vstack([normals.T / norms, np.full(len(norms), 1e-6)])
+                pi[numbers] = nnls(system, np.append(wanted, 0.0), maxiter=50 * len(norms))[0] / norms
+        return pi
 
     @cached_property
     def equalities(self) -> Mask:
