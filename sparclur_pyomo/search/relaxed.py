@@ -23,6 +23,8 @@ from sparclur_pyomo.search.result import Relaxation, Status
 _GAP = 1e-6
 """A relaxation is solved once its bound is within this share of the objective's largest term at s."""
 _MAX_ROUNDS = 300
+_MAX_POLISH_WORK = 1e10
+"""A step of SLSQP is dense and cannot be stopped. Past this much work it would overrun any time limit."""
 _FEASIBILITY = 10 * LOSS_TOLERANCE
 """A point counts as feasible if it breaks no constraint by more than this share of its terms."""
 
@@ -170,6 +172,9 @@ class CuttingPlanes:
         moving[program.losses] = True
         on_losses = self.matrix[self.system.holding(program.losses)].indices
         moving[on_losses[on_losses >= program.extras.start]] = True
+        n = float(moving.sum())
+        if n * n * (n + self.system.holding(moving).sum()) > _MAX_POLISH_WORK:
+            return (centre + vertex) / 2
         units = np.maximum(np.abs(centre), np.abs(vertex))
         units[program.features], units[units == 0] = 1.0, 1.0
         unit, costs = units[moving], (self.costs * units)[moving]

@@ -1,6 +1,7 @@
 """The relaxation of a model, against SciPy on the paper's formula for c."""
 
 import math
+import time
 
 import numpy as np
 import pyomo.environ as pyo
@@ -122,6 +123,16 @@ def test_a_constraint_on_w():
 
     best = math.exp(least(lambda s: math.log(c(s)), lambda s: [2 - s.sum()], [(1e-9, 1)] * 5))
     assert sp.solve_relaxation(m).bound == pytest.approx(best, rel=1e-5)
+
+
+def test_thousands_of_the_users_variables_that_move_together():
+    m = model()
+    m.objective = pyo.Objective(expr=m.fit.loss)
+    m.x = pyo.Var(range(7000), bounds=(0, 1))
+    m.follows = pyo.Constraint(range(7000), rule=lambda m, k: m.x[k] >= m.fit.s[k % 7])
+    started = time.process_time()
+    assert 0 <= sp.solve_relaxation(m, time_limit=1).bound <= CASE.optimum
+    assert time.process_time() - started < 20
 
 
 def test_an_unbounded_model_and_one_with_no_ridge():
