@@ -173,8 +173,8 @@ def _column_options(args: Namespace, table: Table, features: list[str]) -> dict[
         for column in set(term).difference(features):
             raise ValueError(f"{flag}: column {column!r} is not a candidate feature")
         # An interaction has one name, whichever way round it is written here.
-        listed = [pair for pair in pairs if set(pair) == set(term)]
-        return ":".join(listed[-1] if listed else sorted(term, key=features.index))
+        declared = [pair for pair in pairs if set(pair) == set(term)]
+        return ":".join(declared[-1] if declared else sorted(term, key=features.index))
 
     def by_name(given: list[tuple[str, Any]], flag: str) -> Any:
         """One value for all features, or a mapping from some."""

@@ -48,13 +48,10 @@ def require_feasible(model: Any, binaries: list[Any], support: Support) -> None:
         name = variable.parent_component().name
         raise ValueError(f"the model uses {name}, whose constraints can raise the loss. {_REMEDY}")
     s, no_costs = indicator(support, size), np.zeros(len(reader.variables) - size)
-    columns, (lower, upper, _) = (
-        reader.columns(Columns(s, s, np.ones(size, dtype=bool))),
-        read_variables(binaries),
-    )
-    constraints = Constraints(
-        Inequalities(matrix, sides, columns), slice(size, size), lambda k: sources[k].name
-    )
+    columns = reader.columns(Columns(s, s, np.ones(size, dtype=bool)))
+    lower, upper, _ = read_variables(binaries)
+    given = Inequalities(matrix, sides, columns)
+    constraints = Constraints(given, slice(size, size), lambda k: sources[k].name)
     found: list[Floats] = []
     constraints.complete(s, s[:0], no_costs, 0.0, found.append)
     if not (found and ((lower <= s) & (s <= upper)).all()):

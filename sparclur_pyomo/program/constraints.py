@@ -51,9 +51,8 @@ class Constraints:
     def _take(self, given: Inequalities) -> None:
         self.given, losses, extras = given, self._losses, slice(self._losses.stop, None)
         implied = given.implied_bounds() if given.matrix.shape[1] > losses.stop else None
-        self.tight = replace(
-            given, columns=given.columns.limited(extras, implied or given.columns)
-        ).tightened()
+        columns = given.columns.limited(extras, implied or given.columns)
+        self.tight = replace(given, columns=columns).tightened()
         self._known = given.matrix[:, : losses.stop]
         self._sizes, self._loss_sizes = abs(self._known), abs(given.matrix[:, losses])
         self.holds_loss, self._with_extras = given.holding(losses), given.holding(extras)
@@ -108,9 +107,8 @@ class Constraints:
     def _refuse_huge_integers(self) -> None:
         """Past a billion or so, a solver cannot tell an integer from its neighbours' rounding."""
         tight, columns = self.tight, self.tight.columns
-        needed = tight.row_max(np.maximum(tight.values, 0.0) * columns.binary[tight.column]) - np.abs(
-            tight.sides
-        )
+        big_m = tight.row_max(np.maximum(tight.values, 0.0) * columns.binary[tight.column])
+        needed = big_m - np.abs(tight.sides)
         unlimited = (columns.integer & (columns.upper - columns.lower > _MAX_SPAN))[tight.column]
         for k in tight.row[unlimited & (needed[tight.row] > _MAX_SPAN * np.abs(tight.values))].tolist():
             raise self.too_wide(k)

@@ -1,4 +1,4 @@
-"""The one form that linear constraints take, ``A x ≤ b``, and what they imply about their variables."""
+"""A program's linear constraints, ``A x ≤ b``, and what they imply about their variables."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -133,10 +133,8 @@ class Inequalities:
             least = self.terms(columns.lower, columns.upper)
             infinite = np.isinf(least)
             least[infinite] = 0.0
-            room, n_infinite = (
-                sides - self.row_sum(least - 2 * ROUNDING * np.abs(least)),
-                self.row_sum(infinite),
-            )
+            room = sides - self.row_sum(least - 2 * ROUNDING * np.abs(least))
+            n_infinite = self.row_sum(infinite)
             ends, usable = (room[row] + least) / self.values, n_infinite[row] == infinite
             ends = np.where(columns.integer[column], np.where(rising, np.floor(ends), np.ceil(ends)), ends)
             lower, upper = columns.lower.copy(), columns.upper.copy()
@@ -162,9 +160,8 @@ class Inequalities:
         if not big.any():
             return self
         rounding = 2 * ROUNDING * (self.row_sum(np.abs(most)) + np.abs(self.sides))
-        tight = self.with_entries(
-            np.where(big, np.copysign(excess[row], self.values), self.values), self.sides
-        )
+        values = np.where(big, np.copysign(excess[row], self.values), self.values)
+        tight = self.with_entries(values, self.sides)
         changed, sides = self.row_sum(big) > 0, self.sides.copy()
         sides[changed] = tight.row_sum(tight.most_terms)[changed] - excess[changed] + rounding[changed]
         return replace(tight, sides=sides)

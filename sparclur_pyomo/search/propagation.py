@@ -97,11 +97,12 @@ def _read(sub: Subproblem) -> SubproblemConstraints:
     kept = np.zeros(len(objective.coefficients), dtype=bool)
     kept[span] = True
     is_conflict, conflicts = find_conflicts(given, kept)
-    kept[extras], given = True, given if conflicts is None else given.take(~is_conflict)
-    first = sparse.csr_array(objective.coefficients[None])
-    system = Inequalities(first, np.array([-objective.constant]), given.columns).joined(
-        given.matrix, given.sides
-    )
+    if conflicts is not None:
+        given = given.take(~is_conflict)
+    kept[extras] = True
+    costs = sparse.csr_array(objective.coefficients[None])
+    first = Inequalities(costs, np.array([-objective.constant]), given.columns)
+    system = first.joined(given.matrix, given.sides)
 
     (loss, *other_losses), values, column = sub.losses, system.values, system.column
     on_loss = (column == program.losses.start + loss) & (values > 0) & (not other_losses)

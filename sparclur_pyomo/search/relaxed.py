@@ -7,12 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import Bounds, minimize
 
 from sparclur_pyomo.data.arrays import Floats, Mask, Support
 from sparclur_pyomo.oracle.base import Cut, FeasibilityCut
 from sparclur_pyomo.program import Node, Program
 from sparclur_pyomo.program.constraints import LOSS_TOLERANCE
+from sparclur_pyomo.program.inequalities import Inequalities
 from sparclur_pyomo.program.linear_program import Imprecise, minimise
 from sparclur_pyomo.rules.relaxation import relax, rounded
 from sparclur_pyomo.runtime.clock import check_deadline
@@ -108,8 +110,7 @@ class CuttingPlanes:
         for row, selection in zip(counts, program.selections, strict=True):
             row[selection.span] = 1
         self.system = given.joined(counts, [selection.q for selection in program.selections])
-        self.matrix, self.sides, self.columns = self.system.matrix, self.system.sides, given.columns
-        self._cuts: list[tuple[Floats, float]] = []
+        self._cuts: list[tuple[Any, float]] = []
         empty = any(selection.q < selection.ones.sum() for selection in program.selections)
         self.bound = math.inf if empty else program.objective.least(given.columns.lower, given.columns.upper)
         self.best, self._value = np.full(len(self.costs), np.nan), math.inf
@@ -121,7 +122,7 @@ class CuttingPlanes:
     def run(self) -> None:
         if self.bound == math.inf:
             return
-        centre = self.columns.cheapest_corner(0 * self.costs)
+        centre = self.system.columns.cheapest_corner(0 * self.costs)
         for selection in self.program.selections:
             centre[selection.span][selection.free] = np.clip(selection.q / len(selection.free), 1e-3, 1.0)
         self._cut_at(centre)
@@ -139,7 +140,7 @@ class CuttingPlanes:
     def _solve_with_cuts(self) -> Floats | None:
         check_deadline()
         slopes, sides = zip(*self._cuts, strict=True)
-        x = minimise(self.system.joined(np.array(slopes), sides), self.costs)
+        x = minimise(self.system.joined(sparse.vstack(slopes), sides), self.costs)
         if x is None:
             self.bound = math.inf
         else:
@@ -149,7 +150,8 @@ class CuttingPlanes:
 
     def _cut_at(self, x: Floats) -> Floats:
         """Add each loss's tangent. Returns x with its losses raised to c(s), and keeps that if it is best."""
-        program, x, finite = self.program, x.clip(self.columns.lower, self.columns.upper), True
+        program, system = self.program, self.system
+        x, finite = x.clip(system.columns.lower, system.columns.upper), True
         for loss, problem in enumerate(program.problems):
             span, column = program.selection_of(loss).span, program.losses.start + loss
             cut = problem.oracle.tangent_cut(x[span])
@@ -159,28 +161,29 @@ class CuttingPlanes:
             row[span], row[column] = -cut.delta * ~small, 0.0 if isinstance(cut, FeasibilityCut) else -1.0
             # A solve lets a loss pass its limits by this tolerance, so the relaxation must too.
             row[column] *= 1 + LOSS_TOLERANCE
-            self._cuts.append((row, cut.delta[small].sum() - cut.a))
-        sizes = abs(self.matrix) @ np.maximum(np.abs(x), np.arange(len(x)) < program.features.stop)
-        feasible = finite and (self.matrix @ x - self.sides <= _FEASIBILITY * sizes).all()
+            self._cuts.append((sparse.csr_array(row[None]), cut.delta[small].sum() - cut.a))
+        sizes = abs(system.matrix) @ np.maximum(np.abs(x), np.arange(len(x)) < program.features.stop)
+        feasible = finite and (system.matrix @ x - system.sides <= _FEASIBILITY * sizes).all()
         if feasible and (value := float(self.costs @ x) + program.objective.constant) < self._value:
             self.best, self._value = x, value
         return x
 
     def _polished(self, centre: Floats, vertex: Floats) -> Floats:
         """The best point that agrees with these two where they agree. It only says where to cut."""
-        program, moving = self.program, centre != vertex
+        program, system = self.program, self.system
+        moving = centre != vertex
         moving[program.losses] = True
-        on_losses = self.matrix[self.system.holding(program.losses)].indices
+        on_losses = system.matrix[system.holding(program.losses)].indices
         moving[on_losses[on_losses >= program.extras.start]] = True
-        n = float(moving.sum())
-        if n * n * (n + self.system.holding(moving).sum()) > _MAX_POLISH_WORK:
+        n, touched = float(moving.sum()), system.holding(moving)
+        if n * n * (n + touched.sum()) > _MAX_POLISH_WORK:
             return (centre + vertex) / 2
         units = np.maximum(np.abs(centre), np.abs(vertex))
         units[program.features], units[units == 0] = 1.0, 1.0
         unit, costs = units[moving], (self.costs * units)[moving]
         costs /= np.abs(costs).max() or 1.0
-        lower, upper = self.columns.lower[moving] / unit, self.columns.upper[moving] / unit
-        constraints = [self._linear_room(centre, moving, unit)]
+        lower, upper = system.columns.lower[moving] / unit, system.columns.upper[moving] / unit
+        constraints = [self._linear_room(system.take(touched), centre, moving, unit)]
         constraints += [self._loss_room(loss, centre, moving, units) for loss in range(len(program.problems))]
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             found = minimize(
@@ -198,13 +201,13 @@ class CuttingPlanes:
         )
         return x if np.isfinite(x).all() else vertex
 
-    def _linear_room(self, centre: Floats, moving: Mask, unit: Floats) -> dict[str, Any]:
+    @staticmethod
+    def _linear_room(touched: Inequalities, centre: Floats, moving: Mask, unit: Floats) -> dict[str, Any]:
         """SLSQP's form of the constraints that hold moving variables."""
-        touched = self.system.holding(moving)
-        matrix = self.matrix[touched][:, moving].toarray() * unit
+        matrix = touched.matrix[:, moving].toarray() * unit
         sizes = np.abs(matrix).max(axis=1, initial=0.0)
         # The slack keeps the two halves of an equality from being incompatible through rounding.
-        sides = (self.sides - self.matrix @ (centre * ~moving))[touched] / sizes + 1e-11
+        sides = (touched.sides - touched.matrix @ (centre * ~moving)) / sizes + 1e-11
         matrix /= sizes[:, None]
         return {"type": "ineq", "fun": lambda z: sides - matrix @ z, "jac": lambda z: -matrix}
 

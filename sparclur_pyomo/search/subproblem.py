@@ -181,11 +181,10 @@ def subproblems_of(ledger: Ledger, settings: SearchSettings) -> list[Subproblem]
     program = ledger.program
     lower, upper = _bounds(program)
     inequalities = [(estimate, False) for estimate in objective_estimates(program)]
-    if (given := program.constraints) is not None:
-        for k in np.flatnonzero(given.holds_loss).tolist():
-            inequalities.append(
-                (Linear(given.tight.matrix[[k]].toarray()[0], -float(given.tight.sides[k])), True)
-            )
+    if program.constraints is not None:
+        tight = program.inequalities
+        for k in np.flatnonzero(program.constraints.holds_loss).tolist():
+            inequalities.append((Linear(tight.matrix[[k]].toarray()[0], -float(tight.sides[k])), True))
     subproblems = []
     for selection in program.selections:
         first, size = selection.losses[0], len(selection.ones)
@@ -217,9 +216,10 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
     if constraints is None:
         yield estimate
         return
-    matrix, by_column, stuck = constraints.tight.matrix, constraints.tight.matrix.tocsc(), []
+    tight = program.inequalities
+    matrix, by_column, stuck = tight.matrix, tight.matrix.tocsc(), []
     coefficients, constant, cancelled = estimate.coefficients.copy(), estimate.constant, set[int]()
-    continuous = ~constraints.tight.columns.integer & (np.arange(len(coefficients)) >= program.extras.start)
+    continuous = ~tight.columns.integer & (np.arange(len(coefficients)) >= program.extras.start)
 
     def opposing(column: int) -> list[int]:
         entries = slice(*by_column.indptr[column : column + 2])
@@ -234,7 +234,7 @@ def objective_estimates(program: Program) -> Iterator[Linear]:
         multiple = -costs[column] / slopes[held(k) == column].sum()
         costs[held(k)] += multiple * slopes
         costs[column] = 0.0
-        return float(-multiple * constraints.tight.sides[k])
+        return float(-multiple * tight.sides[k])
 
     waiting = deque(np.flatnonzero(continuous & (coefficients != 0)).tolist())
     while waiting:

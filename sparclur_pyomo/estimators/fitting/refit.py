@@ -94,7 +94,7 @@ def leaf_limits(sample: Sample, scores: Floats) -> Ranges | None:
     exact = sample.task.response_scores(sample.y)
     if exact is None or len(sample.members) == 1:
         return None
-    exact = exact - sample.with_offset(np.zeros(len(exact)))
+    exact = exact - sample.row_offsets
     ends = np.column_stack([scores, np.where(np.isfinite(exact), exact, scores)])
     both = Ranges.of(ends, sample.positions(), sample.counted().row_weights)
     (fitted_low, low), (fitted_high, high) = both.low.T, both.high.T

@@ -103,9 +103,7 @@ def inference(
     small = fitted.settings.fit_intercept and weights.sum() < _SMALL_CLUSTER * len(sample.members)
     if common and small and fitted.task.classes is not None:
         warnings.warn(_BIASED, stacklevel=2)
-    outcome = wald.Outcomes(
-        sample.y, weights, sample.with_offset(np.zeros(len(weights))), units, sample.owner
-    )
+    outcome = wald.Outcomes(sample.y, weights, sample.row_offsets, units, sample.owner)
     tables, doubts = [], defaultdict(list)
     for j, rows in ({0: np.flatnonzero(weights)} if common else sample.members).items():
         table, doubt = _cluster_table(fitted, j, sample.X[rows], outcome.of(rows), level, common=common)

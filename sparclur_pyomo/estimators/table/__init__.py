@@ -67,6 +67,10 @@ class Sample:
     def row_weights(self) -> Floats:
         return np.ones(len(self.y)) if self.weights is None else self.weights
 
+    @property
+    def row_offsets(self) -> Floats:
+        return np.zeros(len(self.y)) if self.offset is None else self.offset
+
     def clustered(self, clusters: Any) -> "Sample":
         if clusters is None:
             return replace(self, owner=np.zeros(len(self.y), np.intp), labels=[0])
@@ -121,7 +125,7 @@ class Sample:
 
     def quality(self, scores: Floats) -> Floats:
         """`Task.quality` for each cluster that has rows. The scores include any offset."""
-        return np.array(self.by_cluster(self.task.quality, scores, self.with_offset(np.zeros(len(scores)))))
+        return np.array(self.by_cluster(self.task.quality, scores, self.row_offsets))
 
     def positions(self) -> Ints:
         """Each row's position among the clusters that carry weight; −1 if its own carries none."""
